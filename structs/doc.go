@@ -1,0 +1,17 @@
+// Package structs holds the vocabulary of volclaim: what a host specifies, the
+// commands that carry it, the views that it reads back, the requests that
+// drivers serve, and the errors. It imports only the standard library.
+//
+// A host changes state with a [Command]. The central three are [Claim] (alone,
+// or many in a [Plan]), [Unpublish] and [Deregister]. The others register
+// volumes, mirror the host's nodes, plugins and allocations, and carry operator
+// decisions. A command that breaks a rule changes nothing and yields a
+// [*Refusal].
+//
+// What a host writes ([Volume], [Node], [Allocation]) is never the type that it
+// reads ([VolumeView], [NodeView], [ClaimView]).
+//
+// Later releases may add fields, so write struct literals with field names.
+// [Reason], [Obstacle], [Call] and [ClaimState] are open sets: a switch over
+// one needs a default case.
+package structs

@@ -1,0 +1,116 @@
+package structs
+
+import (
+	"context"
+	"errors"
+)
+
+// Call names a storage call. It is an open set.
+type Call string
+
+// The calls, on the way up and on the way down, and the call to a [Fencer].
+const (
+	CallAttach  Call = "attach"  // CSI ControllerPublishVolume
+	CallStage   Call = "stage"   // CSI NodeStageVolume
+	CallMount   Call = "mount"   // CSI NodePublishVolume
+	CallUnmount Call = "unmount" // CSI NodeUnpublishVolume
+	CallUnstage Call = "unstage" // CSI NodeUnstageVolume
+	CallDetach  Call = "detach"  // CSI ControllerUnpublishVolume
+	CallFence   Call = "fence"
+)
+
+// ControllerDriver attaches volumes to machines. Like every driver it must be
+// idempotent, safe for concurrent use, and return when its context ends. No
+// error counts as success, and an error leaves the outcome unknown unless it
+// wraps [ErrNoEffect].
+//
+// The interface will not grow: later verbs arrive as optional interfaces.
+type ControllerDriver interface {
+	Attach(context.Context, ControllerRequest) (AttachResult, error)
+	Detach(context.Context, ControllerRequest) error
+}
+
+// NodeDriver stages and mounts volumes on the node that each request names.
+// All that is said of [ControllerDriver] holds for it too.
+type NodeDriver interface {
+	Stage(context.Context, NodeRequest) error
+	Mount(context.Context, NodeRequest) error
+	Unmount(context.Context, NodeRequest) error
+	Unstage(context.Context, NodeRequest) error
+}
+
+// Fencer cuts a silent machine off from storage, by power or by access.
+type Fencer interface {
+	// Fence returns nil only once the machine can no longer write.
+	Fence(context.Context, FenceRequest) error
+}
+
+// A driver wraps these, as in fmt.Errorf("%w: %w", ErrNoEffect, err), to say
+// more about a failed call. A host that carries calls over its own RPC should
+// carry them too; losing one is safe, but slower.
+var (
+	// ErrNoEffect says that the call did nothing, and will do nothing later.
+	ErrNoEffect = errors.New("no effect")
+
+	// ErrPermanent says that repeating the call is futile until someone mends
+	// the plugin or the backend. It is then retried at the slowest pace only.
+	ErrPermanent = errors.New("needs an operator")
+)
+
+// Attachment describes a volume on a machine, as it was when first set up
+// there. Later changes to the volume or the node do not alter it, so a call
+// that undoes a step carries the same values as the call that did it.
+type Attachment struct {
+	Volume         VolumeKey         `json:"volume"`
+	Plugin         string            `json:"plugin"`
+	ExternalID     string            `json:"external_id"`
+	ExternalNodeID string            `json:"external_node_id"` // never empty
+	Capability     Capability        `json:"capability"`
+	FSType         string            `json:"fs_type,omitempty"`
+	MountFlags     MountFlags        `json:"mount_flags,omitempty"`
+	Context        map[string]string `json:"context,omitempty"`
+	SecretRef      string            `json:"secret_ref,omitempty"`
+}
+
+// ControllerRequest asks to attach or detach.
+type ControllerRequest struct {
+	Attachment
+
+	// Node is the node that the attachment was made for. It may be gone.
+	Node string `json:"node"`
+
+	// Controller is a healthy instance to use. Retries take turns among them.
+	Controller string `json:"controller"`
+	ReadOnly   bool   `json:"read_only,omitempty"`
+}
+
+// AttachResult is what a successful attach returns.
+type AttachResult struct {
+	// PublishContext is stored, and passed to the node calls unchanged.
+	PublishContext map[string]string `json:"publish_context,omitempty"`
+}
+
+// NodeRequest asks to stage, mount, unmount or unstage.
+type NodeRequest struct {
+	Attachment
+
+	// Node is where to make the call.
+	Node           string            `json:"node"`
+	PublishContext map[string]string `json:"publish_context,omitempty"`
+
+	// StagingPath is empty if the plugin does not stage.
+	StagingPath string `json:"staging_path,omitempty"`
+
+	// The rest is set for mount and unmount only.
+	Allocation string `json:"allocation,omitempty"`
+	TargetPath string `json:"target_path,omitempty"`
+	ReadOnly   bool   `json:"read_only,omitempty"`
+}
+
+// FenceRequest names the machine to fence.
+type FenceRequest struct {
+	Node string `json:"node"`
+
+	// ExternalNodeIDs are the machine's names, by plugin.
+	ExternalNodeIDs map[string]string `json:"external_node_ids,omitempty"`
+}

@@ -1,0 +1,77 @@
+package structs
+
+import "fmt"
+
+// Reason is why a command is refused or a placement is infeasible. It is an
+// open set. Each reason is an error, so that errors.Is(err, ReasonInUse) works.
+type Reason string
+
+// The reasons of admission. Where several apply, the first is given.
+const (
+	ReasonVolumeNotFound        Reason = "volume-not-found"
+	ReasonVolumeUnavailable     Reason = "volume-unavailable" // paused or deregistering
+	ReasonCapabilityUnsupported Reason = "capability-unsupported"
+	ReasonModeConflict          Reason = "mode-conflict" // held with another capability
+	ReasonInUse                 Reason = "in-use"
+	ReasonNodeUnavailable       Reason = "node-unavailable"
+	ReasonPluginMissing         Reason = "plugin-missing"
+	ReasonPluginUnhealthy       Reason = "plugin-unhealthy"
+	ReasonControllerUnhealthy   Reason = "controller-unhealthy"
+	ReasonTopologyMismatch      Reason = "topology-mismatch"
+	ReasonVolumeLimit           Reason = "volume-limit"
+)
+
+// The other reasons for a refusal.
+const (
+	ReasonDuplicateExternalID Reason = "duplicate-external-id"
+	ReasonInvalid             Reason = "invalid"
+	ReasonStale               Reason = "stale" // overtaken by events; see [Decision].AsOf
+)
+
+func (r Reason) Error() string { return string(r) }
+
+// Refusal is the error for a command that broke a rule and changed nothing.
+type Refusal struct {
+	Reason Reason `json:"reason" cbor:"1,keyasint,omitempty"`
+
+	// Message names the thing, the cause and, if there is one, the way out.
+	Message string `json:"message" cbor:"2,keyasint,omitempty"`
+
+	// Faults lists, one by one, what is wrong with malformed input.
+	Faults []string `json:"faults,omitempty" cbor:"3,keyasint,omitempty"`
+}
+
+func (r *Refusal) Error() string { return r.Message }
+
+// Unwrap returns the reason.
+func (r *Refusal) Unwrap() error { return r.Reason }
+
+// NotMountedError is why a wait for an allocation's mounts ended without them.
+type NotMountedError struct {
+	Allocation string
+
+	// Claim is the first claim that is not mounted, with its [Blocker]. It is
+	// nil if the allocation is unknown or has no such claim left.
+	Claim *ClaimView
+
+	// Err is the context's error, or nil if waiting longer could not help.
+	Err error
+}
+
+func (e *NotMountedError) Error() string {
+	message := fmt.Sprintf("allocation %q is unknown, stopped or ended", e.Allocation)
+	if c := e.Claim; c != nil {
+		message = fmt.Sprintf("the claim of allocation %q on volume %q is %s", e.Allocation, c.Volume, c.State) +
+			when(c.Leaving, " and leaving")
+		if c.Blocker != nil {
+			message += ": " + c.Blocker.String()
+		}
+	}
+	if e.Err != nil {
+		message = fmt.Sprintf("%v: %s", e.Err, message)
+	}
+	return message
+}
+
+// Unwrap returns Err.
+func (e *NotMountedError) Unwrap() error { return e.Err }

@@ -1,0 +1,230 @@
+package structs
+
+import (
+	"slices"
+	"time"
+)
+
+// VolumeStatus says whether a volume takes new claims.
+type VolumeStatus string
+
+// Only an active volume takes new claims.
+const (
+	VolumeActive        VolumeStatus = "active"
+	VolumePaused        VolumeStatus = "paused"
+	VolumeDeregistering VolumeStatus = "deregistering"
+)
+
+// VolumeView is a volume, denormalized: its claims are joined to their
+// allocations and nodes. Like every view, it is the caller's own copy.
+type VolumeView struct {
+	// Volume is the specification, mount flags included: mind where you send it.
+	Volume Volume       `json:"volume"`
+	Status VolumeStatus `json:"status"`
+
+	// Capability is that of the holders or, with none, of the other claims.
+	// It is zero when no claim is left.
+	Capability Capability `json:"capability,omitzero"`
+
+	// Each claim is in one of these lists, oldest first.
+	ReadClaims  []ClaimView `json:"read_claims,omitempty"`
+	WriteClaims []ClaimView `json:"write_claims,omitempty"`
+	PastClaims  []ClaimView `json:"past_claims,omitempty"`
+
+	Leftovers []Leftover `json:"leftovers,omitempty"`
+}
+
+// Claims returns all claims: the past ones, the writers, then the readers.
+func (v VolumeView) Claims() []ClaimView {
+	return slices.Concat(v.PastClaims, v.WriteClaims, v.ReadClaims)
+}
+
+// ClaimState is how far a claim has come. It is an open set.
+type ClaimState string
+
+// The states of a claim.
+const (
+	ClaimWaiting  ClaimState = "waiting"  // admitted, and holding nothing yet
+	ClaimStarting ClaimState = "starting" // being attached, staged or mounted
+	ClaimMounted  ClaimState = "mounted"
+	ClaimPast     ClaimState = "past" // over for good, and being released
+	ClaimGone     ClaimState = "gone" // released; no view has this state, but events do
+)
+
+// ClaimView is a claim. It keeps the names of its allocation, job and node
+// after those are collected.
+type ClaimView struct {
+	ClaimKey
+	Job            string     `json:"job,omitempty"`
+	Node           string     `json:"node"`
+	ExternalNodeID string     `json:"external_node_id,omitempty"` // empty while waiting
+	Capability     Capability `json:"capability"`
+	ReadOnly       bool       `json:"read_only,omitempty"`
+	TargetPath     string     `json:"target_path,omitempty"` // empty while waiting
+
+	State ClaimState `json:"state"`
+
+	// Leaving says that the claim is not past, but its allocation was told to
+	// stop.
+	Leaving bool `json:"leaving,omitempty"`
+
+	// Since is when State or Leaving last changed.
+	Since time.Time `json:"since"`
+
+	// Cause says, for a person, why the claim is past.
+	Cause string `json:"cause,omitempty"`
+
+	// Step is the next call that the claim needs, if any.
+	Step Call `json:"step,omitempty"`
+
+	// Blocker is nil if nothing stands in the claim's way.
+	Blocker *Blocker `json:"blocker,omitempty"`
+}
+
+// Obstacle is the kind of thing that a claim waits for. It is an open set.
+type Obstacle string
+
+// The obstacles.
+const (
+	ObstacleClaim               Obstacle = "claim"     // another claim has the volume
+	ObstacleNodeDown            Obstacle = "node-down" // the node is silent, and may still write
+	ObstaclePluginUnhealthy     Obstacle = "plugin-unhealthy"
+	ObstacleControllerUnhealthy Obstacle = "controller-unhealthy"
+	ObstacleCallFailing         Obstacle = "call-failing"
+	ObstacleSettling            Obstacle = "settling" // an unanswered call may still take effect
+	ObstacleVolumeLimit         Obstacle = "volume-limit"
+	ObstacleLeftover            Obstacle = "leftover" // the machine is not yet clean of an earlier use
+)
+
+// Blocker says what something waits for, and how to end the wait.
+type Blocker struct {
+	Obstacle Obstacle `json:"obstacle"`
+
+	// Message and Remedy are sentences for a person. Their wording may change.
+	Message string `json:"message"`
+	Remedy  string `json:"remedy,omitempty"`
+
+	// Node is where the obstacle is, and Since is when it arose, if known.
+	Node  string    `json:"node,omitempty"`
+	Since time.Time `json:"since,omitzero"`
+
+	// Claim is the other claim, for [ObstacleClaim] and [ObstacleVolumeLimit].
+	Claim ClaimKey `json:"claim,omitzero"`
+
+	// LastError and Attempts describe a call that has failed.
+	LastError string `json:"last_error,omitempty"`
+	Attempts  int    `json:"attempts,omitempty"`
+
+	// NextTry is when the watcher acts next by itself, if it will.
+	NextTry time.Time `json:"next_try,omitzero"`
+
+	// Behind is what the other claim or the leftover waits for in its turn.
+	Behind *Blocker `json:"behind,omitempty"`
+}
+
+// Root follows Behind to the obstacle that has to go first.
+func (b *Blocker) Root() *Blocker {
+	for b != nil && b.Behind != nil {
+		b = b.Behind
+	}
+	return b
+}
+
+// String returns the messages down to the root, and the root's remedy.
+func (b *Blocker) String() string {
+	switch {
+	case b == nil:
+		return "nothing is in the way"
+	case b.Behind != nil:
+		return b.Message + " " + b.Behind.String()
+	case b.Remedy != "":
+		return b.Message + " " + b.Remedy
+	}
+	return b.Message
+}
+
+// Leftover is what a machine may still have of a disk although no claim
+// answers for it: steps that were skipped, and calls that may still land. The
+// disk does not start on that machine until it is gone.
+type Leftover struct {
+	Volume         VolumeKey `json:"volume"` // as it was called then
+	Plugin         string    `json:"plugin"`
+	ExternalID     string    `json:"external_id"`
+	ExternalNodeID string    `json:"external_node_id"`
+	Node           string    `json:"node"`
+	Incarnation    uint64    `json:"incarnation"`
+
+	// Paths may still be mounted or staged.
+	Paths   []string `json:"paths,omitempty"`
+	Blocker *Blocker `json:"blocker,omitempty"`
+}
+
+// AttachmentView is the record of a volume on a machine.
+type AttachmentView struct {
+	Volume         VolumeKey `json:"volume"`
+	Plugin         string    `json:"plugin"`
+	ExternalID     string    `json:"external_id"`
+	ExternalNodeID string    `json:"external_node_id"`
+	Node           string    `json:"node"`
+
+	// Confirmed says that the backend must list this attachment: the attach
+	// succeeded and no teardown has begun. Otherwise it may or may not.
+	Confirmed bool `json:"confirmed"`
+}
+
+// NodeStatus says whether a node can be reached, and whether it can write.
+type NodeStatus string
+
+// The statuses of a node.
+const (
+	NodeReady  NodeStatus = "ready"
+	NodeDown   NodeStatus = "down"   // silent, and perhaps still writing
+	NodeFenced NodeStatus = "fenced" // known to be unable to write
+)
+
+// NodeView is a node and its plugin instances.
+type NodeView struct {
+	ID string `json:"id"`
+
+	// Incarnation tells this record from earlier ones with the same ID.
+	Incarnation uint64       `json:"incarnation"`
+	Status      NodeStatus   `json:"status"`
+	Since       time.Time    `json:"since"`
+	Draining    bool         `json:"draining,omitempty"`
+	BootID      string       `json:"boot_id,omitempty"`
+	Plugins     []NodePlugin `json:"plugins,omitempty"`
+}
+
+// PluginView is a plugin and its health. Instances on nodes that are not ready
+// do not count as healthy.
+type PluginView struct {
+	Plugin             Plugin       `json:"plugin"`
+	Controllers        []Controller `json:"controllers,omitempty"`
+	HealthyControllers int          `json:"healthy_controllers"`
+	Nodes              int          `json:"nodes"`
+	HealthyNodes       int          `json:"healthy_nodes"`
+}
+
+// ClaimEvent reports that a log entry changed a claim's state or made it leave.
+type ClaimEvent struct {
+	Index   uint64     `json:"index"`
+	At      time.Time  `json:"at"`
+	Claim   ClaimKey   `json:"claim"`
+	Node    string     `json:"node"`
+	State   ClaimState `json:"state"`
+	Leaving bool       `json:"leaving,omitempty"`
+}
+
+// ForcedAction records a step that was taken on someone's word.
+type ForcedAction struct {
+	Index uint64    `json:"index"`
+	At    time.Time `json:"at"`
+
+	// Action is "force-release", "force-release-detached", "force-deregister",
+	// "force-detach" or "fence". It is an open set.
+	Action string    `json:"action"`
+	Volume VolumeKey `json:"volume,omitzero"`
+	Node   string    `json:"node,omitempty"`
+	By     string    `json:"by"`
+	Why    string    `json:"why"`
+}
