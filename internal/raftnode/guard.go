@@ -1,0 +1,187 @@
+package raftnode
+
+import (
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+
+	"github.com/hashicorp/raft"
+	raftboltdb "github.com/hashicorp/raft-boltdb/v2"
+)
+
+// breaker stops a node whose storage or FSM has failed.
+//
+// Raft panics if it cannot save its term, read a committed entry or restore a user's snapshot.
+// There the guards trip the breaker and report success. That lie is harmless because, once trip returns,
+// the network is sealed, no write reaches the disk and no entry reaches the FSM.
+type breaker struct {
+	onTrip func(cause error) // set, if at all, before raft starts
+	once   sync.Once
+	cause  atomic.Pointer[error]
+}
+
+// trip returns the first cause that it was given.
+func (b *breaker) trip(cause error) error {
+	b.once.Do(func() {
+		b.cause.Store(&cause)
+		if b.onTrip != nil {
+			b.onTrip(cause)
+		}
+	})
+	return b.err()
+}
+
+func (b *breaker) err() error {
+	if cause := b.cause.Load(); cause != nil {
+		return *cause
+	}
+	return nil
+}
+
+// run does f unless the breaker has tripped, and trips it if f fails.
+func (b *breaker) run(what string, f func() error) error {
+	if err := b.err(); err != nil {
+		return b.trip(err) // Waits for the seal, if another goroutine is still at it.
+	}
+	if err := contain(f); err != nil {
+		return b.trip(fmt.Errorf("%s: %w", what, err))
+	}
+	return nil
+}
+
+// logGuard trips the breaker on any failure of the log.
+type logGuard struct {
+	store     raft.LogStore
+	breaker   *breaker
+	snapshots *snapshotGuard
+
+	mu   sync.Mutex // held while the log changes
+	last uint64     // the last index stored
+}
+
+func (g *logGuard) FirstIndex() (uint64, error) { return g.bound(g.store.FirstIndex) }
+func (g *logGuard) LastIndex() (uint64, error)  { return g.bound(g.store.LastIndex) }
+
+func (g *logGuard) bound(read func() (uint64, error)) (index uint64, err error) {
+	err = g.breaker.run("reading the log", func() (err error) {
+		index, err = read()
+		return err
+	})
+	return index, err
+}
+
+// GetLog fails only with [raft.ErrLogNotFound], for an entry that may be absent.
+// For one that it cannot read, it gives a no-op.
+func (g *logGuard) GetLog(index uint64, entry *raft.Log) error {
+	absent := false
+	err := g.breaker.run("reading the log", func() (err error) {
+		if absent, err = g.read(index, entry); err != nil {
+			return fmt.Errorf("entry %d: %w", index, err)
+		}
+		return nil
+	})
+	if err != nil {
+		*entry = raft.Log{Index: index, Type: raft.LogNoop}
+	} else if absent {
+		return raft.ErrLogNotFound
+	}
+	return nil
+}
+
+func (g *logGuard) read(index uint64, entry *raft.Log) (absent bool, err error) {
+	err = g.store.GetLog(index, entry)
+	if errors.Is(err, raft.ErrLogNotFound) {
+		g.mu.Lock()
+		defer g.mu.Unlock()
+		if index <= g.snapshots.newestIndex() || index > g.last {
+			return true, nil
+		}
+		// Either the log has a hole, or its end was being rewritten.
+		err = g.store.GetLog(index, entry)
+	}
+	if err != nil {
+		return false, err
+	}
+	return false, checkEntry(index, entry)
+}
+
+// checkEntry finds the damage that raft would panic on.
+func checkEntry(index uint64, entry *raft.Log) error {
+	if entry.Index != index {
+		return fmt.Errorf("it is damaged: it calls itself entry %d", entry.Index)
+	}
+	switch entry.Type {
+	case raft.LogCommand, raft.LogNoop, raft.LogBarrier:
+		return nil
+	case raft.LogConfiguration:
+		return contain(func() error {
+			raft.DecodeConfiguration(entry.Data)
+			return nil
+		})
+	default:
+		return fmt.Errorf("it is damaged: its type is %d", entry.Type)
+	}
+}
+
+func (g *logGuard) StoreLog(entry *raft.Log) error { return g.StoreLogs([]*raft.Log{entry}) }
+
+func (g *logGuard) StoreLogs(entries []*raft.Log) error {
+	return g.breaker.run("appending to the log", func() error {
+		g.mu.Lock()
+		defer g.mu.Unlock()
+		if len(entries) > 0 {
+			g.last = entries[len(entries)-1].Index
+		}
+		return g.store.StoreLogs(entries)
+	})
+}
+
+func (g *logGuard) DeleteRange(first, last uint64) error {
+	return g.breaker.run("truncating the log", func() error {
+		g.mu.Lock()
+		defer g.mu.Unlock()
+		if last >= g.last {
+			g.last = max(first, 1) - 1
+		}
+		return g.store.DeleteRange(first, last)
+	})
+}
+
+// stableGuard trips the breaker on any failure of the stable store.
+type stableGuard struct {
+	store   raft.StableStore
+	breaker *breaker
+}
+
+func (g stableGuard) Set(key, value []byte) error {
+	return g.breaker.run("saving "+string(key), func() error { return g.store.Set(key, value) })
+}
+
+func (g stableGuard) SetUint64(key []byte, value uint64) error {
+	err := g.breaker.run("saving "+string(key), func() error { return g.store.SetUint64(key, value) })
+	if string(key) == keyTerm {
+		return nil
+	}
+	return err
+}
+
+func (g stableGuard) Get(key []byte) ([]byte, error) { return readKey(g.breaker, key, g.store.Get) }
+
+func (g stableGuard) GetUint64(key []byte) (uint64, error) {
+	return readKey(g.breaker, key, g.store.GetUint64)
+}
+
+func readKey[V []byte | uint64](b *breaker, key []byte, read func([]byte) (V, error)) (value V, err error) {
+	var missing error
+	err = b.run("reading "+string(key), func() (err error) {
+		if value, err = read(key); errors.Is(err, raftboltdb.ErrKeyNotFound) {
+			missing, err = raftboltdb.ErrKeyNotFound, nil
+		}
+		return err
+	})
+	if err != nil {
+		return value, err
+	}
+	return value, missing
+}

@@ -1,0 +1,71 @@
+package raftnode
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/hashicorp/raft"
+)
+
+// Recover makes voters the members of the cluster in a stopped directory, after a quorum is lost
+// for good. It uses the Dir, ID, FSM, Logger and Hooks of cfg. The FSM is used up: give Open a new one.
+//
+// Every entry in this directory's log counts as committed from then on, and entries that
+// only the lost servers had are gone. The package overview has the procedure.
+// A sole voter may have an empty ID, which means this server, and an empty address.
+func Recover(cfg Config, voters []Server) error {
+	if err := recoverDir(cfg.withDefaults(), voters); err != nil {
+		return fmt.Errorf("recovering raft directory %q: %w", cfg.Dir, err)
+	}
+	return nil
+}
+
+func recoverDir(cfg Config, voters []Server) (err error) {
+	if err := cfg.validate(); err != nil {
+		return err
+	}
+	if _, err := os.Stat(filepath.Join(cfg.Dir, logFile)); err != nil {
+		return err
+	}
+	log := newLogger(cfg)
+	store, err := openStorage(cfg, log)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, store.close()) }()
+
+	members, err := configurationOf(store.identity.server, voters)
+	if err != nil {
+		return err
+	}
+	_, transport := raft.NewInmemTransport("") // It only encodes addresses.
+	err = contain(func() error {
+		return raft.RecoverCluster(cfg.raftConfig(store.identity.server, log.forRaft()),
+			store.machine, store.logs, store.stable, store.snapshots, transport, members)
+	})
+	return cmp.Or(store.breaker.err(), err)
+}
+
+// configurationOf leaves duplicates for raft to refuse.
+func configurationOf(self string, voters []Server) (raft.Configuration, error) {
+	if len(voters) == 1 {
+		voters = []Server{{ID: cmp.Or(voters[0].ID, self), Address: voters[0].Address}}
+	}
+	if !slices.ContainsFunc(voters, func(s Server) bool { return s.ID == self }) {
+		return raft.Configuration{}, fmt.Errorf("the voters do not include this directory's server, %q", self)
+	}
+	var members raft.Configuration
+	for _, s := range voters {
+		if len(voters) == 1 && s.Address == "" {
+			s.Address = noAddress
+		} else if err := s.check(); err != nil {
+			return raft.Configuration{}, err
+		}
+		members.Servers = append(members.Servers, raft.Server{ID: raft.ServerID(s.ID), Address: raft.ServerAddress(s.Address)})
+	}
+	return members, nil
+}
