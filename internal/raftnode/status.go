@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"sync"
-
 )
 
 // maxProbes bounds the questions in flight to one server, so that a silent one does not gather connections.
