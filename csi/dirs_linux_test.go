@@ -1,0 +1,29 @@
+package csi_test
+
+import (
+	"os"
+	"syscall"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/volclaim/volclaim/internal/csitest"
+	"github.com/volclaim/volclaim/structs"
+)
+
+// A plugin that has forgotten a mount answers that there is nothing to undo.
+func TestUnmountThatLeavesTheMountIsNoSuccess(t *testing.T) {
+	f := newFixture(t, csitest.Features{})
+	require.NoError(t, os.MkdirAll(f.node.TargetPath, 0o750))
+	if err := syscall.Mount(t.TempDir(), f.node.TargetPath, "", syscall.MS_BIND, ""); err != nil {
+		t.Skipf("needs the right to mount: %v", err)
+	}
+	err := f.call(t.Context(), structs.CallUnmount)
+	require.NoError(t, syscall.Unmount(f.node.TargetPath, 0))
+	assert.ErrorContains(t, err, "still a mount point")
+	assert.Equal(t, unknown, outcomeOf(err))
+
+	f.must(t, structs.CallUnmount)
+	assert.Empty(t, f.leftInRoot(t))
+}

@@ -1,0 +1,116 @@
+package csi_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log"
+
+	"google.golang.org/grpc/status"
+
+	"github.com/volclaim/volclaim/csi"
+	"github.com/volclaim/volclaim/internal/csitest"
+	"github.com/volclaim/volclaim/structs"
+)
+
+// startPlugin stands in for a real plugin. Its one volume, "vol-1", is attached
+// to the machine "i-0b".
+func startPlugin() (socket string, stop func()) {
+	backend, err := csitest.New(csitest.Everything())
+	check(err)
+	backend.Create("vol-1", nil, "i-0b")
+	instance, err := backend.Serve(csitest.Role{Machine: "i-0a", Controller: true})
+	check(err)
+	return instance.Socket(), func() { check(backend.Close()) }
+}
+
+func check(err error) {
+	if err != nil {
+		log.Fatal(err)
+	}
+}
+
+func ExampleClient_Watch() {
+	socket, stop := startPlugin()
+	ctx, cancel := context.WithCancel(context.Background())
+	defer cancel()
+
+	plugin, err := csi.Dial(ctx, csi.Config{Endpoint: socket, Plugin: "disks", Node: "n1", Controller: "n1"})
+	check(err)
+	plugin.Watch(ctx, func(_ context.Context, commands []structs.Command) error {
+		for _, command := range commands { // a host applies them, all together
+			fmt.Println(command)
+		}
+		if plugin.Info().Problem == "" {
+			stop()
+		} else {
+			cancel()
+		}
+		return nil
+	})
+	// Output:
+	// plugin "disks", attaches, stages
+	// plugin "disks" on "n1" is healthy
+	// controller "n1" of plugin "disks" is healthy
+	// plugin "disks" on "n1" is unhealthy
+	// controller "n1" of plugin "disks" is unhealthy
+}
+
+// Where controller and node run apart, it takes both to describe the plugin.
+func ExampleCommands() {
+	socket, stop := startPlugin()
+	defer stop()
+	ctx := context.Background()
+
+	controller, err := csi.Dial(ctx, csi.Config{Endpoint: socket, Plugin: "disks", Controller: "c1"})
+	check(err)
+	node, err := csi.Dial(ctx, csi.Config{Endpoint: socket, Plugin: "disks", Node: "n1"})
+	check(err)
+
+	fmt.Println(csi.Commands(node.Info()))
+	fmt.Println(csi.Commands(node.Info(), controller.Info())[0])
+	// Output:
+	// [plugin "disks" on "n1" is healthy]
+	// plugin "disks", attaches, stages
+}
+
+func ExampleRouter() {
+	socket, stop := startPlugin()
+	defer stop()
+	ctx := context.Background()
+
+	var router csi.Router
+	plugin, err := csi.Dial(ctx, csi.Config{Endpoint: socket, Plugin: "disks", Controller: "c1"})
+	check(err)
+	router.Add(plugin)
+
+	// The watcher makes calls such as this one.
+	err = router.Detach(ctx, structs.ControllerRequest{
+		Attachment: structs.Attachment{Plugin: "disks", ExternalID: "vol-2", ExternalNodeID: "i-0a"},
+		Controller: "c1",
+	})
+	fmt.Println(status.Code(err), errors.Is(err, structs.ErrNoEffect))
+	// Output: NotFound true
+}
+
+func ExampleClient_Audit() {
+	socket, stop := startPlugin()
+	defer stop()
+	ctx := context.Background()
+
+	plugin, err := csi.Dial(ctx, csi.Config{Endpoint: socket, Plugin: "disks", Controller: "c1"})
+	check(err)
+	result, err := plugin.Audit(ctx, csi.AuditRequest{Attachments: []structs.AttachmentView{
+		{Volume: structs.VolumeKey{ID: "db"}, Plugin: "disks", ExternalID: "vol-1", ExternalNodeID: "i-0a", Confirmed: true},
+	}})
+	check(err)
+	for _, a := range result.Missing {
+		fmt.Println(a.Volume, "should be attached to", a.ExternalNodeID)
+	}
+	for _, a := range result.Unrecorded {
+		fmt.Println(a.Volume, "should not be attached to", a.ExternalNodeID)
+	}
+	// Output:
+	// default/db should be attached to i-0a
+	// default/db should not be attached to i-0b
+}
