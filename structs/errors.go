@@ -46,26 +46,24 @@ func (r *Refusal) Error() string { return r.Message }
 // Unwrap returns the reason.
 func (r *Refusal) Unwrap() error { return r.Reason }
 
-// NotMountedError is why a wait for an allocation's mounts ended without them.
+// NotMountedError says that an allocation's volumes are not all mounted.
 type NotMountedError struct {
 	Allocation string
 
-	// Claim is the first claim that is not mounted, with its [Blocker]. It is
-	// nil if the allocation is unknown or has no such claim left.
+	// Claim is a claim that is on its way up, with its [Blocker]. It is nil if
+	// waiting cannot help, and Cause then says why.
 	Claim *ClaimView
+	Cause string
 
-	// Err is the context's error, or nil if waiting longer could not help.
+	// Err is the error of the context that ended a wait, if one did.
 	Err error
 }
 
 func (e *NotMountedError) Error() string {
-	message := fmt.Sprintf("allocation %q is unknown, stopped or ended", e.Allocation)
+	message := fmt.Sprintf("allocation %q will not get its volumes: %s", e.Allocation, e.Cause)
 	if c := e.Claim; c != nil {
-		message = fmt.Sprintf("the claim of allocation %q on volume %q is %s", e.Allocation, c.Volume, c.State) +
-			when(c.Leaving, " and leaving")
-		if c.Blocker != nil {
-			message += ": " + c.Blocker.String()
-		}
+		message = fmt.Sprintf("the claim of allocation %q on volume %q is still %s", e.Allocation, c.Volume, c.State) +
+			when(c.Blocker != nil, ": "+c.Blocker.String())
 	}
 	if e.Err != nil {
 		message = fmt.Sprintf("%v: %s", e.Err, message)

@@ -81,6 +81,16 @@ type ClaimView struct {
 	Blocker *Blocker `json:"blocker,omitempty"`
 }
 
+// Mount is a volume that is ready for its allocation.
+type Mount struct {
+	Claim ClaimKey `json:"claim"`
+
+	// Path is the directory, or the device if Block is set, on the node.
+	Path     string `json:"path"`
+	Block    bool   `json:"block,omitempty"`
+	ReadOnly bool   `json:"read_only,omitempty"`
+}
+
 // Obstacle is the kind of thing that a claim waits for. It is an open set.
 type Obstacle string
 

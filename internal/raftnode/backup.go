@@ -104,7 +104,12 @@ func (n *Node) restore(ctx context.Context, r io.Reader) error {
 	if err != nil {
 		return fmt.Errorf("copying the backup: %w", err)
 	}
-	if err := contain(func() error { return n.cfg.VerifySnapshot(io.NewSectionReader(spool, 0, size)) }); err != nil {
+	var index uint64
+	err = contain(func() (err error) {
+		index, err = n.cfg.VerifySnapshot(io.NewSectionReader(spool, 0, size))
+		return err
+	})
+	if err != nil {
 		return fmt.Errorf("the backup is not valid, and nothing was changed: %w", err)
 	}
 	if err := n.awaitLeading(ctx); err != nil {
@@ -112,7 +117,7 @@ func (n *Node) restore(ctx context.Context, r io.Reader) error {
 	}
 	done := make(chan error, 1)
 	n.spawn(func() {
-		done <- n.reconfigure(ctx, func() error { return n.install(ctx, io.NewSectionReader(spool, 0, size)) })
+		done <- n.reconfigure(ctx, func() error { return n.install(ctx, io.NewSectionReader(spool, 0, size), index) })
 	})
 	select {
 	case err = <-done:
@@ -129,7 +134,7 @@ func (n *Node) restore(ctx context.Context, r io.Reader) error {
 }
 
 // install holds off raft's shutdown, which would make raft.Restore panic.
-func (n *Node) install(ctx context.Context, backup *io.SectionReader) error {
+func (n *Node) install(ctx context.Context, backup *io.SectionReader, index uint64) error {
 	n.installing.Lock()
 	defer n.installing.Unlock()
 	if err := n.interrupted(ctx); err != nil {
@@ -140,7 +145,7 @@ func (n *Node) install(ctx context.Context, backup *io.SectionReader) error {
 	n.store.snapshots.restoring.Store(true)
 	defer n.store.snapshots.restoring.Store(false)
 
-	err := n.raft.Restore(&raft.SnapshotMeta{Version: raft.SnapshotVersionMax, Size: backup.Size()}, backup, 0)
+	err := n.raft.Restore(&raft.SnapshotMeta{Version: raft.SnapshotVersionMax, Index: index, Size: backup.Size()}, backup, 0)
 	if failure := n.Err(); failure != nil {
 		return unknownOutcome(failure)
 	}

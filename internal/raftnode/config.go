@@ -67,7 +67,8 @@ type Config struct {
 	// its match with ErrUnknownOutcome, ErrTooLarge or a context's error; other types belong in the response.
 	Handle func(ctx context.Context, request []byte) ([]byte, error)
 	// VerifySnapshot returns an error unless the FSM can restore the stream. Restore needs it.
-	VerifySnapshot func(io.Reader) error
+	// The index is the greatest that the stream's state mentions; the log goes on beyond it.
+	VerifySnapshot func(io.Reader) (index uint64, err error)
 
 	// ElectionTimeout is how long servers go without contact before followers call an
 	// election and the leader steps down. The default is 1 s, the minimum 10 ms.
@@ -190,3 +191,12 @@ func (c Config) raftConfig(id string, logger hclog.Logger) *raft.Config {
 	rc.NoSnapshotRestoreOnStart = true
 	return rc
 }
+
+// Seams lets a public configuration carry [Hooks] without exporting them: it
+// embeds Seams under an unexported alias.
+type Seams struct{ hooks Hooks }
+
+func (s *Seams) hooksOf() *Hooks { return &s.hooks }
+
+// HooksOf returns the hooks of a configuration that embeds [Seams], to read or set.
+func HooksOf(config interface{ hooksOf() *Hooks }) *Hooks { return config.hooksOf() }

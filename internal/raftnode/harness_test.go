@@ -162,7 +162,7 @@ func tryStart(t testing.TB, options ...option) (*rig, error) {
 		FSM:             new(listFSM),
 		ElectionTimeout: testElection,
 		Logger:          slog.New(slog.NewTextHandler(r.logs, nil)),
-		VerifySnapshot:  new(listFSM).verify,
+		VerifySnapshot:  func(r io.Reader) (uint64, error) { return 0, new(listFSM).verify(r) },
 		Handle: func(ctx context.Context, request []byte) ([]byte, error) {
 			<-opened
 			_, err := r.Propose(ctx, request)

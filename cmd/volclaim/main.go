@@ -1,0 +1,73 @@
+// Command volclaim plays scenarios, replays raft logs and explains stuck volumes.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/spf13/cobra"
+)
+
+// The exit statuses.
+const (
+	exitFailed  = 1 // the work was done, and something did not hold
+	exitMisused = 2 // the arguments or the input are malformed
+)
+
+// exitError ends the command with a status. With no err, all has been said.
+type exitError struct {
+	status int
+	err    error
+}
+
+func (e exitError) Error() string { return fmt.Sprint(e.err) }
+func (e exitError) Unwrap() error { return e.err }
+
+func main() {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	context.AfterFunc(ctx, stop) // a second signal kills
+	os.Exit(execute(ctx, os.Args[1:], os.Stdout, os.Stderr))
+}
+
+// execute runs the command line, and returns the exit status. An error that is
+// no exitError comes from cobra, and is about the arguments.
+func execute(ctx context.Context, args []string, stdout, stderr io.Writer) int {
+	root := &cobra.Command{
+		Use:   "volclaim",
+		Short: "Play scenarios, replay raft logs and explain stuck volumes",
+		Example: `  volclaim demo
+  volclaim run incident.scenario
+  volclaim explain /var/lib/orchestrator/raft
+  volclaim replay /var/lib/orchestrator/raft --volume db`,
+		SilenceErrors:     true,
+		SilenceUsage:      true,
+		CompletionOptions: cobra.CompletionOptions{HiddenDefaultCmd: true},
+	}
+	root.AddCommand(subcommands()...)
+	root.SetArgs(args)
+	root.SetOut(stdout)
+	root.SetErr(stderr)
+
+	command, err := root.ExecuteContextC(ctx)
+	if err == nil {
+		return 0
+	}
+	exit, ok := errors.AsType[exitError](err)
+	if !ok {
+		fmt.Fprintf(stderr, "volclaim: %v\nSee '%s --help'.\n", err, command.CommandPath())
+		return exitMisused
+	}
+	if exit.err != nil {
+		fmt.Fprintf(stderr, "volclaim: %v\n", exit.err)
+	}
+	return exit.status
+}
+
+func subcommands() []*cobra.Command {
+	return []*cobra.Command{}
+}

@@ -1,0 +1,126 @@
+package volclaim
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/volclaim/volclaim/internal/pack"
+	"github.com/volclaim/volclaim/internal/raftnode"
+	"github.com/volclaim/volclaim/state"
+	"github.com/volclaim/volclaim/structs"
+)
+
+// The errors of an engine, beside [*structs.Refusal] and [state.ErrHalted].
+var (
+	// ErrUnknownOutcome says that a write may have been committed, or may yet
+	// be. Repeat it to find out. After any other error it was not.
+	ErrUnknownOutcome = raftnode.ErrUnknownOutcome
+
+	// ErrNotLeader says that the call needs the leader, and changed nothing.
+	ErrNotLeader = raftnode.ErrNotLeader
+
+	// ErrClosed says that the engine was closed, or that its server has failed.
+	ErrClosed = raftnode.ErrClosed
+)
+
+// Config is what every engine takes. The zero value is valid, and so is a nil
+// driver: a call to it fails, and the claim's explanation says why.
+type Config struct {
+	// The drivers and the fencer are called on the leader only. The node
+	// driver has to carry each call to the node that it names.
+	ControllerDriver structs.ControllerDriver
+	NodeDriver       structs.NodeDriver
+	Fencer           structs.Fencer
+
+	// CallTimeout bounds a driver's call. The default is 2 minutes, and it is
+	// never more than two thirds of the policy's settle time.
+	CallTimeout time.Duration
+
+	// Logger defaults to [slog.Default]. A healthy engine logs at debug level only.
+	Logger *slog.Logger
+}
+
+// Engine is what a host reads and writes through, whoever runs raft. It comes
+// embedded in a [Server] or a [Guest], and is safe for concurrent use.
+type Engine struct {
+	cfg   Config
+	store *state.Store
+	log   replicatedLog
+
+	// The watcher's commands queue apart, so that a storm of them does not
+	// stand in front of the host's.
+	hostLine, watcherLine pack.Packer
+
+	// leading is true from the barrier of a term to its end.
+	leading atomic.Bool
+	term    sync.Mutex // held for a term
+
+	ctx   context.Context // ends on close
+	stop  context.CancelCauseFunc
+	calls sync.RWMutex // held shared by each call in progress
+}
+
+// replicatedLog is what an engine needs of raft, be it ours or the host's.
+type replicatedLog interface {
+	// propose commits an entry. It is meant for the leader.
+	propose(ctx context.Context, entry []byte) ([]state.Outcome, error)
+
+	// submit commits one batch from a server that may not lead.
+	submit(ctx context.Context, batch []byte, weight int) (state.Outcome, error)
+
+	// verify confirms on the leader that its store is not behind the cluster.
+	verify(ctx context.Context) error
+
+	// readIndex returns an index at which the store has every acknowledged write.
+	readIndex(ctx context.Context) (uint64, error)
+}
+
+func newEngine(store *state.Store, log replicatedLog, cfg Config) (*Engine, error) {
+	if cfg.CallTimeout < 0 {
+		return nil, fmt.Errorf("the call timeout %v is negative", cfg.CallTimeout)
+	}
+	cfg.Logger = cmp.Or(cfg.Logger, slog.Default())
+	e := &Engine{
+		cfg: cfg, store: store, log: log,
+		hostLine:    pack.Packer{Propose: log.propose, Unknown: ErrUnknownOutcome, Depth: 2},
+		watcherLine: pack.Packer{Propose: log.propose, Unknown: ErrUnknownOutcome, Depth: 1},
+	}
+	e.ctx, e.stop = context.WithCancelCause(context.Background())
+	return e, nil
+}
+
+// enter begins a call. Its context also ends when the engine closes, with that
+// as its cause. leave takes the call's error, and puts such a cause into it.
+func (e *Engine) enter(parent context.Context) (ctx context.Context, leave func(*error)) {
+	ctx, cancel := context.WithCancelCause(parent)
+	counted := e.calls.TryRLock() // fails only while closing
+	if !counted || e.ctx.Err() != nil {
+		cancel(context.Cause(e.ctx))
+	}
+	unhook := context.AfterFunc(e.ctx, func() { cancel(context.Cause(e.ctx)) })
+	return ctx, func(err *error) {
+		if errors.Is(*err, context.Canceled) && parent.Err() == nil && !errors.Is(*err, ErrUnknownOutcome) {
+			*err = cmp.Or(context.Cause(ctx), *err)
+		}
+		unhook()
+		cancel(nil)
+		if counted {
+			e.calls.RUnlock()
+		}
+	}
+}
+
+// close ends every call in progress, and waits for them.
+func (e *Engine) close() {
+	e.stop(ErrClosed)
+	e.calls.Lock()
+	defer e.calls.Unlock()
+	e.hostLine.Wait()
+	e.watcherLine.Wait()
+}

@@ -1,0 +1,97 @@
+package volclaim
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/volclaim/volclaim/internal/codec"
+	"github.com/volclaim/volclaim/internal/raftnode"
+	"github.com/volclaim/volclaim/state"
+)
+
+// ownLog is a server's own raft node. A forwarded request is an entry of one
+// batch, or empty to ask for the read index; the answer is an outcome.
+type ownLog struct {
+	engine *Engine
+	node   *raftnode.Node // set once opened is closed
+	opened chan struct{}
+}
+
+func (l *ownLog) awaitOpen(ctx context.Context) error {
+	select {
+	case <-l.opened:
+		return nil
+	case <-ctx.Done():
+		return ErrNotLeader
+	}
+}
+
+func (l *ownLog) propose(ctx context.Context, entry []byte) ([]state.Outcome, error) {
+	response, err := l.node.Propose(ctx, entry)
+	if halt, ok := response.(error); ok {
+		return nil, fmt.Errorf("%w: %w", ErrUnknownOutcome, halt) // another server may have applied it
+	}
+	outcomes, _ := response.([]state.Outcome)
+	return outcomes, err
+}
+
+func (l *ownLog) verify(ctx context.Context) error { return l.node.VerifyLeader(ctx) }
+
+func (l *ownLog) submit(ctx context.Context, batch []byte, _ int) (state.Outcome, error) {
+	response, err := l.node.OnLeader(ctx, codec.Seal(batch))
+	if err != nil {
+		return state.Outcome{}, err
+	}
+	outcome, err := codec.DecodeOutcome(response)
+	if err != nil {
+		return outcome, fmt.Errorf("%w: %w", ErrUnknownOutcome, err)
+	}
+	return outcome, nil
+}
+
+func (l *ownLog) readIndex(ctx context.Context) (uint64, error) {
+	response, err := l.node.ReadOnLeader(ctx, nil)
+	if err != nil {
+		return 0, err
+	}
+	outcome, err := codec.DecodeOutcome(response)
+	return outcome.Result.Index, err
+}
+
+// handle serves a request on the leader.
+func (l *ownLog) handle(ctx context.Context, request []byte) (_ []byte, err error) {
+	if err := l.awaitOpen(ctx); err != nil {
+		return nil, err
+	}
+	ctx, leave := l.engine.enter(ctx)
+	defer leave(&err)
+
+	var outcome state.Outcome
+	if len(request) > 0 {
+		outcome, err = l.write(ctx, request)
+	} else if err = l.verify(ctx); err == nil {
+		outcome.Result.Index, err = l.engine.localIndex()
+	}
+	if err != nil {
+		return nil, err
+	}
+	return codec.EncodeOutcome(outcome)
+}
+
+// write decodes before it proposes, so that a newer server's command is refused
+// here and halts nobody. The commands get the leader's time.
+func (l *ownLog) write(ctx context.Context, entry []byte) (state.Outcome, error) {
+	batches, err := codec.DecodeEntry(0, entry)
+	if err != nil {
+		return state.Outcome{}, fmt.Errorf("the forwarded write is %w", err)
+	}
+	if len(batches) != 1 {
+		return state.Outcome{}, fmt.Errorf("the forwarded write has %d batches, not one", len(batches))
+	}
+	batch, err := codec.EncodeBatch(time.Now(), batches[0].Commands...)
+	if err != nil {
+		return state.Outcome{}, err
+	}
+	return l.engine.commit(ctx, batches[0].Commands, batch)
+}

@@ -1,0 +1,236 @@
+package tables
+
+import (
+	"iter"
+
+	"github.com/volclaim/volclaim/structs"
+)
+
+// Standing is a claim's relation to its allocation. It only ever rises.
+type Standing uint8
+
+// The standings.
+const (
+	Holder Standing = iota
+	Leaving
+	Past
+)
+
+// Claim is one allocation's right to one volume.
+type Claim struct {
+	Key        structs.ClaimKey   `cbor:"1,keyasint,omitempty"`
+	Job        string             `cbor:"2,keyasint,omitempty"`
+	Node       NodeRef            `cbor:"3,keyasint,omitempty"`
+	Capability structs.Capability `cbor:"4,keyasint,omitempty"`
+	ReadOnly   bool               `cbor:"5,keyasint,omitempty"`
+
+	// Standing is what denormalization last found. It is stored because past
+	// is for ever, and Cause is why.
+	Standing Standing `cbor:"6,keyasint,omitempty"`
+	Cause    string   `cbor:"7,keyasint,omitempty"`
+
+	// Index is when the claim was admitted, Since when its state or standing
+	// last changed, and Ended when it ceased to be a holder.
+	Index uint64 `cbor:"8,keyasint,omitempty"`
+	Since Time   `cbor:"9,keyasint,omitempty"`
+	Ended Time   `cbor:"10,keyasint,omitempty"`
+
+	// Site lacks its external node ID, and TargetPath is empty, until the
+	// claim starts.
+	Site       SiteKey `cbor:"11,keyasint,omitempty"`
+	TargetPath string  `cbor:"12,keyasint,omitempty"`
+	Mount      Step    `cbor:"13,keyasint,omitempty"`
+
+	// Skipped says that its mount was handed to the site's leftover.
+	Skipped bool `cbor:"14,keyasint,omitempty"`
+}
+
+// Started reports whether c holds anything.
+func (c *Claim) Started() bool { return c.TargetPath != "" }
+
+// State is the state that users see. A nil claim is gone.
+func (c *Claim) State() structs.ClaimState {
+	switch {
+	case c == nil:
+		return structs.ClaimGone
+	case c.Standing == Past:
+		return structs.ClaimPast
+	case !c.Started():
+		return structs.ClaimWaiting
+	case c.Mount.Progress == Done:
+		return structs.ClaimMounted
+	}
+	return structs.ClaimStarting
+}
+
+// Stage sorts the claims that a volume has on one node.
+type Stage uint8
+
+// The stages. Those before Mounted leave the watcher something to look after.
+const (
+	Interrupted  Stage = iota // past, with a mount that a checkpoint must look at first
+	Unmounting                // past, with a mount to undo
+	Skipped                   // past, and its unmount was skipped
+	Unmounted                 // past, with nothing of its own to undo
+	Abandoned                 // leaving, with a mount still intended
+	Stopping                  // leaving
+	Mounting                  // a holder, started
+	Mounted                   // a holder
+	Waiting                   // a holder, not started
+	NeverStarted              // not a holder, and not started
+	stages
+)
+
+// Stage derives c's stage.
+func (c *Claim) Stage() Stage {
+	switch {
+	case !c.Started() && c.Standing == Holder:
+		return Waiting
+	case !c.Started():
+		return NeverStarted
+	case c.Standing == Holder && c.Mount.Progress == Done:
+		return Mounted
+	case c.Standing == Holder:
+		return Mounting
+	case c.Standing == Leaving && c.Mount.Intent == Up:
+		return Abandoned
+	case c.Standing == Leaving:
+		return Stopping
+	case c.Skipped:
+		return Skipped
+	case c.Mount.Loose(false):
+		return Interrupted
+	case c.Mount.MayExist():
+		return Unmounting
+	}
+	return Unmounted
+}
+
+// use sorts all claims of a volume. Each use is split again, writers first.
+type use uint8
+
+const (
+	startedHolder use = 2 * iota
+	waitingHolder
+	startedOther
+	waitingOther
+	uses
+)
+
+func (c *Claim) use() use {
+	u := startedHolder
+	if !c.Started() {
+		u += waitingHolder
+	}
+	if c.Standing != Holder {
+		u += startedOther
+	}
+	if c.ReadOnly {
+		u++
+	}
+	return u
+}
+
+// Census holds the oldest claim of each stage that a volume has on one node.
+type Census [stages]*Claim
+
+// First returns a claim of the earliest stage from first to last, or nil.
+func (c *Census) First(first, last Stage) *Claim {
+	for _, claim := range c[first : last+1] {
+		if claim != nil {
+			return claim
+		}
+	}
+	return nil
+}
+
+// Live returns a started claim that is not past, or nil.
+func (c *Census) Live() *Claim { return c.First(Abandoned, Mounted) }
+
+// Started returns a started claim, a past one if there is any, or nil.
+func (c *Census) Started() *Claim { return c.First(Interrupted, Mounted) }
+
+// ToUnmount returns a past claim whose unmount is neither done nor skipped, or nil.
+func (c *Census) ToUnmount() *Claim { return c.First(Interrupted, Unmounting) }
+
+// Holder returns a holder, or nil.
+func (c *Census) Holder() *Claim { return c.First(Mounting, Waiting) }
+
+// Census samples the claims of a volume on a node, in constant time.
+func (t *Tables) Census(node NodeRef, volume structs.VolumeKey) (c Census) {
+	claimsByNode.sample(t, newKey().node(node).volume(volume), c[:], func(c *Claim) int { return int(c.Stage()) })
+	return c
+}
+
+// Usage stands for all claims of a volume. Claims in use together keep to the
+// access mode, so whatever can share the volume with one of them, a writer if
+// there is any, can share it with all. Each field may be nil.
+type Usage struct {
+	Holder  *Claim
+	Started *Claim
+	Waiting *Claim // a holder that has not started
+	Any     *Claim // a holder if there is one
+}
+
+// Usage samples the claims of a volume, in constant time.
+func (t *Tables) Usage(volume structs.VolumeKey) Usage {
+	var first [uses]*Claim
+	claimsByVolume.sample(t, newKey().volume(volume), first[:], func(c *Claim) int { return int(c.use()) })
+	pick := func(a, b use) *Claim {
+		for _, u := range [...]use{a, b, a + 1, b + 1} {
+			if first[u] != nil {
+				return first[u]
+			}
+		}
+		return nil
+	}
+	u := Usage{
+		Holder:  pick(startedHolder, waitingHolder),
+		Started: pick(startedOther, startedHolder),
+		Waiting: pick(waitingHolder, waitingHolder),
+	}
+	if u.Any = u.Holder; u.Any == nil {
+		u.Any = pick(startedOther, waitingOther)
+	}
+	return u
+}
+
+// Claim returns a claim, or nil.
+func (t *Tables) Claim(k structs.ClaimKey) *Claim { return claims.get(t, newKey().claim(k)) }
+
+// Claims lists all claims by allocation, volume and generation.
+func (t *Tables) Claims() Range[Claim] { return claims.under(t, nil) }
+
+// ClaimsOfAllocation lists claims by volume and generation.
+func (t *Tables) ClaimsOfAllocation(id string) Range[Claim] { return claims.under(t, newKey().str(id)) }
+
+// ClaimsOfVolume lists a volume's claims.
+func (t *Tables) ClaimsOfVolume(k structs.VolumeKey) Range[Claim] {
+	return claimsByVolume.under(t, newKey().volume(k))
+}
+
+// WaitingFor yields the holders of a volume that have not started.
+func (t *Tables) WaitingFor(k structs.VolumeKey) iter.Seq[*Claim] {
+	return func(yield func(*Claim) bool) {
+		for _, u := range [...]use{waitingHolder, waitingHolder + 1} {
+			for c := range claimsByVolume.under(t, newKey().volume(k).class(uint8(u))).All {
+				if !yield(c) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// ClaimsOnNodeID lists the claims of every incarnation of a node.
+func (t *Tables) ClaimsOnNodeID(id string) Range[Claim] {
+	return claimsByNode.under(t, newKey().str(id))
+}
+
+// ClaimsOnNode lists the claims of one node record, by volume.
+func (t *Tables) ClaimsOnNode(n NodeRef) Range[Claim] { return claimsByNode.under(t, newKey().node(n)) }
+
+// ClaimsAt lists a volume's claims of one stage on a node, oldest first.
+func (t *Tables) ClaimsAt(n NodeRef, volume structs.VolumeKey, stage Stage) Range[Claim] {
+	return claimsByNode.under(t, newKey().node(n).volume(volume).class(uint8(stage)))
+}

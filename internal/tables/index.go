@@ -1,0 +1,132 @@
+package tables
+
+import (
+	"bytes"
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"slices"
+)
+
+// lookup is the half of a memdb indexer that turns our keys into its own.
+type lookup struct{ table, name, prefixName string }
+
+func (l lookup) names() (table, index string)             { return l.table, l.name }
+func (lookup) FromArgs(args ...any) ([]byte, error)       { return args[0].(key), nil }
+func (lookup) PrefixFromArgs(args ...any) ([]byte, error) { return args[0].(key), nil }
+
+// index is a typed memdb index. A row whose key is nil is left out of it.
+type index[R any] struct {
+	lookup
+	key func(*R) key
+}
+
+func newIndex[R any](table, name string, key func(*R) key) *index[R] {
+	return &index[R]{lookup{table, name, name + "_prefix"}, key}
+}
+
+func (ix *index[R]) FromObject(row any) (bool, []byte, error) {
+	k := ix.key(row.(*R))
+	return k != nil, k, nil
+}
+
+// must panics on an error that only a fault in the schema could cause. The FSM
+// turns a panic into a halt.
+func must(err error) {
+	if err != nil {
+		panic(fmt.Errorf("memdb: %w", err))
+	}
+}
+
+func (ix *index[R]) get(t *Tables, k key) *R {
+	found, err := t.txn.First(ix.table, ix.name, k)
+	must(err)
+	row, _ := found.(*R)
+	return row
+}
+
+func (ix *index[R]) under(t *Tables, prefix key) Range[R] { return Range[R]{t, ix, prefix} }
+
+// from yields the rows under prefix, beginning at start.
+func (ix *index[R]) from(t *Tables, prefix, start key, yield func(*R) bool) {
+	it, err := t.txn.LowerBound(ix.table, ix.name, start)
+	must(err)
+	for found := it.Next(); found != nil; found = it.Next() {
+		if row := found.(*R); !bytes.HasPrefix(ix.key(row), prefix) || !yield(row) {
+			return
+		}
+	}
+}
+
+// sample finds the first row of each class, where the class is the byte that
+// follows prefix. It scans, since there is mostly one row in all, and seeks
+// past a class as soon as that proves to have a second.
+func (ix *index[R]) sample(t *Tables, prefix key, first []*R, class func(*R) int) {
+	crowded := -1
+	for row := range ix.under(t, prefix).All {
+		c := class(row)
+		if first[c] != nil {
+			crowded = c
+			break
+		}
+		first[c] = row
+	}
+	for c := crowded + 1; crowded >= 0 && c < len(first); c++ {
+		first[c] = ix.under(t, slices.Clip(prefix).class(uint8(c))).First()
+	}
+}
+
+// Range is a run of rows in an index.
+type Range[R any] struct {
+	t      *Tables
+	ix     *index[R]
+	prefix key
+}
+
+// All yields the rows. To write to their table meanwhile, use List.
+func (r Range[R]) All(yield func(*R) bool) {
+	it, err := r.t.txn.Get(r.ix.table, r.ix.prefixName, r.prefix)
+	must(err)
+	for found := it.Next(); found != nil; found = it.Next() {
+		if !yield(found.(*R)) {
+			return
+		}
+	}
+}
+
+// List returns the rows.
+func (r Range[R]) List() []*R { return slices.Collect(r.All) }
+
+// First returns the first row, or nil.
+func (r Range[R]) First() *R {
+	for row := range r.All {
+		return row
+	}
+	return nil
+}
+
+// ErrToken is the error for a page token that another query gave, or none.
+var ErrToken = errors.New("the page token does not come from this query")
+
+// Page returns up to limit of the rows that keep accepts, and the token of the
+// next page if there is one. The first page has an empty token.
+func (r Range[R]) Page(token string, limit int, keep func(*R) bool) (rows []*R, next string, err error) {
+	start := r.prefix
+	if token != "" {
+		start, err = base64.RawURLEncoding.DecodeString(token)
+		if err != nil || !bytes.HasPrefix(start, r.prefix) {
+			return nil, "", ErrToken
+		}
+	}
+	r.ix.from(r.t, r.prefix, start, func(row *R) bool {
+		switch {
+		case keep != nil && !keep(row):
+		case len(rows) == limit:
+			next = base64.RawURLEncoding.EncodeToString(r.ix.key(row))
+		default:
+			rows = append(rows, row)
+		}
+		return next == ""
+	})
+	return rows, next, nil
+}

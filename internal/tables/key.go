@@ -1,0 +1,28 @@
+package tables
+
+import (
+	"encoding/binary"
+
+	"github.com/volclaim/volclaim/structs"
+)
+
+// key is an index key or a prefix of one. Each string ends in a NUL, which
+// valid input never holds, so a prefix matches whole fields only.
+type key []byte
+
+// newKey has room for ordinary IDs. The index keeps the keys of stored rows.
+func newKey() key { return make(key, 0, 64) }
+
+func (k key) str(s string) key  { return append(append(k, s...), 0) }
+func (k key) num(n uint64) key  { return binary.BigEndian.AppendUint64(k, n) }
+func (k key) class(c uint8) key { return append(k, c) }
+
+func (k key) volume(v structs.VolumeKey) key { return k.str(v.Namespace).str(v.ID) }
+func (k key) node(n NodeRef) key             { return k.str(n.ID).num(n.Incarnation) }
+func (k key) disk(d Disk) key                { return k.str(d.Plugin).str(d.ExternalID) }
+func (k key) machine(m Machine) key          { return k.str(m.Plugin).str(m.ExternalNodeID) }
+func (k key) site(s SiteKey) key             { return k.machine(s.Machine()).str(s.ExternalID) }
+
+func (k key) claim(c structs.ClaimKey) key {
+	return k.str(c.Allocation).volume(c.Volume).num(c.Generation)
+}

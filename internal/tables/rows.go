@@ -1,0 +1,176 @@
+package tables
+
+import (
+	"cmp"
+	"time"
+
+	"github.com/volclaim/volclaim/structs"
+)
+
+// Time is nanoseconds since 1970. Zero means none.
+type Time int64
+
+// At converts t.
+func At(t time.Time) Time {
+	if t.IsZero() {
+		return 0
+	}
+	return Time(t.UnixNano())
+}
+
+// Add returns t+d.
+func (t Time) Add(d time.Duration) Time { return t + Time(d) }
+
+// Std converts t, to UTC.
+func (t Time) Std() time.Time {
+	if t == 0 {
+		return time.Time{}
+	}
+	return time.Unix(0, int64(t)).UTC()
+}
+
+// Meta is the part of the state that has no key.
+type Meta struct {
+	// Index and Now are those of the last entry applied.
+	Index uint64 `cbor:"1,keyasint,omitempty"`
+	Now   Time   `cbor:"2,keyasint,omitempty"`
+
+	Level  int            `cbor:"3,keyasint,omitempty"`
+	Policy structs.Policy `cbor:"4,keyasint,omitempty"`
+
+	// Serial is the last number handed out as a generation, an incarnation, a
+	// site's ID or a turn. One sequence serves all, so none is ever reused.
+	Serial uint64 `cbor:"5,keyasint,omitempty"`
+
+	// Term identifies the watcher in charge, which took over at TermIndex.
+	Term      uint64 `cbor:"6,keyasint,omitempty"`
+	TermIndex uint64 `cbor:"7,keyasint,omitempty"`
+
+	// These keep a stale sync from bringing back what was deleted after it.
+	SyncedAsOf        uint64 `cbor:"8,keyasint,omitempty"`
+	NodeDeleted       uint64 `cbor:"9,keyasint,omitempty"`
+	AllocationDeleted uint64 `cbor:"10,keyasint,omitempty"`
+
+	Forced []Forced `cbor:"11,keyasint,omitempty"`
+}
+
+// SettleTime is the policy's, or the default.
+func (m *Meta) SettleTime() time.Duration {
+	return cmp.Or(m.Policy.SettleTime, structs.DefaultSettleTime)
+}
+
+// Forced is a stored [structs.ForcedAction].
+type Forced struct {
+	Index  uint64            `cbor:"1,keyasint,omitempty"`
+	At     Time              `cbor:"2,keyasint,omitempty"`
+	Action string            `cbor:"3,keyasint,omitempty"`
+	Volume structs.VolumeKey `cbor:"4,keyasint,omitempty"`
+	Node   string            `cbor:"5,keyasint,omitempty"`
+	By     string            `cbor:"6,keyasint,omitempty"`
+	Why    string            `cbor:"7,keyasint,omitempty"`
+}
+
+// NodeRef names one record of a node. A node that registers under a deleted
+// node's ID is another incarnation.
+type NodeRef struct {
+	ID          string `cbor:"1,keyasint,omitempty"`
+	Incarnation uint64 `cbor:"2,keyasint,omitempty"`
+}
+
+// Node holds all that a verdict needs of a node, so that judging every node is
+// one scan.
+type Node struct {
+	Ref       NodeRef            `cbor:"1,keyasint,omitempty"`
+	Status    structs.NodeStatus `cbor:"2,keyasint,omitempty"`
+	Since     Time               `cbor:"3,keyasint,omitempty"`
+	Draining  bool               `cbor:"4,keyasint,omitempty"`
+	BootID    string             `cbor:"5,keyasint,omitempty"`
+	Instances []Instance         `cbor:"6,keyasint,omitempty"`
+
+	// Index is when the host last wrote the node. Revived is when it was
+	// created, or last turned ready or rebooted.
+	Index   uint64 `cbor:"7,keyasint,omitempty"`
+	Revived uint64 `cbor:"8,keyasint,omitempty"`
+
+	FenceFailure *Failure `cbor:"9,keyasint,omitempty"`
+}
+
+// Ready reports whether n exists and is ready.
+func (n *Node) Ready() bool { return n != nil && n.Status == structs.NodeReady }
+
+// Down reports whether n exists and is silent, but not fenced.
+func (n *Node) Down() bool { return n != nil && n.Status == structs.NodeDown }
+
+// Instance returns the node's instance of a plugin, even a removed one, or nil.
+func (n *Node) Instance(plugin string) *Instance {
+	for i := range n.Instances {
+		if n.Instances[i].Spec.Plugin == plugin {
+			return &n.Instances[i]
+		}
+	}
+	return nil
+}
+
+// Instance is a plugin on a node. The keys of its topology are in lower case.
+type Instance struct {
+	Spec structs.NodePlugin `cbor:"1,keyasint,omitempty"`
+
+	// A removed instance stays, unhealthy, since it still says which machine
+	// the node is.
+	Removed bool `cbor:"2,keyasint,omitempty"`
+
+	// Revived is the index at which it last turned healthy.
+	Revived uint64 `cbor:"3,keyasint,omitempty"`
+
+	// Held counts the distinct volumes of the node's holders, and Attached the
+	// attachments of its machine. Both are kept only under a volume limit.
+	Held     int `cbor:"4,keyasint,omitempty"`
+	Attached int `cbor:"5,keyasint,omitempty"`
+}
+
+// Healthy reports whether i exists and can take calls.
+func (i *Instance) Healthy() bool { return i != nil && i.Spec.Healthy }
+
+// Limited reports whether i exists and has a volume limit.
+func (i *Instance) Limited() bool { return i != nil && i.Spec.MaxVolumes > 0 }
+
+// Machine is the backend's name for the node.
+func (i *Instance) Machine() Machine { return Machine{i.Spec.Plugin, i.Spec.ExternalNodeID} }
+
+// Machine is a computer as one storage backend knows it.
+type Machine struct {
+	Plugin         string `cbor:"1,keyasint,omitempty"`
+	ExternalNodeID string `cbor:"2,keyasint,omitempty"`
+}
+
+// Disk is a volume as its storage backend knows it.
+type Disk struct{ Plugin, ExternalID string }
+
+// Plugin is a storage backend and its controllers, sorted by ID.
+type Plugin struct {
+	Spec        structs.Plugin       `cbor:"1,keyasint,omitempty"`
+	Controllers []structs.Controller `cbor:"2,keyasint,omitempty"`
+
+	// Revived is the index at which a controller last turned healthy.
+	Revived uint64 `cbor:"3,keyasint,omitempty"`
+}
+
+// Volume is a registered volume. Its specification is canonical, and is shared
+// with the sites that were made under it.
+type Volume struct {
+	Spec   *structs.Volume      `cbor:"1,keyasint,omitempty"`
+	Status structs.VolumeStatus `cbor:"2,keyasint,omitempty"`
+}
+
+// Disk is the backend's name for v.
+func (v *Volume) Disk() Disk { return Disk{v.Spec.Plugin, v.Spec.ExternalID} }
+
+// Allocation is an allocation, and the index at which the host last wrote it.
+type Allocation struct {
+	Spec  structs.Allocation `cbor:"1,keyasint,omitempty"`
+	Index uint64             `cbor:"2,keyasint,omitempty"`
+
+	// Lost lists the volumes that were taken from it while it lived. Without
+	// them, an agent could take what is left for all that it has to wait for.
+	Lost []structs.VolumeKey `cbor:"3,keyasint,omitempty"`
+}

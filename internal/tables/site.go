@@ -1,0 +1,178 @@
+package tables
+
+import (
+	"slices"
+
+	"github.com/volclaim/volclaim/structs"
+)
+
+// SiteKey names a disk on a machine, in the backend's terms.
+type SiteKey struct {
+	Plugin         string `cbor:"1,keyasint,omitempty"`
+	ExternalNodeID string `cbor:"2,keyasint,omitempty"`
+	ExternalID     string `cbor:"3,keyasint,omitempty"`
+}
+
+// Machine is the machine half of k.
+func (k SiteKey) Machine() Machine { return Machine{k.Plugin, k.ExternalNodeID} }
+
+// Disk is the disk half of k.
+func (k SiteKey) Disk() Disk { return Disk{k.Plugin, k.ExternalID} }
+
+// Phase is the part of its life that a site is in. It only ever rises.
+type Phase uint8
+
+// The phases.
+const (
+	InUse       Phase = iota
+	TearingDown       // only past claims use it, and no other may join them
+	Released          // detached and without claims: a leftover and nothing else
+)
+
+// Site is all that one disk has on one machine: the attachment, with what
+// undoing it needs, and the leftover. No disk starts on a machine where it has
+// a leftover, so the two always belong together, and keeping them in one row
+// means that an intent, a deadline or a late result has one place to go.
+//
+// Until it is Released, a site has at least one started claim.
+type Site struct {
+	// ID tells this site from earlier ones with the same key.
+	ID   uint64  `cbor:"1,keyasint,omitempty"`
+	Node NodeRef `cbor:"2,keyasint,omitempty"`
+
+	// These are fixed when the site is made. StagingPath is empty if the
+	// plugin does not stage.
+	Volume         *structs.Volume    `cbor:"3,keyasint,omitempty"`
+	ExternalNodeID string             `cbor:"4,keyasint,omitempty"`
+	Capability     structs.Capability `cbor:"5,keyasint,omitempty"`
+	StagingPath    string             `cbor:"6,keyasint,omitempty"`
+	Attaches       bool               `cbor:"7,keyasint,omitempty"`
+	ReadOnly       bool               `cbor:"8,keyasint,omitempty"`
+
+	Phase Phase `cbor:"9,keyasint,omitempty"`
+
+	// Skipped says that the detach does not wait for the node's steps, which
+	// are part of the leftover.
+	Skipped bool `cbor:"10,keyasint,omitempty"`
+
+	// Unfinished marks the site as work for the watcher.
+	Unfinished bool `cbor:"11,keyasint,omitempty"`
+
+	Attach         Step              `cbor:"12,keyasint,omitempty"`
+	PublishContext map[string]string `cbor:"13,keyasint,omitempty"`
+	Stage          Step              `cbor:"14,keyasint,omitempty"`
+	Mounts         []LeftMount       `cbor:"15,keyasint,omitempty"`
+
+	// Turn changes with each checkpoint, and Boots with each reboot of the
+	// machine. A result that quotes older values is stale.
+	Turn  uint64 `cbor:"16,keyasint,omitempty"`
+	Boots uint64 `cbor:"17,keyasint,omitempty"`
+
+	// Used is the last index at which a claim started here or a call upward
+	// may have landed. A decision made before it is stale.
+	Used uint64 `cbor:"18,keyasint,omitempty"`
+}
+
+// LeftMount is a mount whose unmount was skipped. Its claim may be gone.
+type LeftMount struct {
+	Claim      structs.ClaimKey `cbor:"1,keyasint,omitempty"`
+	TargetPath string           `cbor:"2,keyasint,omitempty"`
+	ReadOnly   bool             `cbor:"3,keyasint,omitempty"`
+	Mount      Step             `cbor:"4,keyasint,omitempty"`
+}
+
+// Key returns the name of s.
+func (s *Site) Key() SiteKey { return SiteKey{s.Volume.Plugin, s.ExternalNodeID, s.Volume.ExternalID} }
+
+// Clone returns a copy that may be changed.
+func (s *Site) Clone() *Site {
+	c := *s
+	c.Mounts = slices.Clone(s.Mounts)
+	return &c
+}
+
+// Same reports whether a clone of s is still equal to it. The publish context
+// changes only with the turn.
+func (s *Site) Same(c *Site) bool {
+	return s.Phase == c.Phase && s.Skipped == c.Skipped && s.Unfinished == c.Unfinished &&
+		s.Attach == c.Attach && s.Stage == c.Stage && slices.Equal(s.Mounts, c.Mounts) &&
+		s.Turn == c.Turn && s.Boots == c.Boots && s.Used == c.Used
+}
+
+// Attached reports whether s exists and fills a slot on its machine.
+func (s *Site) Attached() bool { return s != nil && s.Phase != Released }
+
+// Mountable reports whether nothing is left to do before mounting.
+func (s *Site) Mountable() bool { return s.Next() == structs.CallMount }
+
+// Next returns the first call that a claim needs here on its way up.
+func (s *Site) Next() structs.Call {
+	switch {
+	case s.Attaches && s.Attach.Progress != Done:
+		return structs.CallAttach
+	case s.StagingPath != "" && s.Stage.Progress != Done:
+		return structs.CallStage
+	}
+	return structs.CallMount
+}
+
+// NodeClean reports whether the site's own record shows no stage or mount.
+func (s *Site) NodeClean() bool { return !s.Stage.MayExist() && len(s.Mounts) == 0 }
+
+// HasLeftover reports whether part of s is answered for by no claim.
+func (s *Site) HasLeftover() bool {
+	return s.Phase == Released || len(s.Mounts) > 0 || s.Skipped && s.Stage.MayExist()
+}
+
+// Site returns a site, or nil.
+func (t *Tables) Site(k SiteKey) *Site { return sites.get(t, newKey().site(k)) }
+
+// Sites lists all sites.
+func (t *Tables) Sites() Range[Site] { return sites.under(t, nil) }
+
+// SitesOfPlugin lists a plugin's sites by machine and disk.
+func (t *Tables) SitesOfPlugin(plugin string) Range[Site] {
+	return sites.under(t, newKey().str(plugin))
+}
+
+// SitesOnMachine lists the sites made under one external node ID.
+func (t *Tables) SitesOnMachine(m Machine) Range[Site] { return sites.under(t, newKey().machine(m)) }
+
+// SitesOnNode lists the sites made under one node record.
+func (t *Tables) SitesOnNode(n NodeRef) Range[Site] { return sitesByNode.under(t, newKey().node(n)) }
+
+// SitesOnNodeID lists the sites made under any incarnation of a node.
+func (t *Tables) SitesOnNodeID(id string) Range[Site] { return sitesByNode.under(t, newKey().str(id)) }
+
+// SitesAround returns the sites on a node's machine: those made under this
+// record, or under an external node ID that it has.
+func (t *Tables) SitesAround(n *Node) []*Site {
+	all := t.SitesOnNode(n.Ref).List()
+	for i := range n.Instances {
+		for s := range t.SitesOnMachine(n.Instances[i].Machine()).All {
+			if s.Node != n.Ref {
+				all = append(all, s)
+			}
+		}
+	}
+	return all
+}
+
+// SiteOnNode returns the site of a disk that was made under a node record, or nil.
+func (t *Tables) SiteOnNode(n NodeRef, d Disk) *Site {
+	return sitesByNode.get(t, newKey().node(n).disk(d))
+}
+
+// Unfinished lists the sites that the watcher has to look after.
+func (t *Tables) Unfinished() Range[Site] { return unfinishedSites.under(t, nil) }
+
+// UnfinishedOfPlugin lists a plugin's unfinished sites.
+func (t *Tables) UnfinishedOfPlugin(plugin string) Range[Site] {
+	return unfinishedSites.under(t, newKey().str(plugin))
+}
+
+// UnfinishedOfDisk lists a disk's unfinished sites, which include every one
+// with a leftover.
+func (t *Tables) UnfinishedOfDisk(d Disk) Range[Site] {
+	return unfinishedSites.under(t, newKey().disk(d))
+}

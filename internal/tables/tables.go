@@ -1,0 +1,167 @@
+package tables
+
+import (
+	"github.com/hashicorp/go-memdb"
+
+	"github.com/volclaim/volclaim/structs"
+)
+
+// Tables is the state at one point. Except inside a [Txn], it never changes
+// and is safe for concurrent use.
+type Tables struct {
+	Meta
+
+	// Counts is derived from the rows.
+	Counts Counts
+
+	db  *memdb.MemDB
+	txn *memdb.Txn
+
+	// Hub is where later changes are announced, and version is the last one
+	// that these tables include. Tables that no store publishes have no hub.
+	Hub     *Hub
+	version uint64
+}
+
+// Counts holds the number of nodes, and of claims in each state.
+type Counts struct{ Nodes, Waiting, Starting, Mounted, Past int }
+
+func (n *Counts) add(c *Claim, delta int) {
+	switch c.State() {
+	case structs.ClaimWaiting:
+		n.Waiting += delta
+	case structs.ClaimStarting:
+		n.Starting += delta
+	case structs.ClaimMounted:
+		n.Mounted += delta
+	case structs.ClaimPast:
+		n.Past += delta
+	}
+}
+
+// New returns the empty state.
+func New() *Tables {
+	db, err := memdb.NewMemDB(newSchema())
+	must(err)
+	return &Tables{Meta: Meta{Level: 1}, db: db, txn: db.Txn(false)}
+}
+
+// Handle lets a public type carry tables without exporting any way to them:
+// it embeds a Handle under an unexported alias.
+type Handle struct{ tables *Tables }
+
+func (h *Handle) handle() *Handle { return h }
+
+// Carrier is a pointer to a type that embeds a [Handle].
+type Carrier interface{ handle() *Handle }
+
+// Of returns the tables that c carries.
+func Of(c Carrier) *Tables { return c.handle().tables }
+
+// Bind makes c carry t, and returns c.
+func Bind[C Carrier](c C, t *Tables) C {
+	c.handle().tables = t
+	return c
+}
+
+// Plugin returns a plugin, or nil.
+func (t *Tables) Plugin(id string) *Plugin { return plugins.get(t, newKey().str(id)) }
+
+// Plugins lists all plugins.
+func (t *Tables) Plugins() Range[Plugin] { return plugins.under(t, nil) }
+
+// HealthyControllers returns those of p that can take calls. p may be nil.
+func (t *Tables) HealthyControllers(p *Plugin) []structs.Controller {
+	if p == nil {
+		return nil
+	}
+	var healthy []structs.Controller
+	for _, c := range p.Controllers {
+		if c.Healthy && (c.Node == "" || t.Node(c.Node).Ready()) {
+			healthy = append(healthy, c)
+		}
+	}
+	return healthy
+}
+
+// Allocation returns an allocation, or nil.
+func (t *Tables) Allocation(id string) *Allocation { return allocations.get(t, newKey().str(id)) }
+
+// Allocations lists all allocations.
+func (t *Tables) Allocations() Range[Allocation] { return allocations.under(t, nil) }
+
+// Node returns the present record of a node, or nil.
+func (t *Tables) Node(id string) *Node { return nodes.get(t, newKey().str(id)) }
+
+// Record returns exactly that incarnation of a node, or nil if it was deleted.
+func (t *Tables) Record(ref NodeRef) *Node {
+	if n := t.Node(ref.ID); n != nil && n.Ref == ref {
+		return n
+	}
+	return nil
+}
+
+// Nodes lists all nodes.
+func (t *Tables) Nodes() Range[Node] { return nodes.under(t, nil) }
+
+// NodesOfMachine lists the nodes that have an external node ID. It cannot be paged.
+func (t *Tables) NodesOfMachine(m Machine) Range[Node] {
+	return nodesByMachine.under(t, newKey().machine(m))
+}
+
+// NodesOfPlugin lists the nodes that have or had an instance. It cannot be paged.
+func (t *Tables) NodesOfPlugin(id string) Range[Node] {
+	return nodesByMachine.under(t, newKey().str(id))
+}
+
+// NodesAround returns the nodes that are a site's machine, its own record first.
+func (t *Tables) NodesAround(s *Site) []*Node {
+	var all []*Node
+	if own := t.Record(s.Node); own != nil {
+		all = append(all, own)
+	}
+	for n := range t.NodesOfMachine(s.Key().Machine()).All {
+		if n.Ref != s.Node {
+			all = append(all, n)
+		}
+	}
+	return all
+}
+
+// Volume returns a volume, or nil. The key must be canonical.
+func (t *Tables) Volume(k structs.VolumeKey) *Volume { return volumes.get(t, newKey().volume(k)) }
+
+// VolumeOfDisk returns the volume that a disk is registered as, or nil.
+func (t *Tables) VolumeOfDisk(d Disk) *Volume { return volumesByDisk.get(t, newKey().disk(d)) }
+
+// Volumes lists all volumes by namespace and ID.
+func (t *Tables) Volumes() Range[Volume] { return volumes.under(t, nil) }
+
+// VolumesOfNamespace lists volumes by ID.
+func (t *Tables) VolumesOfNamespace(ns string) Range[Volume] {
+	return volumes.under(t, newKey().str(ns))
+}
+
+// VolumesOfPlugin lists volumes by external ID.
+func (t *Tables) VolumesOfPlugin(id string) Range[Volume] {
+	return volumesByDisk.under(t, newKey().str(id))
+}
+
+// Load counts, from the rows, what [Instance].Held and Attached should be.
+func (t *Tables) Load(n *Node, instance *Instance) (held, attached int) {
+	if !instance.Limited() {
+		return 0, 0
+	}
+	var last structs.VolumeKey
+	for c := range t.ClaimsOnNode(n.Ref).All {
+		if c.Standing == Holder && c.Site.Plugin == instance.Spec.Plugin && c.Key.Volume != last {
+			held, last = held+1, c.Key.Volume
+		}
+	}
+	for _, s := range t.SitesAround(n) {
+		if s.Attached() && s.Volume.Plugin == instance.Spec.Plugin {
+			attached++
+		}
+	}
+	return held, attached
+}

@@ -1,0 +1,115 @@
+package tables
+
+import "slices"
+
+// Txn builds the next state from an earlier one, which it leaves as it is. It
+// needs no aborting: one that is dropped has had no effect.
+type Txn struct {
+	Tables
+	changes []Change
+}
+
+// Begin starts a transaction on t.
+//
+// It writes to a memdb snapshot, which keeps no watch channels. That saves
+// their cost, and the walk over the whole tree that memdb falls back on when a
+// transaction changes more than 8,192 tree nodes. [Hub] does the watching.
+func (t *Tables) Begin() *Txn {
+	db := t.db.Snapshot()
+	return &Txn{Tables: Tables{Meta: t.Meta, Counts: t.Counts, db: db, txn: db.Txn(true)}}
+}
+
+// Commit returns the new state. The transaction is then over.
+func (tx *Txn) Commit() *Tables {
+	tx.txn.Commit()
+	return &Tables{Meta: tx.Meta, Counts: tx.Counts, db: tx.db, txn: tx.db.Txn(false)}
+}
+
+// NextSerial hands out a number that was never used before.
+func (tx *Txn) NextSerial() uint64 {
+	tx.Serial++
+	return tx.Serial
+}
+
+// Change is a write to one row: a [Write] of some row type.
+type Change interface{ undo(*Txn) }
+
+// Write holds a row before and after. Nil means that it did not exist.
+type Write[R any] struct {
+	Old, New *R
+	table    string
+}
+
+// Row returns the newer of the two that exists.
+func (w *Write[R]) Row() *R {
+	if w.New != nil {
+		return w.New
+	}
+	return w.Old
+}
+
+func (w *Write[R]) undo(tx *Txn) { replace(tx, w.table, w.New, w.Old) }
+
+func replace[R any](tx *Txn, table string, from, to *R) {
+	if to != nil {
+		must(tx.txn.Insert(table, to))
+	} else {
+		must(tx.txn.Delete(table, from))
+	}
+}
+
+func write[R any](tx *Txn, ix *index[R], from, to *R) {
+	replace(tx, ix.table, from, to)
+	tx.changes = append(tx.changes, &Write[R]{from, to, ix.table})
+}
+
+// Savepoint is a place in a transaction to return to.
+type Savepoint struct {
+	meta    Meta
+	counts  Counts
+	changes int
+}
+
+// Save marks the present place.
+func (tx *Txn) Save() Savepoint { return Savepoint{tx.Meta, tx.Counts, len(tx.changes)} }
+
+// Since returns the writes made after sp, in order.
+func (tx *Txn) Since(sp Savepoint) []Change { return tx.changes[sp.changes:] }
+
+// Rollback undoes all that was written after sp.
+func (tx *Txn) Rollback(sp Savepoint) {
+	for _, c := range slices.Backward(tx.Since(sp)) {
+		c.undo(tx)
+	}
+	tx.Meta, tx.Counts, tx.changes = sp.meta, sp.counts, tx.changes[:sp.changes]
+}
+
+// PutPlugin replaces from, which must be the stored row or nil, by to. A nil to
+// deletes. The other Put methods work alike.
+func (tx *Txn) PutPlugin(from, to *Plugin) { write(tx, plugins, from, to) }
+
+// PutNode writes a node.
+func (tx *Txn) PutNode(from, to *Node) {
+	write(tx, nodes, from, to)
+	if from == nil {
+		tx.Counts.Nodes++
+	} else if to == nil {
+		tx.Counts.Nodes--
+	}
+}
+
+// PutVolume writes a volume.
+func (tx *Txn) PutVolume(from, to *Volume) { write(tx, volumes, from, to) }
+
+// PutAllocation writes an allocation.
+func (tx *Txn) PutAllocation(from, to *Allocation) { write(tx, allocations, from, to) }
+
+// PutSite writes a site.
+func (tx *Txn) PutSite(from, to *Site) { write(tx, sites, from, to) }
+
+// PutClaim writes a claim.
+func (tx *Txn) PutClaim(from, to *Claim) {
+	write(tx, claims, from, to)
+	tx.Counts.add(from, -1)
+	tx.Counts.add(to, +1)
+}

@@ -1,0 +1,75 @@
+package volclaim
+
+import (
+	"context"
+
+	"github.com/volclaim/volclaim/fsm"
+	"github.com/volclaim/volclaim/internal/raftnode"
+)
+
+// Peer names a server, and says where the others reach it.
+type Peer struct {
+	ID string
+
+	// Address is empty for a server that does not listen.
+	Address string
+}
+
+// Member is a server's place in the cluster.
+type Member struct {
+	Peer
+	Voter  bool
+	Leader bool
+}
+
+// Self returns this server's ID and address.
+func (s *Server) Self() Peer { return Peer{s.node.ID(), s.node.Address()} }
+
+// Leading reports whether this server believes that it leads. It asks nobody.
+func (s *Server) Leading() bool { return s.node.Leading() }
+
+// WaitReady returns once this server is a voter of a cluster that has a leader,
+// and has every write that was acknowledged before.
+func (s *Server) WaitReady(ctx context.Context) error { return s.node.WaitReady(ctx) }
+
+// Members lists the cluster as the leader has it. Like the other calls on the
+// membership, it works on any server.
+func (s *Server) Members(ctx context.Context) ([]Member, error) {
+	found, err := s.node.Members(ctx)
+	var members []Member
+	for _, m := range found {
+		members = append(members, Member{Peer: Peer(m.Server), Voter: m.Voter, Leader: m.Leader})
+	}
+	return members, err
+}
+
+// Join adds a running server, and returns once it is a voter. It gets no vote
+// until it has caught up. Join is safe to repeat, and also changes an address.
+func (s *Server) Join(ctx context.Context, peer Peer) error {
+	return s.node.Join(ctx, raftnode.Server(peer))
+}
+
+// Remove takes a server out of the cluster, unless that would leave no quorum
+// that answers. It is safe to repeat. A server must be removed before it comes
+// back with an empty directory, as it will have forgotten its votes.
+func (s *Server) Remove(ctx context.Context, id string) error { return s.node.Remove(ctx, id) }
+
+// TransferLeadership returns once the voter with that ID leads, or if id is
+// empty, any but the present leader.
+func (s *Server) TransferLeadership(ctx context.Context, id string) error {
+	return s.node.TransferLeadership(ctx, id)
+}
+
+// RecoverQuorum makes the survivors the whole cluster, after its quorum is lost
+// for good. Stop them all, copy their directories, call it for each with the
+// same list, and open them again. With no list, the server is on its own.
+//
+// Every entry in their logs then counts as committed, and those that only the
+// lost servers had are gone. The lost servers must never return.
+func RecoverQuorum(cfg ServerConfig, survivors ...Peer) error {
+	voters := make([]raftnode.Server, max(len(survivors), 1))
+	for i, peer := range survivors {
+		voters[i] = raftnode.Server(peer)
+	}
+	return raftnode.Recover(cfg.node(fsm.New()), voters)
+}

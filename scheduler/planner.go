@@ -1,0 +1,132 @@
+package scheduler
+
+import (
+	"context"
+	"slices"
+
+	"github.com/volclaim/volclaim/internal/admission"
+	"github.com/volclaim/volclaim/internal/explain"
+	"github.com/volclaim/volclaim/internal/tables"
+	"github.com/volclaim/volclaim/state"
+	"github.com/volclaim/volclaim/structs"
+)
+
+// Planner checks feasibility and builds one plan. The stops and placements that
+// it has so far count in every verdict. It is for one goroutine at a time.
+type Planner struct {
+	base    *state.Snapshot
+	planned *state.Snapshot // base with the plan applied
+	plan    structs.Plan
+}
+
+// NewPlanner returns a planner with an empty plan.
+func NewPlanner(snap *state.Snapshot) *Planner { return &Planner{base: snap, planned: snap} }
+
+// Stop adds allocations to those that the plan tells to stop. Their claims then
+// make a replacement wait, but no longer make it infeasible.
+func (p *Planner) Stop(allocations ...string) error {
+	plan := structs.Plan{Stop: slices.Concat(p.plan.Stop, allocations), Place: p.plan.Place}
+	// From the base, since a plan's stops come before all its placements.
+	planned, err := p.base.Try(plan)
+	if err == nil {
+		p.plan, p.planned = plan, planned
+	}
+	return err
+}
+
+// Place adds a placement to the plan, or returns the [*structs.Refusal] that it
+// would get.
+func (p *Planner) Place(placement structs.Placement) error {
+	planned, err := p.planned.Try(structs.Plan{Place: []structs.Placement{placement}})
+	if err == nil {
+		placement.Volumes = slices.Clone(placement.Volumes)
+		p.plan.Place, p.planned = append(p.plan.Place, placement), planned
+	}
+	return err
+}
+
+// Plan returns the command that commits all stops and placements, or none.
+func (p *Planner) Plan() structs.Plan {
+	return structs.Plan{Stop: slices.Clone(p.plan.Stop), Place: slices.Clone(p.plan.Place)}
+}
+
+// Check judges a new allocation on the node that it names. The allocation needs
+// no ID yet. The error is for a malformed placement only.
+func (p *Planner) Check(placement structs.Placement) (Verdict, error) {
+	node := placement.Allocation.Node
+	r, err := p.resolve(placement)
+	if err != nil {
+		return Verdict{}, err
+	}
+	return r.judge(node, r.viewer.T.Node(node)), nil
+}
+
+// Rank judges a new allocation on every node, whichever it names, and returns
+// the verdicts best first. Feasible nodes that have more of the volumes attached
+// already come first, even if a claim would wait there; then ready before
+// waiting, and then by node ID. The error is for a malformed placement only.
+func (p *Planner) Rank(placement structs.Placement) ([]Verdict, error) {
+	placement.Allocation.Node = "any"
+	r, err := p.resolve(placement)
+	if err != nil {
+		return nil, err
+	}
+	for _, d := range r.demands {
+		d.Prefetch()
+	}
+	t := r.viewer.T
+	verdicts := make([]Verdict, 0, t.Counts.Nodes)
+	for n := range t.Nodes().All {
+		verdicts = append(verdicts, r.judge(n.Ref.ID, n))
+	}
+	return bestFirst(verdicts, len(r.demands)), nil
+}
+
+// bestFirst is a counting sort: there are thousands of verdicts and few ranks.
+func bestFirst(verdicts []Verdict, volumes int) []Verdict {
+	const fits = int(Ready) + 1
+	ranks := (volumes + 1) * fits
+	rank := func(v *Verdict) int { return ranks - 1 - int(v.attached)*fits - int(v.Fit) }
+	starts, ordered := make([]int, ranks+1), true
+	for i := range verdicts {
+		starts[rank(&verdicts[i])+1]++
+		ordered = ordered && (i == 0 || rank(&verdicts[i-1]) <= rank(&verdicts[i]))
+	}
+	if ordered {
+		return verdicts
+	}
+	for r := range ranks {
+		starts[r+1] += starts[r]
+	}
+	sorted := make([]Verdict, len(verdicts))
+	for i := range verdicts {
+		r := rank(&verdicts[i])
+		sorted[starts[r]] = verdicts[i]
+		starts[r]++
+	}
+	return sorted
+}
+
+// Changed returns a channel that is closed once a verdict for the placement may
+// differ from this planner's, which includes the arrival of a missing volume.
+// When ctx ends, the watch is dropped and the channel stays open.
+func (p *Planner) Changed(ctx context.Context, placement structs.Placement) <-chan struct{} {
+	volumes := make([]structs.VolumeKey, len(placement.Volumes))
+	for i, r := range placement.Volumes {
+		volumes[i] = r.Key(placement.Allocation)
+	}
+	return p.base.Changed(ctx, volumes...)
+}
+
+func (p *Planner) resolve(placement structs.Placement) (*request, error) {
+	placement.Allocation.ID = "new"
+	if err := (structs.Plan{Place: []structs.Placement{placement}}).Validate(); err != nil {
+		return nil, err
+	}
+	t := tables.Of(p.planned)
+	r := &request{viewer: explain.Viewer{T: t, Now: tables.At(p.base.Time())}}
+	for _, volume := range placement.Volumes {
+		r.demands = append(r.demands, admission.Resolve(t, placement.Allocation, volume))
+	}
+	return r, nil
+}

@@ -1,0 +1,94 @@
+package scheduler
+
+import (
+	"fmt"
+
+	"github.com/volclaim/volclaim/internal/admission"
+	"github.com/volclaim/volclaim/internal/explain"
+	"github.com/volclaim/volclaim/internal/tables"
+	"github.com/volclaim/volclaim/structs"
+)
+
+// Fit says how an allocation would fare on a node. Greater is better.
+type Fit uint8
+
+// The fits.
+const (
+	Infeasible Fit = iota // the plan would be refused
+	Waiting               // it would be accepted, and a claim would have to wait
+	Ready                 // every claim would start at once
+)
+
+// String returns "infeasible", "waiting" or "ready".
+func (f Fit) String() string {
+	switch f {
+	case Ready:
+		return "ready"
+	case Waiting:
+		return "waiting"
+	}
+	return "infeasible"
+}
+
+// Verdict is the answer for one allocation on one node. Its details are worked
+// out only when asked for, so judging thousands of nodes is cheap.
+type Verdict struct {
+	Node string
+	Fit  Fit
+
+	attached int32 // how many of the volumes the node has attached already
+	node     *tables.Node
+	request  *request
+}
+
+// request is a placement, resolved against one state.
+type request struct {
+	viewer  explain.Viewer
+	demands []*admission.Demand
+}
+
+func (r *request) judge(id string, n *tables.Node) Verdict {
+	v := Verdict{Node: id, node: n, request: r}
+	if admission.Admit(r.demands, n).Reason() != "" {
+		return v
+	}
+	prospect := admission.Foresee(r.demands, n)
+	v.Fit, v.attached = Ready, int32(prospect.Attached)
+	if prospect.Demand != nil {
+		v.Fit = Waiting
+	}
+	return v
+}
+
+// Refusal returns why the placement is infeasible: the typed reason, and a
+// sentence that names the volume and the cause. It is nil for any other fit.
+func (v Verdict) Refusal() *structs.Refusal {
+	if v.request == nil {
+		return nil
+	}
+	return admission.Admit(v.request.demands, v.node).Refusal(v.Node)
+}
+
+// Blocker returns what a claim would wait for. Its Root tells two seconds behind
+// an unmount from days behind a dead node. It is nil for any fit but [Waiting].
+func (v Verdict) Blocker() *structs.Blocker {
+	if v.Fit != Waiting || v.request == nil {
+		return nil
+	}
+	p := admission.Foresee(v.request.demands, v.node)
+	b := v.request.viewer.Hold(p.Hold, p.Demand.Volume.Spec.Plugin, v.node)
+	b.Message = fmt.Sprintf("Volume %q is not free yet. %s", p.Demand.Key, b.Message)
+	return b
+}
+
+// String gives the fit and its cause.
+func (v Verdict) String() string {
+	text := fmt.Sprintf("%v on node %q", v.Fit, v.Node)
+	if r := v.Refusal(); r != nil {
+		return fmt.Sprintf("%s (%s): %s", text, r.Reason, r.Message)
+	}
+	if b := v.Blocker(); b != nil {
+		return fmt.Sprintf("%s (%s): %s", text, b.Root().Obstacle, b)
+	}
+	return text
+}

@@ -1,0 +1,184 @@
+package volclaim
+
+import (
+	"bufio"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"sync"
+	"time"
+
+	"github.com/volclaim/volclaim/fsm"
+	"github.com/volclaim/volclaim/internal/codec"
+	"github.com/volclaim/volclaim/internal/raftnode"
+)
+
+// ErrDirInUse says that another server, in any process, has the directory open.
+var ErrDirInUse = raftnode.ErrDirInUse
+
+// ServerConfig describes a server with a raft node of its own. With nothing but
+// Dir it is a cluster of one, and opens no socket.
+type ServerConfig struct {
+	Config
+
+	// Dir holds the log and the snapshots. It is created if it is missing.
+	Dir string
+
+	// ID names the server for the life of Dir. The default is the one that Dir
+	// has, or else a random one.
+	ID string
+
+	// Listen is the host:port for the other servers. Listener, if set, is used
+	// in its place, and is closed with the server or if Open fails.
+	Listen   string
+	Listener net.Listener
+
+	// Advertise is the host:port that the others dial, if not the one above.
+	Advertise string
+
+	// TLS turns on mutual TLS. It needs a certificate, RootCAs, ClientCAs and
+	// [tls.RequireAndVerifyClientCert]. Whoever has a certificate of those
+	// authorities is trusted as a server.
+	TLS *tls.Config
+
+	// InsecureAllowPlaintext permits listening beyond loopback without TLS.
+	// Anyone who can reach the port can then read and write everything.
+	InsecureAllowPlaintext bool
+
+	// Bootstrap founds a cluster if Dir is empty; set it on one server only.
+	// Join lists addresses of a cluster that this server asks to be let into.
+	// A server that listens and has neither waits for [Server.Join].
+	Bootstrap bool
+	Join      []string
+
+	// ElectionTimeout is how long servers go without contact before they elect
+	// a new leader. The default is a second.
+	ElectionTimeout time.Duration
+
+	// SnapshotEntries is how many entries are applied between snapshots, unless
+	// they reach 64 MiB first. The default is 32,768.
+	SnapshotEntries uint64
+
+	seams
+}
+
+// seams lets this module's fault tests reach under a server.
+type seams = raftnode.Seams
+
+func (cfg ServerConfig) node(machine *fsm.FSM) raftnode.Config {
+	return raftnode.Config{
+		Dir: cfg.Dir, FSM: machine, ID: cfg.ID, Logger: cfg.Logger,
+		Listen: cfg.Listen, Listener: cfg.Listener, Advertise: cfg.Advertise,
+		TLS: cfg.TLS, InsecureAllowPlaintext: cfg.InsecureAllowPlaintext,
+		Bootstrap: cfg.Bootstrap, Join: cfg.Join,
+		ElectionTimeout: cfg.ElectionTimeout, SnapshotEntries: cfg.SnapshotEntries,
+		VerifySnapshot: verifyBackup, Hooks: *raftnode.HooksOf(&cfg),
+	}
+}
+
+// Server is an engine with a durable raft node of its own. Its watcher starts
+// and stops with its leadership.
+type Server struct {
+	*Engine
+	node    *raftnode.Node
+	monitor sync.WaitGroup
+}
+
+// Open starts a server, with all that its directory holds. It does not wait for
+// a leader: each call does that, until its context ends.
+func Open(cfg ServerConfig) (*Server, error) {
+	machine, log := fsm.New(), &ownLog{opened: make(chan struct{})}
+	e, err := newEngine(machine.Store(), log, cfg.Config)
+	if err != nil {
+		if cfg.Listener != nil {
+			err = errors.Join(err, cfg.Listener.Close())
+		}
+		return nil, err
+	}
+	log.engine = e
+	nodeConfig := cfg.node(machine)
+	nodeConfig.Handle = log.handle
+	nodeConfig.Lead = func(ctx context.Context) {
+		if log.awaitOpen(ctx) == nil {
+			_ = e.lead(ctx) // closed or halted, and watchFailure tells of a halt
+		}
+	}
+	if log.node, err = raftnode.Open(nodeConfig); err != nil {
+		e.close()
+		return nil, err
+	}
+	close(log.opened)
+	s := &Server{Engine: e, node: log.node}
+	s.monitor.Go(s.watchFailure)
+	return s, nil
+}
+
+// watchFailure tells each half of the server when the other can do no more.
+func (s *Server) watchFailure() {
+	select {
+	case <-s.ctx.Done():
+		return
+	case <-s.store.Halted():
+		_, cause := s.store.Snapshot()
+		s.node.Halt(cause)
+	case <-s.node.Failed():
+	}
+	s.stop(errors.Join(ErrClosed, s.node.Err()))
+}
+
+// Failed returns a channel that is closed if the server's disk fails or its FSM
+// halts. It then refuses every call, and must still be closed.
+func (s *Server) Failed() <-chan struct{} { return s.node.Failed() }
+
+// Err returns why the server has failed, or nil.
+func (s *Server) Err() error { return s.node.Err() }
+
+// Close ends every call in progress, stops the server and frees its directory.
+// To spare the others an election, call [Server.TransferLeadership] first.
+func (s *Server) Close() error {
+	s.close()
+	s.monitor.Wait()
+	return s.node.Close()
+}
+
+// Backup writes a snapshot of the cluster's state to w, with every write that
+// was acknowledged before. It holds the volumes' mount flags.
+func (s *Server) Backup(ctx context.Context, w io.Writer) error { return s.node.Backup(ctx, w) }
+
+// Restore replaces the state of the whole cluster with a backup, and leaves its
+// members as they are. It must be called on the leader. The backup is verified
+// first, and a bad one changes nothing.
+//
+// Storage is not taken back in time. Audit it, and adopt what was attached since.
+func (s *Server) Restore(ctx context.Context, r io.Reader) (err error) {
+	ctx, leave := s.enter(ctx)
+	defer leave(&err)
+	if err := s.node.Restore(ctx, r); err != nil {
+		return err
+	}
+	// The backup's index may be an old one. Until an entry lifts it, a follower
+	// that has not restored yet would seem up to date.
+	batch, err := codec.EncodeBatch(time.Now())
+	if err == nil {
+		_, err = s.hostLine.Commit(ctx, batch, 1)
+	}
+	if err != nil {
+		return fmt.Errorf("%w: the backup was installed, and then: %s", ErrUnknownOutcome, err.Error())
+	}
+	return nil
+}
+
+func verifyBackup(r io.Reader) (uint64, error) {
+	buffered := bufio.NewReader(r)
+	snap, err := fsm.ReadSnapshot(buffered)
+	if err != nil {
+		return 0, err
+	}
+	if _, err := buffered.ReadByte(); !errors.Is(err, io.EOF) {
+		return 0, errors.Join(errors.New("there is more after the end of the snapshot"), err)
+	}
+	return snap.Index(), snap.Verify()
+}

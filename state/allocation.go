@@ -1,0 +1,77 @@
+package state
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/volclaim/volclaim/internal/tables"
+	"github.com/volclaim/volclaim/structs"
+)
+
+func canonicalAllocation(a structs.Allocation) structs.Allocation {
+	a.Namespace = cmp.Or(a.Namespace, structs.DefaultNamespace)
+	a.Status = cmp.Or(a.Status, structs.AllocationPending)
+	return a
+}
+
+// checkTransition refuses the updates that would revive or move an allocation.
+func checkTransition(old *tables.Allocation, a structs.Allocation) *structs.Refusal {
+	switch {
+	case old == nil:
+		return nil
+	case old.Spec.Node != a.Node:
+		return refuse(structs.ReasonInvalid, "allocation %q is on node %q and cannot move to %q", a.ID, old.Spec.Node, a.Node)
+	case old.Spec.Status.Ended() && !a.Status.Ended():
+		return refuse(structs.ReasonInvalid, "allocation %q has ended as %s and cannot be %s again", a.ID, old.Spec.Status, a.Status)
+	case old.Spec.Stop && !a.Stop && !a.Status.Ended():
+		return refuse(structs.ReasonInvalid, "allocation %q was told to stop, and that cannot be taken back", a.ID)
+	}
+	return nil
+}
+
+func (tx *txn) upsertAllocation(a structs.Allocation) *structs.Refusal {
+	a = canonicalAllocation(a)
+	old := tx.Allocation(a.ID)
+	if refusal := checkTransition(old, a); refusal != nil {
+		return refusal
+	}
+	tx.putAllocation(old, a)
+	return nil
+}
+
+func (tx *txn) putAllocation(old *tables.Allocation, a structs.Allocation) {
+	row := &tables.Allocation{Spec: a, Index: tx.Index}
+	if old != nil {
+		row.Spec.Stop, row.Lost = a.Stop || old.Spec.Stop, old.Lost
+	}
+	tx.PutAllocation(old, row)
+	if a.Stop || a.Status.Ended() {
+		tx.denormalize(tx.ClaimsOfAllocation(a.ID).List())
+	}
+}
+
+// setLost notes that a live allocation has lost a volume, or has it again.
+func (tx *txn) setLost(id string, volume structs.VolumeKey, lost bool) {
+	old := tx.Allocation(id)
+	if old == nil || old.Spec.Status.Ended() || slices.Contains(old.Lost, volume) == lost {
+		return
+	}
+	a := *old
+	a.Lost = slices.DeleteFunc(slices.Clone(old.Lost), func(k structs.VolumeKey) bool { return k == volume })
+	if lost {
+		a.Lost = append(a.Lost, volume)
+	}
+	tx.PutAllocation(old, &a)
+}
+
+func (tx *txn) deleteAllocation(id string) {
+	tx.AllocationDeleted = tx.Index
+	if old := tx.Allocation(id); old != nil {
+		tx.removeAllocation(old)
+	}
+}
+
+func (tx *txn) removeAllocation(a *tables.Allocation) {
+	tx.PutAllocation(a, nil)
+	tx.denormalize(tx.ClaimsOfAllocation(a.Spec.ID).List())
+}

@@ -1,0 +1,183 @@
+package state
+
+import (
+	"github.com/volclaim/volclaim/internal/admission"
+	"github.com/volclaim/volclaim/internal/tables"
+	"github.com/volclaim/volclaim/structs"
+)
+
+// plan stops first, so that a replacement is admitted in the place of the
+// allocation that it replaces, and nobody can come in between.
+func (tx *txn) plan(p structs.Plan) *structs.Refusal {
+	for _, id := range p.Stop {
+		if old := tx.Allocation(id); old != nil {
+			stopped := old.Spec
+			stopped.Stop = true
+			tx.putAllocation(old, stopped)
+		}
+	}
+	for _, placement := range p.Place {
+		if refusal := tx.place(placement); refusal != nil {
+			return refusal
+		}
+	}
+	return nil
+}
+
+func (tx *txn) place(p structs.Placement) *structs.Refusal {
+	a := canonicalAllocation(p.Allocation)
+	old := tx.Allocation(a.ID)
+	if refusal := checkTransition(old, a); refusal != nil {
+		return refusal
+	}
+	if old != nil {
+		a.Status = old.Spec.Status // a repeated plan knows less than the agent's reports
+	}
+	tx.putAllocation(old, a)
+	return tx.admit(a, p.Volumes, old == nil)
+}
+
+func (tx *txn) claim(c structs.Claim) *structs.Refusal {
+	a := tx.Allocation(c.Allocation)
+	if a == nil || a.Spec.Stop || a.Spec.Status.Ended() {
+		return refuse(structs.ReasonInvalid, "allocation %q cannot claim volume %q: it is unknown, stopped or ended",
+			c.Allocation, c.Volume.ID)
+	}
+	return tx.admit(a.Spec, []structs.VolumeRequest{c.Volume}, false)
+}
+
+// admit makes an allocation's claims, all or none. One that it has already is
+// left as it is, which makes the command safe to repeat.
+func (tx *txn) admit(a structs.Allocation, requests []structs.VolumeRequest, fresh bool) *structs.Refusal {
+	demands := make([]*admission.Demand, 0, len(requests))
+	for _, r := range requests {
+		d := admission.Resolve(&tx.Tables, a, r)
+		var held *tables.Claim
+		if !fresh {
+			held = tx.liveClaim(a.ID, d.Key)
+		}
+		if held == nil {
+			demands = append(demands, d)
+		} else if admission.UseOf(held) != d.Use {
+			return refuse(structs.ReasonModeConflict, "volume %q is held by allocation %q already, as %s with read-only %t",
+				d.Key, a.ID, held.Capability, held.ReadOnly)
+		}
+	}
+	node := tx.Node(a.Node)
+	if refusal := admission.Admit(demands, node).Refusal(a.Node); refusal != nil {
+		return refusal
+	}
+	for _, d := range demands {
+		if !fresh {
+			tx.setLost(a.ID, d.Key, false)
+		}
+		if c := tx.newClaim(a, d, node); tx.probing || !tx.tryStart(nil, c) {
+			tx.putClaim(nil, c)
+		}
+	}
+	return nil
+}
+
+func (tx *txn) newClaim(a structs.Allocation, d *admission.Demand, n *tables.Node) *tables.Claim {
+	return &tables.Claim{
+		Key:        structs.ClaimKey{Volume: d.Key, Allocation: a.ID, Generation: tx.NextSerial()},
+		Job:        a.Job,
+		Node:       n.Ref,
+		Capability: d.Capability,
+		ReadOnly:   d.ReadOnly,
+		Index:      tx.Index,
+		Since:      tx.Now,
+		Site:       tables.SiteKey{Plugin: d.Volume.Spec.Plugin, ExternalID: d.Volume.Spec.ExternalID},
+	}
+}
+
+// liveClaim returns the allocation's claim on a volume that is not past, or nil.
+func (tx *txn) liveClaim(allocation string, volume structs.VolumeKey) *tables.Claim {
+	for c := range tx.ClaimsOfAllocation(allocation).All {
+		if c.Key.Volume == volume && c.Standing != tables.Past {
+			return c
+		}
+	}
+	return nil
+}
+
+const givenUp = "it was given up"
+
+func (tx *txn) unpublish(u structs.Unpublish) {
+	u.Claim.Volume = u.Claim.Volume.Canonical()
+	if c := tx.Claim(u.Claim); c != nil {
+		tx.demote(c, tables.Past, givenUp)
+	}
+	if c := tx.Claim(u.Claim); c != nil && u.Unmounted {
+		tx.updateMount(c, func(mount *tables.Step) { vouch(mount, tx.Now) })
+		tx.touched.add(c.Site)
+	}
+}
+
+// denormalize records the standing of claims whose allocation or node changed.
+func (tx *txn) denormalize(claims []*tables.Claim) {
+	for _, c := range claims {
+		standing, cause := tx.Denormalize(c)
+		tx.demote(c, standing, cause)
+	}
+}
+
+// demote moves a claim on towards past, never back. One that turns past while
+// it waits holds nothing, and simply goes.
+func (tx *txn) demote(old *tables.Claim, standing tables.Standing, cause string) {
+	if standing <= old.Standing {
+		return
+	}
+	if standing == tables.Past && cause != givenUp {
+		tx.setLost(old.Key.Allocation, old.Key.Volume, true)
+	}
+	if standing == tables.Past && !old.Started() {
+		tx.putClaim(old, nil)
+		return
+	}
+	c := *old
+	c.Standing, c.Cause = standing, cause
+	if old.Standing == tables.Holder {
+		c.Ended = tx.Now
+	}
+	tx.putClaim(old, &c)
+	if c.Started() {
+		tx.touched.add(c.Site)
+	}
+}
+
+// reconcile redoes for one volume what the transitions should have done.
+func (tx *txn) reconcile(key structs.VolumeKey) {
+	tx.denormalize(tx.ClaimsOfVolume(key).List())
+	for c := range tx.ClaimsOfVolume(key).All {
+		if c.Started() {
+			tx.touched.add(c.Site)
+		}
+	}
+	tx.freed.add(key)
+}
+
+func (tx *txn) updateMount(old *tables.Claim, update func(*tables.Step)) {
+	c := *old
+	if update(&c.Mount); c.Mount != old.Mount {
+		tx.putClaim(old, &c)
+	}
+}
+
+// putClaim is the one way in which a claim is written. Either may be nil.
+func (tx *txn) putClaim(old, c *tables.Claim) {
+	if old != nil && c != nil && (old.State() != c.State() || old.Standing != c.Standing) {
+		c.Since = tx.Now
+	}
+	was, is := old != nil && old.Standing == tables.Holder, c != nil && c.Standing == tables.Holder
+	if is && !was {
+		tx.countHeld(c, +1)
+	}
+	tx.PutClaim(old, c)
+	if was && !is {
+		tx.countHeld(old, -1)
+	}
+	if c == nil {
+		tx.freed.add(old.Key.Volume)
+	}
+}

@@ -1,0 +1,38 @@
+package state
+
+import (
+	"fmt"
+
+	"github.com/volclaim/volclaim/structs"
+)
+
+// Mounts returns an allocation's mounts, by volume, if all of them are ready.
+// Otherwise its error is a [*structs.NotMountedError].
+func (s *Snapshot) Mounts(allocation string) ([]structs.Mount, error) {
+	t := s.tables()
+	never := func(cause string) ([]structs.Mount, error) {
+		return nil, &structs.NotMountedError{Allocation: allocation, Cause: cause}
+	}
+	switch a := t.Allocation(allocation); {
+	case a == nil:
+		return never("it is unknown")
+	case a.Spec.Status.Ended():
+		return never("it has ended as " + string(a.Spec.Status))
+	case len(a.Lost) > 0:
+		return never(fmt.Sprintf("it lost volume %q when that was forced, or its node was fenced or deleted", a.Lost[0]))
+	}
+
+	var mounts []structs.Mount
+	for row := range t.ClaimsOfAllocation(allocation).All {
+		switch c := s.viewer().Claim(row); {
+		case c.State == structs.ClaimPast: // given up, or of an earlier allocation with this ID
+		case c.State == structs.ClaimMounted:
+			mounts = append(mounts, structs.Mount{Claim: c.ClaimKey, Path: c.TargetPath, Block: c.Capability.Block, ReadOnly: c.ReadOnly})
+		case c.Leaving:
+			return never("it was told to stop")
+		default:
+			return nil, &structs.NotMountedError{Allocation: allocation, Claim: &c}
+		}
+	}
+	return mounts, nil
+}

@@ -1,0 +1,155 @@
+package state
+
+import (
+	"context"
+	"reflect"
+	"time"
+
+	"github.com/volclaim/volclaim/internal/explain"
+	"github.com/volclaim/volclaim/internal/invariant"
+	"github.com/volclaim/volclaim/internal/tables"
+	"github.com/volclaim/volclaim/structs"
+)
+
+type handle = tables.Handle
+
+// Snapshot is the state at one index. It never changes, is safe for concurrent
+// use, and costs next to nothing to take. All that it returns is a copy.
+type Snapshot struct {
+	handle
+	now tables.Time
+}
+
+func (s *Snapshot) tables() *tables.Tables { return tables.Of(s) }
+
+func (s *Snapshot) viewer() explain.Viewer {
+	return explain.Viewer{T: s.tables(), Now: tables.At(s.Time())}
+}
+
+// Index returns the index of the last entry that s includes.
+func (s *Snapshot) Index() uint64 { return s.tables().Index }
+
+// Time returns the moment from which explanations speak: that of the last
+// entry, unless [Snapshot.At] set another.
+func (s *Snapshot) Time() time.Time {
+	if s.now != 0 {
+		return s.now.Std()
+	}
+	return s.tables().Now.Std()
+}
+
+// At returns the same state, explained as of another time.
+func (s *Snapshot) At(now time.Time) *Snapshot {
+	return tables.Bind(&Snapshot{now: tables.At(now)}, s.tables())
+}
+
+// Changed returns a channel that is closed once the store has moved on from s,
+// in a way that may concern one of the volumes, or in any way if none is given.
+// When ctx ends, the watch is dropped and the channel stays open.
+func (s *Snapshot) Changed(ctx context.Context, volumes ...structs.VolumeKey) <-chan struct{} {
+	t := s.tables()
+	if len(volumes) == 0 {
+		return t.Watch(ctx, tables.AnyTopic)
+	}
+	topics := []tables.Topic{tables.FleetTopic}
+	for _, key := range volumes {
+		topics = append(topics, tables.VolumeTopic(key.Canonical()))
+		if v := t.Volume(key.Canonical()); v != nil {
+			topics = append(topics, tables.DiskTopic(v.Disk()))
+		}
+	}
+	return t.Watch(ctx, topics...)
+}
+
+// Try returns the state that commands would lead to, or the error that they
+// would get. It changes nothing.
+func (s *Snapshot) Try(commands ...structs.Command) (*Snapshot, error) {
+	for _, c := range commands {
+		if err := c.Validate(); err != nil {
+			return nil, err
+		}
+	}
+	tx := begin(s.tables())
+	if err := tx.applyBatch(s.next(commands)).Err(); err != nil {
+		return nil, err
+	}
+	return tables.Bind(&Snapshot{now: s.now}, tx.Commit()), nil
+}
+
+// Check is a cheaper [Snapshot.Try] for valid commands. It reports whether they
+// would change anything, or the refusal that they would get.
+func (s *Snapshot) Check(commands ...structs.Command) (changes bool, err error) {
+	tx := begin(s.tables())
+	tx.probing = true
+	start := tx.Save()
+	if err := tx.applyBatch(s.next(commands)).Err(); err != nil {
+		return false, err
+	}
+	tx.Index, tx.Now = s.Index(), s.tables().Now
+	return len(tx.Since(start)) > 0 || !reflect.DeepEqual(tx.Meta, s.tables().Meta), nil
+}
+
+func (s *Snapshot) next(commands []structs.Command) Batch {
+	return Batch{Index: s.Index() + 1, At: s.Time(), Commands: commands}
+}
+
+// Verify checks the store's invariants, by reading every row. An error means a
+// fault in volclaim, never in its input.
+func (s *Snapshot) Verify() error { return invariant.Check(s.tables()) }
+
+// Policy returns the policy, with its defaults filled in.
+func (s *Snapshot) Policy() structs.Policy {
+	p := s.tables().Policy
+	p.SettleTime = s.tables().SettleTime()
+	return p
+}
+
+// FormatLevel returns the cluster's format level.
+func (s *Snapshot) FormatLevel() int { return s.tables().Level }
+
+// Volume returns a volume, denormalized and explained.
+func (s *Snapshot) Volume(key structs.VolumeKey) (structs.VolumeView, bool) {
+	v := s.tables().Volume(key.Canonical())
+	if v == nil {
+		return structs.VolumeView{}, false
+	}
+	return s.viewer().Volume(v), true
+}
+
+// Allocation returns an allocation as the host last reported it.
+func (s *Snapshot) Allocation(id string) (structs.Allocation, bool) {
+	a := s.tables().Allocation(id)
+	if a == nil {
+		return structs.Allocation{}, false
+	}
+	return a.Spec, true
+}
+
+// Node returns a node.
+func (s *Snapshot) Node(id string) (structs.NodeView, bool) {
+	n := s.tables().Node(id)
+	if n == nil {
+		return structs.NodeView{}, false
+	}
+	return s.viewer().Node(n), true
+}
+
+// Plugin returns a plugin and its health.
+func (s *Snapshot) Plugin(id string) (structs.PluginView, bool) {
+	p := s.tables().Plugin(id)
+	if p == nil {
+		return structs.PluginView{}, false
+	}
+	return s.viewer().Plugin(p), true
+}
+
+// ForcedActions returns the last 256 forced actions, oldest first.
+func (s *Snapshot) ForcedActions() []structs.ForcedAction {
+	var all []structs.ForcedAction
+	for _, f := range s.tables().Forced {
+		all = append(all, structs.ForcedAction{
+			Index: f.Index, At: f.At.Std(), Action: f.Action, Volume: f.Volume, Node: f.Node, By: f.By, Why: f.Why,
+		})
+	}
+	return all
+}

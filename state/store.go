@@ -1,0 +1,136 @@
+package state
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	"github.com/volclaim/volclaim/internal/tables"
+	"github.com/volclaim/volclaim/structs"
+)
+
+// ErrHalted is wrapped by every error of a store whose FSM has met an entry
+// that it cannot apply. Its state may be behind the cluster's for good.
+var ErrHalted = errors.New("volclaim has halted")
+
+// Store is the read side of the replicated state. It is safe for concurrent use.
+type Store struct {
+	current atomic.Pointer[tables.Tables]
+	hub     tables.Hub
+	events  eventLog
+
+	halted chan struct{}
+	err    error // set before halted is closed
+}
+
+// Snapshot returns the newest state. It fails only with [ErrHalted].
+func (s *Store) Snapshot() (*Snapshot, error) {
+	t := s.current.Load()
+	select {
+	case <-s.halted:
+		return nil, s.err
+	default:
+		return tables.Bind(new(Snapshot), t), nil
+	}
+}
+
+// Wait returns the first state that it sees for which done is true. It asks at
+// once, and again after each change.
+func (s *Store) Wait(ctx context.Context, done func(*Snapshot) bool) (*Snapshot, error) {
+	for {
+		snap, err := s.Snapshot()
+		if err != nil || done(snap) {
+			return snap, err
+		}
+		select {
+		case <-snap.Changed(ctx):
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		}
+	}
+}
+
+// Halted returns a channel that is closed when the store halts. From then on
+// Snapshot returns the cause.
+func (s *Store) Halted() <-chan struct{} { return s.halted }
+
+// Batch is commands that take effect together or not at all.
+type Batch struct {
+	// Index is that of the log entry; batches may share one.
+	Index uint64
+
+	// At is the proposer's clock, and the only one that the commands see.
+	At       time.Time
+	Commands []structs.Command
+}
+
+// Outcome is what became of a [Batch].
+type Outcome struct {
+	Result structs.Result `json:"result" cbor:"1,keyasint,omitempty"`
+
+	// Refusal is nil if the batch was accepted.
+	Refusal *structs.Refusal `json:"refusal,omitempty" cbor:"2,keyasint,omitempty"`
+}
+
+// Err returns the refusal as an error, or nil.
+func (o Outcome) Err() error {
+	if o.Refusal == nil {
+		return nil
+	}
+	return o.Refusal
+}
+
+// Writer is the write side of a [Store], for an FSM. One goroutine at a time
+// may use it.
+type Writer struct{ s *Store }
+
+// NewStore returns an empty store and its only writer.
+func NewStore() (*Store, *Writer) {
+	s := &Store{halted: make(chan struct{})}
+	w := &Writer{s}
+	w.publish(tables.New(), nil, tables.Wake{})
+	return s, w
+}
+
+// Apply applies batches of valid commands in one transaction, and returns an
+// outcome for each. How batches are spread over calls never shows in the state.
+func (w *Writer) Apply(batches ...Batch) []Outcome {
+	tx := begin(w.s.current.Load())
+	start := tx.Save()
+	outcomes := make([]Outcome, len(batches))
+	var events []structs.ClaimEvent
+	for i, b := range batches {
+		before := tx.Save()
+		outcomes[i] = tx.applyBatch(b)
+		events = appendEvents(events, tx.Since(before), b)
+	}
+	changes := tx.Since(start)
+	wake := tx.wakeFor(changes)
+	w.s.events.add(events)
+	w.publish(tx.Commit(), changes, wake)
+	return outcomes
+}
+
+// Replace makes snap the store's state, and wakes every blocked reader.
+func (w *Writer) Replace(snap *Snapshot) {
+	t := tables.Of(snap).Begin().Commit()
+	w.s.events.reset(t.Index)
+	w.publish(t, nil, tables.Wake{Replaced: true})
+}
+
+// Halt makes every read fail from now on, and wakes every blocked reader. It
+// returns the error that they get, which keeps the first cause.
+func (w *Writer) Halt(cause error) error {
+	if w.s.err == nil {
+		w.s.err = fmt.Errorf("%w: %w", ErrHalted, cause)
+		close(w.s.halted)
+		w.publish(w.s.current.Load().Begin().Commit(), nil, tables.Wake{Replaced: true})
+	}
+	return w.s.err
+}
+
+func (w *Writer) publish(t *tables.Tables, changes []tables.Change, wake tables.Wake) {
+	w.s.hub.Publish(t, changes, wake, func() { w.s.current.Store(t) })
+}

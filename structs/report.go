@@ -1,0 +1,51 @@
+package structs
+
+import (
+	"fmt"
+	"strings"
+	"time"
+)
+
+// String explains the volume to a person, over several lines: each claim and
+// leftover, what it waits for, and the remedy. User text is quoted.
+func (v VolumeView) String() string {
+	var b strings.Builder
+	fmt.Fprintf(&b, "volume %q: %s, ", v.Volume.Key(), v.Status)
+	claims := v.Claims()
+	if len(claims) == 0 {
+		b.WriteString("no claims\n")
+	} else {
+		fmt.Fprintf(&b, "in use as %s\n", v.Capability)
+	}
+	for _, c := range claims {
+		fmt.Fprintf(&b, "  %s\n", c)
+		c.Blocker.report(&b)
+	}
+	for _, l := range v.Leftovers {
+		fmt.Fprintf(&b, "  leftover on machine %q, made under node %q\n", l.ExternalNodeID, l.Node)
+		l.Blocker.report(&b)
+	}
+	return b.String()
+}
+
+// String describes the claim in one line, without its blocker.
+func (c ClaimView) String() string {
+	access := "write"
+	if c.ReadOnly {
+		access = "read"
+	}
+	return fmt.Sprintf("%s claim of allocation %q", access, c.Allocation) +
+		when(c.Job != "", fmt.Sprintf(" (job %q)", c.Job)) +
+		fmt.Sprintf(" on node %q: %s", c.Node, c.State) + when(c.Leaving, " and leaving") +
+		when(!c.Since.IsZero(), " since "+c.Since.Format(time.RFC3339)) +
+		when(c.Cause != "", ", as "+c.Cause) + when(c.Step != "", "; next step: "+string(c.Step))
+}
+
+func (b *Blocker) report(w *strings.Builder) {
+	for ; b != nil; b = b.Behind {
+		fmt.Fprintf(w, "    waits for %s: %s\n", b.Obstacle, b.Message)
+		if b.Behind == nil {
+			fmt.Fprintf(w, "    remedy: %s\n", b.Remedy)
+		}
+	}
+}
