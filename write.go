@@ -68,14 +68,15 @@ func (e *Engine) commit(ctx context.Context, commands []structs.Command, batch [
 // precheck reports whether the present state decides the outcome with no entry.
 func (e *Engine) precheck(commands []structs.Command) (outcome state.Outcome, decided bool, err error) {
 	snap, err := e.store.Snapshot()
-	if err != nil {
+	// A sync has a result even when it changes nothing, and may be as of an
+	// entry of the host's that this state knows nothing of.
+	if err != nil || slices.ContainsFunc(commands, isSync) {
 		return outcome, false, err
 	}
 	changes, err := snap.Check(commands...)
 	outcome.Result.Index = snap.Index()
 	outcome.Refusal, _ = errors.AsType[*structs.Refusal](err)
-	// A sync has a result to report even when it changes nothing.
-	return outcome, err != nil || !changes && !slices.ContainsFunc(commands, isSync), nil
+	return outcome, err != nil || !changes, nil
 }
 
 func isSync(c structs.Command) bool {
