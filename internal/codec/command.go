@@ -45,13 +45,18 @@ var kinds = map[uint8]kind{
 type kind struct {
 	typ      reflect.Type
 	maxBytes int
-	decode   func(cbor.RawMessage) (structs.Command, error)
+
+	// maxElements bounds all its lists together. An element takes one byte on
+	// the wire and a hundred in memory, so Validate would come too late.
+	maxElements int
+
+	decode func(cbor.RawMessage) (structs.Command, error)
 }
 
 func kindOf[C structs.Command]() kind {
-	k, decoder := kind{typ: reflect.TypeFor[C](), maxBytes: MaxCommandBytes}, smallDecoder
+	k := kind{typ: reflect.TypeFor[C](), maxBytes: MaxCommandBytes, maxElements: structs.MaxPlanSize}
 	if k.typ == reflect.TypeFor[structs.Sync]() {
-		k.maxBytes, decoder = MaxEntryBytes, largeDecoder
+		k.maxBytes, k.maxElements = MaxEntryBytes, structs.MaxSyncSize
 	}
 	k.decode = func(body cbor.RawMessage) (structs.Command, error) {
 		var command C
@@ -101,6 +106,9 @@ func decodeCommand(w wireCommand) (structs.Command, error) {
 	if len(w.Body) > k.maxBytes {
 		return nil, corrupt("a %v of %d bytes is over the limit of %d", k.typ, len(w.Body), k.maxBytes)
 	}
+	if len(w.Body) > k.maxElements && countElements(w.Body) > k.maxElements {
+		return nil, corrupt("the lists of a %v are over the limit of %d elements", k.typ, k.maxElements)
+	}
 	command, err := k.decode(w.Body)
 	if err != nil {
 		return nil, corrupt("%v: %v", k.typ, err)
@@ -114,4 +122,27 @@ func decodeCommand(w wireCommand) (structs.Command, error) {
 		return nil, corrupt("%v", err)
 	}
 	return command, nil
+}
+
+// countElements adds up the lengths of all arrays in well-formed CBOR of definite lengths.
+func countElements(data []byte) (total int) {
+	const byteString, textString, array = 2, 3, 4 // major types
+	for len(data) > 0 {
+		major, argument := data[0]>>5, int(data[0]&31)
+		if data = data[1:]; argument >= 24 {
+			width := 1 << (argument - 24)
+			argument = 0
+			for _, b := range data[:width] {
+				argument = argument<<8 | int(b)
+			}
+			data = data[width:]
+		}
+		switch major {
+		case byteString, textString:
+			data = data[argument:]
+		case array:
+			total += argument
+		}
+	}
+	return total
 }

@@ -26,7 +26,7 @@ import (
 const (
 	MaxEntryBytes   = 60 << 20
 	MaxCommandBytes = 4 << 20 // for any command but a sync
-	MaxCommands     = 20_000  // in one batch
+	MaxCommands     = 20_000  // in one entry
 )
 
 // The kinds of failure to decode.
@@ -43,19 +43,17 @@ const (
 var (
 	castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
-	encoder      = must(cbor.EncOptions{Sort: cbor.SortCoreDeterministic}.UserBufferEncMode())
-	smallDecoder = newDecoder(max(structs.MaxPlanSize, MaxCommands))
-	largeDecoder = newDecoder(2 * structs.MaxSyncSize)
-)
-
-func newDecoder(maxElements int) cbor.DecMode {
-	return must(cbor.DecOptions{
-		MaxArrayElements:  maxElements,
+	encoder = must(cbor.EncOptions{Sort: cbor.SortCoreDeterministic}.UserBufferEncMode())
+	decoder = must(cbor.DecOptions{
+		MaxArrayElements:  structs.MaxSyncSize,
 		IndefLength:       cbor.IndefLengthForbidden,
 		TagsMd:            cbor.TagsForbidden,
 		ExtraReturnErrors: cbor.ExtraDecErrorUnknownField,
+		// The encoder takes any string. Whether one is acceptable is for Validate
+		// to say, on both sides alike: refusing it here would halt every server.
+		UTF8: cbor.UTF8DecodeInvalid,
 	}.DecMode())
-}
+)
 
 func must[T any](value T, err error) T {
 	if err != nil {
@@ -164,13 +162,14 @@ func DecodeEntry(index uint64, entry []byte) ([]state.Batch, error) {
 	}
 
 	var batches []state.Batch
+	room := MaxCommands
 	for rest := body[len(entryMagic)+1:]; len(rest) > 0; {
 		var wire wireBatch
 		var err error
-		if rest, err = largeDecoder.UnmarshalFirst(rest, &wire); err != nil {
+		if rest, err = decoder.UnmarshalFirst(rest, &wire); err != nil {
 			return nil, corrupt("%v", err)
 		}
-		if len(wire.Commands) > MaxCommands || len(batches) == MaxCommands {
+		if room -= max(len(wire.Commands), 1); room < 0 {
 			return nil, corrupt("it is over the limit of %d commands", MaxCommands)
 		}
 		batch := state.Batch{Index: index, At: wire.At.Std(), Commands: make([]structs.Command, len(wire.Commands))}

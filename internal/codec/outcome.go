@@ -11,7 +11,7 @@ func EncodeOutcome(o state.Outcome) ([]byte, error) { return encoder.Marshal(o) 
 
 // outcomeDecoder passes over fields that a newer leader adds: an outcome is
 // read by one caller, and never stored.
-var outcomeDecoder = must(cbor.DecOptions{MaxArrayElements: 1 << 20}.DecMode())
+var outcomeDecoder = must(cbor.DecOptions{MaxArrayElements: 1 << 20, UTF8: cbor.UTF8DecodeInvalid}.DecMode())
 
 // DecodeOutcome undoes [EncodeOutcome].
 func DecodeOutcome(data []byte) (o state.Outcome, err error) {

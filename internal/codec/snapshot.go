@@ -11,7 +11,6 @@ import (
 	"io"
 
 	"github.com/volclaim/volclaim/internal/tables"
-	"github.com/volclaim/volclaim/structs"
 )
 
 // SnapshotMagic begins every snapshot. The format level follows in one byte,
@@ -107,10 +106,11 @@ func (f *frameWriter) flush(kind uint8) {
 func ReadSnapshot(r io.Reader) (*tables.Tables, error) {
 	f := frameReader{sum: sha256.New()}
 	f.r = io.TeeReader(r, f.sum)
-	if err := f.readHeader(); err != nil {
+	level, err := f.readHeader()
+	if err != nil {
 		return nil, err
 	}
-	tx := tables.New().Begin()
+	l := loader{tx: tables.New().Begin()}
 	for last := uint8(0); ; {
 		want := f.sum.Sum(nil)
 		kind, rows, err := f.readFrame()
@@ -122,9 +122,9 @@ func ReadSnapshot(r io.Reader) (*tables.Tables, error) {
 		case kind == frameEnd && !bytes.Equal(rows, want):
 			return nil, corrupt("bad checksum over the whole snapshot")
 		case kind == frameEnd:
-			return tx.Commit(), checkLevel(tx.Level)
+			return l.finish(level)
 		}
-		if err := load(tx, kind, rows); err != nil {
+		if err := l.load(kind, rows); err != nil {
 			return nil, err
 		}
 		last = kind
@@ -137,18 +137,19 @@ type frameReader struct {
 	frame bytes.Buffer
 }
 
-func (f *frameReader) readHeader() error {
-	err := f.read(len(SnapshotMagic) + 1)
+func (f *frameReader) readHeader() (level int, err error) {
+	err = f.read(len(SnapshotMagic) + 1)
 	header := f.frame.Bytes()
 	switch n := min(len(header), len(SnapshotMagic)); {
 	case n == 0 && errors.Is(err, ErrCorrupt):
-		return ErrNoSnapshot
+		return 0, ErrNoSnapshot
 	case string(header[:n]) != SnapshotMagic[:n]:
-		return corrupt("it does not begin as a snapshot does")
+		return 0, corrupt("it does not begin as a snapshot does")
 	case err != nil:
-		return err
+		return 0, err
 	}
-	return checkLevel(int(header[len(SnapshotMagic)]))
+	level = int(header[len(SnapshotMagic)])
+	return level, checkLevel(level)
 }
 
 func (f *frameReader) readFrame() (kind uint8, rows []byte, err error) {
@@ -177,39 +178,4 @@ func (f *frameReader) read(n int) error {
 		return corrupt("the snapshot is cut short")
 	}
 	return err
-}
-
-func load(tx *tables.Txn, kind uint8, rows []byte) error {
-	switch kind {
-	case frameMeta:
-		return loadRows(rows, nil, func(_, meta *tables.Meta) { tx.Meta = *meta })
-	case framePlugins:
-		return loadRows(rows, nil, tx.PutPlugin)
-	case frameNodes:
-		return loadRows(rows, nil, tx.PutNode)
-	case frameVolumes:
-		return loadRows(rows, func(v *tables.Volume) bool { return whole(v.Spec) }, tx.PutVolume)
-	case frameAllocations:
-		return loadRows(rows, nil, tx.PutAllocation)
-	case frameClaims:
-		return loadRows(rows, func(c *tables.Claim) bool { return c.Standing <= tables.Past }, tx.PutClaim)
-	}
-	return loadRows(rows, func(s *tables.Site) bool { return whole(s.Volume) }, tx.PutSite)
-}
-
-func whole(v *structs.Volume) bool { return v != nil && len(v.Capabilities) > 0 }
-
-func loadRows[R any](rows []byte, valid func(*R) bool, put func(from, to *R)) error {
-	for len(rows) > 0 {
-		row := new(R)
-		var err error
-		if rows, err = largeDecoder.UnmarshalFirst(rows, row); err != nil {
-			return corrupt("%T: %v", *row, err)
-		}
-		if valid != nil && !valid(row) {
-			return corrupt("a malformed %T", *row)
-		}
-		put(nil, row)
-	}
-	return nil
 }

@@ -20,13 +20,14 @@ const (
 	maxBytes  = 256 << 10
 )
 
-// Weight guesses the cost of applying commands, in small plans.
+// Weight guesses the cost of applying commands, in small plans. Each counts at
+// least one, which keeps a packed entry within the codec's limit on commands.
 func Weight(commands []structs.Command) int {
 	weight := 0
 	for _, command := range commands {
 		switch c := command.(type) {
 		case structs.Plan:
-			weight += len(c.Stop) + len(c.Place)
+			weight += max(len(c.Stop)+len(c.Place), 1)
 		case structs.UpsertNode, structs.FenceNode, structs.DeleteNode:
 			weight += 16 // it may touch every claim on the node
 		case structs.Sync:
