@@ -1,0 +1,120 @@
+package storagesim
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/volclaim/volclaim/structs"
+)
+
+// How is a way for a call to go wrong.
+type How string
+
+// The ways.
+const (
+	Error    How = "error"     // refused, with no effect
+	NotFound How = "not-found" // likewise
+	Denied   How = "denied"    // likewise
+	Hang     How = "hang"      // no answer and no effect
+	Slow     How = "slow"      // takes effect and answers after the delay
+	Late     How = "late"      // times out at once, and takes effect after the delay
+	Crash    How = "crash"     // takes effect, and the leader is replaced
+	Orphan   How = "orphan"    // the leader is replaced, and it takes effect after the delay
+)
+
+// Fault makes matching calls go wrong.
+type Fault struct {
+	Tally
+
+	// How defaults to Error.
+	How   How
+	Delay time.Duration
+
+	// Times is how many calls it applies to; zero is all until Heal.
+	Times int
+}
+
+var errLost = errors.New("lost with the machine")
+
+const never = 100 * 365 * 24 * time.Hour
+
+// Fail adds a fault. The earliest that matches a call applies.
+func (s *Storage) Fail(f Fault) {
+	defer s.lock()()
+	s.faults = append(s.faults, &f)
+}
+
+// Heal removes all faults. Calls on their way still land.
+func (s *Storage) Heal() {
+	defer s.lock()()
+	s.faults = nil
+}
+
+func (s *Storage) takeFault(c Tally) *Fault {
+	i := slices.IndexFunc(s.faults, func(f *Fault) bool { return f.matches(c) })
+	if i < 0 {
+		return nil
+	}
+	f := s.faults[i]
+	if f.Times--; f.Times == 0 {
+		s.faults = slices.Delete(s.faults, i, i+1)
+	}
+	return f
+}
+
+func (s *Storage) serve(ctx context.Context, kind structs.Call, r structs.NodeRequest) error {
+	clock := s.cfg.Clock
+	began := clock.Now()
+	c, fault, err := s.begin(kind, r)
+	if err != nil {
+		return s.fail(c, err)
+	}
+	if fault == nil {
+		return s.land(c)
+	}
+	answer := make(chan error, 1)
+	landLater := func(note string) {
+		defer s.lock()()
+		s.log(c, errors.New(note))
+		clock.After(fault.Delay, func() { answer <- s.land(c) })
+	}
+
+	switch fault.How {
+	case Hang:
+		_ = s.fail(c, errors.New("hangs"))
+	case Slow:
+		landLater(fmt.Sprint("will take ", fault.Delay))
+		if err := clock.Await(ctx, began, began.Add(fault.Delay)); err != nil {
+			return err
+		}
+		if err := <-answer; !errors.Is(err, errLost) {
+			return err
+		}
+	case Late:
+		landLater(fmt.Sprint("times out, and will land in ", fault.Delay))
+		return context.DeadlineExceeded
+	case Crash:
+		defer s.crash()
+		return s.land(c)
+	case Orphan:
+		defer s.crash()
+		landLater(fmt.Sprint("will land in ", fault.Delay))
+		return context.Canceled
+	case NotFound:
+		return s.fail(c, fmt.Errorf("not found (%w)", structs.ErrNoEffect))
+	case Denied:
+		return s.fail(c, fmt.Errorf("permission denied (%w)", structs.ErrNoEffect))
+	default:
+		return s.fail(c, fmt.Errorf("the backend refuses (%w)", structs.ErrNoEffect))
+	}
+	return clock.Await(ctx, began, began.Add(never))
+}
+
+func (s *Storage) crash() {
+	if s.cfg.Crash != nil {
+		s.cfg.Crash()
+	}
+}
