@@ -5,19 +5,23 @@ import (
 	"errors"
 	"fmt"
 	"log"
+	"os"
+	"path/filepath"
 
 	"google.golang.org/grpc/status"
 
+	"github.com/volclaim/volclaim"
 	"github.com/volclaim/volclaim/csi"
 	"github.com/volclaim/volclaim/internal/csitest"
 	"github.com/volclaim/volclaim/structs"
 )
 
-// startPlugin stands in for a real plugin. Its one volume, "vol-1", is attached
-// to the machine "i-0b".
+// startPlugin stands in for a real plugin. Its volume "vol-0" is free, and
+// "vol-1" is attached to the machine "i-0b".
 func startPlugin() (socket string, stop func()) {
 	backend, err := csitest.New(csitest.Everything())
 	check(err)
+	backend.Create("vol-0", nil)
 	backend.Create("vol-1", nil, "i-0b")
 	instance, err := backend.Serve(csitest.Role{Machine: "i-0a", Controller: true})
 	check(err)
@@ -28,6 +32,41 @@ func check(err error) {
 	if err != nil {
 		log.Fatal(err)
 	}
+}
+
+// From a socket path to a mounted volume, with server and plugin on one machine.
+func Example() {
+	socket, stop := startPlugin()
+	defer stop()
+	ctx := context.Background()
+	dir := filepath.Dir(socket)
+
+	plugin, err := csi.Dial(ctx, csi.Config{Endpoint: socket, Node: "n1", Controller: "n1", MountRoot: dir + "/volumes"})
+	check(err)
+	server, err := volclaim.Open(volclaim.ServerConfig{
+		Dir:    dir + "/raft",
+		Config: volclaim.Config{ControllerDriver: plugin, NodeDriver: plugin},
+	})
+	check(err)
+	defer func() { check(server.Close()) }()
+
+	_, err = server.Apply(ctx, structs.UpsertNode{ID: "n1"})
+	check(err)
+	_, err = server.Apply(ctx, csi.Commands(plugin.Info())...)
+	check(err)
+
+	_, err = server.Apply(ctx,
+		structs.Register{ID: "db", Plugin: plugin.Info().Plugin.ID, ExternalID: "vol-0"},
+		structs.Plan{Place: []structs.Placement{{
+			Allocation: structs.Allocation{ID: "db-1", Node: "n1"},
+			Volumes:    []structs.VolumeRequest{{ID: "db"}},
+		}}})
+	check(err)
+	mounts, err := server.WaitMounted(ctx, volclaim.MountQuery{Allocation: "db-1"})
+	check(err)
+	check(os.WriteFile(filepath.Join(mounts[0].Path, "hello"), []byte("world"), 0o600))
+	fmt.Println("wrote to", mounts[0].Claim.Volume)
+	// Output: wrote to default/db
 }
 
 func ExampleClient_Watch() {

@@ -30,7 +30,7 @@ type vault struct {
 }
 
 func (v *vault) resolve(_ context.Context, volume structs.VolumeKey, ref string) (map[string]string, error) {
-	if volume.Namespace != "prod" || ref != "vault:db" {
+	if volume.ID != "db" || ref != "vault:db" {
 		return nil, errors.New("no such secret")
 	}
 	return map[string]string{"password": v.password}, v.err
