@@ -21,6 +21,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -67,7 +68,8 @@ type Storage struct {
 	allocations map[string]*allocation
 	disks       map[Disk]*disk
 	limits      map[machine]int
-	patience    time.Duration // the policy's force-detach-after
+	givenUp     map[string]bool // target paths
+	patience    time.Duration   // the policy's force-detach-after
 
 	faults     []*Fault
 	underway   []*call
@@ -82,7 +84,7 @@ func New(cfg Config) *Storage {
 	}
 	return &Storage{
 		cfg: cfg, plugins: map[string]structs.Plugin{}, nodes: map[string]*node{}, allocations: map[string]*allocation{},
-		disks: map[Disk]*disk{}, limits: map[machine]int{}, calls: map[Tally]int{},
+		disks: map[Disk]*disk{}, limits: map[machine]int{}, givenUp: map[string]bool{}, calls: map[Tally]int{},
 	}
 }
 
@@ -132,6 +134,12 @@ func (s *Storage) Calls(which Tally) (count int) {
 func (s *Storage) ResetCalls() {
 	defer s.lock()()
 	clear(s.calls)
+}
+
+// Disks returns every disk that was ever used, in no order.
+func (s *Storage) Disks() []Disk {
+	defer s.lock()()
+	return slices.Collect(maps.Keys(s.disks))
 }
 
 // Attached returns the external node IDs that a disk is attached to, sorted.

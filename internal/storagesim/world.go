@@ -22,10 +22,9 @@ type node struct {
 }
 
 type allocation struct {
-	node      *node
-	lost      bool // runs on until its node is ready, or given up on
-	ended     bool
-	givenUpAt map[Disk]uint64
+	node  *node
+	lost  bool // runs on until its node is ready, or given up on
+	ended bool
 }
 
 func (s *Storage) node(id string) *node {
@@ -119,6 +118,12 @@ func (s *Storage) NodeDown(id string) {
 	}
 }
 
+// DownSince corrects the time since which a node has been down.
+func (s *Storage) DownSince(id string, since time.Time) {
+	defer s.lock()()
+	s.node(id).since = since
+}
+
 // NodeFenced says that a node was cut off. It keeps its mounts, but cannot write.
 func (s *Storage) NodeFenced(id string) {
 	defer s.lock()()
@@ -186,7 +191,7 @@ func (s *Storage) Force(d Disk, id string, cleaned bool) {
 // StartAllocation says that a new allocation runs on a node.
 func (s *Storage) StartAllocation(id, node string) {
 	defer s.lock()()
-	s.allocations[id] = &allocation{node: s.node(node), givenUpAt: map[Disk]uint64{}}
+	s.allocations[id] = &allocation{node: s.node(node)}
 }
 
 // EndAllocation says that an allocation has stopped.
@@ -206,14 +211,12 @@ func (s *Storage) LoseAllocation(id string) {
 	}
 }
 
-// GiveUp says that an allocation has stopped using a disk, and has unmounted
-// the given path, if any.
-func (s *Storage) GiveUp(id string, d Disk, unmounted string) {
+// GiveUp says that the allocation with a mount at path has stopped using it, and
+// whether it has unmounted it.
+func (s *Storage) GiveUp(d Disk, path string, unmounted bool) {
 	defer s.lock()()
-	if a := s.allocations[id]; a != nil {
-		a.givenUpAt[d] = s.tick
-	}
-	s.disk(d).remove(func(e *effect) bool { return e.kind == structs.CallMount && e.path == unmounted })
+	s.givenUp[path] = true
+	s.disk(d).remove(func(e *effect) bool { return unmounted && e.kind == structs.CallMount && e.path == path })
 }
 
 // excused reports whether the effect's node was fenced, deleted or forced since.
@@ -226,7 +229,7 @@ func (s *Storage) excused(e *effect) bool {
 func (s *Storage) writing(e *effect) bool {
 	s.noteLapse(e.node)
 	a := e.allocation
-	return a != nil && !a.ended && e.tick > max(e.node.cutAt, e.node.forcedAt[e.disk], a.givenUpAt[e.disk])
+	return a != nil && !a.ended && !s.givenUp[e.path] && e.tick > max(e.node.cutAt, e.node.forcedAt[e.disk])
 }
 
 // abandoned reports whether an effect no longer counts as a use of its disk.

@@ -1,0 +1,69 @@
+package rig
+
+import (
+	"context"
+	"slices"
+	"sort"
+	"time"
+
+	"github.com/volclaim/volclaim/watcher"
+)
+
+// lifetime is how far the fake clock can move.
+const lifetime = 10 * 365 * 24 * time.Hour
+
+type clock struct {
+	start, now time.Time
+	timers     []timer // by time, and then by arrival
+}
+
+type timer struct {
+	at   time.Time
+	fire func()
+}
+
+// Now returns the fake time.
+func (c *clock) Now() time.Time { return c.now }
+
+// Elapsed returns how far the fake time has moved.
+func (c *clock) Elapsed() time.Duration { return c.now.Sub(c.start) }
+
+func (c *clock) at(t time.Time, fire func()) {
+	i := sort.Search(len(c.timers), func(i int) bool { return c.timers[i].at.After(t) })
+	c.timers = slices.Insert(c.timers, i, timer{t, fire})
+}
+
+// fireDue fires one timer, and reports whether any was due.
+func (c *clock) fireDue() bool {
+	if len(c.timers) == 0 || c.timers[0].at.After(c.now) {
+		return false
+	}
+	fire := c.timers[0].fire
+	c.timers = c.timers[1:]
+	fire()
+	return true
+}
+
+// storageClock lets simulated calls take fake time.
+type storageClock struct{ r *Rig }
+
+func (c storageClock) Now() time.Time                  { return c.r.now }
+func (c storageClock) After(d time.Duration, f func()) { c.r.at(c.r.now.Add(d), f) }
+
+// Await runs inside the one job that is active, and parks it.
+func (c storageClock) Await(ctx context.Context, began, until time.Time) error {
+	r, j := c.r, c.r.active
+	var err error
+	if deadline := began.Add(min(watcher.DefaultCallTimeout, r.tables().SettleTime()/3*2)); until.After(deadline) {
+		until, err = deadline, context.DeadlineExceeded
+	}
+	wake := make(chan struct{})
+	r.at(until, func() { r.resume(j, wake) })
+	j.parked <- struct{}{}
+	select {
+	case <-wake:
+		return err
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}

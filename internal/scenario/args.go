@@ -1,0 +1,189 @@
+package scenario
+
+import (
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/volclaim/volclaim/structs"
+)
+
+// maxDuration keeps the fake clock far from the end of its range.
+const maxDuration = 365 * 24 * time.Hour
+
+// args holds the words after a statement's name. Its readers keep the first
+// error and return zero values, so a statement reads as a plain list of them.
+type args struct {
+	words   []string
+	options map[string][]string
+	err     error
+}
+
+func (a *args) fail(format string, values ...any) {
+	if a.err == nil {
+		a.err = fmt.Errorf(format, values...)
+	}
+}
+
+// read splits the words into those that come first and the options.
+func (a *args) read(f form) {
+	var names []string
+	specs := map[string]string{}
+	for spec := range strings.FieldsSeq(f.options) {
+		name := strings.TrimRight(spec, "=!")
+		names, specs[name] = append(names, name), spec
+	}
+	first := strings.Fields(f.args)
+	for i, name := range first {
+		if i == len(a.words) {
+			a.fail("%s is missing", name)
+			return
+		}
+		if option, _, ok := strings.Cut(a.words[i], "="); ok && specs[strings.ToLower(option)] != "" {
+			a.fail("%s is missing before %.80q", name, a.words[i])
+		}
+	}
+
+	a.options = map[string][]string{}
+	for rest := a.words[len(first):]; len(rest) > 0; rest = rest[1:] {
+		word, value, hasValue := strings.Cut(rest[0], "=")
+		name := strings.ToLower(word)
+		if name == "contains" { // free text, to the end of the line
+			value, rest = strings.Join(append([]string{value}, rest[1:]...), " "), rest[:1]
+		}
+		switch spec := specs[name]; {
+		case spec == "":
+			a.fail("%w", unknown("option", word, names))
+		case strings.Contains(spec, "=") && value == "":
+			a.fail("%s needs a value, as in %s=…, with no space around the sign", name, name)
+		case !strings.Contains(spec, "=") && hasValue:
+			a.fail("%s takes no value", name)
+		case a.has(name) && (name != "topology" || f.name != "volume"):
+			a.fail("%s is given twice", name)
+		}
+		a.options[name] = append(a.options[name], value)
+	}
+	for _, name := range names {
+		if strings.HasSuffix(specs[name], "!") && !a.has(name) {
+			a.fail("%s= is missing", name)
+		}
+	}
+}
+
+func (a *args) has(name string) bool { return len(a.options[name]) > 0 }
+
+func (a *args) text(name string) string {
+	if !a.has(name) {
+		return ""
+	}
+	return a.options[name][0]
+}
+
+func (a *args) list(name, value string) []string {
+	if value == "" {
+		return nil
+	}
+	items := strings.Split(value, ",")
+	if slices.Contains(items, "") {
+		a.fail("%s has an empty item in %.80q", name, value)
+	}
+	return items
+}
+
+// listOrNone returns an empty list, not nil, for "none".
+func (a *args) listOrNone(name, value string) []string {
+	if strings.EqualFold(value, "none") {
+		return []string{}
+	}
+	return a.list(name, value)
+}
+
+func (a *args) number(name, value string) int {
+	if value == "" {
+		return 0
+	}
+	n, err := strconv.ParseUint(value, 10, 31)
+	if err != nil {
+		a.fail("%s must be a whole number, zero or more, not %.80q", name, value)
+	}
+	return int(n)
+}
+
+func (a *args) count(name string) int { return a.number(name, a.text(name)) }
+
+func (a *args) duration(name, value string) time.Duration {
+	if value == "" {
+		return 0
+	}
+	d, err := time.ParseDuration(strings.ToLower(value))
+	if err != nil || d < 0 || d > maxDuration {
+		a.fail("%s must be a duration such as 90s or 1h30m, up to %v, not %.80q", name, maxDuration, value)
+	}
+	return d
+}
+
+// yes reads an option that is yes unless it says no.
+func (a *args) yes(name string) bool {
+	return !a.has(name) || oneOf(a, "value of "+name, a.text(name), []string{"yes", "no"}) == "yes"
+}
+
+func (a *args) topology(value string) structs.Topology {
+	topology := structs.Topology{}
+	for _, segment := range a.list("topology", value) {
+		key, value, ok := strings.Cut(segment, ":")
+		if _, twice := topology[key]; !ok || key == "" || twice {
+			a.fail("topology must be key:value pairs with distinct keys, and has %.80q", segment)
+		}
+		topology[key] = value
+	}
+	return topology
+}
+
+func (a *args) mode(value string) structs.AccessMode {
+	return oneOf(a, "access mode", value, structs.AccessModes())
+}
+
+func oneOf[S ~string](a *args, what, word string, valid []S) S {
+	if found := S(strings.ToLower(word)); slices.Contains(valid, found) {
+		return found
+	}
+	names := make([]string, len(valid))
+	for i, v := range valid {
+		names[i] = string(v)
+	}
+	a.fail("%w", unknown(what, word, names))
+	return ""
+}
+
+// VolumeKey reads "ID" or "namespace/ID".
+func VolumeKey(name string) structs.VolumeKey {
+	if namespace, id, ok := strings.Cut(name, "/"); ok && namespace != "" {
+		return structs.VolumeKey{Namespace: namespace, ID: id}
+	}
+	return structs.VolumeKey{ID: name}.Canonical()
+}
+
+// allocationID keeps the namespace in the ID, as IDs are unique across namespaces.
+func allocationID(name string) string { return strings.TrimPrefix(name, structs.DefaultNamespace+"/") }
+
+// placement reads what place, adopt and verdicts have in common.
+func (a *args) placement(name string) (p structs.Placement, stop []string) {
+	p.Allocation = structs.Allocation{
+		ID: allocationID(name), Namespace: VolumeKey(name).Namespace, Job: a.text("job"),
+		Node: a.text("node"), Index: a.count("index"), Status: structs.AllocationRunning,
+	}
+	for _, volume := range a.list("volumes", a.text("volumes")) {
+		key := VolumeKey(volume)
+		r := structs.VolumeRequest{Namespace: key.Namespace, ID: key.ID, PerAllocation: a.has("index"), ReadOnly: a.has("read-only")}
+		if a.has("mode") {
+			r.Capability.Mode = a.mode(a.text("mode"))
+		}
+		p.Volumes = append(p.Volumes, r)
+	}
+	for _, old := range a.list("replaces", a.text("replaces")) {
+		stop = append(stop, allocationID(old))
+	}
+	return p, stop
+}
