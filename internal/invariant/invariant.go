@@ -56,6 +56,8 @@ func checkClaim(t *tables.Tables, c *tables.Claim) error {
 	switch {
 	case t.Volume(c.Key.Volume) == nil:
 		return errors.New("has no volume")
+	case lacksPlugin(t.Record(c.Node), c.Site.Plugin):
+		return errors.New("is on a node that never had its plugin")
 	case Missed(t, c):
 		return errors.New("was not denormalized or started when it should have been")
 	case !c.Started() && c.Standing == tables.Past:
@@ -73,6 +75,9 @@ func checkClaim(t *tables.Tables, c *tables.Claim) error {
 	}
 	return nil
 }
+
+// lacksPlugin reports whether n exists without even a removed instance of a plugin.
+func lacksPlugin(n *tables.Node, plugin string) bool { return n != nil && n.Instance(plugin) == nil }
 
 func checkVolume(t *tables.Tables, v *tables.Volume) error {
 	var holders, started []*tables.Claim
@@ -116,6 +121,8 @@ func checkSite(t *tables.Tables, site *tables.Site) error {
 	switch {
 	case site.ExternalNodeID == "":
 		return errors.New("has no external node ID")
+	case lacksPlugin(s.Node, site.Volume.Plugin):
+		return errors.New("was set up by a node that never had its plugin")
 	case t.SiteOnNode(site.Node, site.Key().Disk()) != site:
 		return errors.New("is recorded twice under one node")
 	case site.Unfinished != s.Unfinished():
