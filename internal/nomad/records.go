@@ -1,0 +1,248 @@
+package nomad
+
+import "github.com/volclaim/volclaim/structs"
+
+// The types of record that matter here.
+const (
+	nodeRecord       = 0
+	allocationRecord = 4
+	pluginRecord     = 17
+	volumeRecord     = 18
+)
+
+// records is what is kept of state.bin.
+type records struct {
+	nodes       map[string]node
+	allocations map[string]structs.Allocation
+	plugins     map[string]plugin
+	volumes     map[structs.VolumeKey]volume
+}
+
+type node struct {
+	id, status string
+	plugins    map[string]instance // by plugin
+}
+
+type plugin struct {
+	id                 string
+	attaches           bool
+	controllers, nodes map[string]instance // by node
+}
+
+type instance struct {
+	healthy        bool
+	externalNodeID string
+}
+
+type volume struct {
+	spec     structs.Volume
+	attaches bool
+
+	// stored is the mode by which Nomad admits claims. It follows the claims
+	// only if the volume lists capabilities, as it does since Nomad 1.1.
+	stored  structs.Capability
+	follows bool
+
+	// These are by allocation. Nomad 0.11 has only the keys of the first two.
+	readAllocs, writeAllocs map[string]struct{}
+	reads, writes, past     map[string]claim
+}
+
+type claim struct {
+	node, externalNodeID string
+	mode, state          int64
+	capability           structs.Capability
+}
+
+// A claim's modes. 0 is a reader.
+const (
+	modeWrite   = 1
+	modeCollect = 2
+)
+
+// A claim's states. 2 and 3 say that the controller has detached it too.
+const (
+	stateTaken        = 0
+	stateNodeDetached = 1
+	stateUnpublishing = 4
+)
+
+func readRecords(d *decoder) (*records, error) {
+	all := &records{
+		nodes: map[string]node{}, allocations: map[string]structs.Allocation{},
+		plugins: map[string]plugin{}, volumes: map[structs.VolumeKey]volume{},
+	}
+	d.fields(func(string) bool { return false }) // the header
+	for d.left > 0 && d.err == nil {
+		switch d.unsigned(1) {
+		case nodeRecord:
+			n := readNode(d)
+			all.nodes[n.id] = n
+		case allocationRecord:
+			a := readAllocation(d)
+			all.allocations[a.ID] = a
+		case pluginRecord:
+			p := readPlugin(d)
+			all.plugins[p.id] = p
+		case volumeRecord:
+			v := readVolume(d)
+			all.volumes[v.spec.Key()] = v
+		default:
+			d.skip()
+			continue
+		}
+		d.row()
+	}
+	return all, d.err
+}
+
+func readNode(d *decoder) (n node) {
+	d.fields(func(name string) bool {
+		switch name {
+		case "ID":
+			n.id = d.string()
+		case "Status":
+			n.status = d.string()
+		case "CSINodePlugins":
+			n.plugins = readMap(d, readInstance)
+		default:
+			return false
+		}
+		return true
+	})
+	return n
+}
+
+func readAllocation(d *decoder) (a structs.Allocation) {
+	d.fields(func(name string) bool {
+		switch name {
+		case "ID":
+			a.ID = d.string()
+		case "JobID":
+			a.Job = d.string()
+		case "NodeID":
+			a.Node = d.string()
+		case "DesiredStatus":
+			desired := string(d.bytes())
+			a.Stop = desired == "stop" || desired == "evict"
+		case "ClientStatus":
+			a.Status = structs.AllocationStatus(d.string()) // the words are the same
+		default:
+			return false
+		}
+		return true
+	})
+	return a
+}
+
+func readPlugin(d *decoder) (p plugin) {
+	d.fields(func(name string) bool {
+		switch name {
+		case "ID":
+			p.id = d.string()
+		case "ControllerRequired":
+			p.attaches = d.bool()
+		case "Controllers":
+			p.controllers = readMap(d, readInstance)
+		case "Nodes":
+			p.nodes = readMap(d, readInstance)
+		default:
+			return false
+		}
+		return true
+	})
+	return p
+}
+
+func readInstance(d *decoder) (i instance) {
+	d.fields(func(name string) bool {
+		switch name {
+		case "Healthy":
+			i.healthy = d.bool()
+		case "NodeInfo":
+			d.fields(func(name string) bool {
+				if name == "ID" {
+					i.externalNodeID = d.string()
+				}
+				return name == "ID"
+			})
+		default:
+			return false
+		}
+		return true
+	})
+	return i
+}
+
+func readVolume(d *decoder) (v volume) {
+	d.fields(func(name string) bool {
+		switch name {
+		case "ID":
+			v.spec.ID = d.string()
+		case "Namespace":
+			v.spec.Namespace = d.string()
+		case "PluginID":
+			v.spec.Plugin = d.string()
+		case "ExternalID":
+			v.spec.ExternalID = d.string()
+		case "ControllerRequired":
+			v.attaches = d.bool()
+		case "RequestedCapabilities":
+			for n := d.expect(kindArray); n > 0 && d.err == nil; n-- {
+				v.follows = true
+				d.skip()
+			}
+		case "ReadAllocs":
+			v.readAllocs = readMap(d, skipValue)
+		case "WriteAllocs":
+			v.writeAllocs = readMap(d, skipValue)
+		case "ReadClaims":
+			v.reads = readMap(d, readClaim)
+		case "WriteClaims":
+			v.writes = readMap(d, readClaim)
+		case "PastClaims":
+			v.past = readMap(d, readClaim)
+		default:
+			return readCapability(d, name, &v.stored)
+		}
+		return true
+	})
+	v.spec.Namespace = v.spec.Key().Namespace
+	return v
+}
+
+func skipValue(d *decoder) struct{} {
+	d.skip()
+	return struct{}{}
+}
+
+func readClaim(d *decoder) (c claim) {
+	d.fields(func(name string) bool {
+		switch name {
+		case "NodeID":
+			c.node = d.string()
+		case "ExternalNodeID":
+			c.externalNodeID = d.string()
+		case "Mode":
+			c.mode = d.int()
+		case "State":
+			c.state = d.int()
+		default:
+			return readCapability(d, name, &c.capability)
+		}
+		return true
+	})
+	return c
+}
+
+func readCapability(d *decoder, name string, c *structs.Capability) bool {
+	switch name {
+	case "AccessMode":
+		c.Mode = structs.AccessMode(d.string())
+	case "AttachmentMode":
+		c.Block = string(d.bytes()) == "block-device"
+	default:
+		return false
+	}
+	return true
+}
