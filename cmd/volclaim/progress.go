@@ -1,0 +1,66 @@
+package main
+
+import (
+	"fmt"
+	"io"
+	"os"
+	"strings"
+	"time"
+)
+
+// progressBar draws on one line of a terminal. A nil one draws nothing.
+type progressBar struct {
+	terminal io.Writer
+	now      func() time.Time
+	due      time.Time // of the next drawing
+	width    int       // of what is on the screen
+}
+
+// newProgressBar returns nil unless w is a terminal.
+func newProgressBar(w io.Writer) *progressBar {
+	file, ok := w.(*os.File)
+	if !ok {
+		return nil
+	}
+	if info, err := file.Stat(); err != nil || info.Mode()&os.ModeCharDevice == 0 {
+		return nil
+	}
+	return startProgressBar(w, time.Now)
+}
+
+// startProgressBar returns a bar that short work never gets to see.
+func startProgressBar(terminal io.Writer, now func() time.Time) *progressBar {
+	return &progressBar{terminal: terminal, now: now, due: now().Add(500 * time.Millisecond)}
+}
+
+func (b *progressBar) update(task string, done, total uint64) {
+	if b == nil || total == 0 || b.now().Before(b.due) {
+		return
+	}
+	const cells = 30
+	part := min(float64(done)/float64(total), 1)
+	line := fmt.Sprintf("reading the %-8s [%-*s] %3.0f%%", task, cells, strings.Repeat("=", int(part*cells)), 100*part)
+	fmt.Fprint(b.terminal, "\r", line)
+	b.due, b.width = b.now().Add(100*time.Millisecond), len(line)
+}
+
+func (b *progressBar) clear() {
+	if b != nil && b.width > 0 {
+		fmt.Fprint(b.terminal, "\r", strings.Repeat(" ", b.width), "\r")
+		b.width = 0
+	}
+}
+
+// progressReader moves a bar as a snapshot file is read.
+type progressReader struct {
+	r          io.Reader
+	bar        *progressBar
+	done, size uint64
+}
+
+func (p *progressReader) Read(data []byte) (int, error) {
+	n, err := p.r.Read(data)
+	p.done += uint64(n)
+	p.bar.update("snapshot", p.done, p.size)
+	return n, err
+}
