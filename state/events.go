@@ -40,11 +40,19 @@ type eventLog struct {
 	mu     sync.Mutex
 	events []structs.ClaimEvent
 	floor  uint64 // all events after this index are held
+
+	// resumed is the index of the first entry after a restore. One between it
+	// and floor belongs to a history that a backup has replaced.
+	resumed  uint64
+	restored bool // and no entry has come since
 }
 
-func (l *eventLog) add(events []structs.ClaimEvent) {
+func (l *eventLog) add(batches []Batch, events []structs.ClaimEvent) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	if l.restored && len(batches) > 0 {
+		l.resumed, l.restored = batches[0].Index, false
+	}
 	if l.events = append(l.events, events...); len(l.events) > 2*keptEvents {
 		cut := len(l.events) - keptEvents
 		l.floor = l.events[cut-1].Index
@@ -55,7 +63,7 @@ func (l *eventLog) add(events []structs.ClaimEvent) {
 func (l *eventLog) reset(index uint64) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.events, l.floor = nil, index
+	l.events, l.floor, l.resumed, l.restored = nil, index, 0, true
 }
 
 func (l *eventLog) after(index uint64) ([]structs.ClaimEvent, error) {
@@ -63,6 +71,9 @@ func (l *eventLog) after(index uint64) ([]structs.ClaimEvent, error) {
 	defer l.mu.Unlock()
 	if index < l.floor {
 		return nil, fmt.Errorf("%w: those after index %d were asked for, and only those after %d are held", ErrGap, index, l.floor)
+	}
+	if l.floor < index && index < l.resumed {
+		return nil, fmt.Errorf("%w: the state went back from index %d or later to a backup of index %d", ErrGap, index, l.floor)
 	}
 	first := sort.Search(len(l.events), func(i int) bool { return l.events[i].Index > index })
 	return slices.Clone(l.events[first:]), nil

@@ -108,7 +108,7 @@ func (w *Writer) Apply(batches ...Batch) []Outcome {
 	}
 	changes := tx.Since(start)
 	wake := tx.wakeFor(changes)
-	w.s.events.add(events)
+	w.s.events.add(batches, events)
 	w.publish(tx.Commit(), changes, wake)
 	return outcomes
 }
