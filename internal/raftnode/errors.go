@@ -18,7 +18,7 @@ var (
 	// ErrUnknownOutcome means that the call may have taken effect, or may yet.
 	ErrUnknownOutcome = errors.New("the outcome is unknown")
 	// ErrClosed means that the node was closed or has failed, and that the call certainly had no effect.
-	ErrClosed = errors.New("the raft node is closed")
+	ErrClosed = errors.New("volclaim is closed")
 	// ErrFailed means that the node's storage failed or its FSM halted. The error wraps the cause.
 	ErrFailed = errors.New("the raft node has failed")
 	// ErrTooLarge means that an entry or a request is longer than [MaxRequest].

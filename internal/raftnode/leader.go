@@ -125,17 +125,23 @@ func (n *Node) leadingTerm(ctx context.Context) (*term, error) {
 }
 
 // VerifyLeader confirms that this node led at some moment after the call began, and that its FSM
-// has every entry that was acknowledged before. A read of the FSM after it is linearizable.
+// has every entry that was committed before. A read of the FSM after it is linearizable.
 // It writes no entry while a quorum answers, and never returns ErrUnknownOutcome.
 func (n *Node) VerifyLeader(ctx context.Context) error {
 	t, err := n.leadingTerm(ctx)
 	if err != nil {
 		return err
 	}
-	// Entries of earlier terms lie before the barrier, and those of this one are applied before they are
-	// acknowledged. It remains to show that there is no later leader, which a quorum would know of.
+	// A follower may apply an entry before this node does, and show it to a reader.
+	committed := n.raft.CommitIndex()
+	// It remains to show that there is no later leader, which a quorum would know of.
 	// Raft's VerifyLeader will not do: it counts non-voters, and answers that were sent before it was called.
 	if n.quorumAgrees(ctx, t, n.voters(), func(s status) bool { return s.Term <= t.number.Load() }) || n.barrier(ctx) == nil {
+		for delay := 20 * time.Microsecond; !n.hasApplied(committed); delay = min(2*delay, pollInterval) {
+			if err := n.sleep(ctx, delay); err != nil {
+				return err
+			}
+		}
 		if n.established() == t {
 			return nil
 		}
