@@ -26,6 +26,7 @@ var (
 	ErrNotLeader = raftnode.ErrNotLeader
 
 	// ErrClosed says that the engine was closed, or that its server has failed.
+	// In that case the error also wraps the cause.
 	ErrClosed = raftnode.ErrClosed
 )
 
@@ -57,9 +58,8 @@ type Engine struct {
 	// stand in front of the host's.
 	hostLine, watcherLine pack.Packer
 
-	// leading is true from the barrier of a term to its end.
-	leading atomic.Bool
-	term    sync.Mutex // held for a term
+	term   atomic.Pointer[term] // the latest, which may be over
+	throne chan struct{}        // a lock, held by the one call of lead that runs
 
 	ctx   context.Context // ends on close
 	stop  context.CancelCauseFunc
@@ -74,7 +74,8 @@ type replicatedLog interface {
 	// submit commits one batch from a server that may not lead.
 	submit(ctx context.Context, batch []byte, weight int) (state.Outcome, error)
 
-	// verify confirms on the leader that its store is not behind the cluster.
+	// verify confirms on the leader that its store has all that the cluster had
+	// committed. Its error never leaves an outcome unknown.
 	verify(ctx context.Context) error
 
 	// readIndex returns an index at which the store has every acknowledged write.
@@ -87,7 +88,7 @@ func newEngine(store *state.Store, log replicatedLog, cfg Config) (*Engine, erro
 	}
 	cfg.Logger = cmp.Or(cfg.Logger, slog.Default())
 	e := &Engine{
-		cfg: cfg, store: store, log: log,
+		cfg: cfg, store: store, log: log, throne: make(chan struct{}, 1),
 		hostLine:    pack.Packer{Propose: log.propose, Unknown: ErrUnknownOutcome, Depth: 2},
 		watcherLine: pack.Packer{Propose: log.propose, Unknown: ErrUnknownOutcome, Depth: 1},
 	}
@@ -114,6 +115,15 @@ func (e *Engine) enter(parent context.Context) (ctx context.Context, leave func(
 			e.calls.RUnlock()
 		}
 	}
+}
+
+// snapshot returns the newest local state, unless the engine has halted or closed.
+func (e *Engine) snapshot() (*state.Snapshot, error) {
+	snap, err := e.store.Snapshot()
+	if err == nil && e.ctx.Err() != nil {
+		return nil, context.Cause(e.ctx)
+	}
+	return snap, err
 }
 
 // close ends every call in progress, and waits for them.

@@ -2,6 +2,7 @@ package volclaim
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
@@ -14,17 +15,7 @@ import (
 // batch, or empty to ask for the read index; the answer is an outcome.
 type ownLog struct {
 	engine *Engine
-	node   *raftnode.Node // set once opened is closed
-	opened chan struct{}
-}
-
-func (l *ownLog) awaitOpen(ctx context.Context) error {
-	select {
-	case <-l.opened:
-		return nil
-	case <-ctx.Done():
-		return ErrNotLeader
-	}
+	node   *raftnode.Node // set before the first term, and unused by handle outside one
 }
 
 func (l *ownLog) propose(ctx context.Context, entry []byte) ([]state.Outcome, error) {
@@ -61,22 +52,29 @@ func (l *ownLog) readIndex(ctx context.Context) (uint64, error) {
 
 // handle serves a request on the leader.
 func (l *ownLog) handle(ctx context.Context, request []byte) (_ []byte, err error) {
-	if err := l.awaitOpen(ctx); err != nil {
-		return nil, err
-	}
 	ctx, leave := l.engine.enter(ctx)
 	defer leave(&err)
 
-	var outcome state.Outcome
-	if len(request) > 0 {
-		outcome, err = l.write(ctx, request)
-	} else if err = l.verify(ctx); err == nil {
-		outcome.Result.Index, err = l.engine.localIndex()
+	serve := l.write
+	if len(request) == 0 {
+		serve = l.index
 	}
-	if err != nil {
-		return nil, err
+	outcome, err := serve(ctx, request)
+	switch {
+	case err == nil:
+		return codec.EncodeOutcome(outcome)
+	case errors.Is(err, state.ErrHalted) && !errors.Is(err, ErrUnknownOutcome):
+		return nil, fmt.Errorf("%w: %w", ErrClosed, err) // so the caller tries the next leader
 	}
-	return codec.EncodeOutcome(outcome)
+	return nil, err
+}
+
+func (l *ownLog) index(ctx context.Context, _ []byte) (outcome state.Outcome, _ error) {
+	snap, err := l.engine.confirm(ctx)
+	if err == nil {
+		outcome.Result.Index = snap.Index()
+	}
+	return outcome, err
 }
 
 // write decodes before it proposes, so that a newer server's command is refused

@@ -22,15 +22,16 @@ type GuestConfig struct {
 	FSM *fsm.FSM
 
 	// Propose commits entry in the host's log, and returns what
-	// [fsm.FSM.ApplyAt] gave for it. It may forward to the leader, and must
-	// return when ctx ends. Its error counts as an unknown outcome unless it
-	// wraps [ErrNotLeader] or [raft.ErrNotLeader].
+	// [fsm.FSM.ApplyAt] gave for it. It is called concurrently, may forward to
+	// the leader, and must return when ctx ends. Its error counts as an unknown
+	// outcome unless it wraps [ErrNotLeader], [raft.ErrNotLeader] or
+	// [raft.ErrLeadershipTransferInProgress].
 	Propose func(ctx context.Context, entry []byte) ([]state.Outcome, error)
 
 	// Barrier returns once this server's FSM has applied all that the cluster
-	// had committed when it was called. Without it, a linearizable read
-	// proposes an empty entry, and a leader refuses a command on its own state
-	// without making sure that it still leads.
+	// had committed when it was called, or fails as Propose does. Without it
+	// everything goes through the log: a linearizable read costs an entry, and
+	// so does a command that is refused or has nothing to do.
 	Barrier func(ctx context.Context) error
 }
 
@@ -74,50 +75,76 @@ type hostLog struct {
 func (l *hostLog) propose(ctx context.Context, entry []byte) ([]state.Outcome, error) {
 	outcomes, err := l.cfg.Propose(ctx, entry)
 	switch {
-	case err == nil, errors.Is(err, ErrNotLeader), errors.Is(err, ErrUnknownOutcome):
-		return outcomes, err
-	case errors.Is(err, raft.ErrNotLeader), errors.Is(err, raft.ErrLeadershipTransferInProgress):
-		return nil, fmt.Errorf("%w: %w", ErrNotLeader, err)
+	case err == nil:
+		return outcomes, nil
+	case !errors.Is(err, ErrUnknownOutcome) && notLeading(err):
+		return nil, asNotLeader(err)
+	case errors.Is(err, ErrNotLeader), errors.Is(err, ErrClosed):
+		err = errors.New(err.Error()) // those would promise that nothing was committed
+	case errors.Is(err, ErrUnknownOutcome):
+		return nil, err
 	}
 	return nil, fmt.Errorf("%w: %w", ErrUnknownOutcome, err)
 }
 
-func (l *hostLog) submit(ctx context.Context, batch []byte, weight int) (state.Outcome, error) {
-	if _, err := l.engine.store.Snapshot(); err != nil {
-		return state.Outcome{}, err
+func notLeading(err error) bool {
+	return errors.Is(err, ErrNotLeader) || errors.Is(err, raft.ErrNotLeader) || errors.Is(err, raft.ErrLeadershipTransferInProgress)
+}
+
+func asNotLeader(err error) error {
+	if errors.Is(err, ErrNotLeader) {
+		return err
 	}
+	return fmt.Errorf("%w: %w", ErrNotLeader, err)
+}
+
+func (l *hostLog) submit(ctx context.Context, batch []byte, weight int) (state.Outcome, error) {
 	return l.engine.hostLine.Commit(ctx, batch, weight)
 }
 
+// verify fails with no barrier, which sends the command to the log. A deposed
+// leader could otherwise acknowledge a write as having nothing to do, and lose it.
 func (l *hostLog) verify(ctx context.Context) error {
 	if l.cfg.Barrier == nil {
-		return nil
+		return ErrNotLeader
 	}
-	return l.cfg.Barrier(ctx)
+	return l.readFailure(ctx, l.cfg.Barrier(ctx))
 }
 
 func (l *hostLog) readIndex(ctx context.Context) (uint64, error) {
-	if l.cfg.Barrier != nil {
-		if err := l.cfg.Barrier(ctx); err != nil {
+	if l.cfg.Barrier == nil {
+		batch, err := codec.EncodeBatch(time.Now())
+		if err != nil {
 			return 0, err
 		}
-		return l.engine.localIndex()
+		outcome, err := l.submit(ctx, batch, 1)
+		return outcome.Result.Index, l.readFailure(ctx, err)
 	}
-	batch, err := codec.EncodeBatch(time.Now())
-	if err != nil {
+	if err := l.verify(ctx); err != nil {
 		return 0, err
 	}
-	outcome, err := l.submit(ctx, batch, 1)
-	if errors.Is(err, ErrUnknownOutcome) {
-		err = cmp.Or(context.Cause(ctx), errors.New(err.Error())) // a read has no outcome to doubt
-	}
-	return outcome.Result.Index, err
-}
-
-func (e *Engine) localIndex() (uint64, error) {
-	snap, err := e.store.Snapshot()
+	snap, err := l.engine.snapshot()
 	if err != nil {
 		return 0, err
 	}
 	return snap.Index(), nil
+}
+
+// readFailure sorts the error of a step that changes nothing, and so has no
+// outcome to doubt.
+func (l *hostLog) readFailure(ctx context.Context, err error) error {
+	if err == nil {
+		return nil
+	}
+	if _, stopped := l.engine.snapshot(); stopped != nil || ctx.Err() != nil {
+		return cmp.Or(stopped, ctx.Err())
+	}
+	deposed := notLeading(err) || errors.Is(err, raft.ErrLeadershipLost)
+	if errors.Is(err, ErrUnknownOutcome) {
+		err = errors.New(err.Error())
+	}
+	if deposed {
+		return asNotLeader(err)
+	}
+	return err
 }

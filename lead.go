@@ -16,22 +16,55 @@ import (
 // resignTimeout bounds the courtesy that a closing leader does the next one.
 const resignTimeout = time.Second
 
-// lead runs watchers until the term ends, the engine closes or the FSM halts.
+// term lasts from a watcher's first entry until that watcher is told to stop.
+//
+// A leader answers only within one. Before it, a write's intents would be taken
+// for the last leader's and have to settle, and the index of a state that was
+// restored from a backup would be lower than that of the state it replaced.
+type term struct{ ctx context.Context }
+
+func (t *term) lasts() bool { return t != nil && t.ctx.Err() == nil }
+
+// confirm returns a state that has all that the cluster had committed when it
+// was called. It works on the leader only.
+func (e *Engine) confirm(ctx context.Context) (*state.Snapshot, error) {
+	t := e.term.Load()
+	if !t.lasts() {
+		return nil, ErrNotLeader
+	}
+	if err := e.log.verify(ctx); err != nil {
+		return nil, err
+	}
+	snap, err := e.snapshot()
+	if err == nil && !t.lasts() {
+		return nil, ErrNotLeader
+	}
+	return snap, err
+}
+
+// lead runs watchers until leadership ends, the engine closes or the FSM halts.
 // It needs more than one if the state is restored, or if a deposed leader's
 // barrier arrives late.
-func (e *Engine) lead(term context.Context) (err error) {
-	ctx, leave := e.enter(term)
+func (e *Engine) lead(leadership context.Context) (err error) {
+	ctx, leave := e.enter(leadership)
 	defer leave(&err)
-	e.term.Lock()
-	defer e.term.Unlock()
+	select {
+	case e.throne <- struct{}{}:
+		defer func() { <-e.throne }()
+	case <-ctx.Done():
+		if leadership.Err() != nil {
+			return nil
+		}
+		return context.Cause(ctx)
+	}
 
 	const firstDelay, lastDelay = 10 * time.Millisecond, 10 * time.Second
 	for delay := firstDelay; ; delay = min(2*delay, lastDelay) {
 		began := time.Now()
-		switch err := e.watch(term, ctx); {
+		switch err := e.watch(leadership, ctx); {
 		case errors.Is(err, state.ErrHalted):
 			return err
-		case term.Err() != nil:
+		case leadership.Err() != nil:
 			return nil
 		case ctx.Err() != nil:
 			return context.Cause(ctx)
@@ -47,9 +80,9 @@ func (e *Engine) lead(term context.Context) (err error) {
 	}
 }
 
-// watch runs one watcher, until ctx ends at the latest. If the term outlasts
+// watch runs one watcher, until ctx ends at the latest. If leadership outlasts
 // that, this server is closing and can still write to the log.
-func (e *Engine) watch(term, ctx context.Context) error {
+func (e *Engine) watch(leadership, ctx context.Context) error {
 	w, err := watcher.Start(ctx, watcher.Config{
 		Store: e.store, Propose: e.proposeForWatcher, CallTimeout: e.cfg.CallTimeout, Logger: e.cfg.Logger,
 		ControllerDriver: e.cfg.ControllerDriver, NodeDriver: e.cfg.NodeDriver, Fencer: e.cfg.Fencer,
@@ -57,12 +90,13 @@ func (e *Engine) watch(term, ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	e.leading.Store(true)
+	running, over := context.WithCancel(ctx)
+	e.term.Store(&term{running})
 	err = w.Run()
-	e.leading.Store(false)
+	over()
 
-	if term.Err() == nil && ctx.Err() != nil {
-		grace, cancel := context.WithTimeout(term, resignTimeout)
+	if leadership.Err() == nil && ctx.Err() != nil {
+		grace, cancel := context.WithTimeout(leadership, resignTimeout)
 		defer cancel()
 		if err := w.Resign(grace); err != nil {
 			e.cfg.Logger.Debug("the next leader will wait for unused intents to settle", "error", err)

@@ -15,12 +15,14 @@ import (
 // ReadOptions says how new a read must be. The zero value is linearizable: the
 // read sees every write that was acknowledged before it began.
 type ReadOptions struct {
-	// Local reads this server's state without asking the leader.
+	// Local reads this server's state without asking the leader. That may be
+	// of any age, and after a restart older than what the server showed before.
 	Local bool
 
 	// MinIndex waits until the state has reached this index. With Local, the
 	// index of a write's result gives a read of that write, and one more than
-	// the index of a snapshot blocks until there is something new.
+	// the index of a snapshot blocks until there is something new. A guest's
+	// state reaches only the indexes of entries that hold volclaim's commands.
 	MinIndex uint64
 }
 
@@ -32,11 +34,8 @@ func (e *Engine) Read(ctx context.Context, options ReadOptions) (_ *state.Snapsh
 }
 
 func (e *Engine) read(ctx context.Context, options ReadOptions) (*state.Snapshot, error) {
-	if _, err := e.store.Snapshot(); err != nil {
+	if _, err := e.snapshot(); err != nil {
 		return nil, err
-	}
-	if e.ctx.Err() != nil {
-		return nil, context.Cause(e.ctx)
 	}
 	if !options.Local {
 		index, err := e.log.readIndex(ctx)
@@ -78,7 +77,8 @@ type MountQuery struct {
 // again after a reboot, once it has reported its new boot ID.
 //
 // If they never will be, or ctx ends first, the error is a
-// [*structs.NotMountedError] that carries the obstacle.
+// [*structs.NotMountedError] that carries the obstacle. If ctx ends before there
+// is a state as new as the query asks, the error is that of [Engine.Read].
 func (e *Engine) WaitMounted(ctx context.Context, query MountQuery) (_ []structs.Mount, err error) {
 	ctx, leave := e.enter(ctx)
 	defer leave(&err)
@@ -108,6 +108,9 @@ func (e *Engine) WaitFree(ctx context.Context, query FreeQuery) (err error) {
 	ctx, leave := e.enter(ctx)
 	defer leave(&err)
 	key := query.Volume.Canonical()
+	if key.ID == "" { // it is not registered, but nobody meant to ask that
+		return &structs.Refusal{Reason: structs.ReasonInvalid, Message: "invalid query: Volume.ID is empty"}
+	}
 	snap, err := e.read(ctx, query.ReadOptions)
 	for err == nil && tables.Of(snap).ClaimsOfVolume(key).First() != nil {
 		if ctx.Err() != nil {
@@ -141,5 +144,8 @@ type EventQuery struct {
 func (e *Engine) Events(ctx context.Context, query EventQuery) (_ []structs.ClaimEvent, err error) {
 	ctx, leave := e.enter(ctx)
 	defer leave(&err)
+	if _, err := e.snapshot(); err != nil {
+		return nil, err
+	}
 	return e.store.Events(ctx, query.After)
 }

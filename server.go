@@ -12,7 +12,6 @@ import (
 	"time"
 
 	"github.com/volclaim/volclaim/fsm"
-	"github.com/volclaim/volclaim/internal/codec"
 	"github.com/volclaim/volclaim/internal/raftnode"
 )
 
@@ -85,12 +84,13 @@ type Server struct {
 	*Engine
 	node    *raftnode.Node
 	monitor sync.WaitGroup
+	failed  chan struct{}
 }
 
 // Open starts a server, with all that its directory holds. It does not wait for
 // a leader: each call does that, until its context ends.
 func Open(cfg ServerConfig) (*Server, error) {
-	machine, log := fsm.New(), &ownLog{opened: make(chan struct{})}
+	machine, log, opened := fsm.New(), new(ownLog), make(chan struct{})
 	e, err := newEngine(machine.Store(), log, cfg.Config)
 	if err != nil {
 		if cfg.Listener != nil {
@@ -102,16 +102,18 @@ func Open(cfg ServerConfig) (*Server, error) {
 	nodeConfig := cfg.node(machine)
 	nodeConfig.Handle = log.handle
 	nodeConfig.Lead = func(ctx context.Context) {
-		if log.awaitOpen(ctx) == nil {
+		select {
+		case <-opened:
 			_ = e.lead(ctx) // closed or halted, and watchFailure tells of a halt
+		case <-ctx.Done():
 		}
 	}
 	if log.node, err = raftnode.Open(nodeConfig); err != nil {
 		e.close()
 		return nil, err
 	}
-	close(log.opened)
-	s := &Server{Engine: e, node: log.node}
+	close(opened)
+	s := &Server{Engine: e, node: log.node, failed: make(chan struct{})}
 	s.monitor.Go(s.watchFailure)
 	return s, nil
 }
@@ -126,12 +128,13 @@ func (s *Server) watchFailure() {
 		s.node.Halt(cause)
 	case <-s.node.Failed():
 	}
-	s.stop(errors.Join(ErrClosed, s.node.Err()))
+	s.stop(fmt.Errorf("%w: %w", ErrClosed, s.node.Err()))
+	close(s.failed)
 }
 
 // Failed returns a channel that is closed if the server's disk fails or its FSM
 // halts. It then refuses every call, and must still be closed.
-func (s *Server) Failed() <-chan struct{} { return s.node.Failed() }
+func (s *Server) Failed() <-chan struct{} { return s.failed }
 
 // Err returns why the server has failed, or nil.
 func (s *Server) Err() error { return s.node.Err() }
@@ -149,27 +152,11 @@ func (s *Server) Close() error {
 func (s *Server) Backup(ctx context.Context, w io.Writer) error { return s.node.Backup(ctx, w) }
 
 // Restore replaces the state of the whole cluster with a backup, and leaves its
-// members as they are. It must be called on the leader. The backup is verified
-// first, and a bad one changes nothing.
+// members as they are. On any server but the leader it gives [ErrNotLeader].
+// The backup is verified first, and a bad one changes nothing.
 //
 // Storage is not taken back in time. Audit it, and adopt what was attached since.
-func (s *Server) Restore(ctx context.Context, r io.Reader) (err error) {
-	ctx, leave := s.enter(ctx)
-	defer leave(&err)
-	if err := s.node.Restore(ctx, r); err != nil {
-		return err
-	}
-	// The backup's index may be an old one. Until an entry lifts it, a follower
-	// that has not restored yet would seem up to date.
-	batch, err := codec.EncodeBatch(time.Now())
-	if err == nil {
-		_, err = s.hostLine.Commit(ctx, batch, 1)
-	}
-	if err != nil {
-		return fmt.Errorf("%w: the backup was installed, and then: %s", ErrUnknownOutcome, err.Error())
-	}
-	return nil
-}
+func (s *Server) Restore(ctx context.Context, r io.Reader) error { return s.node.Restore(ctx, r) }
 
 func verifyBackup(r io.Reader) (uint64, error) {
 	buffered := bufio.NewReader(r)

@@ -15,28 +15,25 @@ import (
 	"github.com/volclaim/volclaim/structs"
 )
 
-// Apply commits commands, in order, all or none. It works on any server.
+// Apply commits commands, in order, all or none. A [Server] forwards them
+// to the leader, and tries again through an election until ctx ends.
 //
 // Commands that are malformed or break a rule change nothing, and give a
 // [*structs.Refusal]. What the leader's state refuses already, or what has
-// nothing to do, costs no log entry. After [ErrUnknownOutcome] the same commands
-// are safe to repeat.
+// nothing to do, costs no log entry; an upsert or a registration always costs one.
+//
+// After [ErrUnknownOutcome] the same commands are safe to repeat. After any other
+// error they have not taken effect, and never will.
 func (e *Engine) Apply(ctx context.Context, commands ...structs.Command) (_ structs.Result, err error) {
 	ctx, leave := e.enter(ctx)
 	defer leave(&err)
 	defer metrics.MeasureSince([]string{"volclaim", "apply"}, time.Now())
 
-	if commands, err = e.dateDecisions(ctx, commands); err != nil {
-		return structs.Result{}, err
-	}
-	batch, err := codec.EncodeBatch(time.Now(), commands...)
+	commands, batch, err := e.encode(ctx, commands)
 	if err != nil {
 		return structs.Result{}, err
 	}
-	outcome, err := state.Outcome{}, ErrNotLeader
-	if e.leading.Load() {
-		outcome, err = e.commit(ctx, commands, batch)
-	}
+	outcome, err := e.commit(ctx, commands, batch)
 	if errors.Is(err, ErrNotLeader) {
 		outcome, err = e.log.submit(ctx, batch, pack.Weight(commands))
 	}
@@ -51,32 +48,36 @@ func (e *Engine) Apply(ctx context.Context, commands ...structs.Command) (_ stru
 
 // commit is the leader's part of a write.
 func (e *Engine) commit(ctx context.Context, commands []structs.Command, batch []byte) (state.Outcome, error) {
-	outcome, decided, err := e.precheck(commands)
-	if decided {
+	snap, err := e.snapshot()
+	if err != nil {
+		return state.Outcome{}, err
+	}
+	if !e.term.Load().lasts() {
+		return state.Outcome{}, ErrNotLeader
+	}
+	if _, decided := precheck(snap, commands); decided {
 		// A deposed leader's answer could be out of date, so make sure and ask again.
-		if err := e.log.verify(ctx); err != nil {
+		if snap, err = e.confirm(ctx); err != nil {
 			return state.Outcome{}, err
 		}
-		outcome, decided, err = e.precheck(commands)
-	}
-	if decided || err != nil {
-		return outcome, err
+		if outcome, decided := precheck(snap, commands); decided {
+			return outcome, nil
+		}
 	}
 	return e.hostLine.Commit(ctx, batch, pack.Weight(commands))
 }
 
-// precheck reports whether the present state decides the outcome with no entry.
-func (e *Engine) precheck(commands []structs.Command) (outcome state.Outcome, decided bool, err error) {
-	snap, err := e.store.Snapshot()
+// precheck reports whether a state decides the outcome with no entry.
+func precheck(snap *state.Snapshot, commands []structs.Command) (outcome state.Outcome, decided bool) {
 	// A sync has a result even when it changes nothing, and may be as of an
 	// entry of the host's that this state knows nothing of.
-	if err != nil || slices.ContainsFunc(commands, isSync) {
-		return outcome, false, err
+	if slices.ContainsFunc(commands, isSync) {
+		return outcome, false
 	}
 	changes, err := snap.Check(commands...)
 	outcome.Result.Index = snap.Index()
 	outcome.Refusal, _ = errors.AsType[*structs.Refusal](err)
-	return outcome, err != nil || !changes, nil
+	return outcome, outcome.Refusal != nil || err == nil && !changes
 }
 
 func isSync(c structs.Command) bool {
@@ -84,18 +85,32 @@ func isSync(c structs.Command) bool {
 	return ok
 }
 
-// dateDecisions gives the present index to each decision that names none.
-func (e *Engine) dateDecisions(ctx context.Context, commands []structs.Command) ([]structs.Command, error) {
-	var index uint64
-	var err error
+// encode validates and encodes commands, and gives the present index to each
+// decision that names none. Bad input is refused before the leader is asked.
+func (e *Engine) encode(ctx context.Context, commands []structs.Command) ([]structs.Command, []byte, error) {
+	dated, changed := dateDecisions(commands, 1)
+	batch, err := codec.EncodeBatch(time.Now(), dated...)
+	if err != nil || !changed {
+		return dated, batch, err
+	}
+	index, err := e.log.readIndex(ctx)
+	if err != nil {
+		return nil, nil, err
+	}
+	dated, _ = dateDecisions(commands, max(index, 1))
+	batch, err = codec.EncodeBatch(time.Now(), dated...)
+	return dated, batch, err
+}
+
+// dateDecisions returns a copy of commands in which no decision's AsOf is zero.
+func dateDecisions(commands []structs.Command, index uint64) (dated []structs.Command, changed bool) {
 	date := func(d structs.Decision) structs.Decision {
-		if d.AsOf == 0 && index == 0 && err == nil {
-			index, err = e.log.readIndex(ctx)
+		if d.AsOf == 0 {
+			d.AsOf, changed = index, true
 		}
-		d.AsOf = cmp.Or(d.AsOf, index, 1)
 		return d
 	}
-	dated := slices.Clone(commands)
+	dated = slices.Clone(commands)
 	for i, command := range dated {
 		switch c := command.(type) {
 		case structs.ForceRelease:
@@ -111,5 +126,5 @@ func (e *Engine) dateDecisions(ctx context.Context, commands []structs.Command) 
 			}
 		}
 	}
-	return dated, err
+	return dated, changed
 }

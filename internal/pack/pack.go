@@ -72,10 +72,11 @@ type trip struct {
 	cancel context.CancelFunc
 }
 
-// Commit proposes an encoded batch and returns its outcome.
+// Commit proposes an encoded batch and returns its outcome. If ctx ends before
+// the batch has left, it never will, and the error is that of ctx alone.
 func (p *Packer) Commit(ctx context.Context, batch []byte, weight int) (state.Outcome, error) {
 	if ctx.Err() != nil {
-		return state.Outcome{}, context.Cause(ctx)
+		return state.Outcome{}, ctx.Err()
 	}
 	r := &rider{batch: batch, weight: weight, done: make(chan struct{})}
 	p.mu.Lock()
@@ -93,9 +94,14 @@ func (p *Packer) Commit(ctx context.Context, batch []byte, weight int) (state.Ou
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	select {
+	case <-r.done: // an answer is better than a doubt
+		return r.outcome, r.err
+	default:
+	}
 	if r.trip == nil {
 		p.queue = slices.DeleteFunc(p.queue, func(other *rider) bool { return other == r })
-		return state.Outcome{}, context.Cause(ctx)
+		return state.Outcome{}, ctx.Err()
 	}
 	if r.trip.riders--; r.trip.riders == 0 {
 		r.trip.cancel()

@@ -1,0 +1,241 @@
+package volclaim_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"testing"
+
+	"github.com/hashicorp/raft"
+	"github.com/stretchr/testify/require"
+	"go.uber.org/goleak"
+
+	"github.com/volclaim/volclaim"
+	"github.com/volclaim/volclaim/fsm"
+	"github.com/volclaim/volclaim/internal/storagesim"
+	"github.com/volclaim/volclaim/internal/tables"
+	"github.com/volclaim/volclaim/state"
+	"github.com/volclaim/volclaim/structs"
+)
+
+// hostGap is how many of its own entries the host puts between two of ours.
+const hostGap = 9
+
+// host is a log with one FSM, and a guest on it.
+type host struct {
+	*volclaim.Guest
+	shorthands
+	machine *fsm.FSM
+
+	mu      sync.Mutex
+	index   uint64
+	held    [][]byte // committed, and not applied before the next proposal or barrier
+	failure error    // of every proposal and barrier
+}
+
+func newHost(site *site, barrier bool) *host {
+	h := &host{machine: fsm.New()}
+	cfg := volclaim.GuestConfig{Config: site.config(), FSM: h.machine, Propose: h.propose}
+	if barrier {
+		cfg.Barrier = func(ctx context.Context) error { return errorOf(h.propose(ctx, nil)) }
+	}
+	var err error
+	h.Guest, err = volclaim.NewGuest(cfg)
+	require.NoError(site.t, err)
+	site.t.Cleanup(func() { require.NoError(site.t, h.Close()) })
+	h.shorthands = shorthands{h.Engine, site.t}
+	return h
+}
+
+func (h *host) propose(_ context.Context, entry []byte) (outcomes []state.Outcome, err error) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.failure != nil {
+		return nil, h.failure
+	}
+	for _, entry := range append(h.held, entry) {
+		if entry != nil {
+			h.index += hostGap + 1
+			outcomes, err = h.machine.ApplyAt(h.index, entry)
+		}
+	}
+	h.held = nil
+	return outcomes, err
+}
+
+func (h *host) fail(err error) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.failure = err
+}
+
+// commitElsewhere stands for a write through a leader that this server has not heard of.
+func (h *host) commitElsewhere(command structs.Command) {
+	entry, err := fsm.Encode(h.read(local).Time(), command)
+	require.NoError(h.t, err)
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.held = append(h.held, entry)
+}
+
+// lead begins a term, and returns once its watcher has written its first entry.
+func (h *host) lead() (end context.CancelFunc, done <-chan error) {
+	ctx, end := context.WithCancel(h.t.Context())
+	before := h.read(local).Index()
+	done = background(func() error { return h.Lead(ctx) })
+	require.NotZero(h.t, tables.Of(h.read(volclaim.ReadOptions{Local: true, MinIndex: before + 1})).Term)
+	return end, done
+}
+
+func withAndWithoutBarrier(t *testing.T, test func(t *testing.T, site *site, h *host)) {
+	for name, barrier := range map[string]bool{"with a barrier": true, "without": false} {
+		t.Run(name, func(t *testing.T) {
+			site := newSite(t)
+			test(t, site, newHost(site, barrier))
+		})
+	}
+}
+
+func TestGuestNeedsAnFSMAndALog(t *testing.T) {
+	require.ErrorContains(t, errorOf(volclaim.NewGuest(volclaim.GuestConfig{FSM: fsm.New()})), "a way to propose")
+	require.ErrorContains(t, errorOf(volclaim.NewGuest(volclaim.GuestConfig{Propose: new(host).propose})), "an FSM")
+}
+
+func TestGuestCallsStorageOnlyWhileItLeads(t *testing.T) {
+	withAndWithoutBarrier(t, func(t *testing.T, site *site, h *host) {
+		end, done := h.lead()
+		h.apply(append(world(), place("a1", "n1"))...)
+		h.mounted("a1")
+		end()
+		require.NoError(t, receive(t, done))
+
+		site.storage.ResetCalls()
+		h.apply(structs.DeleteAllocation{ID: "a1"})
+		require.ErrorIs(t, h.WaitFree(briefly(t), volclaim.FreeQuery{Volume: db}), context.DeadlineExceeded)
+		require.Zero(t, site.storage.Calls(storagesim.Tally{}))
+
+		h.lead()
+		h.awaitFree()
+		require.Empty(t, site.storage.Attached(disk))
+	})
+}
+
+func TestGuestNeverAnswersFromAStaleState(t *testing.T) {
+	withAndWithoutBarrier(t, func(t *testing.T, _ *site, h *host) {
+		h.lead()
+		h.apply(world()...)
+
+		h.commitElsewhere(volume("read"))
+		require.False(t, has(h.read(local), "read"))
+		require.True(t, has(h.read(), "read"))
+
+		h.commitElsewhere(volume("refused"))
+		h.apply(structs.Pause{ID: "refused"})
+
+		h.commitElsewhere(structs.Pause(db))
+		h.apply(structs.Resume(db))
+		view, _ := h.read().Volume(db)
+		require.Equal(t, structs.VolumeActive, view.Status, "the write was taken for one with nothing to do")
+	})
+}
+
+func TestBarrierSavesEntries(t *testing.T) {
+	h := newHost(newSite(t), true)
+	h.lead()
+	h.apply(world()...)
+	eventually(t, "reads, refusals and no-ops cost no entry", func() bool {
+		before := h.read().Index()
+		_, err := h.try(structs.Pause{ID: "missing"})
+		return errors.Is(err, structs.ReasonVolumeNotFound) && h.apply(structs.Resume(db)) == before && h.read().Index() == before
+	})
+}
+
+func TestSyncAsOfTheHostsOwnEntry(t *testing.T) {
+	withAndWithoutBarrier(t, func(t *testing.T, _ *site, h *host) {
+		h.lead()
+		asOf := h.apply(world()...) + hostGap
+		h.apply(structs.Sync{AsOf: asOf, Nodes: []structs.Node{{ID: "n2"}}})
+		_, ok := h.read().Node("n1")
+		require.False(t, ok)
+		require.ErrorIs(t, errorOf(h.try(structs.Sync{AsOf: asOf + 1000})), structs.ReasonInvalid)
+	})
+}
+
+func TestGuestSortsTheHostsErrors(t *testing.T) {
+	withAndWithoutBarrier(t, func(t *testing.T, _ *site, h *host) {
+		for _, c := range []struct {
+			failure          error
+			unknown, deposed bool
+		}{
+			{raft.ErrNotLeader, false, true},
+			{raft.ErrLeadershipTransferInProgress, false, true},
+			{fmt.Errorf("rpc: %w", volclaim.ErrNotLeader), false, true},
+			{raft.ErrLeadershipLost, true, true},
+			{raft.ErrRaftShutdown, true, false},
+			{errors.New("the connection broke"), true, false},
+			{volclaim.ErrUnknownOutcome, true, false},
+			{volclaim.ErrClosed, true, false},
+		} {
+			h.fail(c.failure)
+			_, err := h.Apply(t.Context(), volume("db"))
+			require.ErrorContains(t, err, c.failure.Error())
+			require.Equal(t, c.unknown, errors.Is(err, volclaim.ErrUnknownOutcome), "%v", err)
+			require.Equal(t, !c.unknown, errors.Is(err, volclaim.ErrNotLeader), "%v", err)
+			require.NotErrorIs(t, err, volclaim.ErrClosed)
+
+			_, err = h.Read(t.Context(), volclaim.ReadOptions{})
+			require.ErrorContains(t, err, c.failure.Error())
+			require.NotErrorIs(t, err, volclaim.ErrUnknownOutcome, "a read has no outcome")
+			require.Equal(t, c.deposed, errors.Is(err, volclaim.ErrNotLeader), "%v", err)
+		}
+
+		// As from a host that tried one leader, and then another.
+		h.fail(errors.Join(volclaim.ErrUnknownOutcome, volclaim.ErrNotLeader))
+		_, err := h.Apply(t.Context(), volume("db"))
+		require.ErrorIs(t, err, volclaim.ErrUnknownOutcome)
+		require.NotErrorIs(t, err, volclaim.ErrNotLeader)
+	})
+}
+
+func TestLeadOutlastsAFailingLogAndARestore(t *testing.T) {
+	site := newSite(t)
+	h := newHost(site, true)
+	h.apply(append(world(), place("a1", "n1"))...)
+	h.fail(raft.ErrEnqueueTimeout)
+	require.NoError(t, h.Lead(briefly(t)))
+
+	done := background(func() error { return h.Lead(t.Context()) })
+	h.fail(nil)
+	h.mounted("a1")
+	require.NoError(t, h.Lead(briefly(t)), "a second call waits its turn, but not beyond its context")
+
+	h.mu.Lock()
+	h.machine.Install(h.read(local))
+	h.mu.Unlock()
+	h.apply(volume("logs"), structs.Claim{Allocation: "a1", Volume: structs.VolumeRequest{ID: "logs"}})
+	require.Len(t, h.mounted("a1"), 2)
+	require.Empty(t, done)
+}
+
+func TestGuestCloseLeavesNothingBehind(t *testing.T) {
+	withAndWithoutBarrier(t, func(t *testing.T, site *site, h *host) {
+		before := goleak.IgnoreCurrent()
+		_, done := h.lead()
+		requireStopEndsCalls(site, h.shorthands, func() { require.NoError(t, h.Close()) }, volclaim.ErrClosed)
+		require.ErrorIs(t, receive(t, done), volclaim.ErrClosed)
+		require.ErrorIs(t, h.Lead(t.Context()), volclaim.ErrClosed)
+		require.NoError(t, errorOf(h.machine.Snapshot()), "the FSM is the host's")
+		goleak.VerifyNone(t, before)
+	})
+}
+
+func TestGuestIsToldOfAHalt(t *testing.T) {
+	withAndWithoutBarrier(t, func(t *testing.T, site *site, h *host) {
+		_, done := h.lead()
+		requireStopEndsCalls(site, h.shorthands, func() {
+			require.ErrorIs(t, errorOf(h.propose(t.Context(), []byte("not an entry"))), state.ErrHalted)
+		}, state.ErrHalted)
+		require.ErrorIs(t, receive(t, done), state.ErrHalted)
+	})
+}
