@@ -69,5 +69,5 @@ func execute(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 }
 
 func subcommands() []*cobra.Command {
-	return []*cobra.Command{newRunCommand(), newReplayCommand(), newExplainCommand()}
+	return []*cobra.Command{newDemoCommand(), newRunCommand(), newReplayCommand(), newExplainCommand()}
 }
