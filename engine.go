@@ -106,8 +106,12 @@ func (e *Engine) enter(parent context.Context) (ctx context.Context, leave func(
 	}
 	unhook := context.AfterFunc(e.ctx, func() { cancel(context.Cause(e.ctx)) })
 	return ctx, func(err *error) {
-		if errors.Is(*err, context.Canceled) && parent.Err() == nil && !errors.Is(*err, ErrUnknownOutcome) {
-			*err = cmp.Or(context.Cause(ctx), *err)
+		switch cause := context.Cause(ctx); {
+		case cause == nil || parent.Err() != nil || !errors.Is(*err, context.Canceled):
+		case errors.Is(*err, ErrUnknownOutcome): // as text, since ErrClosed would say that it had no effect
+			*err = fmt.Errorf("%w: %s", ErrUnknownOutcome, cause.Error())
+		default:
+			*err = cause
 		}
 		unhook()
 		cancel(nil)
