@@ -72,9 +72,9 @@ func TestClusterOfOneGrows(t *testing.T) {
 // The cluster carries on without a server that has halted.
 func TestHaltedFollowerLeavesTheOthersAlone(t *testing.T) {
 	site := newSite(t)
-	a, b, _ := site.trio()
+	a, b, _ := site.trio(steady)
 	hook, tamper := tampering()
-	d := site.open(site.listening, joining(a), hook)
+	d := site.open(site.listening, joining(a), hook, steady)
 	require.NoError(t, d.WaitReady(bounded(t)))
 	tamper(garble)
 	b.apply(place("a1", "n1"))

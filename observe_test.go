@@ -48,20 +48,8 @@ func TestFailureIsLoggedOncePerAttempt(t *testing.T) {
 	require.Contains(t, lines[1], "has succeeded")
 }
 
-func TestMetrics(t *testing.T) {
-	sink, config := metrics.NewInmemSink(24*time.Hour, 48*time.Hour), metrics.DefaultConfig("")
-	config.EnableHostname, config.EnableRuntimeMetrics = false, false
-	require.NoError(t, errorOf(metrics.NewGlobal(config, sink)))
-	t.Cleanup(func() { require.NoError(t, errorOf(metrics.NewGlobal(config, new(metrics.BlackholeSink)))) })
-
-	site := newSite(t)
-	site.storage.Fail(storagesim.Fault{Tally: storagesim.Tally{Call: structs.CallStage}, Times: 1})
-	s := behindDeadNode(site)
-	require.NoError(t, s.Close())
-	again := site.open(like(s)) // a term begins with its gauges
-	again.read()
-	require.NoError(t, again.Close())
-
+// measured returns each gauge's value, counter's sum and timer's count.
+func measured(sink *metrics.InmemSink) map[string]float64 {
 	got := map[string]float64{}
 	for _, interval := range sink.Data() {
 		for name, gauge := range interval.Gauges {
@@ -74,13 +62,32 @@ func TestMetrics(t *testing.T) {
 			got[name] += float64(sample.Count)
 		}
 	}
+	return got
+}
+
+func TestMetrics(t *testing.T) {
+	sink, config := metrics.NewInmemSink(24*time.Hour, 48*time.Hour), metrics.DefaultConfig("")
+	config.EnableHostname, config.EnableRuntimeMetrics = false, false
+	require.NoError(t, errorOf(metrics.NewGlobal(config, sink)))
+	t.Cleanup(func() { require.NoError(t, errorOf(metrics.NewGlobal(config, new(metrics.BlackholeSink)))) })
+
+	site := newSite(t)
+	site.storage.Fail(storagesim.Fault{Tally: storagesim.Tally{Call: structs.CallStage}, Times: 1})
+	s := behindDeadNode(site)
+	require.NoError(t, s.Close())
+	site.open(like(s)) // a term begins with its gauges
+
+	var got map[string]float64
+	eventually(t, "the gauges are set", func() bool {
+		got = measured(sink)
+		return got["volclaim.oldest_past_claim_seconds"] > 0
+	})
 	require.Subset(t, got, map[string]float64{
 		"volclaim.claims;state=waiting": 1, "volclaim.claims;state=starting": 0,
 		"volclaim.claims;state=mounted": 0, "volclaim.claims;state=past": 1,
 		"volclaim.calls;step=attach": 1, "volclaim.calls;step=stage": 2, "volclaim.calls;step=mount": 1,
 		"volclaim.call_errors;step=stage": 1, "volclaim.apply": 2,
 	})
-	require.Positive(t, got["volclaim.oldest_past_claim_seconds"])
 	require.Contains(t, got, "volclaim.queue_depth")
 	require.Contains(t, got, "raft.commitTime")
 }

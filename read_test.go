@@ -151,7 +151,7 @@ func TestWaitMountedWantsAllVolumes(t *testing.T) {
 	site.storage.Heal()
 	mounts := s.mounted("a1")
 	require.Len(t, mounts, 2)
-	require.Equal(t, site.storage.Mounts(disk), []string{mounts[0].Path})
+	require.Equal(t, []string{mounts[0].Path}, site.storage.Mounts(disk))
 	require.Equal(t, logs, mounts[1].Claim.Volume)
 	require.True(t, mounts[1].ReadOnly)
 }

@@ -74,7 +74,7 @@ func (cfg ServerConfig) node(machine *fsm.FSM) raftnode.Config {
 		TLS: cfg.TLS, InsecureAllowPlaintext: cfg.InsecureAllowPlaintext,
 		Bootstrap: cfg.Bootstrap, Join: cfg.Join,
 		ElectionTimeout: cfg.ElectionTimeout, SnapshotEntries: cfg.SnapshotEntries,
-		VerifySnapshot: verifyBackup, Hooks: *raftnode.HooksOf(&cfg),
+		VerifySnapshot: verifyBackup, Hooks: *raftnode.HooksOf(&cfg.seams),
 	}
 }
 

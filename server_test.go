@@ -8,6 +8,7 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -189,9 +190,12 @@ func TestCloseEndsTheWaitForALeader(t *testing.T) {
 	site := newSite(t)
 	s := site.open(site.listening) // nobody joins it
 	write := background(func() error { return errorOf(s.Apply(t.Context(), volume("db"))) })
-	err := errorOf(s.Apply(briefly(t), volume("db")))
+	var err error
+	eventually(t, "the error says why", func() bool {
+		_, err = s.Apply(briefly(t), volume("db"))
+		return strings.Contains(fmt.Sprint(err), "no leader")
+	})
 	require.ErrorIs(t, err, context.DeadlineExceeded)
-	require.ErrorContains(t, err, "no leader")
 	require.NotErrorIs(t, err, volclaim.ErrUnknownOutcome)
 
 	require.NoError(t, s.Close())

@@ -75,7 +75,7 @@ func (c *cluster) switchOver(ctx context.Context) error {
 	return nil
 }
 
-// sync lists all nodes and tasks. The same command repairs drift at any later time.
+// sync lists all nodes and tasks, as of the last entry that changed them.
 func (t tables) sync() structs.Sync {
 	sync := structs.Sync{AsOf: t.Index}
 	for _, id := range t.Nodes {

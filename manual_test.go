@@ -1,0 +1,28 @@
+package volclaim_test
+
+import (
+	"os"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+)
+
+// Each Go block of the manual is a quotation from code that is compiled and run.
+func TestManualQuotesTheExamples(t *testing.T) {
+	read := func(path string) string {
+		text, err := os.ReadFile(path)
+		require.NoError(t, err)
+		return string(text)
+	}
+	words := func(code string) string { return strings.Join(strings.Fields(code), " ") }
+	examples := words(read("example_host_test.go") + read("docs/examples/cluster/tls.go"))
+
+	blocks := regexp.MustCompile("(?s)```go(.*?)```").FindAllStringSubmatch(read("docs/embedding.md"), -1)
+	require.NotEmpty(t, blocks)
+	for _, block := range blocks {
+		quoted := strings.Contains(examples, words(block[1]))
+		require.True(t, quoted, "no example has%s", block[1])
+	}
+}
