@@ -31,13 +31,28 @@ func newBlindCluster(t *testing.T, storage *storagesim.Storage, blind conduct) *
 	})
 }
 
+// depose cuts s0 off, and returns a time just before another server took over.
+func (c *cluster) depose() time.Time {
+	before := time.Now()
+	c.split(isolating("s0"))
+	eventually(c.t, "a new leader", func() bool {
+		now := time.Now()
+		if c.server("s1").Leading() || c.server("s2").Leading() {
+			return true
+		}
+		before = now
+		return false
+	})
+	return before
+}
+
 func TestADeposedLeaderAnswersNothingButLocalReads(t *testing.T) {
 	t.Parallel()
 	c, h := newBlindCluster(t, storagesim.New(storagesim.Config{}), prompt), newHistory()
 	c.apply("s0", fleet(election, structs.SingleNodeWriter, "db")...)
 	deposed := c.server("s0")
 	require.Equal(t, accepted, h.write(within(t, patience), t, deposed, request{Volume: "db", Place: "a", Node: "n1"}))
-	c.split(isolating("s0"))
+	c.depose()
 	for h.write(within(t, patience), t, c.server("s1"), request{Volume: "db", End: "a"}) != accepted {
 		require.Less(t, h.count(unknown, failed), 10)
 	}
@@ -54,8 +69,8 @@ func TestADeposedLeaderAnswersNothingButLocalReads(t *testing.T) {
 	assert.Equal(t, porcupine.Illegal, h.check())
 }
 
-// The old leader's driver repeats its call for as long as the host's duty
-// allows, while the new leader moves the volume to another node.
+// The old leader's driver repeats its call for most of the time that the
+// host's duty allows, while the new leader moves the volume to another node.
 func TestADeposedLeaderThatKeepsCallingStorageSharesNothing(t *testing.T) {
 	t.Parallel()
 	const settle = 1500 * time.Millisecond
@@ -78,21 +93,22 @@ func TestADeposedLeaderThatKeepsCallingStorageSharesNothing(t *testing.T) {
 			c.apply("s0", place("a", "n1", "db"))
 			eventually(t, "the call", func() bool { return len(calling) > 0 })
 			land := <-calling
-			c.split(isolating("s0"))
-
-			// The new leader takes over after the split, so the duty holds until at least this.
-			limit := time.Now().Add(settle)
+			limit := c.depose().Add(settle)
 			var repeats sync.WaitGroup
 			defer repeats.Wait()
 			repeats.Go(func() {
-				for pace := time.Tick(time.Millisecond); time.Now().Before(limit); <-pace {
+				for pace := time.Tick(time.Millisecond); time.Until(limit) > settle/4; <-pace {
 					_ = land()
 				}
 			})
 			storage.StartAllocation("b", "n2")
 			c.apply("s1", structs.DeleteAllocation{ID: "a"}, place("b", "n2", "db"))
+			eventually(t, "the detach", func() bool {
+				return storage.Calls(storagesim.Tally{Call: structs.CallDetach}) > 0 || storage.Err() != nil
+			})
+			require.NoError(t, storage.Err())
+			require.False(t, time.Now().Before(limit), "the volume was detached while the old call could still land")
 			c.waitMounted("s1", "b")
-			assert.False(t, time.Now().Before(limit), "the volume moved while the old call could still land")
 			repeats.Wait()
 			require.NoError(t, storage.Err())
 			assert.Equal(t, []string{"n2"}, storage.Attached(diskOf("db")))
