@@ -19,6 +19,13 @@ import (
 
 var noon = time.Date(2026, 1, 2, 12, 0, 0, 7, time.UTC)
 
+// derived lists the fields that are not stored, as loading a row fills them in again.
+var derived = map[string]bool{"tables.Instance.segments": true}
+
+func storedFields(typ reflect.Type) []reflect.StructField {
+	return slices.DeleteFunc(slices.Collect(typ.Fields()), func(f reflect.StructField) bool { return derived[typ.String()+"."+f.Name] })
+}
+
 // filler sets every field that it can reach, to values that differ wherever
 // validation lets them.
 type filler struct {
@@ -55,11 +62,11 @@ func (f *filler) fill(v reflect.Value, field string) {
 		f.fill(v.Index(0), field)
 		f.fill(v.Index(1), field)
 	case reflect.Map:
-		v.Set(reflect.ValueOf(map[string]string{"k": f.text(nil), "l": "m"}).Convert(v.Type()))
+		v.Set(reflect.ValueOf(map[string]string{"k": f.text(nil)}).Convert(v.Type()))
 	case reflect.Struct:
 		f.placing = f.placing || v.Type() == reflect.TypeFor[structs.Plan]()
-		for i := range v.NumField() {
-			f.fill(v.Field(i), v.Type().Field(i).Name)
+		for _, field := range storedFields(v.Type()) {
+			f.fill(v.FieldByIndex(field.Index), field.Name)
 		}
 	default:
 		panic(fmt.Sprintf("field %s is a %v, which the formats have not held before", field, v.Type()))
@@ -115,7 +122,7 @@ func keyFaults(typ reflect.Type) (faults []string) {
 		return keyFaults(typ.Elem())
 	case reflect.Struct:
 		taken := map[string]bool{}
-		for field := range typ.Fields() {
+		for _, field := range storedFields(typ) {
 			switch key := integerKey.FindStringSubmatch(field.Tag.Get("cbor")); {
 			case key == nil || !field.IsExported():
 				faults = append(faults, field.Name+" has no key in "+typ.String())
