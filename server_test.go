@@ -1,14 +1,17 @@
 package volclaim_test
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
 	"io"
+	"log/slog"
 	"net"
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -21,7 +24,6 @@ import (
 	"github.com/volclaim/volclaim/fsm"
 	"github.com/volclaim/volclaim/internal/raftnode"
 	"github.com/volclaim/volclaim/internal/storagesim"
-	"github.com/volclaim/volclaim/internal/tables"
 	"github.com/volclaim/volclaim/state"
 	"github.com/volclaim/volclaim/structs"
 )
@@ -69,16 +71,40 @@ func TestReopeningFinishesARelease(t *testing.T) {
 	require.Empty(t, site.storage.Attached(disk))
 }
 
-// A write that came before the term's first entry would have its intents taken
-// for the last leader's, and its release would wait out the settle time.
-func TestFirstWriteComesAfterTheWatcherBegins(t *testing.T) {
-	for range 20 {
-		s := newSite(t).open()
-		index := s.apply(append(world(), place("a1", "n1"))...)
-		require.NotZero(t, tables.Of(s.read(local)).TermIndex)
-		require.Less(t, tables.Of(s.read(local)).TermIndex, index)
-		require.NoError(t, s.Close())
-	}
+// stallingWriter holds up whoever logs, until resume is closed.
+type stallingWriter struct {
+	stalled func()
+	resume  <-chan struct{}
+}
+
+func (w stallingWriter) Write(p []byte) (int, error) {
+	w.stalled()
+	<-w.resume
+	return len(p), nil
+}
+
+// Before a watcher's first entry, a write would have its intents taken for the
+// last leader's, and a read would get the index of a restored backup.
+func TestLeaderAnswersOnlyOnceItsWatcherBegins(t *testing.T) {
+	site := newSite(t)
+	site.storage.Fail(storagesim.Fault{Times: 1})
+	stalled, resume := make(chan struct{}), make(chan struct{})
+	release := sync.OnceFunc(func() { close(resume) })
+	defer release()
+	s := site.open(steady, func(cfg *volclaim.ServerConfig) {
+		cfg.Logger = slog.New(slog.NewTextHandler(stallingWriter{sync.OnceFunc(func() { close(stalled) }), resume}, nil))
+	})
+	s.apply(append(world(), place("a1", "n1"))...)
+	receive(t, stalled) // the next watcher has to wait for this one
+
+	require.NoError(t, s.Restore(bounded(t), bytes.NewReader(backup(t, s))))
+	require.True(t, s.Leading())
+	err := errorOf(s.Apply(briefly(t), volume("logs")))
+	require.ErrorIs(t, err, context.DeadlineExceeded)
+	require.NotErrorIs(t, err, volclaim.ErrUnknownOutcome)
+	require.ErrorIs(t, errorOf(s.Read(briefly(t), volclaim.ReadOptions{})), context.DeadlineExceeded)
+	release()
+	require.False(t, has(s.read(), "logs"))
 }
 
 // A closing leader withdraws what it never began, so that need not settle.
