@@ -11,6 +11,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/volclaim/volclaim/internal/redact"
 	"github.com/volclaim/volclaim/structs"
 )
 
@@ -120,7 +121,7 @@ type Client struct {
 	isController bool
 
 	info     atomic.Pointer[Info]
-	confided confided
+	confided redact.Confided
 }
 
 var (

@@ -138,5 +138,5 @@ func TestAgentLinksNoRaftOrStore(t *testing.T) {
 			ours = append(ours, name)
 		}
 	}
-	assert.ElementsMatch(t, []string{"/structs", "/csi"}, ours)
+	assert.ElementsMatch(t, []string{"/structs", "/internal/redact", "/csi"}, ours)
 }

@@ -109,7 +109,7 @@ func (c *Client) setUp(ctx context.Context, s *session, r structs.NodeRequest, c
 	if err = makeDirs(dir); err != nil {
 		err = unsent(err)
 	} else if err = send(capability, secrets); err != nil {
-		err = call.failed(ctx, err, c.confided.redactor(secrets, r.MountFlags))
+		err = call.failed(ctx, err, c.confided.Redactor(secrets, r.MountFlags))
 	}
 	release()
 	if errors.Is(err, structs.ErrNoEffect) {
@@ -148,5 +148,5 @@ func (c *Client) teardownRedactor(ctx context.Context, r structs.NodeRequest) fu
 	if err != nil {
 		return func(string) string { return "[withheld: the secrets to remove from it cannot be resolved]" }
 	}
-	return c.confided.redactor(secrets, r.MountFlags)
+	return c.confided.Redactor(secrets, r.MountFlags)
 }

@@ -49,7 +49,7 @@ func volumeCapability(a structs.Attachment, countsWriters bool) (*spec.VolumeCap
 func (c *Client) secrets(ctx context.Context, a structs.Attachment) (map[string]string, error) {
 	secrets, err := c.resolve(ctx, a)
 	if err == nil {
-		c.confided.remember(secrets, a.MountFlags)
+		c.confided.Remember(secrets, a.MountFlags)
 	}
 	return secrets, err
 }
@@ -63,7 +63,7 @@ func (c *Client) resolve(ctx context.Context, a structs.Attachment) (map[string]
 	}
 	secrets, err := c.config.Secrets(ctx, a.Volume, a.SecretRef)
 	if err != nil {
-		err = fmt.Errorf("cannot resolve the secret %q: %q", a.SecretRef, c.confided.redactor(secrets, a.MountFlags)(err.Error()))
+		err = fmt.Errorf("cannot resolve the secret %q: %q", a.SecretRef, c.confided.Redactor(secrets, a.MountFlags)(err.Error()))
 		if ctx.Err() != nil {
 			return nil, mark(err, structs.ErrNoEffect, ctx.Err())
 		}

@@ -17,32 +17,52 @@ type Planner struct {
 	base    *state.Snapshot
 	planned *state.Snapshot // base with the plan applied
 	plan    structs.Plan
+	named   map[string]bool // the allocations in the plan
+	size    int
 }
 
 // NewPlanner returns a planner with an empty plan.
-func NewPlanner(snap *state.Snapshot) *Planner { return &Planner{base: snap, planned: snap} }
+func NewPlanner(snap *state.Snapshot) *Planner {
+	return &Planner{base: snap, planned: snap, named: map[string]bool{}}
+}
 
 // Stop adds allocations to those that the plan tells to stop. Their claims then
 // make a replacement wait, but no longer make it infeasible.
 func (p *Planner) Stop(allocations ...string) error {
-	plan := structs.Plan{Stop: slices.Concat(p.plan.Stop, allocations), Place: p.plan.Place}
-	// From the base, since a plan's stops come before all its placements.
-	planned, err := p.base.Try(plan)
-	if err == nil {
-		p.plan, p.planned = plan, planned
+	from, step := p.planned, structs.Plan{Stop: allocations}
+	whole := structs.Plan{Stop: append(p.plan.Stop, allocations...), Place: p.plan.Place}
+	if len(whole.Place) > 0 {
+		from, step = p.base, whole // a plan's stops come before all its placements
 	}
-	return err
+	return p.grow(whole, len(allocations), allocations, from, step)
 }
 
 // Place adds a placement to the plan, or returns the [*structs.Refusal] that it
 // would get.
 func (p *Planner) Place(placement structs.Placement) error {
-	planned, err := p.planned.Try(structs.Plan{Place: []structs.Placement{placement}})
-	if err == nil {
-		placement.Volumes = slices.Clone(placement.Volumes)
-		p.plan.Place, p.planned = append(p.plan.Place, placement), planned
+	placement.Volumes = slices.Clone(placement.Volumes)
+	whole := structs.Plan{Stop: p.plan.Stop, Place: append(p.plan.Place, placement)}
+	step := structs.Plan{Place: []structs.Placement{placement}}
+	return p.grow(whole, 1+len(placement.Volumes), []string{placement.Allocation.ID}, p.planned, step)
+}
+
+// grow makes whole the plan, if step is accepted on from.
+func (p *Planner) grow(whole structs.Plan, added int, allocations []string, from *state.Snapshot, step structs.Plan) error {
+	// Only these two faults can be in the whole and not in the step.
+	if p.size+added > structs.MaxPlanSize || slices.ContainsFunc(allocations, func(id string) bool { return p.named[id] }) {
+		if err := whole.Validate(); err != nil {
+			return err
+		}
 	}
-	return err
+	planned, err := from.Try(step)
+	if err != nil {
+		return err
+	}
+	p.plan, p.planned, p.size = whole, planned, p.size+added
+	for _, id := range allocations {
+		p.named[id] = true
+	}
+	return nil
 }
 
 // Plan returns the command that commits all stops and placements, or none.

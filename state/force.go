@@ -47,7 +47,8 @@ func (tx *txn) force(cmd structs.ForceRelease) *structs.Refusal {
 		if !named && (!cmd.Detached || !old.HasLeftover() || !tx.isMachineOf(cmd.Node, old)) {
 			continue
 		}
-		if old.Used > cmd.Decision.AsOf {
+		// Of another node's site the operator has cleaned only what was a leftover then.
+		if old.Used > cmd.Decision.AsOf || !named && old.Left > cmd.Decision.AsOf {
 			return staleForce(cmd, old.Node.ID)
 		}
 		site := old.Clone()

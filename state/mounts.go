@@ -10,16 +10,14 @@ import (
 // Otherwise its error is a [*structs.NotMountedError].
 func (s *Snapshot) Mounts(allocation string) ([]structs.Mount, error) {
 	t := s.tables()
-	never := func(cause string) ([]structs.Mount, error) {
-		return nil, &structs.NotMountedError{Allocation: allocation, Cause: cause}
-	}
+	never := func(cause string) error { return &structs.NotMountedError{Allocation: allocation, Cause: cause} }
 	switch a := t.Allocation(allocation); {
 	case a == nil:
-		return never("it is unknown")
+		return nil, never("it is unknown")
 	case a.Spec.Status.Ended():
-		return never("it has ended as " + string(a.Spec.Status))
+		return nil, never("it has ended as " + string(a.Spec.Status))
 	case len(a.Lost) > 0:
-		return never(fmt.Sprintf("it lost volume %q when that was forced, or its node was fenced or deleted", a.Lost[0]))
+		return nil, never(fmt.Sprintf("it lost volume %q when that was forced, or its node was fenced or deleted", a.Lost[0]))
 	}
 
 	var mounts []structs.Mount
@@ -29,7 +27,7 @@ func (s *Snapshot) Mounts(allocation string) ([]structs.Mount, error) {
 		case c.State == structs.ClaimMounted:
 			mounts = append(mounts, structs.Mount{Claim: c.ClaimKey, Path: c.TargetPath, Block: c.Capability.Block, ReadOnly: c.ReadOnly})
 		case c.Leaving:
-			return never("it was told to stop")
+			return nil, never("it was told to stop")
 		default:
 			return nil, &structs.NotMountedError{Allocation: allocation, Claim: &c}
 		}

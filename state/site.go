@@ -116,12 +116,13 @@ func (tx *txn) skipNodeSteps(site *tables.Site) {
 		c := *old
 		c.Skipped, c.Mount = true, tables.Step{}
 		tx.putClaim(old, &c)
+		site.Left = tx.Index
 		site.Mounts = append(site.Mounts, tables.LeftMount{
 			Claim: old.Key, TargetPath: old.TargetPath, ReadOnly: old.ReadOnly, Mount: old.Mount,
 		})
 	}
-	if s.Census.Live() == nil {
-		site.Phase, site.Skipped = max(site.Phase, tables.TearingDown), true
+	if s.Census.Live() == nil && !site.Skipped {
+		site.Phase, site.Skipped, site.Left = max(site.Phase, tables.TearingDown), true, tx.Index
 	}
 }
 

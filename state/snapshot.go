@@ -11,6 +11,7 @@ import (
 	"github.com/volclaim/volclaim/structs"
 )
 
+// handle lets this module's packages, and nobody else, reach a snapshot's tables.
 type handle = tables.Handle
 
 // Snapshot is the state at one index. It never changes, is safe for concurrent
@@ -20,7 +21,7 @@ type Snapshot struct {
 	now tables.Time
 }
 
-func (s *Snapshot) tables() *tables.Tables { return tables.Of(s) }
+func (s *Snapshot) tables() *tables.Tables { return tables.Of(&s.handle) }
 
 func (s *Snapshot) viewer() explain.Viewer {
 	return explain.Viewer{T: s.tables(), Now: tables.At(s.Time())}

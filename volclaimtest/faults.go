@@ -20,6 +20,7 @@ const (
 	FaultDenied   FaultKind = "denied"
 	FaultHang     FaultKind = "hang"   // no answer until the deadline, and no effect
 	FaultSlow     FaultKind = "slow"   // takes effect and answers after Delay
+	FaultTardy    FaultKind = "tardy"  // takes effect at once, and answers after Delay
 	FaultLate     FaultKind = "late"   // times out at once, and takes effect after Delay
 	FaultCrash    FaultKind = "crash"  // takes effect, and the leader dies before recording it
 	FaultOrphan   FaultKind = "orphan" // the leader dies at once, and it takes effect after Delay
@@ -44,7 +45,7 @@ type Fault struct {
 func (c *Cluster) Fail(f Fault) {
 	c.t.Helper()
 	c.do(fmt.Sprintf("fail %+v", f), func() error {
-		kinds := []FaultKind{"", FaultError, FaultNotFound, FaultDenied, FaultHang, FaultSlow, FaultLate, FaultCrash, FaultOrphan}
+		kinds := []FaultKind{"", FaultError, FaultNotFound, FaultDenied, FaultHang, FaultSlow, FaultTardy, FaultLate, FaultCrash, FaultOrphan}
 		if !slices.Contains(kinds, f.Kind) || f.Delay < 0 || f.Times < 0 {
 			return fmt.Errorf("the kind must be one of %v, and no number negative", kinds[1:])
 		}

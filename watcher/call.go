@@ -7,15 +7,13 @@ import (
 	"maps"
 	"math"
 	"slices"
+	"strings"
 
 	"github.com/volclaim/volclaim/internal/redact"
 	"github.com/volclaim/volclaim/internal/tables"
 	"github.com/volclaim/volclaim/internal/work"
 	"github.com/volclaim/volclaim/structs"
 )
-
-// maxErrorBytes bounds what a driver's error adds to the log.
-const maxErrorBytes = 1024
 
 // callKey tells calls apart that repeat one another.
 type callKey struct {
@@ -149,7 +147,8 @@ func (w *Watcher) invoke(t *tables.Tables, k callKey, call func(context.Context)
 			w.setInFlight(k, false)
 			answer <- err
 		}()
-		result, err = call(ctx)
+		attached, failure := call(ctx)
+		result.PublishContext, err = maps.Clone(attached.PublishContext), flatten(failure)
 	}()
 	select {
 	case err := <-answer:
@@ -157,6 +156,26 @@ func (w *Watcher) invoke(t *tables.Tables, k callKey, call func(context.Context)
 	case <-ctx.Done():
 		return structs.AttachResult{}, fmt.Errorf("no answer within %v: %w", timeout, ctx.Err())
 	}
+}
+
+// flatError is all that is needed of a driver's error.
+type flatError struct {
+	text                string
+	noEffect, permanent bool
+}
+
+func (e flatError) Error() string { return e.text }
+
+func (e flatError) Is(target error) bool {
+	return e.noEffect && target == structs.ErrNoEffect || e.permanent && target == structs.ErrPermanent
+}
+
+// flatten runs the error's methods, which are the driver's code and may panic too.
+func flatten(err error) error {
+	if err == nil {
+		return nil
+	}
+	return flatError{err.Error(), errors.Is(err, structs.ErrNoEffect), errors.Is(err, structs.ErrPermanent)}
 }
 
 // setInFlight reports whether that was a change.
@@ -199,7 +218,6 @@ func (w *Watcher) conclude(r *work.Result, err error, last *tables.Failure, volu
 	}
 	delay := w.backoff(step)
 	r.NextTry = tables.At(w.cfg.Now().Add(delay))
-	// Through fmt, which survives an Error method that panics on a nil pointer.
-	r.Error = redact.Clip(redact.Flags(fmt.Sprint(err), hidden), maxErrorBytes)
+	r.Error = strings.ToValidUTF8(new(redact.Confided).Redactor(nil, hidden)(err.Error()), "\uFFFD")
 	log.Warn("a call failed", "attempt", attempts(last)+1, "error", r.Error, "retry_in", delay)
 }

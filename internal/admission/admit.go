@@ -19,11 +19,9 @@ type Demand struct {
 	t            *tables.Tables
 	flaw         flaw // the first that holds on every node, up to a mode conflict
 	noController bool
-	topologies   [][]segment
+	topologies   [][]tables.Segment
 	near         nearby
 }
-
-type segment struct{ key, value string }
 
 // Resolve looks up what an allocation's request means.
 func Resolve(t *tables.Tables, a structs.Allocation, r structs.VolumeRequest) *Demand {
@@ -42,11 +40,7 @@ func Resolve(t *tables.Tables, a structs.Allocation, r structs.VolumeRequest) *D
 	d.Plugin = t.Plugin(spec.Plugin)
 	d.noController = d.Plugin != nil && d.Plugin.Spec.Attach && len(t.HealthyControllers(d.Plugin)) == 0
 	for _, topology := range spec.Topologies {
-		var segments []segment
-		for key, value := range topology {
-			segments = append(segments, segment{key, value}) // all must match, so order is nothing
-		}
-		d.topologies = append(d.topologies, segments)
+		d.topologies = append(d.topologies, tables.Segments(topology))
 	}
 
 	switch {
@@ -109,25 +103,12 @@ func (d *Demand) judge(n *tables.Node, earlier []*Demand) flaw {
 		return pluginUnhealthy
 	case d.noController:
 		return controllerUnhealthy
-	case !d.reachableFrom(instance.Spec.Topology):
+	case len(d.topologies) > 0 && !slices.ContainsFunc(d.topologies, instance.Within):
 		return topologyMismatch
 	case instance.Limited() && d.overLimit(n, instance, earlier):
 		return volumeLimit
 	}
 	return none
-}
-
-func (d *Demand) reachableFrom(have structs.Topology) bool {
-alternatives:
-	for _, segments := range d.topologies {
-		for _, s := range segments {
-			if value, ok := have[s.key]; !ok || value != s.value {
-				continue alternatives
-			}
-		}
-		return true
-	}
-	return len(d.topologies) == 0
 }
 
 // overLimit reports whether d, after the earlier demands of its allocation,

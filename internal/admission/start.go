@@ -85,10 +85,15 @@ func (d *Demand) start(n *tables.Node, disk tables.Disk, taken int) (Hold, *tabl
 	return Hold{}, usable
 }
 
-// nearby lists every site of a disk, if there are few.
+// nearby lists every site of a disk, once for each node that is its machine.
 type nearby struct {
 	known bool
-	sites []*tables.Site
+	pairs []neighbour
+}
+
+type neighbour struct {
+	incarnation uint64
+	site        *tables.Site
 }
 
 // few is as many sites as are quicker to run through than to look up.
@@ -114,24 +119,30 @@ func (d *Demand) Prefetch() {
 			sites = append(sites, d.t.Site(c.Site))
 		}
 	}
-	d.near = nearby{true, sites}
+	d.near.known = true
+	for _, s := range sites {
+		for _, n := range d.t.NodesAround(s) {
+			d.near.pairs = append(d.near.pairs, neighbour{n.Ref.Incarnation, s})
+		}
+	}
 }
 
 // sites returns the disk's site that was made under this node record, and the
 // one that another record made on the same machine. Either may be nil.
 func (d *Demand) sites(n *tables.Node, instance *tables.Instance, disk tables.Disk) (own, other *tables.Site) {
-	external := instance.Spec.ExternalNodeID
 	if d.near.known {
-		for _, s := range d.near.sites {
-			if s.Node == n.Ref {
-				own = s
-			} else if s.ExternalNodeID == external {
-				other = s
+		for _, near := range d.near.pairs {
+			switch {
+			case near.incarnation != n.Ref.Incarnation:
+			case near.site.Node == n.Ref:
+				own = near.site
+			default:
+				other = near.site
 			}
 		}
 		return own, other
 	}
-	s := d.t.Site(tables.SiteKey{Plugin: disk.Plugin, ExternalNodeID: external, ExternalID: disk.ExternalID})
+	s := d.t.Site(tables.SiteKey{Plugin: disk.Plugin, ExternalNodeID: instance.Spec.ExternalNodeID, ExternalID: disk.ExternalID})
 	if s != nil && s.Node == n.Ref {
 		return s, nil
 	}

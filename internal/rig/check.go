@@ -2,7 +2,6 @@ package rig
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -65,7 +64,7 @@ func (r *Rig) CheckSettled() error {
 		return err
 	}
 	for _, c := range claims.Items {
-		if c.State != structs.ClaimMounted && !c.Leaving && !(c.State == structs.ClaimWaiting && r.waitsForRunning(c)) {
+		if c.State != structs.ClaimMounted && !c.Leaving && (c.State != structs.ClaimWaiting || !r.waitsForRunning(c)) {
 			return fmt.Errorf("stuck: the %v: %v", c, c.Blocker)
 		}
 	}
@@ -74,7 +73,7 @@ func (r *Rig) CheckSettled() error {
 			return fmt.Errorf("stuck: a leftover of volume %q on machine %q", site.Volume.Key(), site.ExternalNodeID)
 		}
 	}
-	return errors.Join(r.checkBooks(t), r.CheckReplay())
+	return r.checkBooks(t)
 }
 
 func (r *Rig) waitsForRunning(c structs.ClaimView) bool {

@@ -23,6 +23,7 @@ var expectations = map[string]form{
 	"blocked":  {args: "ALLOCATION VOLUME", options: "by=!", build: expectBlocked},
 	"explain":  {args: "VOLUME", options: "contains=!", build: expectExplain},
 	"plugin":   {args: "PLUGIN", options: "controllers= nodes= gone", build: expectPlugin},
+	"replay":   {build: func(*args) action { return (*rig.Rig).CheckReplay }},
 	"settled":  {build: func(*args) action { return (*rig.Rig).CheckSettled }},
 }
 

@@ -38,11 +38,11 @@ func (s Statement) Play(r *rig.Rig) error {
 	case refused && refusal.Reason == s.refusal:
 		return nil
 	case refused && s.refusal != "":
-		return fmt.Errorf("wanted it refused as %s, found it refused as %s: %s", s.refusal, refusal.Reason, refusal.Message)
+		return fmt.Errorf("wanted it refused as %s, found it refused as %s: %s", string(s.refusal), string(refusal.Reason), refusal.Message)
 	case refused:
-		return fmt.Errorf("wanted it accepted, found it refused as %s: %w", refusal.Reason, err)
+		return fmt.Errorf("wanted it accepted, found it refused as %s: %w", string(refusal.Reason), err)
 	case err == nil && s.refusal != "":
-		return fmt.Errorf("wanted it refused as %s, found it accepted", s.refusal)
+		return fmt.Errorf("wanted it refused as %s, found it accepted", string(s.refusal))
 	}
 	return err
 }

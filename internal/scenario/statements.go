@@ -210,7 +210,7 @@ func fail(a *args) action {
 	f := storagesim.Fault{Tally: a.tally(call), Times: times}
 	f.How, f.Delay = how(a,
 		[]storagesim.How{storagesim.Error, storagesim.NotFound, storagesim.Denied, storagesim.Hang, storagesim.Crash},
-		[]storagesim.How{storagesim.Slow, storagesim.Late, storagesim.Orphan})
+		[]storagesim.How{storagesim.Slow, storagesim.Tardy, storagesim.Late, storagesim.Orphan})
 	return func(r *rig.Rig) error { r.Storage.Fail(f); return nil }
 }
 

@@ -20,6 +20,8 @@ type generator struct {
 
 	plugins, nodes, machines, volumes []string
 	limits                            bool
+
+	next string // a line that has to follow the last
 }
 
 // move is a kind of line, and how likely it is in an ordinary history.
@@ -64,6 +66,10 @@ var moves = []move{
 	{10, (*generator).fault},
 	{2, func(g *generator) string {
 		return "fail commit how=" + g.pick("error", "unacknowledged", "late:"+g.delay(), "twice:0s", "twice:"+g.delay()) + g.times()
+	}},
+	{2, func(g *generator) string { // a decision that commits again when the world has moved on
+		g.next = g.pick("force-release "+g.pick(g.volumes...)+g.maybe(2, " node="+g.pick(g.nodes...))+g.maybe(2, " detached"), "node-fence "+g.pick(g.nodes...))
+		return "fail commit times=1 how=twice:" + g.delay()
 	}},
 	{2, func(*generator) string { return "heal" }},
 	{3, func(g *generator) string { return g.pick("failover", "failover abrupt", "restart") }},
@@ -115,7 +121,10 @@ func (g *generator) lines(yield func(string) bool) {
 	}
 	eager := 2 + g.IntN(8)
 	for range 20 + g.IntN(80) {
-		if !yield(deck[g.IntN(len(deck))].line(g)) || g.IntN(eager) == 0 && !yield("run") {
+		if g.next = ""; g.IntN(eager) == 0 {
+			g.next = "run"
+		}
+		if !yield(deck[g.IntN(len(deck))].line(g)) || g.next != "" && !yield(g.next) {
 			return
 		}
 	}
@@ -132,6 +141,9 @@ func (g *generator) advance() string {
 	line := "place " + g.newAllocation() + " node=" + node + " volumes=" + id
 	if p.Volumes[0].ReadOnly {
 		line += " read-only"
+	}
+	if other := g.pick(g.volumes...); other != id && g.IntN(3) == 0 {
+		line = strings.Replace(line, "volumes=", "volumes="+other+",", 1)
 	}
 	verdict, _ := g.rig.Verdict(p)
 	if verdict.Refusal() == nil {
@@ -169,7 +181,7 @@ func (g *generator) node(id string) string {
 		line += " external-id=" + g.pick(g.machines...)
 	}
 	if g.limits {
-		line += " max-volumes=" + g.pick("1", "1", "2", "0")
+		line += " max-volumes=" + g.pick("1", "2", "2", "0")
 	}
 	// A node that has never named its machine could hide a reboot from anyone.
 	if _, known := g.rig.Snapshot().Node(id); known && g.machines == nil {
@@ -242,7 +254,7 @@ func (g *generator) times() string { return g.pick("", " times=1", " times=1", "
 
 func (g *generator) fault() string {
 	call := g.pick("attach", "stage", "mount", "unmount", "unstage", "detach", "attach", "mount", "detach", "fence")
-	how, times := g.pick("error", "not-found", "denied", "hang", "slow:", "slow:", "late:", "late:", "crash", "orphan:"), g.times()
+	how, times := g.pick("error", "not-found", "denied", "hang", "slow:", "slow:", "tardy:", "tardy:", "late:", "late:", "crash", "orphan:"), g.times()
 	if times == "" && (how == "crash" || how == "orphan:") {
 		times = " times=3" // for ever only makes a history long
 	}

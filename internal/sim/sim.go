@@ -101,6 +101,7 @@ func (h *History) finish() {
 		h.play(line)
 	}
 	h.end(func(structs.ClaimView) bool { return true })
+	h.play("expect replay")
 }
 
 // end ends the allocations of some claims, and demands that all settles.

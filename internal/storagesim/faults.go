@@ -1,6 +1,7 @@
 package storagesim
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -20,6 +21,7 @@ const (
 	Denied   How = "denied"    // likewise
 	Hang     How = "hang"      // no answer and no effect
 	Slow     How = "slow"      // takes effect and answers after the delay
+	Tardy    How = "tardy"     // takes effect at once, and answers after the delay
 	Late     How = "late"      // times out at once, and takes effect after the delay
 	Crash    How = "crash"     // takes effect, and the leader is replaced
 	Orphan   How = "orphan"    // the leader is replaced, and it takes effect after the delay
@@ -93,6 +95,9 @@ func (s *Storage) serve(ctx context.Context, kind structs.Call, r structs.NodeRe
 		if err := <-answer; !errors.Is(err, errLost) {
 			return err
 		}
+	case Tardy:
+		err := s.land(c)
+		return cmp.Or(clock.Await(ctx, began, began.Add(fault.Delay)), err)
 	case Late:
 		landLater(fmt.Sprint("times out, and will land in ", fault.Delay))
 		return context.DeadlineExceeded
@@ -104,7 +109,7 @@ func (s *Storage) serve(ctx context.Context, kind structs.Call, r structs.NodeRe
 		landLater(fmt.Sprint("will land in ", fault.Delay))
 		return context.Canceled
 	case NotFound:
-		return s.fail(c, fmt.Errorf("not found (%w)", structs.ErrNoEffect))
+		return s.fail(c, fmt.Errorf("not-found (%w)", structs.ErrNoEffect))
 	case Denied:
 		return s.fail(c, fmt.Errorf("permission denied (%w)", structs.ErrNoEffect))
 	default:

@@ -1,6 +1,7 @@
 package storagesim
 
 import (
+	"fmt"
 	"slices"
 	"time"
 
@@ -163,6 +164,11 @@ func (s *Storage) wipe(hit func(*effect) bool) {
 // it there, and cleared what was left of it on that machine.
 func (s *Storage) Force(d Disk, id string, cleaned bool) {
 	defer s.lock()()
+	for e := range s.disk(d).of(structs.CallMount) {
+		if (id == "" || e.node.id == id) && e.node.status == structs.NodeReady && s.writing(e) {
+			s.violations = append(s.violations, fmt.Errorf("disk %q was forced from a running allocation on ready node %q", d.ExternalID, e.node.id))
+		}
+	}
 	var machines []string
 	for _, n := range s.records {
 		if id == "" || n.id == id {

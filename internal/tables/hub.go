@@ -12,7 +12,7 @@ import (
 // into a fixed number, so a reader may wake for nothing, but is never missed.
 type Topic uint16
 
-const topics = 1 << 14
+const topics = 1 << 12
 
 // The topics that are not hashed.
 const (
@@ -51,6 +51,7 @@ type Wake struct {
 type Hub struct {
 	mu        sync.Mutex
 	version   uint64
+	replaced  uint64         // the version at which everything last changed
 	changed   [topics]uint64 // the version at which each topic last changed
 	watches   map[Topic]map[*watch]struct{}
 	listeners map[*func(Wake)]struct{}
@@ -75,8 +76,11 @@ func (h *Hub) Publish(t *Tables, changes []Change, wake Wake, show func()) {
 	for _, c := range changes {
 		h.announce(c)
 	}
-	for topic := Topic(0); wake.Replaced && topic < topics; topic++ {
-		h.touch(topic)
+	if wake.Replaced {
+		h.replaced = h.version
+		for topic := range h.watches {
+			h.touch(topic)
+		}
 	}
 	for listen := range h.listeners {
 		(*listen)(wake)
@@ -143,7 +147,7 @@ func (t *Tables) Watch(ctx context.Context, topics ...Topic) <-chan struct{} {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	for _, topic := range topics {
-		if h.changed[topic] > t.version {
+		if max(h.changed[topic], h.replaced) > t.version {
 			close(w.fired)
 			return w.fired
 		}

@@ -2,6 +2,7 @@ package tables
 
 import (
 	"encoding/binary"
+	"strings"
 
 	"github.com/volclaim/volclaim/structs"
 )
@@ -13,7 +14,9 @@ type key []byte
 // newKey has room for ordinary IDs. The index keeps the keys of stored rows.
 func newKey() key { return make(key, 0, 64) }
 
-func (k key) str(s string) key  { return append(append(k, s...), 0) }
+// str makes a NUL, which only a query can have, match nothing.
+func (k key) str(s string) key { return append(append(k, strings.ReplaceAll(s, "\x00", "\xff")...), 0) }
+
 func (k key) num(n uint64) key  { return binary.BigEndian.AppendUint64(k, n) }
 func (k key) class(c uint8) key { return append(k, c) }
 

@@ -2,7 +2,9 @@ package tables
 
 import (
 	"cmp"
+	"slices"
 	"time"
+	"unique"
 
 	"github.com/volclaim/volclaim/structs"
 )
@@ -126,6 +128,32 @@ type Instance struct {
 	// attachments of its machine. Both are kept only under a volume limit.
 	Held     int `cbor:"4,keyasint,omitempty"`
 	Attached int `cbor:"5,keyasint,omitempty"`
+
+	// segments is the topology again, in a form that is quick to search.
+	// PutNode fills it in where it is nil.
+	segments []Segment
+}
+
+// Segment is one key and value of a topology. Equal ones are one pointer.
+type Segment = unique.Handle[[2]string]
+
+// Segments returns the segments of a topology, in no order.
+func Segments(t structs.Topology) []Segment {
+	segments := make([]Segment, 0, len(t))
+	for key, value := range t {
+		segments = append(segments, unique.Make([2]string{key, value}))
+	}
+	return segments
+}
+
+// Within reports whether the instance's topology has all of the segments.
+func (i *Instance) Within(segments []Segment) bool {
+	for _, s := range segments {
+		if !slices.Contains(i.segments, s) {
+			return false
+		}
+	}
+	return true
 }
 
 // Healthy reports whether i exists and can take calls.

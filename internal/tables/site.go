@@ -71,6 +71,9 @@ type Site struct {
 	// Used is the last index at which a claim started here or a call upward
 	// may have landed. A decision made before it is stale.
 	Used uint64 `cbor:"18,keyasint,omitempty"`
+
+	// Left is the last index at which steps were added to the leftover.
+	Left uint64 `cbor:"19,keyasint,omitempty"`
 }
 
 // LeftMount is a mount whose unmount was skipped. Its claim may be gone.
@@ -96,7 +99,7 @@ func (s *Site) Clone() *Site {
 func (s *Site) Same(c *Site) bool {
 	return s.Phase == c.Phase && s.Skipped == c.Skipped && s.Unfinished == c.Unfinished &&
 		s.Attach == c.Attach && s.Stage == c.Stage && slices.Equal(s.Mounts, c.Mounts) &&
-		s.Turn == c.Turn && s.Boots == c.Boots && s.Used == c.Used
+		s.Turn == c.Turn && s.Boots == c.Boots && s.Used == c.Used && s.Left == c.Left
 }
 
 // Attached reports whether s exists and fills a slot on its machine.

@@ -90,6 +90,11 @@ func (tx *Txn) PutPlugin(from, to *Plugin) { write(tx, plugins, from, to) }
 
 // PutNode writes a node.
 func (tx *Txn) PutNode(from, to *Node) {
+	for i := 0; to != nil && i < len(to.Instances); i++ {
+		if instance := &to.Instances[i]; instance.segments == nil {
+			instance.segments = Segments(instance.Spec.Topology)
+		}
+	}
 	write(tx, nodes, from, to)
 	if from == nil {
 		tx.Counts.Nodes++

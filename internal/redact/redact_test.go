@@ -1,4 +1,4 @@
-package csi
+package redact
 
 import (
 	"encoding/base64"
@@ -16,7 +16,7 @@ import (
 )
 
 func redactSecret(secret, message string) string {
-	return new(confided).redactor(map[string]string{"key": secret}, nil)(message)
+	return new(Confided).Redactor(map[string]string{"key": secret}, nil)(message)
 }
 
 func TestRedactSeesThroughEscapes(t *testing.T) {
@@ -70,7 +70,7 @@ func TestRedactSecrets(t *testing.T) {
 }
 
 func TestRedactMountFlags(t *testing.T) {
-	redact := new(confided).redactor(nil, []string{"ro", "pass=s3same", `user="bob",pin=42`})
+	redact := new(Confided).Redactor(nil, []string{"ro", "pass=s3same", `user="bob",pin=42`})
 	for message, want := range map[string]string{
 		"mount -o ro,pass=s3same: wrong": "mount -o [redacted],[redacted]: wrong",
 		"error: s3same is wrong":         "error: [redacted] is wrong",
@@ -82,14 +82,14 @@ func TestRedactMountFlags(t *testing.T) {
 }
 
 func TestConfidedKeepsTheLatestWithinItsBound(t *testing.T) {
-	var c confided
-	c.remember(map[string]string{"key": "forgotten"}, nil)
+	var c Confided
+	c.Remember(map[string]string{"key": "forgotten"}, nil)
 	for i := range 100 {
-		c.remember(map[string]string{"key": strings.Repeat(strconv.Itoa(i), 500)}, []string{"in-steady-use"})
+		c.Remember(map[string]string{"key": strings.Repeat(strconv.Itoa(i), 500)}, []string{"in-steady-use"})
 	}
 	assert.Equal(t, len(strings.Join(c.values, "")), c.size)
 	assert.LessOrEqual(t, c.size, maxConfidedBytes)
-	assert.Equal(t, "forgotten [redacted] [redacted]", c.redactor(nil, nil)("forgotten in-steady-use 99999999"))
+	assert.Equal(t, "forgotten [redacted] [redacted]", c.Redactor(nil, nil)("forgotten in-steady-use 99999999"))
 }
 
 func FuzzRedact(f *testing.F) {

@@ -1,4 +1,4 @@
-package csi
+package redact
 
 import (
 	"encoding/json"

@@ -1,0 +1,121 @@
+package main
+
+import (
+	"bytes"
+	"errors"
+	"math/rand/v2"
+	"runtime"
+	"time"
+
+	"github.com/volclaim/volclaim/fsm"
+	"github.com/volclaim/volclaim/scheduler"
+	"github.com/volclaim/volclaim/structs"
+)
+
+// One volume in this many stays unclaimed, for the measurements to claim.
+const spareEvery = 20
+
+// fill registers volumes and claims most, and returns the heap that each took.
+func (s *store) fill(volumes int) (idleBytes, claimedBytes float64) {
+	s.volumes = volumes
+	empty := liveHeap()
+	inChunks(addVolumes(volumes), s.apply)
+	idle, claimed := liveHeap(), 0
+	for i := range volumes {
+		if i%spareEvery != 0 {
+			s.settle(s.next(i).place())
+			claimed++
+		}
+	}
+	idleBytes = (idle - empty) / float64(volumes)
+	return idleBytes, idleBytes + (liveHeap()-idle)/float64(claimed)
+}
+
+// life takes a random spare volume through a verdict, a claim and a release.
+func (s *store) life(random *rand.Rand) (verdict, claiming, releasing time.Duration) {
+	c := s.next(spareEvery * random.IntN(s.volumes/spareEvery))
+	place, end := c.place(), c.end(structs.AllocationComplete)
+	verdict = timed(func() {
+		if v := must(scheduler.NewPlanner(s.snapshot()).Check(place.(structs.Plan).Place[0])); v.Fit != scheduler.Ready {
+			check(errors.New(v.String()))
+		}
+	})
+	claiming, releasing = timed(func() { s.settle(place) }), timed(func() { s.settle(end) })
+	s.apply(structs.DeleteAllocation{ID: c.ID})
+	return verdict, claiming, releasing
+}
+
+// crowded returns a store whose one volume has so many claims, ten to a node.
+func crowded(claims int) *store {
+	s := newStore(claims / 10)
+	s.apply(addVolume(0, structs.MultiNodeMultiWriter))
+	for range claims {
+		s.settle(s.next(0).place())
+	}
+	return s
+}
+
+func (s *store) joinCrowd() time.Duration {
+	c := s.next(0)
+	defer s.settle(structs.DeleteAllocation{ID: c.ID})
+	place := c.place()
+	return timed(func() { s.settle(place) })
+}
+
+// takeOver returns the time from an election to the answer of the first call.
+func (s *store) takeOver() time.Duration {
+	c := s.next(0)
+	s.settle(c.place())
+	s.apply(structs.DeleteAllocation{ID: c.ID})
+	defer s.settle(structs.CollectPlugins{})
+	return timed(func() {
+		s.elect()
+		s.pull()()
+	})
+}
+
+func (s *store) saveAndRestore() (save, restore time.Duration) {
+	var stream bytes.Buffer
+	runtime.GC()
+	save = timed(func() { check(fsm.WriteSnapshot(&stream, s.snapshot())) })
+	runtime.GC()
+	return save, timed(func() { fsm.New().Install(must(fsm.ReadSnapshot(&stream))) })
+}
+
+func measureGrowth(r *report, size sizes) {
+	large, small := newStore(size.nodes), newStore(size.nodes/10)
+	idleBytes, claimedBytes := large.fill(size.volumes)
+	small.fill(size.volumes / 10)
+	many, few := crowded(size.crowd), crowded(size.crowd/10)
+
+	var verdict, claiming, releasing, crowd, takeOver, save, restore pairs
+	random := rand.New(rand.NewPCG(1, 1))
+	for range size.rounds * size.samples {
+		v1, c1, r1 := large.life(random)
+		v2, c2, r2 := small.life(random)
+		verdict.add(v1, v2)
+		claiming.add(c1, c2)
+		releasing.add(r1, r2)
+		crowd.add(many.joinCrowd(), few.joinCrowd())
+	}
+	for range size.samples {
+		takeOver.add(large.takeOver(), small.takeOver())
+	}
+	for range 3 {
+		s1, r1 := large.saveAndRestore()
+		s2, r2 := small.saveAndRestore()
+		save.add(s1, s2)
+		restore.add(r1, r2)
+	}
+
+	r.add("growth", max(claiming.ratio(), releasing.ratio(), verdict.ratio(), crowd.ratio()), "≤ 1.5", "the worst of the next four")
+	r.add("growth_claim", claiming.ratio(), "", "%v, at %d and %d volumes", &claiming, size.volumes, size.volumes/10)
+	r.add("growth_release", releasing.ratio(), "", "%v", &releasing)
+	r.add("growth_verdict", verdict.ratio(), "", "%v", &verdict)
+	r.add("growth_crowded_claim", crowd.ratio(), "", "%v, beside %d and %d claims", &crowd, size.crowd, size.crowd/10)
+	r.add("idle_volume_bytes", idleBytes, "≤ 2000", "live heap, over %d volumes", size.volumes)
+	r.add("claimed_volume_bytes", claimedBytes, "≤ 7000", "with its allocation, claim and attachment")
+	r.add("growth_snapshot", save.ratio(), "", "%v; linear is 10", &save)
+	r.add("growth_restore", restore.ratio(), "", "%v; linear is 10", &restore)
+	r.add("growth_new_leader", takeOver.ratio(), "", "%v, to the first call's result; flat is 1", &takeOver)
+}

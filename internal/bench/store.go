@@ -1,0 +1,76 @@
+package main
+
+import (
+	"context"
+	"runtime"
+	"time"
+
+	"github.com/volclaim/volclaim/fsm"
+	"github.com/volclaim/volclaim/state"
+	"github.com/volclaim/volclaim/structs"
+	"github.com/volclaim/volclaim/watcher"
+)
+
+// store is an FSM and a watcher with no raft, whose cost would hide theirs.
+type store struct {
+	machine *fsm.FSM
+	watcher *watcher.Watcher
+	depose  context.CancelFunc
+
+	nodes, volumes, made int
+}
+
+func newStore(nodes int) *store {
+	s := &store{machine: fsm.New(), nodes: nodes, depose: func() {}}
+	s.elect()
+	inChunks(addFleet(nodes), s.apply)
+	return s
+}
+
+func (s *store) snapshot() *state.Snapshot { return must(s.machine.Store().Snapshot()) }
+
+func (s *store) commit(commands ...structs.Command) structs.Result {
+	outcome := must(s.machine.ApplyAt(s.snapshot().Index()+1, must(fsm.Encode(time.Now(), commands...))))[0]
+	check(outcome.Err())
+	return outcome.Result
+}
+
+func (s *store) apply(commands ...structs.Command) { s.commit(commands...) }
+
+func (s *store) elect() {
+	s.depose()
+	ctx, depose := context.WithCancel(background)
+	s.depose = depose
+	s.watcher = must(watcher.Start(ctx, watcher.Config{
+		Store: s.machine.Store(), ControllerDriver: instant{}, NodeDriver: instant{}, Logger: silent,
+		Propose: func(_ context.Context, c structs.Command) (structs.Result, error) { return s.commit(c), nil },
+	}))
+}
+
+func (s *store) pull() func() {
+	job, _, err := s.watcher.Pull()
+	check(err)
+	return job
+}
+
+// settle applies a command, and lets the watcher do all that follows from it.
+func (s *store) settle(command structs.Command) {
+	s.apply(command)
+	for job := s.pull(); job != nil; job = s.pull() {
+		job()
+	}
+}
+
+// next returns a new claim on a volume. Claims take turns on the nodes.
+func (s *store) next(volume int) claim {
+	s.made++
+	return newClaim(s.made, s.made%s.nodes, volume)
+}
+
+func liveHeap() float64 {
+	var stats runtime.MemStats
+	runtime.GC()
+	runtime.GC()
+	runtime.ReadMemStats(&stats)
+	return float64(stats.HeapAlloc)
+}

@@ -1,0 +1,139 @@
+package volclaimtest_test
+
+import (
+	"context"
+	"fmt"
+	"path/filepath"
+	"runtime"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"go.uber.org/goleak"
+
+	"github.com/volclaim/volclaim/scheduler"
+	"github.com/volclaim/volclaim/structs"
+	"github.com/volclaim/volclaim/volclaimtest"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+func TestScenarios(t *testing.T) {
+	paths, err := filepath.Glob("testdata/scenarios/*/*.scenario")
+	require.NoError(t, err)
+	require.NotEmpty(t, paths)
+	for _, path := range paths {
+		t.Run(strings.TrimPrefix(filepath.ToSlash(path), "testdata/scenarios/"), func(t *testing.T) { volclaimtest.RunFile(t, path) })
+	}
+}
+
+const mounted = "plugin ebs\nnode n1\nnode n2\nvolume db\nplace a1 node=n1 volumes=db\nrun\n"
+
+// recorder is a test that is expected to fail.
+type recorder struct {
+	*testing.T
+	failure string
+}
+
+func (r *recorder) Fatalf(format string, args ...any) {
+	r.failure = fmt.Sprintf(format, args...)
+	runtime.Goexit()
+}
+
+func failureOf(t *testing.T, cfg volclaimtest.Config, test func(*volclaimtest.Cluster)) string {
+	r, done := &recorder{T: t}, make(chan struct{})
+	go func() {
+		defer close(done)
+		c := volclaimtest.New(r, cfg)
+		c.Play(mounted)
+		test(c)
+	}()
+	<-done
+	return r.failure
+}
+
+func TestEveryCheckCanFail(t *testing.T) {
+	type cluster = *volclaimtest.Cluster
+	other := volclaimtest.Placement("a2", "n2", "db")
+	for want, test := range map[string]func(cluster){
+		"wanted past, found mounted":                   func(c cluster) { c.ExpectClaim("a1", "db", structs.ClaimPast) },
+		"wanted the obstacle settling, found none":     func(c cluster) { c.ExpectBlocked("a1", "db", structs.ObstacleSettling) },
+		`wanted it attached to "none", found "n1"`:     func(c cluster) { c.ExpectAttached("db") },
+		"never registered":                             func(c cluster) { c.ExpectAttached("typo") },
+		"wanted ready, found infeasible":               func(c cluster) { c.ExpectFit(other, scheduler.Ready) },
+		"wanted volume-limit, found infeasible":        func(c cluster) { c.ExpectInfeasible(other, structs.ReasonVolumeLimit) },
+		"stuck: the write claim":                       func(c cluster) { c.EndAllocation("a1"); c.ExpectSettled() },
+		`is held as single-node-writer by allocation`:  func(c cluster) { c.Place("a2", "n2", "db") },
+		`there is no node "n9"`:                        func(c cluster) { c.NodeDown("n9") },
+		"the kind must be one of":                      func(c cluster) { c.Fail(volclaimtest.Fault{Kind: "boom"}) },
+		"the fake clock runs forward only":             func(c cluster) { c.Wait(-time.Second) },
+		`scenario:1: unknown statement "rn"; did you `: func(c cluster) { c.Play("rn") },
+	} {
+		assert.Contains(t, failureOf(t, volclaimtest.Config{}, test), want)
+	}
+}
+
+// forgetful reports an unmount that it never made.
+type forgetful struct{ structs.NodeDriver }
+
+func (forgetful) Unmount(context.Context, structs.NodeRequest) error { return nil }
+
+func TestStorageJudgesAWrappedDriver(t *testing.T) {
+	cfg := volclaimtest.Config{Wrap: func(d volclaimtest.Drivers) volclaimtest.Drivers {
+		d.Node = forgetful{d.Node}
+		return d
+	}}
+	failure := failureOf(t, cfg, func(c *volclaimtest.Cluster) {
+		c.EndAllocation("a1")
+		c.Run()
+	})
+	assert.Contains(t, failure, `a promise was broken: unstage "default/db" on "n1": out of order: the mount`)
+}
+
+func TestGoAPIPlaysAnIncident(t *testing.T) {
+	c := volclaimtest.New(t, volclaimtest.Config{})
+	c.Play(mounted)
+	began := c.Now()
+	c.RebootNode("n1")
+	c.ExpectClaim("a1", "db", structs.ClaimStarting)
+	c.Run()
+	c.StopAllocation("a1")
+	c.Place("a2", "n2", "db")
+	c.NodeDown("n1")
+	c.DeleteAllocation("a1")
+	c.Failover()
+	c.Wait(time.Hour)
+	c.ExpectBlocked("a1", "db", structs.ObstacleNodeDown)
+
+	c.Fail(volclaimtest.Fault{Call: structs.CallDetach, Volume: "db", Node: "n1", Kind: volclaimtest.FaultHang})
+	c.NodeUp("n1")
+	c.Wait(2 * time.Minute)
+	c.ExpectBlocked("a1", "db", structs.ObstacleCallFailing)
+	c.Heal()
+	c.Restart()
+	c.Wait(10 * time.Minute)
+	c.ExpectAttached("db", "n2")
+	c.ExpectSettled()
+	assert.Equal(t, 2, c.Calls(structs.CallDetach))
+	assert.Equal(t, 72*time.Minute, c.Now().Sub(began))
+	assert.Contains(t, c.Timeline(), `detach "default/db" on "n1": hangs`)
+}
+
+// A cluster that starts from any point of an incident ends as the first one does.
+func TestStartFromAState(t *testing.T) {
+	steps := []string{
+		"policy force-detach-after=1h", "node-down n1", "lose a1", "place a2 node=n2 volumes=db", "wait 30m",
+		"fail detach times=3", "wait 30m", "wait 1m", "node-up n1",
+	}
+	for cut := range steps {
+		first := volclaimtest.New(t, volclaimtest.Config{})
+		first.Play(mounted + strings.Join(steps[:cut], "\n"))
+		second := volclaimtest.New(t, volclaimtest.Config{State: first.Snapshot()})
+		second.Play(strings.Join(steps[cut:], "\n"))
+		second.Wait(10 * time.Minute)
+		second.ExpectAttached("db", "n2")
+		second.ExpectSettled()
+	}
+}
