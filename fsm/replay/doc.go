@@ -13,6 +13,18 @@
 // A replay writes nothing, and holds one entry and the state in memory, however
 // long the log is.
 //
+// # From an incident to a test
+//
+// Package volclaimtest runs the watcher on a replayed state, with simulated
+// storage to match:
+//
+//	snap, err := replay.Load(t.Context(), "testdata/incident", replay.Config{})
+//	require.NoError(t, err)
+//	c := volclaimtest.New(t, volclaimtest.Config{State: snap})
+//	c.FenceNode("n1")
+//	c.Wait(5 * time.Minute)
+//	c.ExpectClaim("db-2", "db", structs.ClaimMounted)
+//
 // # What a directory can tell
 //
 // Raft does not store its commit index. Entries after [Replay.CommittedIndex]

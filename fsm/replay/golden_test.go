@@ -78,7 +78,8 @@ func TestRegenerateGolden(t *testing.T) {
 }
 
 func TestRecordingRepeats(t *testing.T) {
-	assert.Equal(t, recordIncident(t).logs, recordIncident(t).logs)
+	first, second := recordIncident(t), recordIncident(t)
+	assert.Equal(t, first.logs, second.logs)
 }
 
 // writeDir writes a raft directory through raft's own stores.

@@ -68,15 +68,19 @@ func (rec *recorder) append(kind raft.LogType, data []byte) (outcomes []state.Ou
 	return outcomes
 }
 
-// commit writes one entry, with a batch for each list of commands.
-func (rec *recorder) commit(batches ...[]structs.Command) []state.Outcome {
+// seal returns one entry, with a batch for each list of commands.
+func seal(t *testing.T, now time.Time, batches ...[]structs.Command) []byte {
 	encoded := make([][]byte, len(batches))
 	for i, commands := range batches {
 		var err error
-		encoded[i], err = codec.EncodeBatch(rec.now, commands...)
-		require.NoError(rec.t, err)
+		encoded[i], err = codec.EncodeBatch(now, commands...)
+		require.NoError(t, err)
 	}
-	return rec.append(raft.LogCommand, codec.Seal(encoded...))
+	return codec.Seal(encoded...)
+}
+
+func (rec *recorder) commit(batches ...[]structs.Command) []state.Outcome {
+	return rec.append(raft.LogCommand, seal(rec.t, rec.now, batches...))
 }
 
 // do commits commands that must be accepted, and lets the watcher catch up.
