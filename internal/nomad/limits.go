@@ -18,7 +18,7 @@ const (
 	maxStringSize = 4096 // of a string that is kept
 
 	freeBytes    = 16 << 20 // no ratio applies below this
-	maxExpansion = 400      // bytes unpacked per byte of the file
+	maxExpansion = 200      // bytes unpacked per byte of the file
 	maxRetention = 64       // bytes kept per byte of the file
 )
 
