@@ -84,7 +84,11 @@ func (p position) notes() []string {
 	if p.Index == p.CommittedIndex {
 		return nil
 	}
-	return []string{fmt.Sprintf("The tail of the log may be uncommitted: raft does not record how many of the entries after index %d were committed.", p.CommittedIndex)}
+	entries := "its entries"
+	if p.CommittedIndex > 0 {
+		entries = fmt.Sprintf("the entries after index %d", p.CommittedIndex)
+	}
+	return []string{"The tail of the log may be uncommitted: raft does not record how many of " + entries + " were committed."}
 }
 
 func (opts replayOptions) printDigest(ctx context.Context, r *replay.Replay, out *printer) error {

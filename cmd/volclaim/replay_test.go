@@ -1,0 +1,198 @@
+package main
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/hashicorp/raft"
+	raftboltdb "github.com/hashicorp/raft-boltdb/v2"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/volclaim/volclaim/fsm"
+	"github.com/volclaim/volclaim/structs"
+)
+
+const incidentDir = "../../fsm/replay/testdata/incident"
+
+// printed runs a command line that must succeed.
+func printed(t *testing.T, args ...string) string {
+	t.Helper()
+	var stdout, stderr bytes.Buffer
+	require.Zero(t, execute(t.Context(), args, &stdout, &stderr), stderr.String())
+	assert.Empty(t, stderr.String())
+	return stdout.String()
+}
+
+// refused runs a command line whose input is bad.
+func refused(t *testing.T, args ...string) (output, message string) {
+	t.Helper()
+	var stdout, stderr bytes.Buffer
+	require.Equal(t, exitMisused, execute(t.Context(), args, &stdout, &stderr))
+	return stdout.String(), stderr.String()
+}
+
+func parsed[T any](t *testing.T, text string) (value T) {
+	t.Helper()
+	require.NoError(t, json.Unmarshal([]byte(text), &value), text)
+	return value
+}
+
+type historyJSON struct {
+	Steps []historyRecord
+	position
+	Notes []string
+	Error string
+}
+
+// changedIncident returns a copy of the incident with a changed log, and the
+// index of its snapshot.
+func changedIncident(t *testing.T, change func(logs *raftboltdb.BoltStore, snapshot uint64) error) (string, uint64) {
+	dir := t.TempDir()
+	require.NoError(t, os.CopyFS(dir, os.DirFS(incidentDir)))
+	snapshot := parsed[position](t, printed(t, "replay", dir, "--digest", "--json")).CommittedIndex
+	logs, err := raftboltdb.NewBoltStore(filepath.Join(dir, "raft.db"))
+	require.NoError(t, err)
+	require.NoError(t, change(logs, snapshot))
+	require.NoError(t, logs.Close())
+	return dir, snapshot
+}
+
+func TestReplayPrintsTheHistory(t *testing.T) {
+	text := printed(t, "replay", incidentDir)
+	for _, want := range []string{
+		`plan: place "db-1" on "n1"`, `-> claim of "db-1" on "default/db" at "n1" is mounted`, "is mounted and leaving",
+		"-> refused as in-use: ", "(snapshot at index ", "may be uncommitted",
+	} {
+		assert.Contains(t, text, want)
+	}
+
+	one := printed(t, "replay", incidentDir, "--volume", "db")
+	for _, want := range []string{"the backend is busy", `node "n1" is down`, `delete allocation "db-1"`} {
+		assert.Contains(t, one, want)
+	}
+	assert.NotContains(t, one, "assets")
+	assert.Equal(t, one, printed(t, "replay", incidentDir, "--volume", "default/db"))
+	assert.Contains(t, printed(t, "replay", incidentDir, "--volume", "d"), `No volume is called "d".`)
+}
+
+func TestReplayToAnIndex(t *testing.T) {
+	digests, err := os.ReadFile(incidentDir + ".digests")
+	require.NoError(t, err)
+	var index, digest string
+	for line := range strings.Lines(string(digests)) {
+		index, digest, _ = strings.Cut(line, " ")
+		assert.Equal(t, digest, printed(t, "replay", incidentDir, "--digest", "--to", index))
+	}
+	assert.Equal(t, digest, printed(t, "replay", incidentDir, "--digest"))
+	assert.Equal(t, strings.TrimSpace(digest), parsed[struct{ Digest string }](t, printed(t, "replay", incidentDir, "--digest", "--json")).Digest)
+
+	early := parsed[historyJSON](t, printed(t, "replay", incidentDir, "--to", "7", "--json"))
+	assert.Equal(t, position{7, 7}, early.position)
+	assert.Equal(t, uint64(7), early.Steps[len(early.Steps)-1].Index)
+	assert.Empty(t, early.Notes)
+	assert.Empty(t, parsed[historyJSON](t, printed(t, "replay", incidentDir, "--to", "0", "--json")).Steps)
+
+	_, message := refused(t, "replay", incidentDir, "--to", "9999")
+	assert.Contains(t, message, "the last index is "+index)
+}
+
+func TestReplayOfACompactedLog(t *testing.T) {
+	dir, snapshot := changedIncident(t, func(logs *raftboltdb.BoltStore, _ uint64) error { return logs.DeleteRange(1, 6) })
+	steps := parsed[historyJSON](t, printed(t, "replay", dir, "--json")).Steps
+	assert.Equal(t, historyRecord{Kind: "gap", Index: 1, Through: 6, Unapplied: true}, steps[0])
+	for _, step := range steps[1:] {
+		for _, batch := range step.Batches {
+			assert.Equal(t, step.Index <= snapshot, batch.Result == "unknown", "at index %d", step.Index)
+		}
+	}
+	text := printed(t, "replay", dir, "--volume", "db")
+	assert.Contains(t, text, "entries 1 to 6 are not in the log")
+	assert.Contains(t, text, "the backend is busy")
+	assert.Contains(t, printed(t, "replay", dir, "--to", fmt.Sprint(snapshot)), "(snapshot at index")
+
+	for _, to := range []string{"3", "10"} {
+		for _, mode := range []string{"--digest", "--json"} {
+			_, message := refused(t, "replay", dir, "--to", to, mode)
+			assert.Contains(t, message, fmt.Sprintf("the state at index %s is no longer known, and the next that is known is at index %d", to, snapshot))
+		}
+	}
+}
+
+func TestReplayStopsAtDamage(t *testing.T) {
+	dir, snapshot := changedIncident(t, func(logs *raftboltdb.BoltStore, snapshot uint64) error {
+		return logs.StoreLog(&raft.Log{Index: snapshot + 2, Data: []byte(`{"the":"host's"}`)})
+	})
+	output, message := refused(t, "replay", dir, "--json")
+	assert.Contains(t, message, fmt.Sprintf("at index %d", snapshot+2))
+	assert.Contains(t, message, "unwrap functions")
+	history := parsed[historyJSON](t, output)
+	assert.Equal(t, snapshot+1, history.Index)
+	assert.Contains(t, history.Error, "damaged")
+	printed(t, "replay", dir, "--to", fmt.Sprint(snapshot+1))
+}
+
+func TestADirectoryInUse(t *testing.T) {
+	dir := t.TempDir()
+	logs, err := raftboltdb.NewBoltStore(filepath.Join(dir, "raft.db"))
+	require.NoError(t, err)
+	defer func() { assert.NoError(t, logs.Close()) }()
+	for _, command := range []string{"replay", "explain"} {
+		_, message := refused(t, command, dir)
+		assert.Contains(t, message, "a running server holds the directory")
+	}
+}
+
+func TestNoSecretAndNoControlCharacterIsPrinted(t *testing.T) {
+	const hostile = "x\x1b[2J\r\n\x7f\u009b\u202e\u2066\u2028\U000e0041é"
+	dir, _ := changedIncident(t, func(logs *raftboltdb.BoltStore, _ uint64) error {
+		last, err := logs.LastIndex()
+		require.NoError(t, err)
+		entry, err := fsm.Encode(time.Unix(1, 0),
+			structs.Register{ID: hostile, Plugin: "disks", ExternalID: hostile, MountFlags: structs.MountFlags{"hunter2"}},
+			structs.Plan{Place: []structs.Placement{{
+				Allocation: structs.Allocation{ID: hostile, Job: hostile, Node: "n2"}, Volumes: []structs.VolumeRequest{{ID: hostile}},
+			}}})
+		require.NoError(t, err)
+		return logs.StoreLog(&raft.Log{Index: last + 1, Data: entry})
+	})
+	_, notFound := refused(t, "explain", filepath.Join(dir, hostile))
+	asJSON := printed(t, "explain", dir, hostile, "--json")
+	assert.Equal(t, hostile, parsed[explanation](t, asJSON).Volumes[0].Claims[0].Allocation)
+	for _, output := range []string{
+		notFound, asJSON, printed(t, "explain", dir), printed(t, "explain", dir, "--json"),
+		printed(t, "replay", dir), printed(t, "replay", dir, "--json"),
+	} {
+		assert.NotContains(t, output, "hunter")
+		assert.Contains(t, output, `\u202e`)
+		assert.Contains(t, output, "é")
+		assert.False(t, strings.ContainsAny(output, "\x1b\r\x7f\u009b\u202e\u2066\u2028\U000e0041"), "%q", output)
+	}
+}
+
+func TestProgressBar(t *testing.T) {
+	assert.Nil(t, newProgressBar(new(bytes.Buffer)))
+	file, err := os.Create(filepath.Join(t.TempDir(), "log"))
+	require.NoError(t, err)
+	assert.Nil(t, newProgressBar(file))
+	require.NoError(t, file.Close())
+
+	var screen bytes.Buffer
+	now := time.Unix(0, 0)
+	out := &printer{w: &screen, bar: startProgressBar(&screen, func() time.Time { return now })}
+	out.bar.update("log", 1, 10)
+	assert.Empty(t, screen.String(), "short work shows none")
+
+	now = now.Add(time.Second)
+	out.bar.update("log", 5, 10)
+	out.bar.update("log", 6, 10) // too soon after
+	out.line("a line")
+	const bar = "reading the log      [===============               ]  50%"
+	assert.Equal(t, "\r"+bar+"\r"+strings.Repeat(" ", len(bar))+"\ra line\n", screen.String())
+}
