@@ -272,6 +272,7 @@ func runTrial(t *testing.T, size int, seed uint64, totals map[string]int) {
 }
 
 func TestHistoriesAreLinearizableAndStorageIsNeverShared(t *testing.T) {
+	t.Parallel()
 	totals := map[string]int{}
 	for round := range uint64(*rounds) {
 		for _, size := range []int{3, 5} {

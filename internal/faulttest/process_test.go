@@ -151,6 +151,7 @@ func (f *farm) audit() {
 }
 
 func TestKilledProcessesLoseNothing(t *testing.T) {
+	t.Parallel()
 	f, random := newFarm(t, 3), rand.New(rand.NewPCG(*seed, 0))
 	victims := f.ids
 	for strike := range *kills {
@@ -175,6 +176,7 @@ func TestKilledProcessesLoseNothing(t *testing.T) {
 
 // The kernel itself refuses to let raft.db grow.
 func TestAFullDiskFailsTheServerButNotItsProcess(t *testing.T) {
+	t.Parallel()
 	for name, size := range map[string]int{"alone": 1, "one of three": 3} {
 		t.Run(name, func(t *testing.T) {
 			f := newFarm(t, size)
