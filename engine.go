@@ -54,9 +54,7 @@ type Engine struct {
 	store *state.Store
 	log   replicatedLog
 
-	// The watcher's commands queue apart, so that a storm of them does not
-	// stand in front of the host's.
-	hostLine, watcherLine pack.Packer
+	packer pack.Packer
 
 	term   atomic.Pointer[term] // the latest, which may be over
 	throne chan struct{}        // a lock, held by the one call of lead that runs
@@ -89,8 +87,7 @@ func newEngine(store *state.Store, log replicatedLog, cfg Config) (*Engine, erro
 	cfg.Logger = cmp.Or(cfg.Logger, slog.Default())
 	e := &Engine{
 		cfg: cfg, store: store, log: log, throne: make(chan struct{}, 1),
-		hostLine:    pack.Packer{Propose: log.propose, Unknown: ErrUnknownOutcome, Depth: 2},
-		watcherLine: pack.Packer{Propose: log.propose, Unknown: ErrUnknownOutcome, Depth: 1},
+		packer: pack.Packer{Propose: log.propose, Unknown: ErrUnknownOutcome, Depth: 2},
 	}
 	e.ctx, e.stop = context.WithCancelCause(context.Background())
 	return e, nil
@@ -135,6 +132,5 @@ func (e *Engine) close() {
 	e.stop(ErrClosed)
 	e.calls.Lock()
 	defer e.calls.Unlock()
-	e.hostLine.Wait()
-	e.watcherLine.Wait()
+	e.packer.Wait()
 }

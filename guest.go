@@ -99,7 +99,7 @@ func asNotLeader(err error) error {
 }
 
 func (l *hostLog) submit(ctx context.Context, batch []byte, weight int) (state.Outcome, error) {
-	return l.engine.hostLine.Commit(ctx, batch, weight)
+	return l.engine.packer.Commit(ctx, batch, weight)
 }
 
 // verify fails with no barrier, which sends the command to the log. A deposed

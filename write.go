@@ -10,6 +10,7 @@ import (
 	metrics "github.com/hashicorp/go-metrics/compat"
 
 	"github.com/volclaim/volclaim/internal/codec"
+	"github.com/volclaim/volclaim/internal/decision"
 	"github.com/volclaim/volclaim/internal/pack"
 	"github.com/volclaim/volclaim/state"
 	"github.com/volclaim/volclaim/structs"
@@ -64,7 +65,7 @@ func (e *Engine) commit(ctx context.Context, commands []structs.Command, batch [
 			return outcome, nil
 		}
 	}
-	return e.hostLine.Commit(ctx, batch, pack.Weight(commands))
+	return e.packer.Commit(ctx, batch, pack.Weight(commands))
 }
 
 // precheck reports whether a state decides the outcome with no entry.
@@ -104,27 +105,11 @@ func (e *Engine) encode(ctx context.Context, commands []structs.Command) ([]stru
 
 // dateDecisions returns a copy of commands in which no decision's AsOf is zero.
 func dateDecisions(commands []structs.Command, index uint64) (dated []structs.Command, changed bool) {
-	date := func(d structs.Decision) structs.Decision {
+	dated = decision.Map(commands, func(d structs.Decision) structs.Decision {
 		if d.AsOf == 0 {
 			d.AsOf, changed = index, true
 		}
 		return d
-	}
-	dated = slices.Clone(commands)
-	for i, command := range dated {
-		switch c := command.(type) {
-		case structs.ForceRelease:
-			c.Decision = date(c.Decision)
-			dated[i] = c
-		case structs.FenceNode:
-			c.Decision = date(c.Decision)
-			dated[i] = c
-		case structs.Deregister:
-			if c.Force != nil {
-				c.Force = new(date(*c.Force))
-				dated[i] = c
-			}
-		}
-	}
+	})
 	return dated, changed
 }

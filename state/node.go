@@ -76,7 +76,7 @@ func (tx *txn) wakeMachine(n *tables.Node) {
 		wakeRecord(site.Node)
 	}
 	for i := range n.Instances {
-		for other := range tx.NodesOfMachine(n.Instances[i].Machine()).All {
+		for other := range tx.NodesOfMachine(n.Instances[i].Machine()) {
 			wakeRecord(other.Ref)
 		}
 	}

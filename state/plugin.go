@@ -133,7 +133,7 @@ func (tx *txn) pluginInUse(p *tables.Plugin) bool {
 	if len(p.Controllers) > 0 || tx.VolumesOfPlugin(id).First() != nil || tx.SitesOfPlugin(id).First() != nil {
 		return true
 	}
-	for n := range tx.NodesOfPlugin(id).All {
+	for n := range tx.NodesOfPlugin(id) {
 		if !n.Instance(id).Removed {
 			return true
 		}

@@ -117,7 +117,7 @@ func (v Viewer) Plugin(p *tables.Plugin) structs.PluginView {
 	view := structs.PluginView{
 		Plugin: p.Spec, Controllers: slices.Clone(p.Controllers), HealthyControllers: len(v.T.HealthyControllers(p)),
 	}
-	for n := range v.T.NodesOfPlugin(p.Spec.ID).All {
+	for n := range v.T.NodesOfPlugin(p.Spec.ID) {
 		instance := n.Instance(p.Spec.ID)
 		if !instance.Removed {
 			view.Nodes++

@@ -1,5 +1,10 @@
 // Package pack puts the commands that queue up behind a commit into one log
-// entry. It never lingers: a lone command is proposed at once.
+// entry. A host's command never lingers: with room in the pipeline, it is
+// proposed at once.
+//
+// The watcher's commands yield to the host's. They ride in its entries when
+// there are some, since an entry of their own would cost the host's next command
+// a wait for the disk, and they take a small share of a crowded one.
 package pack
 
 import (
@@ -7,6 +12,7 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/volclaim/volclaim/internal/codec"
 	"github.com/volclaim/volclaim/state"
@@ -18,6 +24,17 @@ import (
 const (
 	maxWeight = 128
 	maxBytes  = 256 << 10
+)
+
+const (
+	// The watcher may fill a host's entry up to sharedWeight, and always gets
+	// minShare on top, so that a busy host slows it but never stops it.
+	sharedWeight = 32
+	minShare     = 4
+
+	// hostGrace is how long the watcher's commands that queued behind a host's
+	// entry wait for that host's next one.
+	hostGrace = 500 * time.Microsecond
 )
 
 // Weight guesses the cost of applying commands, in small plans. Each counts at
@@ -51,8 +68,10 @@ type Packer struct {
 	Depth int
 
 	mu       sync.Mutex
-	queue    []*rider
+	queue    []*rider // the host's
+	yielding []*rider // the watcher's
 	flushers int
+	resting  chan struct{} // set while a flusher waits for the host
 	running  sync.WaitGroup
 }
 
@@ -72,16 +91,29 @@ type trip struct {
 	cancel context.CancelFunc
 }
 
-// Commit proposes an encoded batch and returns its outcome. If ctx ends before
-// the batch has left, it never will, and the error is that of ctx alone.
+// Commit proposes a host's encoded batch and returns its outcome. If ctx ends
+// before the batch has left, it never will, and the error is that of ctx alone.
 func (p *Packer) Commit(ctx context.Context, batch []byte, weight int) (state.Outcome, error) {
+	return p.commit(ctx, &p.queue, &rider{batch: batch, weight: weight})
+}
+
+// CommitYielding is [Packer.Commit] for the watcher.
+func (p *Packer) CommitYielding(ctx context.Context, batch []byte, weight int) (state.Outcome, error) {
+	return p.commit(ctx, &p.yielding, &rider{batch: batch, weight: weight})
+}
+
+func (p *Packer) commit(ctx context.Context, line *[]*rider, r *rider) (state.Outcome, error) {
 	if ctx.Err() != nil {
 		return state.Outcome{}, ctx.Err()
 	}
-	r := &rider{batch: batch, weight: weight, done: make(chan struct{})}
+	r.done = make(chan struct{})
 	p.mu.Lock()
-	p.queue = append(p.queue, r)
-	if p.flushers < p.Depth {
+	*line = append(*line, r)
+	switch host := line == &p.queue; {
+	case host && p.resting != nil:
+		close(p.resting)
+		p.resting = nil
+	case p.flushers == 0 || host && p.flushers < p.Depth:
 		p.flushers++
 		p.running.Go(p.flush)
 	}
@@ -100,7 +132,7 @@ func (p *Packer) Commit(ctx context.Context, batch []byte, weight int) (state.Ou
 	default:
 	}
 	if r.trip == nil {
-		p.queue = slices.DeleteFunc(p.queue, func(other *rider) bool { return other == r })
+		*line = slices.DeleteFunc(*line, func(other *rider) bool { return other == r })
 		return state.Outcome{}, ctx.Err()
 	}
 	if r.trip.riders--; r.trip.riders == 0 {
@@ -115,35 +147,68 @@ func (p *Packer) Wait() { p.running.Wait() }
 func (p *Packer) flush() {
 	for {
 		ctx, cancel := context.WithCancel(context.Background())
-		riders := p.board(&trip{cancel: cancel})
+		riders, forHost := p.board(&trip{cancel: cancel})
 		if len(riders) > 0 {
 			p.carry(ctx, riders)
 		}
 		if cancel(); len(riders) == 0 {
 			return
 		}
+		if forHost {
+			p.awaitHost()
+		}
+	}
+}
+
+// awaitHost gives the host a moment if only the watcher's commands are waiting.
+func (p *Packer) awaitHost() {
+	p.mu.Lock()
+	if len(p.queue) > 0 || len(p.yielding) == 0 || p.flushers > 1 {
+		p.mu.Unlock()
+		return
+	}
+	arrived := make(chan struct{})
+	p.resting = arrived
+	p.mu.Unlock()
+	select {
+	case <-arrived:
+	case <-time.After(hostGrace):
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		if p.resting == arrived {
+			p.resting = nil
+		}
 	}
 }
 
 // board takes the riders of the next entry. With none, the flusher must end.
-func (p *Packer) board(t *trip) []*rider {
+// Only the last flusher sets off for the watcher alone.
+func (p *Packer) board(t *trip) (riders []*rider, forHost bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	weight, size := 0, 0
-	for _, r := range p.queue {
-		weight, size = weight+r.weight, size+len(r.batch)
-		if t.riders > 0 && (weight > maxWeight || size > maxBytes) {
-			break
+	take := func(line *[]*rider, limit, least int) {
+		n := 0
+		for _, r := range *line {
+			if len(riders) > 0 && (size+len(r.batch) > maxBytes || weight+r.weight > limit && n >= least) {
+				break
+			}
+			weight, size, n = weight+r.weight, size+len(r.batch), n+1
+			r.trip, riders = t, append(riders, r)
 		}
-		r.trip = t
-		t.riders++
+		*line = slices.Delete(*line, 0, n)
 	}
-	if t.riders == 0 {
+	take(&p.queue, maxWeight, 0)
+	switch forHost = len(riders) > 0; {
+	case forHost && weight <= maxWeight:
+		take(&p.yielding, sharedWeight, minShare)
+	case !forHost && p.flushers == 1:
+		take(&p.yielding, maxWeight, 0)
+	}
+	if t.riders = len(riders); t.riders == 0 {
 		p.flushers--
 	}
-	riders := slices.Clone(p.queue[:t.riders])
-	p.queue = slices.Delete(p.queue, 0, t.riders)
-	return riders
+	return riders, forHost
 }
 
 func (p *Packer) carry(ctx context.Context, riders []*rider) {

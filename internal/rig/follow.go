@@ -99,7 +99,7 @@ func (r *Rig) followInstances(id string) {
 		m := instance.Machine()
 		machines = append(machines, m.ExternalNodeID)
 		limit := len(slices.DeleteFunc(t.SitesOnMachine(m).List(), func(s *tables.Site) bool { return !s.Attached() }))
-		for other := range t.NodesOfMachine(m).All {
+		for other := range t.NodesOfMachine(m) {
 			allowed := other.Instance(m.Plugin).Spec.MaxVolumes
 			if limit = max(limit, allowed); allowed == 0 {
 				limit = 0

@@ -6,14 +6,19 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+
+	"github.com/hashicorp/go-memdb"
 )
 
 // lookup is the half of a memdb indexer that turns our keys into its own.
-type lookup struct{ table, name, prefixName string }
+type lookup struct {
+	table, name, prefixName string
+	slot                    int // in a transaction's buffer
+}
 
-func (l lookup) names() (table, index string)             { return l.table, l.name }
-func (lookup) FromArgs(args ...any) ([]byte, error)       { return args[0].(key), nil }
-func (lookup) PrefixFromArgs(args ...any) ([]byte, error) { return args[0].(key), nil }
+func (l *lookup) place() *lookup                           { return l }
+func (*lookup) FromArgs(args ...any) ([]byte, error)       { return args[0].(key), nil }
+func (*lookup) PrefixFromArgs(args ...any) ([]byte, error) { return args[0].(key), nil }
 
 // index is a typed memdb index. A row whose key is nil is left out of it.
 type index[R any] struct {
@@ -22,7 +27,7 @@ type index[R any] struct {
 }
 
 func newIndex[R any](table, name string, key func(*R) key) *index[R] {
-	return &index[R]{lookup{table, name, name + "_prefix"}, key}
+	return &index[R]{lookup{table: table, name: name, prefixName: name + "_prefix"}, key}
 }
 
 func (ix *index[R]) FromObject(row any) (bool, []byte, error) {
@@ -39,6 +44,12 @@ func must(err error) {
 }
 
 func (ix *index[R]) get(t *Tables, k key) *R {
+	if t.buffer != nil {
+		if i, ok := search(t.buffer.indexes[ix.slot], k); ok {
+			row, _ := t.buffer.indexes[ix.slot][i].row.(*R)
+			return row
+		}
+	}
 	found, err := t.txn.First(ix.table, ix.name, k)
 	must(err)
 	row, _ := found.(*R)
@@ -47,12 +58,22 @@ func (ix *index[R]) get(t *Tables, k key) *R {
 
 func (ix *index[R]) under(t *Tables, prefix key) Range[R] { return Range[R]{t, ix, prefix} }
 
-// from yields the rows under prefix, beginning at start.
-func (ix *index[R]) from(t *Tables, prefix, start key, yield func(*R) bool) {
-	it, err := t.txn.LowerBound(ix.table, ix.name, start)
-	must(err)
-	for found := it.Next(); found != nil; found = it.Next() {
-		if row := found.(*R); !bytes.HasPrefix(ix.key(row), prefix) || !yield(row) {
+// merge yields the stored rows, with the buffered ones in their places.
+func (ix *index[R]) merge(stored memdb.ResultIterator, buffered []pending, yield func(*R) bool) {
+	for {
+		row, _ := stored.Next().(*R)
+		var k key
+		if row != nil && len(buffered) > 0 {
+			k = ix.key(row)
+		}
+		replaced := false
+		for ; len(buffered) > 0 && (row == nil || bytes.Compare(buffered[0].key, k) <= 0); buffered = buffered[1:] {
+			replaced = bytes.Equal(buffered[0].key, k)
+			if newer, ok := buffered[0].row.(*R); ok && !yield(newer) {
+				return
+			}
+		}
+		if row == nil || !replaced && !yield(row) {
 			return
 		}
 	}
@@ -87,11 +108,7 @@ type Range[R any] struct {
 func (r Range[R]) All(yield func(*R) bool) {
 	it, err := r.t.txn.Get(r.ix.table, r.ix.prefixName, r.prefix)
 	must(err)
-	for found := it.Next(); found != nil; found = it.Next() {
-		if !yield(found.(*R)) {
-			return
-		}
-	}
+	r.ix.merge(it, r.t.buffer.span(r.ix.slot, r.prefix, r.prefix), yield)
 }
 
 // List returns the rows.
@@ -118,8 +135,12 @@ func (r Range[R]) Page(token string, limit int, keep func(*R) bool) (rows []*R, 
 			return nil, "", ErrToken
 		}
 	}
-	r.ix.from(r.t, r.prefix, start, func(row *R) bool {
+	it, err := r.t.txn.LowerBound(r.ix.table, r.ix.name, start)
+	must(err)
+	r.ix.merge(it, r.t.buffer.span(r.ix.slot, r.prefix, start), func(row *R) bool {
 		switch {
+		case len(r.prefix) > 0 && !bytes.HasPrefix(r.ix.key(row), r.prefix):
+			return false
 		case keep != nil && !keep(row):
 		case len(rows) == limit:
 			next = base64.RawURLEncoding.EncodeToString(r.ix.key(row))

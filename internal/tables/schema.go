@@ -8,8 +8,8 @@ var (
 
 	allocations = newIndex("allocations", "id", func(a *Allocation) key { return newKey().str(a.Spec.ID) })
 
-	nodes          = newIndex("nodes", "id", func(n *Node) key { return newKey().str(n.Ref.ID) })
-	nodesByMachine = newIndex[Node]("nodes", "machine", nil) // see machineIndexer
+	nodes    = newIndex("nodes", "id", func(n *Node) key { return newKey().str(n.Ref.ID) })
+	machines = newIndex("machines", "id", func(l *machineLink) key { return newKey().machine(l.machine).str(l.node) })
 
 	volumes       = newIndex("volumes", "id", func(v *Volume) key { return newKey().volume(v.Spec.Key()) })
 	volumesByDisk = newIndex("volumes", "disk", func(v *Volume) key { return newKey().disk(v.Disk()) })
@@ -32,32 +32,46 @@ var (
 	})
 )
 
-func newSchema() *memdb.DBSchema {
-	schema := &memdb.DBSchema{Tables: map[string]*memdb.TableSchema{}}
-	for _, ix := range []interface {
-		memdb.Indexer
-		names() (table, index string)
-	}{
-		plugins, allocations, nodes, machineIndexer{nodesByMachine.lookup}, volumes, volumesByDisk,
-		claims, claimsByVolume, claimsByNode, sites, sitesByNode, unfinishedSites,
-	} {
-		table, name := ix.names()
-		if schema.Tables[table] == nil {
-			schema.Tables[table] = &memdb.TableSchema{Name: table, Indexes: map[string]*memdb.IndexSchema{}}
-		}
-		schema.Tables[table].Indexes[name] = &memdb.IndexSchema{Name: name, Unique: true, AllowMissing: name != "id", Indexer: ix}
-	}
-	return schema
+var (
+	pluginTable     = table[Plugin]{plugins}
+	allocationTable = table[Allocation]{allocations}
+	nodeTable       = table[Node]{nodes}
+	machineTable    = table[machineLink]{machines}
+	volumeTable     = table[Volume]{volumes, volumesByDisk}
+	claimTable      = table[Claim]{claims, claimsByVolume, claimsByNode}
+	siteTable       = table[Site]{sites, sitesByNode, unfinishedSites}
+)
+
+// machineLink files a node under one of its external IDs. It is a table and not
+// an index of the nodes, so that counting a node's volumes does not write it.
+type machineLink struct {
+	machine Machine
+	node    string
 }
 
-// machineIndexer files a node under each of its external IDs.
-type machineIndexer struct{ lookup }
+const indexCount = 12
 
-func (machineIndexer) FromObject(row any) (bool, [][]byte, error) {
-	n := row.(*Node)
-	keys := make([][]byte, len(n.Instances))
-	for i := range n.Instances {
-		keys[i] = newKey().machine(n.Instances[i].Machine()).str(n.Ref.ID)
+// schema is shared by all stores, and primaries lists its tables.
+var schema, primaries = newSchema([indexCount]indexer{
+	plugins, allocations, nodes, machines, volumes, volumesByDisk,
+	claims, claimsByVolume, claimsByNode, sites, sitesByNode, unfinishedSites,
+})
+
+type indexer interface {
+	memdb.Indexer
+	place() *lookup
+}
+
+func newSchema(indexes [indexCount]indexer) (*memdb.DBSchema, []*lookup) {
+	schema := &memdb.DBSchema{Tables: map[string]*memdb.TableSchema{}}
+	var primaries []*lookup
+	for slot, ix := range indexes {
+		l := ix.place()
+		if l.slot = slot; l.name == "id" {
+			primaries = append(primaries, l)
+			schema.Tables[l.table] = &memdb.TableSchema{Name: l.table, Indexes: map[string]*memdb.IndexSchema{}}
+		}
+		schema.Tables[l.table].Indexes[l.name] = &memdb.IndexSchema{Name: l.name, Unique: true, AllowMissing: l.name != "id", Indexer: ix}
 	}
-	return len(keys) > 0, keys, nil
+	return schema, primaries
 }

@@ -1,6 +1,8 @@
 package tables
 
 import (
+	"iter"
+
 	"github.com/hashicorp/go-memdb"
 
 	"github.com/volclaim/volclaim/structs"
@@ -14,8 +16,9 @@ type Tables struct {
 	// Counts is derived from the rows.
 	Counts Counts
 
-	db  *memdb.MemDB
-	txn *memdb.Txn
+	db     *memdb.MemDB
+	txn    *memdb.Txn
+	buffer *buffer // nil outside a transaction
 
 	// Hub is where later changes are announced, and version is the last one
 	// that these tables include. Tables that no store publishes have no hub.
@@ -41,7 +44,7 @@ func (n *Counts) add(c *Claim, delta int) {
 
 // New returns the empty state.
 func New() *Tables {
-	db, err := memdb.NewMemDB(newSchema())
+	db, err := memdb.NewMemDB(schema)
 	must(err)
 	return &Tables{Meta: Meta{Level: 1}, db: db, txn: db.Txn(false)}
 }
@@ -104,14 +107,16 @@ func (t *Tables) Record(ref NodeRef) *Node {
 // Nodes lists all nodes.
 func (t *Tables) Nodes() Range[Node] { return nodes.under(t, nil) }
 
-// NodesOfMachine lists the nodes that have an external node ID. It cannot be paged.
-func (t *Tables) NodesOfMachine(m Machine) Range[Node] {
-	return nodesByMachine.under(t, newKey().machine(m))
-}
+// NodesOfMachine yields the nodes that have an external node ID.
+func (t *Tables) NodesOfMachine(m Machine) iter.Seq[*Node] { return t.linked(newKey().machine(m)) }
 
-// NodesOfPlugin lists the nodes that have or had an instance. It cannot be paged.
-func (t *Tables) NodesOfPlugin(id string) Range[Node] {
-	return nodesByMachine.under(t, newKey().str(id))
+// NodesOfPlugin yields the nodes that have or had an instance of a plugin.
+func (t *Tables) NodesOfPlugin(id string) iter.Seq[*Node] { return t.linked(newKey().str(id)) }
+
+func (t *Tables) linked(prefix key) iter.Seq[*Node] {
+	return func(yield func(*Node) bool) {
+		machines.under(t, prefix).All(func(l *machineLink) bool { return yield(t.Node(l.node)) })
+	}
 }
 
 // NodesAround returns the nodes that are a site's machine, its own record first.
@@ -120,9 +125,9 @@ func (t *Tables) NodesAround(s *Site) []*Node {
 	if own := t.Record(s.Node); own != nil {
 		all = append(all, own)
 	}
-	for n := range t.NodesOfMachine(s.Key().Machine()).All {
-		if n.Ref != s.Node {
-			all = append(all, n)
+	for l := range machines.under(t, newKey().machine(s.Key().Machine())).All {
+		if len(all) == 0 || l.node != all[0].Ref.ID {
+			all = append(all, t.Node(l.node))
 		}
 	}
 	return all

@@ -7,20 +7,21 @@ import "slices"
 type Txn struct {
 	Tables
 	changes []Change
+	writing bool // db and txn are its own by now
 }
 
 // Begin starts a transaction on t.
 //
-// It writes to a memdb snapshot, which keeps no watch channels. That saves
+// It will write to a memdb snapshot, which keeps no watch channels. That saves
 // their cost, and the walk over the whole tree that memdb falls back on when a
 // transaction changes more than 8,192 tree nodes. [Hub] does the watching.
 func (t *Tables) Begin() *Txn {
-	db := t.db.Snapshot()
-	return &Txn{Tables: Tables{Meta: t.Meta, Counts: t.Counts, db: db, txn: db.Txn(true)}}
+	return &Txn{Tables: Tables{Meta: t.Meta, Counts: t.Counts, db: t.db, txn: t.txn, buffer: new(buffer)}}
 }
 
 // Commit returns the new state. The transaction is then over.
 func (tx *Txn) Commit() *Tables {
+	tx.flush()
 	tx.txn.Commit()
 	return &Tables{Meta: tx.Meta, Counts: tx.Counts, db: tx.db, txn: tx.db.Txn(false)}
 }
@@ -37,7 +38,7 @@ type Change interface{ undo(*Txn) }
 // Write holds a row before and after. Nil means that it did not exist.
 type Write[R any] struct {
 	Old, New *R
-	table    string
+	table    table[R]
 }
 
 // Row returns the newer of the two that exists.
@@ -48,19 +49,11 @@ func (w *Write[R]) Row() *R {
 	return w.Old
 }
 
-func (w *Write[R]) undo(tx *Txn) { replace(tx, w.table, w.New, w.Old) }
+func (w *Write[R]) undo(tx *Txn) { w.table.replace(tx, w.New, w.Old) }
 
-func replace[R any](tx *Txn, table string, from, to *R) {
-	if to != nil {
-		must(tx.txn.Insert(table, to))
-	} else {
-		must(tx.txn.Delete(table, from))
-	}
-}
-
-func write[R any](tx *Txn, ix *index[R], from, to *R) {
-	replace(tx, ix.table, from, to)
-	tx.changes = append(tx.changes, &Write[R]{from, to, ix.table})
+func (tb table[R]) write(tx *Txn, from, to *R) {
+	tb.replace(tx, from, to)
+	tx.changes = append(tx.changes, &Write[R]{from, to, tb})
 }
 
 // Savepoint is a place in a transaction to return to.
@@ -86,7 +79,7 @@ func (tx *Txn) Rollback(sp Savepoint) {
 
 // PutPlugin replaces from, which must be the stored row or nil, by to. A nil to
 // deletes. The other Put methods work alike.
-func (tx *Txn) PutPlugin(from, to *Plugin) { write(tx, plugins, from, to) }
+func (tx *Txn) PutPlugin(from, to *Plugin) { pluginTable.write(tx, from, to) }
 
 // PutNode writes a node.
 func (tx *Txn) PutNode(from, to *Node) {
@@ -95,26 +88,38 @@ func (tx *Txn) PutNode(from, to *Node) {
 			instance.segments = Segments(instance.Spec.Topology)
 		}
 	}
-	write(tx, nodes, from, to)
+	nodeTable.write(tx, from, to)
 	if from == nil {
 		tx.Counts.Nodes++
 	} else if to == nil {
 		tx.Counts.Nodes--
 	}
+	forMachinesOnlyOf(from, to, func(l *machineLink) { machineTable.write(tx, l, nil) })
+	forMachinesOnlyOf(to, from, func(l *machineLink) { machineTable.write(tx, nil, l) })
+}
+
+// forMachinesOnlyOf calls f for each machine that n is and other is not. Either may be nil.
+func forMachinesOnlyOf(n, other *Node, f func(*machineLink)) {
+	for i := 0; n != nil && i < len(n.Instances); i++ {
+		m := n.Instances[i].Machine()
+		if other == nil || other.Instance(m.Plugin) == nil || other.Instance(m.Plugin).Machine() != m {
+			f(&machineLink{m, n.Ref.ID})
+		}
+	}
 }
 
 // PutVolume writes a volume.
-func (tx *Txn) PutVolume(from, to *Volume) { write(tx, volumes, from, to) }
+func (tx *Txn) PutVolume(from, to *Volume) { volumeTable.write(tx, from, to) }
 
 // PutAllocation writes an allocation.
-func (tx *Txn) PutAllocation(from, to *Allocation) { write(tx, allocations, from, to) }
+func (tx *Txn) PutAllocation(from, to *Allocation) { allocationTable.write(tx, from, to) }
 
 // PutSite writes a site.
-func (tx *Txn) PutSite(from, to *Site) { write(tx, sites, from, to) }
+func (tx *Txn) PutSite(from, to *Site) { siteTable.write(tx, from, to) }
 
 // PutClaim writes a claim.
 func (tx *Txn) PutClaim(from, to *Claim) {
-	write(tx, claims, from, to)
+	claimTable.write(tx, from, to)
 	tx.Counts.add(from, -1)
 	tx.Counts.add(to, +1)
 }

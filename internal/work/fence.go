@@ -40,7 +40,7 @@ func Rejoined(t *tables.Tables, n *tables.Node) *tables.Node {
 		}
 	}
 	for _, m := range machines {
-		for other := range t.NodesOfMachine(m).All {
+		for other := range t.NodesOfMachine(m) {
 			if other.Ready() {
 				return other
 			}

@@ -1,0 +1,93 @@
+package tables
+
+import (
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/volclaim/volclaim/structs"
+)
+
+func volume(id, disk string) *Volume {
+	return &Volume{Spec: &structs.Volume{Namespace: "ns", ID: id, Plugin: "p", ExternalID: disk}}
+}
+
+// Random writes, in which disks pass from volume to volume, are held against a map.
+func TestReadsSeeThroughTheBufferAcrossFlushesAndRollbacks(t *testing.T) {
+	random := rand.New(rand.NewPCG(1, 1))
+	committed, model := New(), map[string]*Volume{}
+	check := func(in *Tables, model map[string]*Volume) {
+		want := slices.Collect(maps.Values(model))
+		slices.SortFunc(want, func(a, b *Volume) int { return strings.Compare(a.Spec.ID, b.Spec.ID) })
+		require.Equal(t, want, in.VolumesOfNamespace("ns").List())
+		slices.SortFunc(want, func(a, b *Volume) int { return strings.Compare(a.Spec.ExternalID, b.Spec.ExternalID) })
+		require.Equal(t, want, in.VolumesOfPlugin("p").List())
+		for _, v := range want {
+			require.Same(t, v, in.VolumeOfDisk(v.Disk()))
+		}
+	}
+	for range 30 {
+		tx, before := committed.Begin(), maps.Clone(model)
+		save, saved := tx.Save(), maps.Clone(model)
+		for i := range random.IntN(3 * maxBuffered) {
+			id := fmt.Sprint("v", random.IntN(12))
+			old, fresh := tx.Volume(structs.VolumeKey{Namespace: "ns", ID: id}), volume(id, fmt.Sprint("d", random.IntN(12)))
+			require.Equal(t, model[id], old)
+			switch roll := random.IntN(100); {
+			case roll == 0:
+				tx.Rollback(save)
+				model = maps.Clone(saved)
+			case roll < 5:
+				save, saved = tx.Save(), maps.Clone(model)
+			case old != nil && roll < 50:
+				model[id] = volume(id, old.Spec.ExternalID)
+				tx.PutVolume(old, model[id])
+			case old != nil:
+				delete(model, id)
+				tx.PutVolume(old, nil)
+			case tx.VolumeOfDisk(fresh.Disk()) == nil:
+				model[id] = fresh
+				tx.PutVolume(nil, fresh)
+			}
+			if i%50 == 0 {
+				check(&tx.Tables, model)
+			}
+		}
+		next := tx.Commit()
+		check(committed, before)
+		check(next, model)
+		committed = next
+	}
+}
+
+func TestKeysMatchWholeFields(t *testing.T) {
+	tx := New().Begin()
+	for i, key := range []structs.VolumeKey{{Namespace: "a", ID: "bc"}, {Namespace: "ab", ID: "c"}} {
+		tx.PutVolume(nil, &Volume{Spec: &structs.Volume{Namespace: key.Namespace, ID: key.ID, ExternalID: fmt.Sprint(i)}})
+	}
+	in := tx.Commit()
+	assert.Len(t, in.Volumes().List(), 2)
+	assert.Len(t, in.VolumesOfNamespace("a").List(), 1)
+	assert.Nil(t, in.Volume(structs.VolumeKey{Namespace: "a", ID: "b"}))
+}
+
+// Memdb walks a whole index after a large transaction only to close watch channels.
+func TestMemdbKeepsNoWatchesOnOurWrites(t *testing.T) {
+	first := New().Begin().Commit()
+	it, err := first.txn.Get("volumes", "id")
+	require.NoError(t, err)
+	tx := first.Begin()
+	tx.PutVolume(nil, volume("v", "d"))
+	tx.Commit()
+	select {
+	case <-it.WatchCh():
+		t.Fatal("memdb tracked the write")
+	default:
+	}
+}
