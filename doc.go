@@ -24,5 +24,6 @@
 //  2. "Fenced" and "terminated" are true.
 //  3. No storage call takes effect later than the policy's settle time after it
 //     began, or after a new leader took over. The servers' clocks count towards
-//     that: leave room in it for their skew.
+//     that: leave room in it for their skew, and for the election timeout,
+//     during which a deposed leader may still begin calls.
 package volclaim

@@ -87,7 +87,7 @@ func newEngine(store *state.Store, log replicatedLog, cfg Config) (*Engine, erro
 	cfg.Logger = cmp.Or(cfg.Logger, slog.Default())
 	e := &Engine{
 		cfg: cfg, store: store, log: log, throne: make(chan struct{}, 1),
-		packer: pack.Packer{Propose: log.propose, Unknown: ErrUnknownOutcome, Depth: 2},
+		packer: pack.Packer{Propose: log.propose, Unknown: ErrUnknownOutcome},
 	}
 	e.ctx, e.stop = context.WithCancelCause(context.Background())
 	return e, nil

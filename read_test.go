@@ -53,8 +53,11 @@ func TestReadsNeverGoBack(t *testing.T) {
 	defer tables.Of(leader.read()).Hub.Listen(func(tables.Wake) { stall(); <-resume })()
 	defer release()
 
-	first := background(func() error { return errorOf(leader.Apply(t.Context(), volume("first"))) })
+	impatient, giveUp := context.WithCancel(t.Context())
+	first := background(func() error { return errorOf(leader.Apply(impatient, volume("first"))) })
 	receive(t, stalled)
+	giveUp() // which lets the next entry leave
+	require.ErrorIs(t, receive(t, first), volclaim.ErrUnknownOutcome)
 	second := background(func() error { return errorOf(leader.Apply(t.Context(), volume("second"))) })
 	eventually(t, "the follower has it", func() bool { return has(follower.read(local), "second") })
 	require.False(t, has(leader.read(local), "second"))
@@ -63,7 +66,7 @@ func TestReadsNeverGoBack(t *testing.T) {
 	require.ErrorIs(t, errorOf(leader.Apply(briefly(t), structs.Pause{ID: "second"})), context.DeadlineExceeded)
 	release()
 	require.True(t, has(leader.read(), "second"))
-	require.NoError(t, errors.Join(receive(t, first), receive(t, second)))
+	require.NoError(t, receive(t, second))
 }
 
 // awaitBlocker returns the blocker of an allocation's claim, once it has that obstacle.

@@ -39,7 +39,7 @@ func Digest(snap *state.Snapshot) string { return hex.EncodeToString(codec.Diges
 
 // Install replaces the FSM's state, and wakes every blocked reader. It cannot
 // fail, and does not lift a halt.
-func (f *FSM) Install(snap *state.Snapshot) { f.writer.Replace(snap) }
+func (f *FSM) Install(snap *state.Snapshot) { f.writer.Install(snap) }
 
 // Reset installs the empty state.
 func (f *FSM) Reset() { f.Install(tables.Bind(new(state.Snapshot), tables.New())) }

@@ -91,40 +91,7 @@ func (p *Planner) Rank(placement structs.Placement) ([]Verdict, error) {
 	if err != nil {
 		return nil, err
 	}
-	for _, d := range r.demands {
-		d.Prefetch()
-	}
-	t := r.viewer.T
-	verdicts := make([]Verdict, 0, t.Counts.Nodes)
-	for n := range t.Nodes().All {
-		verdicts = append(verdicts, r.judge(n.Ref.ID, n))
-	}
-	return bestFirst(verdicts, len(r.demands)), nil
-}
-
-// bestFirst is a counting sort: there are thousands of verdicts and few ranks.
-func bestFirst(verdicts []Verdict, volumes int) []Verdict {
-	const fits = int(Ready) + 1
-	ranks := (volumes + 1) * fits
-	rank := func(v *Verdict) int { return ranks - 1 - int(v.attached)*fits - int(v.Fit) }
-	starts, ordered := make([]int, ranks+1), true
-	for i := range verdicts {
-		starts[rank(&verdicts[i])+1]++
-		ordered = ordered && (i == 0 || rank(&verdicts[i-1]) <= rank(&verdicts[i]))
-	}
-	if ordered {
-		return verdicts
-	}
-	for r := range ranks {
-		starts[r+1] += starts[r]
-	}
-	sorted := make([]Verdict, len(verdicts))
-	for i := range verdicts {
-		r := rank(&verdicts[i])
-		sorted[starts[r]] = verdicts[i]
-		starts[r]++
-	}
-	return sorted
+	return r.rank(), nil
 }
 
 // Changed returns a channel that is closed once a verdict for the placement may

@@ -95,7 +95,7 @@ func (tx *txn) landed(site *tables.Site, step *tables.Step) {
 	step.Vouched, site.Used = false, tx.Index
 }
 
-// attempted notes that the intended call was made, or may have been.
+// attempted notes that the intended call may have had an effect.
 func attempted(step *tables.Step) {
 	if step.Intent == tables.Up || step.Progress == tables.Done {
 		step.Progress = tables.Maybe
@@ -104,10 +104,11 @@ func attempted(step *tables.Step) {
 
 // record takes in the answer to the step's intent.
 func (tx *txn) record(site *tables.Site, step *tables.Step, r *work.Result, rebooted bool) {
-	attempted(step)
 	up := step.Intent == tables.Up
-	if up && r.Outcome != work.Refused {
-		tx.landed(site, step)
+	if r.Outcome != work.Refused {
+		if attempted(step); up {
+			tx.landed(site, step)
+		}
 	}
 	onNode := r.Call != structs.CallAttach && r.Call != structs.CallDetach
 	switch {
@@ -134,7 +135,7 @@ func (tx *txn) failure(last *tables.Failure, r *work.Result) *tables.Failure {
 }
 
 // tidy believes what was vouched for, and ends the intents that have lost their
-// purpose. One that was never acted on leaves nothing to undo.
+// purpose. One that was never acted on, or only refused, leaves nothing to undo.
 func (tx *txn) tidy(site *tables.Site) *work.Survey {
 	s := work.Look(&tx.Tables, site)
 	tighten := func(step *tables.Step, wanted bool) {

@@ -43,7 +43,7 @@ func (tx *txn) force(cmd structs.ForceRelease) *structs.Refusal {
 	}
 	for _, key := range sites.take() {
 		old := tx.Site(key)
-		named := cmd.Node == "" || cmd.Node == old.Node.ID
+		named := tx.names(cmd.Node, old)
 		if !named && (!cmd.Detached || !old.HasLeftover() || !tx.isMachineOf(cmd.Node, old)) {
 			continue
 		}
@@ -93,6 +93,14 @@ func (tx *txn) claimsToForce(cmd structs.ForceRelease) ([]*tables.Claim, *struct
 func staleForce(cmd structs.ForceRelease, node string) *structs.Refusal {
 	return refuse(structs.ReasonStale, "volume %q has been used on node %q since index %d; look again before forcing it",
 		cmd.Volume, node, cmd.Decision.AsOf)
+}
+
+// names reports whether a force-release on a node means a site. The past claims
+// of a deleted record go by its ID still; a bare leftover goes by its machine
+// once the ID is another record's.
+func (tx *txn) names(node string, site *tables.Site) bool {
+	n := tx.Node(node)
+	return node == "" || node == site.Node.ID && (site.Attached() || n == nil || n.Ref == site.Node)
 }
 
 func (tx *txn) isMachineOf(node string, site *tables.Site) bool {

@@ -70,13 +70,13 @@ func (tx *txn) wakeMachine(n *tables.Node) {
 			tx.wakeSites(tx.SitesOnNode(ref).List())
 		}
 	}
-	around := tx.SitesAround(n)
+	around := tx.SitesOnComputer(n)
 	tx.wakeSites(around)
 	for _, site := range around {
 		wakeRecord(site.Node)
 	}
-	for i := range n.Instances {
-		for other := range tx.NodesOfMachine(n.Instances[i].Machine()) {
+	for _, m := range tx.NodeAliases(n) {
+		for other := range tx.NodesOfMachine(m) {
 			wakeRecord(other.Ref)
 		}
 	}
@@ -86,7 +86,7 @@ func (tx *txn) wakeMachine(n *tables.Node) {
 // to "may have begun": the directories may be there, but nothing is in them.
 func (tx *txn) forgetMounts(n *tables.Node) {
 	forget := func(step *tables.Step) { step.Progress = min(step.Progress, tables.Maybe) }
-	for _, old := range tx.SitesAround(n) {
+	for _, old := range tx.SitesOnComputer(n) {
 		site := old.Clone()
 		site.Boots++
 		updateNodeSteps(site, forget)

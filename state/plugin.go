@@ -15,6 +15,8 @@ func (tx *txn) upsertPlugin(spec structs.Plugin) {
 	if old != nil {
 		p = *old
 	}
+	spec.ExpectedControllers = cmp.Or(spec.ExpectedControllers, p.Spec.ExpectedControllers)
+	spec.ExpectedNodes = cmp.Or(spec.ExpectedNodes, p.Spec.ExpectedNodes)
 	if p.Spec != spec {
 		p.Spec = spec
 		tx.PutPlugin(old, &p)
@@ -124,6 +126,7 @@ func (tx *txn) collectPlugins() {
 	for _, p := range tx.Plugins().List() {
 		if !tx.pluginInUse(p) {
 			tx.PutPlugin(p, nil)
+			tx.wakeSites(tx.Unfinished().List()) // its names for machines no longer hold a fencer back
 		}
 	}
 }

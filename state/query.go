@@ -121,7 +121,7 @@ func (s *Snapshot) Attachments(plugin string, p Paging) (Page[structs.Attachment
 }
 
 // Leftovers lists all leftovers, also those of volumes that are deregistered.
-func (s *Snapshot) Leftovers(p Paging) (Page[structs.Leftover], error) {
+func (s *Snapshot) Leftovers(p Paging) (Page[structs.LeftoverView], error) {
 	return page(s.tables().Unfinished(), p, (*tables.Site).HasLeftover, s.viewer().Leftover)
 }
 

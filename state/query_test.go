@@ -91,6 +91,13 @@ func TestPluginHealthIsDerived(t *testing.T) {
 	assert.Empty(t, view.Controllers)
 }
 
+func TestAProbeKeepsTheExpectedCounts(t *testing.T) {
+	c := mounted(t, "")
+	apply(t, c, structs.UpsertPlugin{ID: "nfs", ExpectedControllers: 1, ExpectedNodes: 3}, structs.UpsertPlugin{ID: "nfs", Stage: true})
+	view, _ := c.Snapshot().Plugin("nfs")
+	assert.Equal(t, structs.Plugin{ID: "nfs", Stage: true, ExpectedControllers: 1, ExpectedNodes: 3}, view.Plugin)
+}
+
 func TestPluginsNeededByADrainingNode(t *testing.T) {
 	c := mounted(t, fleet+"node-drain n1")
 	assert.Equal(t, []string{"ebs", "nfs"}, c.Snapshot().PluginsNeeded("n1"))

@@ -60,6 +60,7 @@ func (tx *txn) handOver(s *work.Survey) bool {
 	}
 	for _, c := range waiting {
 		if hold, _ := admission.Start(&tx.Tables, c); hold.Obstacle == "" && c.Capability == s.Site.Capability {
+			s.Site.Attach.Failure, s.Site.Stage.Failure = nil, nil // it does not inherit a backoff
 			tx.join(c, c, s.Site)
 			return true
 		}

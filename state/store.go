@@ -113,8 +113,8 @@ func (w *Writer) Apply(batches ...Batch) []Outcome {
 	return outcomes
 }
 
-// Replace makes snap the store's state, and wakes every blocked reader.
-func (w *Writer) Replace(snap *Snapshot) {
+// Install makes snap the store's state, and wakes every blocked reader.
+func (w *Writer) Install(snap *Snapshot) {
 	t := tables.Of(snap).Begin().Commit()
 	w.s.events.reset(t.Index)
 	w.publish(t, nil, tables.Wake{Replaced: true})

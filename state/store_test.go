@@ -42,7 +42,7 @@ func onN2(allocation string, volumes ...string) structs.Plan {
 // writable returns a store that holds the cluster's state, and a way to write to it.
 func writable(c *volclaimtest.Cluster) (*state.Store, *state.Writer, func(...structs.Command)) {
 	store, writer := state.NewStore()
-	writer.Replace(c.Snapshot())
+	writer.Install(c.Snapshot())
 	index := c.Snapshot().Index()
 	return store, writer, func(commands ...structs.Command) {
 		index++
@@ -214,7 +214,7 @@ func TestChanged(t *testing.T) {
 	write(structs.DeleteAllocation{ID: "a1"})
 	assert.Equal(t, []bool{true, false}, []bool{fired(ofDB), fired(missing)})
 	assert.True(t, fired(snap.Changed(ended, db)), "a change before the watch began is not missed")
-	writer.Replace(snap)
+	writer.Install(snap)
 	assert.True(t, fired(missing), "a restore wakes everyone")
 }
 

@@ -143,7 +143,7 @@ type DeleteNode struct {
 	Terminated bool `json:"terminated,omitempty" cbor:"2,keyasint,omitempty"`
 
 	// Incarnation, if set, restricts the command to that record of the ID,
-	// even one that is deleted already: see [NodeView] and [Leftover].
+	// even one that is deleted already: see [NodeView] and [LeftoverView].
 	Incarnation uint64 `json:"incarnation,omitempty" cbor:"3,keyasint,omitempty"`
 }
 

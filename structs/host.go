@@ -26,7 +26,8 @@ type Plugin struct {
 	Stage          bool   `json:"stage,omitempty" cbor:"3,keyasint,omitempty"`
 	ReadOnlyAttach bool   `json:"read_only_attach,omitempty" cbor:"4,keyasint,omitempty"`
 
-	// The expected counts are for display beside the healthy ones.
+	// The expected counts are for display beside the healthy ones. Zero keeps
+	// the last count, since a probe of the plugin cannot know it.
 	ExpectedControllers int `json:"expected_controllers,omitempty" cbor:"5,keyasint,omitempty"`
 	ExpectedNodes       int `json:"expected_nodes,omitempty" cbor:"6,keyasint,omitempty"`
 }

@@ -31,7 +31,7 @@ type VolumeView struct {
 	WriteClaims []ClaimView `json:"write_claims,omitempty"`
 	PastClaims  []ClaimView `json:"past_claims,omitempty"`
 
-	Leftovers []Leftover `json:"leftovers,omitempty"`
+	Leftovers []LeftoverView `json:"leftovers,omitempty"`
 }
 
 // Claims returns all claims: the past ones, the writers, then the readers.
@@ -153,10 +153,10 @@ func (b *Blocker) String() string {
 	return b.Message
 }
 
-// Leftover is what a machine may still have of a disk although no claim
+// LeftoverView is what a machine may still have of a disk although no claim
 // answers for it: steps that were skipped, and calls that may still land. The
 // disk does not start on that machine until it is gone.
-type Leftover struct {
+type LeftoverView struct {
 	Volume         VolumeKey `json:"volume"` // as it was called then
 	Plugin         string    `json:"plugin"`
 	ExternalID     string    `json:"external_id"`

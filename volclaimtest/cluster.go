@@ -34,9 +34,9 @@ type Config struct {
 
 // Drivers are what the watcher calls.
 type Drivers struct {
-	Controller structs.ControllerDriver
-	Node       structs.NodeDriver
-	Fencer     structs.Fencer
+	ControllerDriver structs.ControllerDriver
+	NodeDriver       structs.NodeDriver
+	Fencer           structs.Fencer
 }
 
 // Cluster is volclaim in memory. Use it from the test's goroutine.

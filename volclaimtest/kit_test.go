@@ -82,7 +82,7 @@ func (forgetful) Unmount(context.Context, structs.NodeRequest) error { return ni
 
 func TestStorageJudgesAWrappedDriver(t *testing.T) {
 	cfg := volclaimtest.Config{Wrap: func(d volclaimtest.Drivers) volclaimtest.Drivers {
-		d.Node = forgetful{d.Node}
+		d.NodeDriver = forgetful{d.NodeDriver}
 		return d
 	}}
 	failure := failureOf(t, cfg, func(c *volclaimtest.Cluster) {

@@ -19,7 +19,7 @@ type explanation struct {
 	Volumes []volumeReport `json:"volumes"`
 
 	// Leftovers are those of disks that are no longer registered.
-	Leftovers []structs.Leftover `json:"leftovers,omitempty"`
+	Leftovers []structs.LeftoverView `json:"leftovers,omitempty"`
 	Notes     []string           `json:"notes,omitempty"`
 }
 
@@ -34,7 +34,7 @@ type volumeReport struct {
 	Block      bool                 `json:"block,omitempty"`
 	Stuck      bool                 `json:"stuck"`
 	Claims     []claimReport        `json:"claims"`
-	Leftovers  []structs.Leftover   `json:"leftovers,omitempty"`
+	Leftovers  []structs.LeftoverView   `json:"leftovers,omitempty"`
 
 	// These are for Nomad only.
 	StoredMode structs.AccessMode `json:"stored_mode,omitempty"`
@@ -71,7 +71,7 @@ func reportVolume(view structs.VolumeView) volumeReport {
 
 func (e *explanation) only(name history.Name) {
 	e.Volumes = slices.DeleteFunc(e.Volumes, func(v volumeReport) bool { return !name.Matches(v.VolumeKey) })
-	e.Leftovers = slices.DeleteFunc(e.Leftovers, func(l structs.Leftover) bool { return !name.Matches(l.Volume) })
+	e.Leftovers = slices.DeleteFunc(e.Leftovers, func(l structs.LeftoverView) bool { return !name.Matches(l.Volume) })
 	if len(e.Volumes) == 0 {
 		e.Notes = append(e.Notes, fmt.Sprintf("No volume is called %q.", name))
 	}
@@ -140,7 +140,7 @@ func (v volumeReport) print(out *printer) {
 	}
 }
 
-func printLeftover(out *printer, l structs.Leftover) {
+func printLeftover(out *printer, l structs.LeftoverView) {
 	out.line("  leftover on machine %q, made under node %q", l.ExternalNodeID, l.Node)
 	printBlocker(out, l.Blocker)
 }

@@ -4,12 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strings"
 
 	"github.com/spf13/cobra"
 
-	"github.com/volclaim/volclaim/fsm"
 	"github.com/volclaim/volclaim/fsm/replay"
+	"github.com/volclaim/volclaim/internal/codec"
 	"github.com/volclaim/volclaim/internal/history"
 )
 
@@ -159,7 +158,7 @@ func walk(ctx context.Context, r *replay.Replay, to uint64, visit func(before, s
 
 // withWrappingHint adds to an error about data that is foreign, not just damaged.
 func withWrappingHint(err error) error {
-	if errors.Is(err, fsm.ErrCorrupt) && strings.Contains(err.Error(), "does not begin as") {
+	if errors.Is(err, codec.ErrForeign) {
 		return fmt.Errorf("%w. Give a raft directory or a backup of volclaim, or to explain, a Nomad snapshot. "+
 			"If a host wraps volclaim's data in its own, read it with package fsm/replay and unwrap functions", err)
 	}

@@ -15,6 +15,7 @@ import (
 	bolterrors "go.etcd.io/bbolt/errors"
 
 	"github.com/volclaim/volclaim/fsm"
+	"github.com/volclaim/volclaim/internal/boltcheck"
 )
 
 // isBolt looks for bolt's magic number, which follows the first page's header.
@@ -62,53 +63,13 @@ func (l *boltLog) begin(file io.ReaderAt, size int64) (err error) {
 	if l.tx, err = l.db.Begin(false); err != nil {
 		return err
 	}
-	if l.tx.Size() > size {
-		return l.damaged("it is cut short, at %d of its %d bytes", size, l.tx.Size())
-	}
-	pages := boltPages{file: file, size: int64(l.db.Info().PageSize)}
-	pages.left = l.tx.Size() / pages.size
-	if pages.tangled(uint64(l.tx.Cursor().Bucket().Root()), 0) {
-		return l.damaged("its pages do not form a tree")
+	if err := boltcheck.Pages(l.tx, file, size); err != nil {
+		return l.damaged("%v", err)
 	}
 	if l.entries = l.tx.Bucket([]byte("logs")); l.entries == nil {
 		return l.damaged("it holds no raft log")
 	}
-	if root := l.entries.Root(); root != 0 && pages.tangled(uint64(root), 0) { // a small bucket has no page
-		return l.damaged("its pages do not form a tree")
-	}
 	return nil
-}
-
-// boltPages looks for the damage that cannot be recovered from. One flipped bit
-// can send bolt down the tree for ever, until it is out of memory.
-type boltPages struct {
-	file io.ReaderAt
-	size int64 // of a page
-	left int64 // a tree has each branch once, so no more than the file has pages
-}
-
-// tangled reports whether the pages from id down hold a loop, or a page that
-// bolt would take for a branch although it has no links.
-func (p *boltPages) tangled(id uint64, depth int) bool {
-	const branch, meta, freelist, maxDepth = 0x01, 0x04, 0x10, 32
-	var item [16]byte // a page's header, and then each of its links
-	at := int64(id) * p.size
-	if _, err := p.file.ReadAt(item[:], at); err != nil {
-		return false
-	}
-	kind, links := binary.NativeEndian.Uint16(item[8:]), int64(binary.NativeEndian.Uint16(item[10:]))
-	if kind != branch {
-		return kind == meta || kind == freelist // on any other but a leaf it panics
-	}
-	if p.left--; links == 0 || p.left < 0 || depth > maxDepth {
-		return true
-	}
-	for i := range links {
-		if _, err := p.file.ReadAt(item[:], at+16*(i+1)); err == nil && p.tangled(binary.NativeEndian.Uint64(item[8:]), depth+1) {
-			return true
-		}
-	}
-	return false
 }
 
 func (l *boltLog) close() error {

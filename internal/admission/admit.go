@@ -2,6 +2,7 @@ package admission
 
 import (
 	"slices"
+	"unique"
 
 	"github.com/volclaim/volclaim/internal/tables"
 	"github.com/volclaim/volclaim/structs"
@@ -16,11 +17,14 @@ type Demand struct {
 	Plugin *tables.Plugin // likewise
 	Usage  tables.Usage
 
-	t            *tables.Tables
-	flaw         flaw // the first that holds on every node, up to a mode conflict
-	noController bool
-	topologies   [][]tables.Segment
-	near         nearby
+	t                   *tables.Tables
+	flaw                flaw // the first that holds on every node, up to a mode conflict
+	disk                tables.Disk
+	plugin              tables.PluginName
+	admitted, startable reach // beside the holders, and beside the started claims
+	noController        bool
+	topologies          [][]string
+	near                nearby
 }
 
 // Resolve looks up what an allocation's request means.
@@ -36,7 +40,7 @@ func Resolve(t *tables.Tables, a structs.Allocation, r structs.VolumeRequest) *D
 		d.Capability = spec.Capabilities[0]
 	}
 	d.ReadOnly = r.ReadOnly || d.Capability.Mode.ReaderOnly()
-	d.Usage = t.Usage(d.Key)
+	d.survey(d.Volume.Disk())
 	d.Plugin = t.Plugin(spec.Plugin)
 	d.noController = d.Plugin != nil && d.Plugin.Spec.Attach && len(t.HealthyControllers(d.Plugin)) == 0
 	for _, topology := range spec.Topologies {
@@ -52,6 +56,12 @@ func Resolve(t *tables.Tables, a structs.Allocation, r structs.VolumeRequest) *D
 		d.flaw = modeConflict
 	}
 	return d
+}
+
+// survey looks at the volume's other claims. The key and the use must be set.
+func (d *Demand) survey(disk tables.Disk) {
+	d.disk, d.plugin, d.Usage = disk, unique.Make(disk.Plugin), d.t.Usage(d.Key)
+	d.admitted, d.startable = d.beside(d.Usage.Holder), d.beside(d.Usage.Started)
 }
 
 // Admit judges the demands of one allocation on a node, which may be nil. Of
@@ -74,7 +84,7 @@ func (d *Demand) Adoptable(n *tables.Node) Rejection {
 	case d.flaw != none:
 	case n == nil || n.Status == structs.NodeFenced:
 		r.flaw = nodeUnavailable
-	case !d.SharesWith(d.Usage.Holder, n.Ref):
+	case !d.admitted.includes(n.Ref):
 		r.flaw = inUse
 	case d.Plugin == nil:
 		r.flaw = pluginMissing
@@ -90,12 +100,12 @@ func (d *Demand) judge(n *tables.Node, earlier []*Demand) flaw {
 	switch {
 	case d.flaw != none:
 		return d.flaw
-	case !d.SharesWith(d.Usage.Holder, ref):
+	case !d.admitted.includes(ref):
 		return inUse
 	case !n.Ready() || n.Draining:
 		return nodeUnavailable
 	}
-	instance := n.Instance(d.Volume.Spec.Plugin)
+	instance := n.InstanceOf(d.plugin)
 	switch {
 	case d.Plugin == nil || instance == nil || instance.Removed:
 		return pluginMissing
@@ -119,7 +129,7 @@ func (d *Demand) overLimit(n *tables.Node, instance *tables.Instance, earlier []
 		return false
 	}
 	for _, e := range earlier {
-		if e.Volume != nil && e.Volume.Spec.Plugin == instance.Spec.Plugin && !e.heldOn(n) {
+		if e.plugin == d.plugin && !e.heldOn(n) {
 			room--
 		}
 	}

@@ -15,8 +15,9 @@ type Hold struct {
 // Start judges a waiting claim. If nothing holds it, it also returns the site
 // that the claim would join, which is nil if a new one is needed.
 func Start(t *tables.Tables, c *tables.Claim) (Hold, *tables.Site) {
-	d := Demand{t: t, Use: UseOf(c), Key: c.Key.Volume, Usage: t.Usage(c.Key.Volume)}
-	return d.start(t.Record(c.Node), c.Site.Disk(), 0)
+	d := Demand{t: t, Use: UseOf(c), Key: c.Key.Volume}
+	d.survey(c.Site.Disk())
+	return d.start(t.Record(c.Node), 0)
 }
 
 // Prospect is how the admitted demands of one allocation would fare on a node.
@@ -32,22 +33,22 @@ type Prospect struct {
 // Foresee judges admitted demands as [Start] would judge their claims, in order.
 func Foresee(demands []*Demand, n *tables.Node) Prospect {
 	var p Prospect
-	var room [8]string
+	var room [8]tables.PluginName
 	opened := room[:0] // the plugin of each slot that an earlier demand would fill
 	for _, d := range demands {
-		disk, taken := d.Volume.Disk(), 0
+		taken := 0
 		for _, plugin := range opened {
-			if plugin == disk.Plugin {
+			if plugin == d.plugin {
 				taken++
 			}
 		}
-		hold, site := d.start(n, disk, taken)
+		hold, site := d.start(n, taken)
 		if site != nil {
 			p.Attached++
 		}
 		switch {
 		case hold.Obstacle == "" && site == nil:
-			opened = append(opened, disk.Plugin)
+			opened = append(opened, d.plugin)
 		case hold.Obstacle != "" && p.Demand == nil:
 			p.Hold, p.Demand = hold, d
 		}
@@ -57,16 +58,16 @@ func Foresee(demands []*Demand, n *tables.Node) Prospect {
 
 // start also returns the node's own attachment of the disk, if that is in use,
 // even when the claim has to wait. taken counts slots that are spoken for.
-func (d *Demand) start(n *tables.Node, disk tables.Disk, taken int) (Hold, *tables.Site) {
-	instance := n.Instance(disk.Plugin)
-	own, other := d.sites(n, instance, disk)
+func (d *Demand) start(n *tables.Node, taken int) (Hold, *tables.Site) {
+	instance := n.InstanceOf(d.plugin)
+	own, other := d.sites(n, instance)
 	var usable *tables.Site
 	if own != nil && own.Phase == tables.InUse && own.ExternalNodeID == instance.Spec.ExternalNodeID {
 		usable = own
 	}
 
 	switch {
-	case !d.SharesWith(d.Usage.Started, n.Ref):
+	case !d.startable.includes(n.Ref):
 		return Hold{Obstacle: structs.ObstacleClaim, Claim: d.Usage.Started}, usable
 	case !n.Ready():
 		return Hold{Obstacle: structs.ObstacleNodeDown}, usable
@@ -85,51 +86,9 @@ func (d *Demand) start(n *tables.Node, disk tables.Disk, taken int) (Hold, *tabl
 	return Hold{}, usable
 }
 
-// nearby lists every site of a disk, once for each node that is its machine.
-type nearby struct {
-	known bool
-	pairs []neighbour
-}
-
-type neighbour struct {
-	incarnation uint64
-	site        *tables.Site
-}
-
-// few is as many sites as are quicker to run through than to look up.
-const few = 32
-
-// Prefetch makes judging many nodes cheap, by reading the disk's sites once.
-func (d *Demand) Prefetch() {
-	if d.Volume == nil {
-		return
-	}
-	var sites []*tables.Site
-	for s := range d.t.UnfinishedOfDisk(d.Volume.Disk()).All {
-		if sites = append(sites, s); len(sites) > few {
-			return
-		}
-	}
-	seen := 0
-	for c := range d.t.ClaimsOfVolume(d.Key).All {
-		if seen++; seen > few {
-			return
-		}
-		if c.Started() {
-			sites = append(sites, d.t.Site(c.Site))
-		}
-	}
-	d.near.known = true
-	for _, s := range sites {
-		for _, n := range d.t.NodesAround(s) {
-			d.near.pairs = append(d.near.pairs, neighbour{n.Ref.Incarnation, s})
-		}
-	}
-}
-
 // sites returns the disk's site that was made under this node record, and the
 // one that another record made on the same machine. Either may be nil.
-func (d *Demand) sites(n *tables.Node, instance *tables.Instance, disk tables.Disk) (own, other *tables.Site) {
+func (d *Demand) sites(n *tables.Node, instance *tables.Instance) (own, other *tables.Site) {
 	if d.near.known {
 		for _, near := range d.near.pairs {
 			switch {
@@ -142,9 +101,9 @@ func (d *Demand) sites(n *tables.Node, instance *tables.Instance, disk tables.Di
 		}
 		return own, other
 	}
-	s := d.t.Site(tables.SiteKey{Plugin: disk.Plugin, ExternalNodeID: instance.Spec.ExternalNodeID, ExternalID: disk.ExternalID})
+	s := d.t.Site(tables.SiteKey{Plugin: d.disk.Plugin, ExternalNodeID: instance.Spec.ExternalNodeID, ExternalID: d.disk.ExternalID})
 	if s != nil && s.Node == n.Ref {
 		return s, nil
 	}
-	return d.t.SiteOnNode(n.Ref, disk), s
+	return d.t.SiteOnNode(n.Ref, d.disk), s
 }

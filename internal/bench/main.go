@@ -119,6 +119,21 @@ func median[T time.Duration | float64](values []T) T {
 	return (sorted[(len(sorted)-1)/2] + sorted[len(sorted)/2]) / 2
 }
 
+func mean(all []time.Duration) (sum time.Duration) {
+	for _, d := range all {
+		sum += d
+	}
+	return sum / time.Duration(len(all))
+}
+
+func sample(n int, take func(i int) time.Duration) []time.Duration {
+	all := make([]time.Duration, n)
+	for i := range all {
+		all[i] = take(i)
+	}
+	return all
+}
+
 // pairs holds measurements that were taken in turn with their baselines.
 type pairs struct{ ours, base []time.Duration }
 

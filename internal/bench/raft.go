@@ -92,12 +92,14 @@ func measureRaft(r *report, size sizes) {
 	c.host = host{c.servers[0].Engine}
 	inChunks(append(addFleet(c.nodes), addVolumes(size.burst)...), c.apply)
 
-	var latency, release, throughput pairs
+	var latency, meanLatency, release, throughput pairs
 	var entries, lives []float64
 	for range size.rounds {
-		latency.add(c.claimLatency(size.samples), c.stock.latency(size.samples))
+		ours, base := c.claimLatencies(size.samples), c.stock.latencies(size.samples)
+		latency.add(median(ours), median(base))
+		meanLatency.add(mean(ours), mean(base))
 		took, perLife := c.releaseLatency(size.samples / 4)
-		release.add(took, c.stock.latency(size.samples))
+		release.add(took, median(c.stock.latencies(size.samples)))
 		entries = append(entries, perLife)
 
 		placing, living := c.burst(size.burst)
@@ -106,17 +108,18 @@ func measureRaft(r *report, size sizes) {
 	}
 	perSecond := func(d []time.Duration) float64 { return float64(size.burst) / median(d).Seconds() }
 	r.add("claim_latency", latency.ratio(), "≤ 1.3", "%v", &latency)
+	r.add("claim_latency_mean", meanLatency.ratio(), "", "%v; counts the plans that the watcher's results ride with", &meanLatency)
 	r.add("claim_throughput", 1/throughput.ratio(), "≥ 0.5", "%.0f plans/s ÷ %.0f entries/s", perSecond(throughput.ours), perSecond(throughput.base))
 	r.add("claim_lives_per_second", median(lives), "", "placed, mounted, ended and free")
 	r.add("release_latency", release.ratio(), "≤ 6", "%v", &release)
 	r.add("entries_per_life", median(entries), "≤ 8", "one claim at a time, so nothing is packed")
 }
 
-// claimLatency commits plans back to back, while the watcher mounts them.
-func (c *cluster) claimLatency(samples int) time.Duration {
+// claimLatencies commits plans back to back, while the watcher mounts them.
+func (c *cluster) claimLatencies(samples int) []time.Duration {
 	claims := c.fresh(samples)
 	defer c.clear(claims)
-	return medianOf(samples, func(i int) time.Duration {
+	return sample(samples, func(i int) time.Duration {
 		plan := claims[i].place()
 		return timed(func() { c.apply(plan) })
 	})
@@ -126,7 +129,7 @@ func (c *cluster) releaseLatency(samples int) (took time.Duration, entriesPerLif
 	claims, local := c.fresh(samples), volclaim.ReadOptions{Local: true}
 	defer c.clear(claims)
 	first := c.index()
-	took = medianOf(samples, func(i int) time.Duration {
+	all := sample(samples, func(i int) time.Duration {
 		c.apply(claims[i].place())
 		must(c.WaitMounted(background, volclaim.MountQuery{Allocation: claims[i].ID, ReadOptions: local}))
 		return timed(func() {
@@ -134,7 +137,7 @@ func (c *cluster) releaseLatency(samples int) (took time.Duration, entriesPerLif
 			check(c.WaitFree(background, volclaim.FreeQuery{Volume: claims[i].volume, ReadOptions: local}))
 		})
 	})
-	return took, float64(c.index()-first) / float64(samples)
+	return median(all), float64(c.index()-first) / float64(samples)
 }
 
 // burst returns how long it takes to commit n plans, and to see all n claims

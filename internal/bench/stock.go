@@ -63,9 +63,9 @@ func startStock(root string) *stock {
 // commit commits an entry of about the size of a plan.
 func (s *stock) commit() { check(s.leader.Apply(make([]byte, 150), 0).Error()) }
 
-// latency returns the median of so many commits in a row.
-func (s *stock) latency(samples int) time.Duration {
-	return medianOf(samples, func(int) time.Duration { return timed(s.commit) })
+// latencies times so many commits in a row.
+func (s *stock) latencies(samples int) []time.Duration {
+	return sample(samples, func(int) time.Duration { return timed(s.commit) })
 }
 
 func (s *stock) close() {
@@ -73,12 +73,4 @@ func (s *stock) close() {
 		check(node.Shutdown().Error())
 		check(s.stores[i].Close())
 	}
-}
-
-func medianOf(samples int, take func(i int) time.Duration) time.Duration {
-	all := make([]time.Duration, samples)
-	for i := range all {
-		all[i] = take(i)
-	}
-	return median(all)
 }

@@ -92,7 +92,7 @@ func measureStorm(r *report, size sizes) {
 	together(callers, total, func(i int) { h.apply(newClaim(i, i%nodes, i).place()) })
 	h.await(total)
 
-	before := base.latency(size.samples)
+	before := base.latencies(size.samples)
 	watch.take()
 	took := timed(func() {
 		together(nodes, nodes, func(node int) {
@@ -106,7 +106,7 @@ func measureStorm(r *report, size sizes) {
 		h.await(0)
 	})
 	stop()
-	longest, commit := watch.take(), (before+base.latency(size.samples))/2
+	longest, commit := watch.take(), median(append(before, base.latencies(size.samples)...))
 	r.add("storm_pause", float64(longest)/float64(commit), "≤ 100",
 		"%s ÷ %s; %d claims released in %s", short(longest), short(commit), total, short(took))
 }

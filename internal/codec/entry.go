@@ -33,6 +33,9 @@ const (
 var (
 	ErrCorrupt     = errors.New("damaged, or not written by volclaim")
 	ErrNewerFormat = errors.New("written in a newer format")
+
+	// ErrForeign is the kind of ErrCorrupt that a host's own wrapping causes.
+	ErrForeign = fmt.Errorf("%w: it does not begin", ErrCorrupt)
 )
 
 const (
@@ -149,7 +152,7 @@ func Seal(batches ...[]byte) []byte {
 func DecodeEntry(index uint64, entry []byte) ([]state.Batch, error) {
 	switch {
 	case len(entry) <= entryOverhead || !bytes.HasPrefix(entry, []byte(entryMagic)):
-		return nil, corrupt("it does not begin as an entry does")
+		return nil, fmt.Errorf("%w as an entry does", ErrForeign)
 	case len(entry) > MaxEntryBytes:
 		return nil, corrupt("its %d bytes are over the limit of %d", len(entry), MaxEntryBytes)
 	}

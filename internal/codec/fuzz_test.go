@@ -25,7 +25,7 @@ type world struct {
 
 func worldAt(t *tables.Tables) world {
 	store, writer := state.NewStore()
-	writer.Replace(tables.Bind(new(state.Snapshot), t))
+	writer.Install(tables.Bind(new(state.Snapshot), t))
 	return world{store, writer}
 }
 

@@ -144,7 +144,7 @@ func (f *frameReader) readHeader() (level int, err error) {
 	case n == 0 && errors.Is(err, ErrCorrupt):
 		return 0, ErrNoSnapshot
 	case string(header[:n]) != SnapshotMagic[:n]:
-		return 0, corrupt("it does not begin as a snapshot does")
+		return 0, fmt.Errorf("%w as a snapshot does", ErrForeign)
 	case err != nil:
 		return 0, err
 	}

@@ -65,7 +65,8 @@ func (v Viewer) leftoverBlocker(s *work.Survey) *structs.Blocker {
 		return &structs.Blocker{
 			Obstacle: task.Obstacle, Node: site.Node.ID,
 			Message: fmt.Sprintf("The %s on machine %q waits for that machine to be a ready node again.", task.Call, site.ExternalNodeID),
-			Remedy:  "Nothing else waits for it. If it will never return, delete its node as terminated.",
+			Remedy: fmt.Sprintf("Nothing else waits for it. If it will never return, delete node %q, incarnation %d, as terminated.",
+				site.Node.ID, site.Node.Incarnation),
 		}
 	}
 	return v.task(s, task, "")

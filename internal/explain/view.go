@@ -73,8 +73,8 @@ func (v Viewer) Claim(stored *tables.Claim) structs.ClaimView {
 }
 
 // Leftover returns the view of a site's leftover.
-func (v Viewer) Leftover(site *tables.Site) structs.Leftover {
-	view := structs.Leftover{
+func (v Viewer) Leftover(site *tables.Site) structs.LeftoverView {
+	view := structs.LeftoverView{
 		Volume: site.Volume.Key(), Plugin: site.Volume.Plugin, ExternalID: site.Volume.ExternalID,
 		ExternalNodeID: site.ExternalNodeID, Node: site.Node.ID, Incarnation: site.Node.Incarnation,
 		Blocker: v.leftoverBlocker(work.Look(v.T, site)),

@@ -1,10 +1,10 @@
 // Package pack puts the commands that queue up behind a commit into one log
-// entry. A host's command never lingers: with room in the pipeline, it is
-// proposed at once.
+// entry. One entry is on its way at a time. A host's command never lingers: with
+// none on its way, it is proposed at once.
 //
-// The watcher's commands yield to the host's. They ride in its entries when
-// there are some, since an entry of their own would cost the host's next command
-// a wait for the disk, and they take a small share of a crowded one.
+// The watcher's commands yield to a busy host. They then ride in its entries,
+// and in bulk, since an entry of their own would cost the host's next command a
+// wait for the disk.
 package pack
 
 import (
@@ -27,14 +27,13 @@ const (
 )
 
 const (
-	// The watcher may fill a host's entry up to sharedWeight, and always gets
-	// minShare on top, so that a busy host slows it but never stops it.
-	sharedWeight = 32
-	minShare     = 4
-
-	// hostGrace is how long the watcher's commands that queued behind a host's
-	// entry wait for that host's next one.
+	// A host is busy while each command follows the last within hostGrace.
 	hostGrace = 500 * time.Microsecond
+
+	// The watcher then rides once per rideInterval. The fuller the entry, the
+	// smaller its share, but it is slowed and never stopped.
+	rideInterval = 20 * time.Millisecond
+	minShare     = 16
 )
 
 // Weight guesses the cost of applying commands, in small plans. Each counts at
@@ -59,19 +58,19 @@ func Weight(commands []structs.Command) int {
 // Packer proposes batches. Set its exported fields before the first use.
 type Packer struct {
 	// Propose commits an entry, and returns an outcome for each of its batches.
+	// It must return when ctx ends.
 	Propose func(ctx context.Context, entry []byte) ([]state.Outcome, error)
 
 	// Unknown is wrapped by the error of a caller who left after its batch did.
 	Unknown error
 
-	// Depth is how many entries may be on their way at once.
-	Depth int
-
 	mu       sync.Mutex
 	queue    []*rider // the host's
 	yielding []*rider // the watcher's
-	flushers int
-	resting  chan struct{} // set while a flusher waits for the host
+	busy     bool     // an entry is on its way
+	owed     bool     // the next entry is the watcher's
+	grace    *time.Timer
+	lastRide time.Time
 	running  sync.WaitGroup
 }
 
@@ -87,8 +86,10 @@ type rider struct {
 
 // trip is an entry on its way. It is called off once all its riders have left.
 type trip struct {
-	riders int
-	cancel context.CancelFunc
+	riders  []*rider
+	left    int
+	forHost bool
+	cancel  context.CancelFunc
 }
 
 // Commit proposes a host's encoded batch and returns its outcome. If ctx ends
@@ -109,13 +110,14 @@ func (p *Packer) commit(ctx context.Context, line *[]*rider, r *rider) (state.Ou
 	r.done = make(chan struct{})
 	p.mu.Lock()
 	*line = append(*line, r)
-	switch host := line == &p.queue; {
-	case host && p.resting != nil:
-		close(p.resting)
-		p.resting = nil
-	case p.flushers == 0 || host && p.flushers < p.Depth:
-		p.flushers++
-		p.running.Go(p.flush)
+	if !p.busy && (line == &p.queue || p.grace == nil) {
+		t := p.board()
+		if len(t.riders) == 1 && r.trip == t { // alone, it needs no goroutine to drive it
+			p.mu.Unlock()
+			p.carry(ctx, t)
+			return r.outcome, r.err
+		}
+		p.send(t)
 	}
 	p.mu.Unlock()
 
@@ -123,7 +125,11 @@ func (p *Packer) commit(ctx context.Context, line *[]*rider, r *rider) (state.Ou
 	case <-r.done:
 		return r.outcome, r.err
 	case <-ctx.Done():
+		return p.leave(line, r, ctx.Err())
 	}
+}
+
+func (p *Packer) leave(line *[]*rider, r *rider, cause error) (state.Outcome, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	select {
@@ -133,97 +139,97 @@ func (p *Packer) commit(ctx context.Context, line *[]*rider, r *rider) (state.Ou
 	}
 	if r.trip == nil {
 		*line = slices.DeleteFunc(*line, func(other *rider) bool { return other == r })
-		return state.Outcome{}, ctx.Err()
+		return state.Outcome{}, cause
 	}
-	if r.trip.riders--; r.trip.riders == 0 {
+	if r.trip.left++; r.trip.left == len(r.trip.riders) {
 		r.trip.cancel()
 	}
-	return state.Outcome{}, fmt.Errorf("%w: %w", p.Unknown, ctx.Err())
+	return state.Outcome{}, fmt.Errorf("%w: %w", p.Unknown, cause)
 }
 
 // Wait returns once no entry is on its way. No Commit may be running.
 func (p *Packer) Wait() { p.running.Wait() }
 
-func (p *Packer) flush() {
-	for {
-		ctx, cancel := context.WithCancel(context.Background())
-		riders, forHost := p.board(&trip{cancel: cancel})
-		if len(riders) > 0 {
-			p.carry(ctx, riders)
-		}
-		if cancel(); len(riders) == 0 {
-			return
-		}
-		if forHost {
-			p.awaitHost()
-		}
+// board takes the riders of the next entry. Someone must be waiting.
+func (p *Packer) board() *trip {
+	if p.busy = true; p.grace != nil {
+		p.grace.Stop()
+		p.grace = nil
 	}
+	t, weight, size := new(trip), 0, 0
+	if !p.owed || len(p.yielding) == 0 {
+		weight, size = t.take(&p.queue, maxWeight)
+		t.forHost = len(t.riders) > 0
+	}
+	due := len(p.yielding) > 0 && (!t.forHost || time.Since(p.lastRide) >= rideInterval)
+	// An oversized batch travels alone, and the watcher goes next.
+	if p.owed = due && (weight > maxWeight || size > maxBytes); due && !p.owed {
+		p.lastRide = time.Now()
+		t.take(&p.yielding, max(maxWeight-2*weight, minShare))
+	}
+	return t
 }
 
-// awaitHost gives the host a moment if only the watcher's commands are waiting.
-func (p *Packer) awaitHost() {
-	p.mu.Lock()
-	if len(p.queue) > 0 || len(p.yielding) == 0 || p.flushers > 1 {
-		p.mu.Unlock()
-		return
-	}
-	arrived := make(chan struct{})
-	p.resting = arrived
-	p.mu.Unlock()
-	select {
-	case <-arrived:
-	case <-time.After(hostGrace):
-		p.mu.Lock()
-		defer p.mu.Unlock()
-		if p.resting == arrived {
-			p.resting = nil
+// take boards the first rider of a line, if any, and as many more as fit.
+func (t *trip) take(line *[]*rider, room int) (weight, size int) {
+	n := 0
+	for _, r := range *line {
+		if n > 0 && (size+len(r.batch) > maxBytes || weight+r.weight > room) {
+			break
 		}
+		weight, size, n = weight+r.weight, size+len(r.batch), n+1
+		r.trip, t.riders = t, append(t.riders, r)
 	}
+	*line = slices.Delete(*line, 0, n)
+	return weight, size
 }
 
-// board takes the riders of the next entry. With none, the flusher must end.
-// Only the last flusher sets off for the watcher alone.
-func (p *Packer) board(t *trip) (riders []*rider, forHost bool) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	weight, size := 0, 0
-	take := func(line *[]*rider, limit, least int) {
-		n := 0
-		for _, r := range *line {
-			if len(riders) > 0 && (size+len(r.batch) > maxBytes || weight+r.weight > limit && n >= least) {
-				break
-			}
-			weight, size, n = weight+r.weight, size+len(r.batch), n+1
-			r.trip, riders = t, append(riders, r)
-		}
-		*line = slices.Delete(*line, 0, n)
-	}
-	take(&p.queue, maxWeight, 0)
-	switch forHost = len(riders) > 0; {
-	case forHost && weight <= maxWeight:
-		take(&p.yielding, sharedWeight, minShare)
-	case !forHost && p.flushers == 1:
-		take(&p.yielding, maxWeight, 0)
-	}
-	if t.riders = len(riders); t.riders == 0 {
-		p.flushers--
-	}
-	return riders, forHost
+func (p *Packer) send(t *trip) {
+	ctx, cancel := context.WithCancel(context.Background())
+	t.cancel = cancel
+	p.running.Go(func() {
+		defer cancel()
+		p.carry(ctx, t)
+	})
 }
 
-func (p *Packer) carry(ctx context.Context, riders []*rider) {
-	batches := make([][]byte, len(riders))
-	for i, r := range riders {
+func (p *Packer) carry(ctx context.Context, t *trip) {
+	batches := make([][]byte, len(t.riders))
+	for i, r := range t.riders {
 		batches[i] = r.batch
 	}
 	outcomes, err := p.Propose(ctx, codec.Seal(batches...))
-	if err == nil && len(outcomes) != len(riders) {
-		err = fmt.Errorf("%w: the log gave %d outcomes for an entry of %d batches", p.Unknown, len(outcomes), len(riders))
+	if err == nil && len(outcomes) != len(t.riders) {
+		err = fmt.Errorf("%w: the log gave %d outcomes for an entry of %d batches", p.Unknown, len(outcomes), len(t.riders))
 	}
-	for i, r := range riders {
+	for i, r := range t.riders {
 		if r.err = err; err == nil {
 			r.outcome = outcomes[i]
 		}
 		close(r.done)
+	}
+	p.arrive(t)
+}
+
+// arrive sends the next entry, unless only the watcher waits and the host may be busy.
+func (p *Packer) arrive(t *trip) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	switch p.busy = false; {
+	case len(p.queue) > 0, len(p.yielding) > 0 && !t.forHost:
+		p.send(p.board())
+	case len(p.yielding) > 0:
+		var grace *time.Timer
+		grace = time.AfterFunc(hostGrace, func() {
+			p.mu.Lock()
+			defer p.mu.Unlock()
+			if p.grace != grace {
+				return
+			}
+			if p.grace = nil; len(p.yielding) > 0 {
+				p.send(p.board())
+			}
+		})
+		p.grace = grace
 	}
 }

@@ -54,10 +54,10 @@ type rig struct {
 	entries [][]int
 }
 
-func inBubble(t *testing.T, depth int, test func(*testing.T, *rig)) {
+func inBubble(t *testing.T, test func(*testing.T, *rig)) {
 	synctest.Test(t, func(t *testing.T) {
 		r := &rig{t: t, landing: make(chan error)}
-		r.Propose, r.Unknown, r.Depth = r.propose, errUnknown, depth
+		r.Propose, r.Unknown = r.propose, errUnknown
 		test(t, r)
 		close(r.landing)
 		synctest.Wait()
@@ -107,20 +107,63 @@ func (r *rig) commit(ctx context.Context, n, weight, bytes int) <-chan error {
 
 func (r *rig) small(ctx context.Context, n int) <-chan error { return r.commit(ctx, n, 1, 0) }
 
-func TestBatchesQueueOnlyBehindAFullPipeline(t *testing.T) {
-	inBubble(t, 2, func(t *testing.T, r *rig) {
+func TestBatchesQueueOnlyBehindAnEntry(t *testing.T) {
+	inBubble(t, func(t *testing.T, r *rig) {
 		var answers []<-chan error
 		for n := range 5 {
 			answers = append(answers, r.small(t.Context(), n))
 		}
-		r.requireEntries([]int{0}, []int{1}) // with no time gone by
+		r.requireEntries([]int{0}) // with no time gone by
 		r.land(nil)
-		r.requireEntries([]int{0}, []int{1}, []int{2, 3, 4})
-		r.land(nil)
+		r.requireEntries([]int{0}, []int{1, 2, 3, 4})
 		r.land(nil)
 		for _, answer := range answers {
 			require.NoError(t, <-answer)
 		}
+	})
+}
+
+func (r *rig) yielding(n int) {
+	go func() { _, _ = r.CommitYielding(r.t.Context(), numbered(r.t, n, 0), 1) }()
+	synctest.Wait()
+}
+
+func pass(d time.Duration) {
+	<-time.After(d)
+	synctest.Wait()
+}
+
+func TestTheWatcherYieldsToABusyHostOnly(t *testing.T) {
+	inBubble(t, func(t *testing.T, r *rig) {
+		r.yielding(100) // nobody to yield to
+		r.land(nil)
+		r.small(t.Context(), 0)
+		r.yielding(101)
+		r.land(nil)
+		r.small(t.Context(), 1) // within the grace, and too soon for a ride
+		pass(rideInterval)
+		r.land(nil)
+		r.small(t.Context(), 2)
+		r.yielding(102)
+		r.land(nil)
+		pass(hostGrace)
+		r.requireEntries([]int{100}, []int{0}, []int{1}, []int{2, 101}, []int{102})
+	})
+}
+
+func TestAFloodOfHostCommandsNeverStopsTheWatcher(t *testing.T) {
+	inBubble(t, func(t *testing.T, r *rig) {
+		for n, weight := range []int{1, maxWeight + 1, maxWeight + 1, maxWeight} {
+			r.commit(t.Context(), n, weight, 0)
+		}
+		r.yielding(100)
+		r.land(nil)
+		r.land(nil)
+		r.yielding(101)
+		r.land(nil)
+		pass(rideInterval)
+		r.land(nil)
+		r.requireEntries([]int{0}, []int{1}, []int{100}, []int{2}, []int{3, 101})
 	})
 }
 
@@ -130,7 +173,7 @@ func TestEntriesAreBounded(t *testing.T) {
 		"by bytes":  func(fifths int) (int, int) { return 1, fifths * maxBytes / 5 },
 	} {
 		t.Run(name, func(t *testing.T) {
-			inBubble(t, 1, func(t *testing.T, r *rig) {
+			inBubble(t, func(t *testing.T, r *rig) {
 				for n, fifths := range []int{1, 2, 2, 2, 10, 1} {
 					weight, bytes := size(fifths)
 					r.commit(t.Context(), n, weight, bytes)
@@ -145,7 +188,7 @@ func TestEntriesAreBounded(t *testing.T) {
 }
 
 func TestLeavingTheQueueIsCertain(t *testing.T) {
-	inBubble(t, 1, func(t *testing.T, r *rig) {
+	inBubble(t, func(t *testing.T, r *rig) {
 		ctx, cancel := context.WithCancel(t.Context())
 		r.small(t.Context(), 0)
 		left := r.small(ctx, 1)
@@ -159,7 +202,7 @@ func TestLeavingTheQueueIsCertain(t *testing.T) {
 }
 
 func TestLeavingAnEntryIsUnknown(t *testing.T) {
-	inBubble(t, 1, func(t *testing.T, r *rig) {
+	inBubble(t, func(t *testing.T, r *rig) {
 		ctx, cancel := context.WithCancel(t.Context())
 		r.small(t.Context(), 0)
 		left, stayed := r.small(ctx, 1), r.small(t.Context(), 2)
@@ -175,7 +218,7 @@ func TestLeavingAnEntryIsUnknown(t *testing.T) {
 
 // An entry that never lands must not hold up those behind it for ever.
 func TestEntryIsCalledOffOnceAllHaveLeft(t *testing.T) {
-	inBubble(t, 1, func(t *testing.T, r *rig) {
+	inBubble(t, func(t *testing.T, r *rig) {
 		ctx, cancel := context.WithCancel(t.Context())
 		r.small(ctx, 0)
 		r.small(t.Context(), 1)
@@ -186,7 +229,7 @@ func TestEntryIsCalledOffOnceAllHaveLeft(t *testing.T) {
 }
 
 func TestErrorReachesAllOfItsEntryAndNoOthers(t *testing.T) {
-	inBubble(t, 1, func(t *testing.T, r *rig) {
+	inBubble(t, func(t *testing.T, r *rig) {
 		errLog := errors.New("not the leader")
 		first, second, third := r.small(t.Context(), 0), r.small(t.Context(), 1), r.small(t.Context(), 2)
 		r.land(nil)
@@ -198,7 +241,7 @@ func TestErrorReachesAllOfItsEntryAndNoOthers(t *testing.T) {
 }
 
 func TestMissingOutcomesAreUnknown(t *testing.T) {
-	p := Packer{Unknown: errUnknown, Depth: 1, Propose: func(context.Context, []byte) ([]state.Outcome, error) { return nil, nil }}
+	p := Packer{Unknown: errUnknown, Propose: func(context.Context, []byte) ([]state.Outcome, error) { return nil, nil }}
 	_, err := p.Commit(t.Context(), numbered(t, 0, 0), 1)
 	require.ErrorIs(t, err, errUnknown)
 	require.ErrorContains(t, err, "0 outcomes")
@@ -210,7 +253,7 @@ func TestMissingOutcomesAreUnknown(t *testing.T) {
 func TestAnswersAreTrueUnderContention(t *testing.T) {
 	const callers, each = 16, 200
 	var proposed [callers * each]atomic.Int32
-	p := Packer{Unknown: errUnknown, Depth: 2, Propose: func(_ context.Context, entry []byte) ([]state.Outcome, error) {
+	p := Packer{Unknown: errUnknown, Propose: func(_ context.Context, entry []byte) ([]state.Outcome, error) {
 		numbers, outcomes, err := echo(entry)
 		for _, n := range numbers {
 			proposed[n].Add(1)
@@ -226,7 +269,11 @@ func TestAnswersAreTrueUnderContention(t *testing.T) {
 				if n%2 == 0 {
 					running.Go(cancel)
 				}
-				outcome, err := p.Commit(ctx, numbered(t, n, 0), 1)
+				commit := p.Commit
+				if caller%4 == 0 {
+					commit = p.CommitYielding
+				}
+				outcome, err := commit(ctx, numbered(t, n, 0), 1)
 				assert.True(t, err != nil || outcome.Result.Index == uint64(n))
 				answers[n] = err
 				cancel()

@@ -15,6 +15,8 @@ import (
 	raftboltdb "github.com/hashicorp/raft-boltdb/v2"
 	"go.etcd.io/bbolt"
 	bolterrors "go.etcd.io/bbolt/errors"
+
+	"github.com/volclaim/volclaim/internal/boltcheck"
 )
 
 const (
@@ -89,14 +91,19 @@ func walkBolt(path string) error {
 	if err != nil || info.Size() == 0 {
 		return nil // Bolt creates it, or says why not.
 	}
+	file, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = file.Close() }()
 	db, err := bbolt.Open(path, 0, &bbolt.Options{ReadOnly: true, Timeout: lockTimeout})
 	if err != nil {
 		return err
 	}
 	err = contain(func() error {
 		return db.View(func(tx *bbolt.Tx) error {
-			if tx.Size() > info.Size() {
-				return fmt.Errorf("it has %d of its %d bytes", info.Size(), tx.Size())
+			if err := boltcheck.Pages(tx, file, info.Size()); err != nil {
+				return err
 			}
 			return tx.ForEach(func(_ []byte, bucket *bbolt.Bucket) error { return walkBucket(bucket) })
 		})

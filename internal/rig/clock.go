@@ -10,7 +10,7 @@ import (
 )
 
 // lifetime is how far the fake clock can move.
-const lifetime = 10 * 365 * 24 * time.Hour
+const lifetime = 100 * 365 * 24 * time.Hour
 
 type clock struct {
 	start, now time.Time

@@ -19,6 +19,7 @@ func (r *Rig) follow(snap *state.Snapshot, commands []structs.Command) {
 			r.notePlugin(structs.Plugin(c))
 		case structs.Register:
 			r.disks[structs.Volume(c).Key()] = storagesim.Disk{Plugin: c.Plugin, ExternalID: c.ExternalID}
+			r.Storage.SetVolume(structs.Volume(c).Key(), r.Disk(structs.Volume(c).Key()))
 		case structs.SetPolicy:
 			r.Storage.SetForceDetachAfter(c.ForceDetachAfter)
 		case structs.UpsertNode:
@@ -28,9 +29,7 @@ func (r *Rig) follow(snap *state.Snapshot, commands []structs.Command) {
 		case structs.FenceNode:
 			r.Storage.NodeFenced(c.ID)
 		case structs.DeleteNode:
-			if n := before.Node(c.ID); n != nil && r.tables().Record(n.Ref) == nil {
-				r.Storage.NodeDeleted(c.ID, c.Terminated)
-			}
+			r.followDeletion(before, c)
 		case structs.Plan:
 			for _, p := range c.Place {
 				r.followAllocation(before, p.Allocation.ID)
@@ -46,13 +45,29 @@ func (r *Rig) follow(snap *state.Snapshot, commands []structs.Command) {
 		case structs.Unpublish:
 			r.followUnpublish(before, c)
 		case structs.ForceRelease:
-			r.Storage.Force(r.Disk(c.Volume), c.Node, c.Detached)
+			var shown []string // the machines that the explanation gave for that node
+			for claim := range before.ClaimsOfVolume(c.Volume.Canonical()).All {
+				if claim.Node.ID == c.Node {
+					shown = append(shown, claim.Site.ExternalNodeID)
+				}
+			}
+			r.Storage.Force(r.Disk(c.Volume), c.Node, c.Detached, shown...)
 		case structs.Deregister:
 			if c.Force != nil {
 				r.Storage.Force(r.Disk(c.Volume), "", false)
 			}
 		}
 	}
+}
+
+func (r *Rig) followDeletion(before *tables.Tables, c structs.DeleteNode) {
+	n := before.Node(c.ID)
+	if n != nil && r.tables().Record(n.Ref) == nil {
+		r.deleted[c.ID] = n.Ref.Incarnation
+	} else if n != nil || c.Incarnation == 0 || c.Incarnation != r.deleted[c.ID] {
+		return
+	}
+	r.Storage.NodeDeleted(c.ID, c.Terminated)
 }
 
 func (r *Rig) followAll(before *tables.Tables) {
@@ -153,7 +168,7 @@ func (r *Rig) followUnpublish(before *tables.Tables, cmd structs.Unpublish) {
 // from. A step that may have begun is taken to have happened.
 func (r *Rig) furnish() {
 	t := r.tables()
-	r.inventory = inventory{disks: map[structs.VolumeKey]storagesim.Disk{}, nodes: map[string]Node{}}
+	r.inventory = inventory{disks: map[structs.VolumeKey]storagesim.Disk{}, nodes: map[string]Node{}, deleted: map[string]uint64{}}
 	for p := range t.Plugins().All {
 		r.notePlugin(p.Spec)
 	}

@@ -17,6 +17,7 @@ import (
 type inventory struct {
 	plugins []structs.Plugin // in the order of their arrival
 	nodes   map[string]Node
+	deleted map[string]uint64 // the last incarnation of each node that was deleted
 	disks   map[structs.VolumeKey]storagesim.Disk
 }
 
@@ -121,6 +122,15 @@ func (r *Rig) UpdateNode(id string, change func(*structs.Node)) error {
 	return r.Do(structs.UpsertNode(n))
 }
 
+// DeleteNode deletes a node, or states that the one last deleted is terminated.
+func (r *Rig) DeleteNode(id string, terminated bool) error {
+	c := structs.DeleteNode{ID: id, Terminated: terminated}
+	if r.tables().Node(id) == nil {
+		c.Incarnation = r.deleted[id]
+	}
+	return r.Do(c)
+}
+
 // Reboot makes a node ready with a new boot ID, and its machine's mounts vanish.
 func (r *Rig) Reboot(id string) error {
 	return r.UpdateNode(id, func(n *structs.Node) {
@@ -205,9 +215,10 @@ func (r *Rig) Verdict(p structs.Placement, stop ...string) (scheduler.Verdict, e
 		return verdict, err
 	}
 	ranked, err := planner.Rank(p)
-	for _, other := range ranked {
-		if other.Node == verdict.Node && other.String() != verdict.String() {
-			r.breakf("the scheduler ranks a node as %v, and judges it alone as %v", other, verdict)
+	for _, among := range ranked {
+		p.Allocation.Node = among.Node
+		if alone, _ := planner.Check(p); alone.Fit != among.Fit {
+			r.breakf("the scheduler ranks a node as %v, and judges it alone as %v", among, alone)
 		}
 	}
 	return verdict, err

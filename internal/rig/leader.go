@@ -33,7 +33,7 @@ func (r *Rig) elect() {
 	ctx, end := context.WithCancel(context.Background())
 	w, err := watcher.Start(ctx, watcher.Config{
 		Store: r.machine.Store(), Propose: r.proposeForWatcher,
-		ControllerDriver: r.drivers.Controller, NodeDriver: r.drivers.Node, Fencer: r.drivers.Fencer,
+		ControllerDriver: r.drivers.ControllerDriver, NodeDriver: r.drivers.NodeDriver, Fencer: r.drivers.Fencer,
 		Logger: slog.New(slog.DiscardHandler), Now: r.Now, Random: r.random,
 		// The safety net would hide the faults that a test is there to find.
 		SweepInterval: 2 * lifetime,

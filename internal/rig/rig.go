@@ -32,9 +32,9 @@ type Config struct {
 
 // Drivers are what the watcher calls.
 type Drivers struct {
-	Controller structs.ControllerDriver
-	Node       structs.NodeDriver
-	Fencer     structs.Fencer
+	ControllerDriver structs.ControllerDriver
+	NodeDriver       structs.NodeDriver
+	Fencer           structs.Fencer
 }
 
 // Rig is a cluster of one, for one goroutine at a time.

@@ -11,7 +11,7 @@ import (
 )
 
 // maxDuration keeps the fake clock far from the end of its range.
-const maxDuration = 365 * 24 * time.Hour
+const maxDuration = 100 * 365 * 24 * time.Hour
 
 // args holds the words after a statement's name. Its readers keep the first
 // error and return zero values, so a statement reads as a plain list of them.

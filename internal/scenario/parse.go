@@ -107,7 +107,10 @@ func ParseLine(line string) (Statement, error) {
 	line, _, _ = strings.Cut(line, "#")
 	s := Statement{text: strings.Join(strings.Fields(line), " ")}
 	body, reason, refused := strings.Cut(s.text, "=>")
-	words := strings.Fields(strings.ReplaceAll(body, ", ", ","))
+	if !strings.HasPrefix(strings.ToLower(body), "expect explain ") { // which ends in free text
+		body = strings.ReplaceAll(body, ", ", ",")
+	}
+	words := strings.Fields(body)
 	if len(words) == 0 && !refused {
 		return Statement{}, nil
 	}

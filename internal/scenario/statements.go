@@ -30,9 +30,9 @@ var statements = map[string]form{
 	"node-up":    onNode(func(n *structs.Node) { n.Down = false }),
 	"node-drain": onNode(func(n *structs.Node) { n.Draining = true }),
 	"node-fence": command("NODE", "", func(a *args) structs.Command { return structs.FenceNode{ID: a.words[0]} }),
-	"node-gc": command("NODE", "unconfirmed", func(a *args) structs.Command {
-		return structs.DeleteNode{ID: a.words[0], Terminated: !a.has("unconfirmed")}
-	}),
+	"node-gc": {args: "NODE", options: "unconfirmed", commits: true, build: func(a *args) action {
+		return func(r *rig.Rig) error { return r.DeleteNode(a.words[0], !a.has("unconfirmed")) }
+	}},
 	"node-reboot": {args: "NODE", commits: true, build: func(a *args) action {
 		return func(r *rig.Rig) error { return r.Reboot(a.words[0]) }
 	}},

@@ -186,6 +186,8 @@ func (g *generator) node(id string) string {
 	// A node that has never named its machine could hide a reboot from anyone.
 	if _, known := g.rig.Snapshot().Node(id); known && g.machines == nil {
 		line += g.maybe(8, " plugins="+g.pick("none", g.plugins[0]))
+	} else if !known {
+		line += g.maybe(6, " plugins="+g.pick(g.plugins...))
 	}
 	return line
 }

@@ -84,7 +84,7 @@ func (s *Storage) Fence(ctx context.Context, r structs.FenceRequest) error {
 // begin counts a call, and returns the fault that applies to it, if any.
 func (s *Storage) begin(kind structs.Call, r structs.NodeRequest) (*call, *Fault, error) {
 	defer s.lock()()
-	c, tally := s.newCall(kind, r), Tally{kind, r.Volume, r.Node}
+	c, tally := s.newCall(kind, r), tallied{Tally{kind, r.Volume, r.Node}, Disk{r.Plugin, r.ExternalID}}
 	s.calls[tally]++
 	switch n := c.node; {
 	case kind != structs.CallFence && c.machine == "":

@@ -55,8 +55,8 @@ func (s *Storage) Heal() {
 	s.faults = nil
 }
 
-func (s *Storage) takeFault(c Tally) *Fault {
-	i := slices.IndexFunc(s.faults, func(f *Fault) bool { return f.matches(c) })
+func (s *Storage) takeFault(c tallied) *Fault {
+	i := slices.IndexFunc(s.faults, func(f *Fault) bool { return s.matches(f.Tally, c) })
 	if i < 0 {
 		return nil
 	}

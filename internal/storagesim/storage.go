@@ -67,13 +67,14 @@ type Storage struct {
 	records     []*node
 	allocations map[string]*allocation
 	disks       map[Disk]*disk
+	names       map[Disk]structs.VolumeKey
 	limits      map[machine]int
 	givenUp     map[string]bool // target paths
 	patience    time.Duration   // the policy's force-detach-after
 
 	faults     []*Fault
 	underway   []*call
-	calls      map[Tally]int
+	calls      map[tallied]int
 	violations []error
 }
 
@@ -84,7 +85,7 @@ func New(cfg Config) *Storage {
 	}
 	return &Storage{
 		cfg: cfg, plugins: map[string]structs.Plugin{}, nodes: map[string]*node{}, allocations: map[string]*allocation{},
-		disks: map[Disk]*disk{}, limits: map[machine]int{}, givenUp: map[string]bool{}, calls: map[Tally]int{},
+		disks: map[Disk]*disk{}, limits: map[machine]int{}, names: map[Disk]structs.VolumeKey{}, givenUp: map[string]bool{}, calls: map[tallied]int{},
 	}
 }
 
@@ -114,16 +115,22 @@ type Tally struct {
 	Node   string
 }
 
-func (t Tally) matches(c Tally) bool {
+// tallied is a kind of call that was made.
+type tallied struct {
+	Tally
+	disk Disk
+}
+
+func (s *Storage) matches(t Tally, c tallied) bool {
 	return (t.Call == "" || t.Call == c.Call) && (t.Node == "" || t.Node == c.Node) &&
-		(t.Volume.ID == "" || t.Volume.Canonical() == c.Volume)
+		(t.Volume.ID == "" || t.Volume.Canonical() == c.Volume || t.Volume.Canonical() == s.names[c.disk])
 }
 
 // Calls counts the calls since the last [Storage.ResetCalls], failed ones too.
 func (s *Storage) Calls(which Tally) (count int) {
 	defer s.lock()()
 	for c, n := range s.calls {
-		if which.matches(c) {
+		if s.matches(which, c) {
 			count += n
 		}
 	}

@@ -23,7 +23,7 @@ type node struct {
 }
 
 type allocation struct {
-	node  *node
+	node  string
 	lost  bool // runs on until its node is ready, or given up on
 	ended bool
 }
@@ -40,6 +40,13 @@ func (s *Storage) node(id string) *node {
 func (s *Storage) SetPlugin(p structs.Plugin) {
 	defer s.lock()()
 	s.plugins[p.ID] = p
+}
+
+// SetVolume says which disk a volume is, so that faults and counts by its name
+// also take in calls that were made under the disk's earlier names.
+func (s *Storage) SetVolume(volume structs.VolumeKey, d Disk) {
+	defer s.lock()()
+	s.names[d] = volume
 }
 
 // SetLimit says how many of a plugin's disks fit on a machine; zero is any number.
@@ -68,13 +75,13 @@ func (s *Storage) noteLapse(n *node) {
 func (s *Storage) endLost(n *node) {
 	for _, d := range s.disks {
 		for e := range d.of(structs.CallMount) {
-			if a := e.allocation; a != nil && a.node == n && a.lost {
+			if a := e.allocation; a != nil && a.node == n.id && a.lost {
 				a.ended = true
 			}
 		}
 	}
 	for _, c := range s.underway {
-		if a := c.allocation; a != nil && a.node == n && a.lost {
+		if a := c.allocation; a != nil && a.node == n.id && a.lost {
 			a.ended = true
 		}
 	}
@@ -161,8 +168,9 @@ func (s *Storage) wipe(hit func(*effect) bool) {
 
 // Force says that an operator has made sure that a disk is not used on a node,
 // or on any if id is empty. With cleaned, they have also unmounted and detached
-// it there, and cleared what was left of it on that machine.
-func (s *Storage) Force(d Disk, id string, cleaned bool) {
+// it there, and cleared what was left of it on that machine. If the ID is a live
+// record's, they clean up after its earlier ones only on the machines given.
+func (s *Storage) Force(d Disk, id string, cleaned bool, earlier ...string) {
 	defer s.lock()()
 	for e := range s.disk(d).of(structs.CallMount) {
 		if (id == "" || e.node.id == id) && e.node.status == structs.NodeReady && s.writing(e) {
@@ -183,7 +191,8 @@ func (s *Storage) Force(d Disk, id string, cleaned bool) {
 	}
 	books := s.disk(d)
 	books.remove(func(e *effect) bool {
-		return id == "" || e.node.id == id || e.kind == structs.CallMount && slices.Contains(machines, e.machine) && s.abandoned(e)
+		named := e.node.id == id && (e.node == s.nodes[id] || s.nodes[id].status == "" || slices.Contains(earlier, e.machine))
+		return id == "" || named || e.kind == structs.CallMount && slices.Contains(machines, e.machine) && s.abandoned(e)
 	})
 	mounted := map[string]bool{}
 	for e := range books.of(structs.CallMount) {
@@ -197,7 +206,7 @@ func (s *Storage) Force(d Disk, id string, cleaned bool) {
 // StartAllocation says that a new allocation runs on a node.
 func (s *Storage) StartAllocation(id, node string) {
 	defer s.lock()()
-	s.allocations[id] = &allocation{node: s.node(node)}
+	s.allocations[id] = &allocation{node: node}
 }
 
 // EndAllocation says that an allocation has stopped.
@@ -213,7 +222,7 @@ func (s *Storage) EndAllocation(id string) {
 func (s *Storage) LoseAllocation(id string) {
 	defer s.lock()()
 	if a := s.allocations[id]; a != nil {
-		a.lost, a.ended = true, a.ended || s.node(a.node.id).status == structs.NodeReady
+		a.lost, a.ended = true, a.ended || s.node(a.node).status == structs.NodeReady
 	}
 }
 

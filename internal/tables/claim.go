@@ -158,7 +158,7 @@ func (c *Census) Holder() *Claim { return c.First(Mounting, Waiting) }
 
 // Census samples the claims of a volume on a node, in constant time.
 func (t *Tables) Census(node NodeRef, volume structs.VolumeKey) (c Census) {
-	claimsByNode.sample(t, newKey().node(node).volume(volume), c[:], func(c *Claim) int { return int(c.Stage()) })
+	claimsByNode.sample(t, longKey().node(node).volume(volume), c[:], func(c *Claim) int { return int(c.Stage()) })
 	return c
 }
 
@@ -196,7 +196,7 @@ func (t *Tables) Usage(volume structs.VolumeKey) Usage {
 }
 
 // Claim returns a claim, or nil.
-func (t *Tables) Claim(k structs.ClaimKey) *Claim { return claims.get(t, newKey().claim(k)) }
+func (t *Tables) Claim(k structs.ClaimKey) *Claim { return claims.get(t, longKey().claim(k)) }
 
 // Claims lists all claims by allocation, volume and generation.
 func (t *Tables) Claims() Range[Claim] { return claims.under(t, nil) }
@@ -232,5 +232,5 @@ func (t *Tables) ClaimsOnNode(n NodeRef) Range[Claim] { return claimsByNode.unde
 
 // ClaimsAt lists a volume's claims of one stage on a node, oldest first.
 func (t *Tables) ClaimsAt(n NodeRef, volume structs.VolumeKey, stage Stage) Range[Claim] {
-	return claimsByNode.under(t, newKey().node(n).volume(volume).class(uint8(stage)))
+	return claimsByNode.under(t, longKey().node(n).volume(volume).class(uint8(stage)))
 }

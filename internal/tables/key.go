@@ -11,8 +11,10 @@ import (
 // valid input never holds, so a prefix matches whole fields only.
 type key []byte
 
-// newKey has room for ordinary IDs. The index keeps the keys of stored rows.
-func newKey() key { return make(key, 0, 64) }
+// newKey has room for one ordinary ID, and longKey for three. Neither is more
+// generous, because an index keeps the keys of its rows.
+func newKey() key  { return make(key, 0, 48) }
+func longKey() key { return make(key, 0, 96) }
 
 // str makes a NUL, which only a query can have, match nothing.
 func (k key) str(s string) key { return append(append(k, strings.ReplaceAll(s, "\x00", "\xff")...), 0) }

@@ -3,6 +3,7 @@ package tables
 import (
 	"cmp"
 	"slices"
+	"strings"
 	"time"
 	"unique"
 
@@ -113,6 +114,16 @@ func (n *Node) Instance(plugin string) *Instance {
 	return nil
 }
 
+// InstanceOf is a quicker [Node.Instance], for a stored node.
+func (n *Node) InstanceOf(plugin PluginName) *Instance {
+	for i := range n.Instances {
+		if n.Instances[i].plugin == plugin {
+			return &n.Instances[i]
+		}
+	}
+	return nil
+}
+
 // Instance is a plugin on a node. The keys of its topology are in lower case.
 type Instance struct {
 	Spec structs.NodePlugin `cbor:"1,keyasint,omitempty"`
@@ -129,27 +140,36 @@ type Instance struct {
 	Held     int `cbor:"4,keyasint,omitempty"`
 	Attached int `cbor:"5,keyasint,omitempty"`
 
-	// segments is the topology again, in a form that is quick to search.
-	// PutNode fills it in where it is nil.
-	segments []Segment
+	// These are the plugin and the topology again, interned, so that judging a
+	// node follows no pointer of its own. PutNode fills them in.
+	plugin   PluginName
+	segments TopologyName
 }
 
-// Segment is one key and value of a topology. Equal ones are one pointer.
-type Segment = unique.Handle[[2]string]
+// PluginName is the ID of a plugin. Equal ones are one pointer.
+type PluginName = unique.Handle[string]
 
-// Segments returns the segments of a topology, in no order.
-func Segments(t structs.Topology) []Segment {
-	segments := make([]Segment, 0, len(t))
+// TopologyName is all [Segments] of a topology. Equal ones are one pointer.
+type TopologyName = unique.Handle[string]
+
+// Topology names the topology of a stored instance.
+func (i *Instance) Topology() TopologyName { return i.segments }
+
+// Segments spells out each key and value of a topology, sorted. The bytes that
+// frame them are not UTF-8, so no text can forge one.
+func Segments(t structs.Topology) []string {
+	segments := make([]string, 0, len(t))
 	for key, value := range t {
-		segments = append(segments, unique.Make([2]string{key, value}))
+		segments = append(segments, "\xfd"+key+"\xfe"+value+"\xff")
 	}
+	slices.Sort(segments)
 	return segments
 }
 
 // Within reports whether the instance's topology has all of the segments.
-func (i *Instance) Within(segments []Segment) bool {
+func (i *Instance) Within(segments []string) bool {
 	for _, s := range segments {
-		if !slices.Contains(i.segments, s) {
+		if !strings.Contains(i.segments.Value(), s) {
 			return false
 		}
 	}

@@ -9,26 +9,26 @@ var (
 	allocations = newIndex("allocations", "id", func(a *Allocation) key { return newKey().str(a.Spec.ID) })
 
 	nodes    = newIndex("nodes", "id", func(n *Node) key { return newKey().str(n.Ref.ID) })
-	machines = newIndex("machines", "id", func(l *machineLink) key { return newKey().machine(l.machine).str(l.node) })
+	machines = newIndex("machines", "id", func(l *machineLink) key { return longKey().machine(l.machine).str(l.node) })
 
 	volumes       = newIndex("volumes", "id", func(v *Volume) key { return newKey().volume(v.Spec.Key()) })
 	volumesByDisk = newIndex("volumes", "disk", func(v *Volume) key { return newKey().disk(v.Disk()) })
 
-	claims         = newIndex("claims", "id", func(c *Claim) key { return newKey().claim(c.Key) })
+	claims         = newIndex("claims", "id", func(c *Claim) key { return longKey().claim(c.Key) })
 	claimsByVolume = newIndex("claims", "volume", func(c *Claim) key {
 		return newKey().volume(c.Key.Volume).class(uint8(c.use())).num(c.Key.Generation)
 	})
 	claimsByNode = newIndex("claims", "node", func(c *Claim) key {
-		return newKey().node(c.Node).volume(c.Key.Volume).class(uint8(c.Stage())).num(c.Key.Generation)
+		return longKey().node(c.Node).volume(c.Key.Volume).class(uint8(c.Stage())).num(c.Key.Generation)
 	})
 
-	sites           = newIndex("sites", "id", func(s *Site) key { return newKey().site(s.Key()) })
-	sitesByNode     = newIndex("sites", "node", func(s *Site) key { return newKey().node(s.Node).disk(s.Key().Disk()) })
+	sites           = newIndex("sites", "id", func(s *Site) key { return longKey().site(s.Key()) })
+	sitesByNode     = newIndex("sites", "node", func(s *Site) key { return longKey().node(s.Node).disk(s.Key().Disk()) })
 	unfinishedSites = newIndex("sites", "unfinished", func(s *Site) key {
 		if !s.Unfinished {
 			return nil
 		}
-		return newKey().disk(s.Key().Disk()).str(s.ExternalNodeID)
+		return longKey().disk(s.Key().Disk()).str(s.ExternalNodeID)
 	})
 )
 

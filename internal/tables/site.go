@@ -128,7 +128,7 @@ func (s *Site) HasLeftover() bool {
 }
 
 // Site returns a site, or nil.
-func (t *Tables) Site(k SiteKey) *Site { return sites.get(t, newKey().site(k)) }
+func (t *Tables) Site(k SiteKey) *Site { return sites.get(t, longKey().site(k)) }
 
 // Sites lists all sites.
 func (t *Tables) Sites() Range[Site] { return sites.under(t, nil) }
@@ -150,9 +150,20 @@ func (t *Tables) SitesOnNodeID(id string) Range[Site] { return sitesByNode.under
 // SitesAround returns the sites on a node's machine: those made under this
 // record, or under an external node ID that it has.
 func (t *Tables) SitesAround(n *Node) []*Site {
-	all := t.SitesOnNode(n.Ref).List()
+	machines := make([]Machine, len(n.Instances))
 	for i := range n.Instances {
-		for s := range t.SitesOnMachine(n.Instances[i].Machine()).All {
+		machines[i] = n.Instances[i].Machine()
+	}
+	return t.sitesOf(n, machines)
+}
+
+// SitesOnComputer is [Tables.SitesAround] by all of the node's aliases.
+func (t *Tables) SitesOnComputer(n *Node) []*Site { return t.sitesOf(n, t.NodeAliases(n)) }
+
+func (t *Tables) sitesOf(n *Node, machines []Machine) []*Site {
+	all := t.SitesOnNode(n.Ref).List()
+	for _, m := range machines {
+		for s := range t.SitesOnMachine(m).All {
 			if s.Node != n.Ref {
 				all = append(all, s)
 			}
@@ -163,7 +174,7 @@ func (t *Tables) SitesAround(n *Node) []*Site {
 
 // SiteOnNode returns the site of a disk that was made under a node record, or nil.
 func (t *Tables) SiteOnNode(n NodeRef, d Disk) *Site {
-	return sitesByNode.get(t, newKey().node(n).disk(d))
+	return sitesByNode.get(t, longKey().node(n).disk(d))
 }
 
 // Unfinished lists the sites that the watcher has to look after.

@@ -2,6 +2,7 @@ package tables
 
 import (
 	"iter"
+	"slices"
 
 	"github.com/hashicorp/go-memdb"
 
@@ -117,6 +118,28 @@ func (t *Tables) linked(prefix key) iter.Seq[*Node] {
 	return func(yield func(*Node) bool) {
 		machines.under(t, prefix).All(func(l *machineLink) bool { return yield(t.Node(l.node)) })
 	}
+}
+
+// Aliases returns an external node ID under every plugin. Slots and disks belong
+// to one plugin, but a reboot or a fence takes the whole computer, and to take
+// two computers for one is the safe mistake there.
+func (t *Tables) Aliases(externalNodeID string) []Machine {
+	var all []Machine
+	for p := range t.Plugins().All {
+		all = append(all, Machine{p.Spec.ID, externalNodeID})
+	}
+	return all
+}
+
+// NodeAliases returns the aliases of all of a node's external IDs.
+func (t *Tables) NodeAliases(n *Node) []Machine {
+	var all []Machine
+	for _, instance := range n.Instances {
+		if !slices.Contains(all, instance.Machine()) {
+			all = append(all, t.Aliases(instance.Spec.ExternalNodeID)...)
+		}
+	}
+	return all
 }
 
 // NodesAround returns the nodes that are a site's machine, its own record first.

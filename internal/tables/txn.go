@@ -1,6 +1,10 @@
 package tables
 
-import "slices"
+import (
+	"slices"
+	"strings"
+	"unique"
+)
 
 // Txn builds the next state from an earlier one, which it leaves as it is. It
 // needs no aborting: one that is dropped has had no effect.
@@ -84,8 +88,9 @@ func (tx *Txn) PutPlugin(from, to *Plugin) { pluginTable.write(tx, from, to) }
 // PutNode writes a node.
 func (tx *Txn) PutNode(from, to *Node) {
 	for i := 0; to != nil && i < len(to.Instances); i++ {
-		if instance := &to.Instances[i]; instance.segments == nil {
-			instance.segments = Segments(instance.Spec.Topology)
+		if instance := &to.Instances[i]; instance.plugin == (PluginName{}) {
+			instance.plugin = unique.Make(instance.Spec.Plugin)
+			instance.segments = unique.Make(strings.Join(Segments(instance.Spec.Topology), ""))
 		}
 	}
 	nodeTable.write(tx, from, to)

@@ -30,13 +30,10 @@ func FenceAt(t *tables.Tables, n *tables.Node) tables.Time {
 // Rejoined returns a ready node that has the machine of n, or nil. Fencing n
 // would then cut off that node.
 func Rejoined(t *tables.Tables, n *tables.Node) *tables.Node {
-	var machines []tables.Machine
-	for i := range n.Instances {
-		machines = append(machines, n.Instances[i].Machine())
-	}
+	machines := t.NodeAliases(n)
 	for site := range t.SitesOnNode(n.Ref).All {
 		if site.ExternalNodeID != n.Instance(site.Volume.Plugin).Spec.ExternalNodeID {
-			machines = append(machines, site.Key().Machine())
+			machines = append(machines, t.Aliases(site.ExternalNodeID)...)
 		}
 	}
 	for _, m := range machines {

@@ -1,0 +1,58 @@
+package scheduler
+
+import (
+	"slices"
+
+	"github.com/volclaim/volclaim/internal/admission"
+	"github.com/volclaim/volclaim/internal/tables"
+)
+
+const fits = int(Ready) + 1
+
+// score orders verdicts; greater is better.
+func (v Verdict) score() int { return int(v.attached)*fits + int(v.Fit) }
+
+// rank judges every node. There are thousands of nodes and few scores, so it
+// sorts by counting. Each loop is kept short, which lets the processor fetch
+// many rows at once.
+func (r *request) rank() []Verdict {
+	t := r.viewer.T
+	nodes := slices.AppendSeq(make([]*tables.Node, 0, t.Counts.Nodes), t.Nodes().All)
+	scores := r.scores(nodes)
+
+	ahead := make([]int, (len(r.demands)+1)*fits) // of the first node with each score
+	for _, score := range scores {
+		ahead[score]++
+	}
+	better := 0
+	for score, count := range slices.Backward(ahead) {
+		ahead[score], better = better, better+count
+	}
+	verdicts := make([]Verdict, len(nodes))
+	for i, score := range scores {
+		v := &verdicts[ahead[score]]
+		v.Node, v.node, v.request = nodes[i].Ref.ID, nodes[i], r
+		v.Fit, v.attached = Fit(int(score)%fits), int32(int(score)/fits)
+		ahead[score]++
+	}
+	return verdicts
+}
+
+// scores judges one node of each kind, and all that are like no other.
+func (r *request) scores(nodes []*tables.Node) []uint16 {
+	likeness, kinds := admission.Prepare(r.demands), make([]tables.TopologyName, len(nodes))
+	for i, n := range nodes {
+		kinds[i] = likeness.Of(n)
+	}
+	scores, known := make([]uint16, len(nodes)), map[tables.TopologyName]uint16{}
+	for i, kind := range kinds {
+		score, ok := known[kind]
+		if !ok {
+			score = uint16(r.judge(nodes[i].Ref.ID, nodes[i]).score())
+		}
+		if scores[i] = score; !ok && kind != (tables.TopologyName{}) {
+			known[kind] = score
+		}
+	}
+	return scores
+}
