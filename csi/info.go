@@ -69,7 +69,7 @@ func (i Info) unhealthy(problem error) Info {
 // A [structs.UpsertPlugin] replaces the whole record, so there is one only for
 // a plugin of which infos show every side: a node instance and, if it has
 // controllers, a controller. Otherwise the instances are refused until the
-// plugin is on record. Its expected counts are zero; a host may fill them in.
+// plugin is on record. Its expected counts are zero, which keeps the host's.
 func Commands(infos ...Info) []structs.Command {
 	var ids []string
 	var instances []structs.Command

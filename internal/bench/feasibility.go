@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"runtime"
 
 	"github.com/hashicorp/go-memdb"
 
@@ -41,6 +42,7 @@ func measureFeasibility(r *report, size sizes) {
 	}
 
 	var times pairs
+	runtime.GC()
 	for range size.rounds * size.samples / 4 {
 		var verdicts []scheduler.Verdict
 		rows := 0

@@ -74,12 +74,20 @@ func (s *store) takeOver() time.Duration {
 	})
 }
 
-func (s *store) saveAndRestore() (save, restore time.Duration) {
+// saveAndRestore returns the mean of so many times in a row. A tenth of the state
+// is timed ten times over, or it would slip in between two garbage collections.
+func (s *store) saveAndRestore(times int) (save, restore time.Duration) {
 	var stream bytes.Buffer
 	runtime.GC()
-	save = timed(func() { check(fsm.WriteSnapshot(&stream, s.snapshot())) })
+	save = mean(sample(times, func(int) time.Duration {
+		return timed(func() { check(fsm.WriteSnapshot(&stream, s.snapshot())) })
+	}))
 	runtime.GC()
-	return save, timed(func() { fsm.New().Install(must(fsm.ReadSnapshot(&stream))) })
+	restored := make([]*fsm.FSM, times)
+	return save, mean(sample(times, func(i int) time.Duration {
+		restored[i] = fsm.New()
+		return timed(func() { restored[i].Install(must(fsm.ReadSnapshot(&stream))) })
+	}))
 }
 
 func measureGrowth(r *report, size sizes) {
@@ -102,8 +110,8 @@ func measureGrowth(r *report, size sizes) {
 		takeOver.add(large.takeOver(), small.takeOver())
 	}
 	for range 3 {
-		s1, r1 := large.saveAndRestore()
-		s2, r2 := small.saveAndRestore()
+		s1, r1 := large.saveAndRestore(1)
+		s2, r2 := small.saveAndRestore(10)
 		save.add(s1, s2)
 		restore.add(r1, r2)
 	}

@@ -11,6 +11,7 @@ import (
 	"io"
 	"math"
 	"os"
+	"runtime/debug"
 	"runtime/pprof"
 	"slices"
 	"strconv"
@@ -91,6 +92,7 @@ func measure(size sizes, groups []string) *report {
 			check(fmt.Errorf("there is no group %q: choose from raft, storm, feasibility and growth", name))
 		}
 		all[name](r, size)
+		debug.FreeOSMemory() // so that no group pays for the one before
 	}
 	return r
 }

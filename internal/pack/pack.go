@@ -30,10 +30,10 @@ const (
 	// A host is busy while each command follows the last within hostGrace.
 	hostGrace = 500 * time.Microsecond
 
-	// The watcher then rides once per rideInterval. The fuller the entry, the
-	// smaller its share, but it is slowed and never stopped.
+	// The watcher then rides once per rideInterval. The more the host has sent
+	// since, the smaller its share, but it is slowed and never stopped.
 	rideInterval = 20 * time.Millisecond
-	minShare     = 16
+	minShare     = 8
 )
 
 // Weight guesses the cost of applying commands, in small plans. Each counts at
@@ -71,6 +71,7 @@ type Packer struct {
 	owed     bool     // the next entry is the watcher's
 	grace    *time.Timer
 	lastRide time.Time
+	hostLoad int // the weight that the host has sent since
 	running  sync.WaitGroup
 }
 
@@ -161,11 +162,14 @@ func (p *Packer) board() *trip {
 		weight, size = t.take(&p.queue, maxWeight)
 		t.forHost = len(t.riders) > 0
 	}
+	if p.hostLoad = min(p.hostLoad+weight, maxWeight); !t.forHost {
+		p.hostLoad = 0
+	}
 	due := len(p.yielding) > 0 && (!t.forHost || time.Since(p.lastRide) >= rideInterval)
 	// An oversized batch travels alone, and the watcher goes next.
 	if p.owed = due && (weight > maxWeight || size > maxBytes); due && !p.owed {
-		p.lastRide = time.Now()
-		t.take(&p.yielding, max(maxWeight-2*weight, minShare))
+		t.take(&p.yielding, max(maxWeight-2*p.hostLoad, minShare))
+		p.lastRide, p.hostLoad = time.Now(), 0
 	}
 	return t
 }

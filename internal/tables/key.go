@@ -17,7 +17,12 @@ func newKey() key  { return make(key, 0, 48) }
 func longKey() key { return make(key, 0, 96) }
 
 // str makes a NUL, which only a query can have, match nothing.
-func (k key) str(s string) key { return append(append(k, strings.ReplaceAll(s, "\x00", "\xff")...), 0) }
+func (k key) str(s string) key {
+	if strings.IndexByte(s, 0) >= 0 {
+		s = "\xff"
+	}
+	return append(append(k, s...), 0)
+}
 
 func (k key) num(n uint64) key  { return binary.BigEndian.AppendUint64(k, n) }
 func (k key) class(c uint8) key { return append(k, c) }
