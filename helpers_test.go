@@ -1,7 +1,6 @@
 package volclaim_test
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -19,6 +18,7 @@ import (
 	"github.com/volclaim/volclaim/fsm"
 	"github.com/volclaim/volclaim/internal/raftnode"
 	"github.com/volclaim/volclaim/internal/storagesim"
+	"github.com/volclaim/volclaim/internal/testlog"
 	"github.com/volclaim/volclaim/state"
 	"github.com/volclaim/volclaim/structs"
 )
@@ -143,28 +143,11 @@ func has(snap *state.Snapshot, id string) bool {
 	return ok
 }
 
-type logBuffer struct {
-	mu   sync.Mutex
-	text bytes.Buffer
-}
-
-func (b *logBuffer) Write(p []byte) (int, error) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return b.text.Write(p)
-}
-
-func (b *logBuffer) String() string {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return b.text.String()
-}
-
 // site is what the servers of one test share: storage, a log and a network.
 type site struct {
 	t       *testing.T
 	storage *storagesim.Storage
-	logs    logBuffer
+	logs    testlog.Buffer
 	level   slog.LevelVar
 
 	mu       sync.Mutex

@@ -10,6 +10,7 @@ import (
 
 	"github.com/volclaim/volclaim"
 	"github.com/volclaim/volclaim/csi"
+	"github.com/volclaim/volclaim/internal/testlog"
 	"github.com/volclaim/volclaim/state"
 	"github.com/volclaim/volclaim/structs"
 )
@@ -19,7 +20,7 @@ import (
 type cluster struct {
 	t      *testing.T
 	dir    string
-	log    *logBuffer
+	log    *testlog.Buffer
 	server *volclaim.Server
 }
 
@@ -28,7 +29,7 @@ var db = structs.VolumeKey{ID: "db"}
 // newCluster opens a server, and records and watches the clients.
 func newCluster(t *testing.T, clients ...*csi.Client) *cluster {
 	t.Helper()
-	c := &cluster{t: t, dir: t.TempDir(), log: &logBuffer{}}
+	c := &cluster{t: t, dir: t.TempDir(), log: &testlog.Buffer{}}
 	var router csi.Router
 	var err error
 	c.server, err = volclaim.Open(volclaim.ServerConfig{Dir: c.dir, Config: volclaim.Config{

@@ -1,7 +1,6 @@
 package csi_test
 
 import (
-	"bytes"
 	"context"
 	"log/slog"
 	"path/filepath"
@@ -15,6 +14,7 @@ import (
 
 	"github.com/volclaim/volclaim/csi"
 	"github.com/volclaim/volclaim/internal/csitest"
+	"github.com/volclaim/volclaim/internal/testlog"
 	"github.com/volclaim/volclaim/structs"
 )
 
@@ -30,7 +30,7 @@ type fixture struct {
 	plugin  *csitest.Instance
 	client  *csi.Client
 	config  csi.Config
-	log     *logBuffer
+	log     *testlog.Buffer
 
 	controller structs.ControllerRequest
 	node       structs.NodeRequest
@@ -60,7 +60,7 @@ func dial(t *testing.T, config csi.Config) *csi.Client {
 
 func newFixture(t *testing.T, features csitest.Features, adjust ...func(*csi.Config)) *fixture {
 	t.Helper()
-	f := &fixture{backend: newBackend(t, features), log: &logBuffer{}}
+	f := &fixture{backend: newBackend(t, features), log: &testlog.Buffer{}}
 	f.plugin = serve(t, f.backend, csitest.Role{Machine: "m1", Controller: true})
 	f.config = csi.Config{
 		Endpoint:      "unix://" + f.plugin.Socket(),
@@ -176,21 +176,4 @@ func background(t *testing.T, work func(context.Context)) {
 	var running sync.WaitGroup
 	running.Go(func() { work(t.Context()) })
 	t.Cleanup(running.Wait)
-}
-
-type logBuffer struct {
-	mu   sync.Mutex
-	text bytes.Buffer
-}
-
-func (b *logBuffer) Write(p []byte) (int, error) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return b.text.Write(p)
-}
-
-func (b *logBuffer) String() string {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return b.text.String()
 }

@@ -20,21 +20,21 @@ type explanation struct {
 
 	// Leftovers are those of disks that are no longer registered.
 	Leftovers []structs.LeftoverView `json:"leftovers,omitempty"`
-	Notes     []string           `json:"notes,omitempty"`
+	Notes     []string               `json:"notes,omitempty"`
 }
 
 // volumeReport names each field that it takes from the volume's specification,
 // so that mount flags, context and secret reference stay out.
 type volumeReport struct {
 	structs.VolumeKey
-	Plugin     string               `json:"plugin"`
-	ExternalID string               `json:"external_id"`
-	Status     structs.VolumeStatus `json:"status"`
-	Mode       structs.AccessMode   `json:"mode"`
-	Block      bool                 `json:"block,omitempty"`
-	Stuck      bool                 `json:"stuck"`
-	Claims     []claimReport        `json:"claims"`
-	Leftovers  []structs.LeftoverView   `json:"leftovers,omitempty"`
+	Plugin     string                 `json:"plugin"`
+	ExternalID string                 `json:"external_id"`
+	Status     structs.VolumeStatus   `json:"status"`
+	Mode       structs.AccessMode     `json:"mode"`
+	Block      bool                   `json:"block,omitempty"`
+	Stuck      bool                   `json:"stuck"`
+	Claims     []claimReport          `json:"claims"`
+	Leftovers  []structs.LeftoverView `json:"leftovers,omitempty"`
 
 	// These are for Nomad only.
 	StoredMode structs.AccessMode `json:"stored_mode,omitempty"`

@@ -125,5 +125,7 @@ func measureGrowth(r *report, size sizes) {
 	r.add("claimed_volume_bytes", claimedBytes, "≤ 7000", "with its allocation, claim and attachment")
 	r.add("growth_snapshot", save.ratio(), "", "%v; linear is 10", &save)
 	r.add("growth_restore", restore.ratio(), "", "%v; linear is 10", &restore)
+	r.add("snapshot_seconds", median(save.ours).Seconds(), "", "at %d volumes", size.volumes)
+	r.add("restore_seconds", median(restore.ours).Seconds(), "", "likewise")
 	r.add("growth_new_leader", takeOver.ratio(), "", "%v, to the first call's result; flat is 1", &takeOver)
 }

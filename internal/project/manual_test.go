@@ -63,7 +63,8 @@ func TestLinksLeadSomewhere(t *testing.T) {
 	require.NoError(t, err)
 	for _, page := range append(pages, root+"/README.md") {
 		page = strings.TrimPrefix(filepath.ToSlash(page), root+"/")
-		for _, link := range regexp.MustCompile(`\]\(([^():# ]*)(?:#([\w-]+))?\)`).FindAllStringSubmatch(read(t, page), -1) {
+		prose := regexp.MustCompile("(?s)```.*?```").ReplaceAllString(read(t, page), "")
+		for _, link := range regexp.MustCompile(`\]\(([^():# ]*)(?:#([\w-]+))?\)`).FindAllStringSubmatch(prose, -1) {
 			target := page
 			if link[1] != "" {
 				target = filepath.Join(filepath.Dir(page), link[1])

@@ -1,7 +1,6 @@
 package raftnode
 
 import (
-	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -18,6 +17,8 @@ import (
 	"github.com/hashicorp/raft"
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
+
+	"github.com/volclaim/volclaim/internal/testlog"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -114,29 +115,11 @@ func (s listSnapshot) Persist(sink raft.SnapshotSink) error {
 
 func (listSnapshot) Release() {}
 
-// logBuffer gathers what is logged at Info and above.
-type logBuffer struct {
-	mu   sync.Mutex
-	text bytes.Buffer
-}
-
-func (b *logBuffer) Write(p []byte) (int, error) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return b.text.Write(p)
-}
-
-func (b *logBuffer) String() string {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return b.text.String()
-}
-
 // rig is a node with all that a test wants of it.
 type rig struct {
 	*Node
 	fsm  *listFSM
-	logs *logBuffer
+	logs *testlog.Buffer
 	dir  string
 }
 
@@ -155,7 +138,7 @@ func snapshotEvery(entries uint64) option { return func(c *Config) { c.SnapshotE
 
 // tryStart opens a node whose Handle proposes the request, unless an option says otherwise.
 func tryStart(t testing.TB, options ...option) (*rig, error) {
-	r, opened := &rig{logs: new(logBuffer)}, make(chan struct{})
+	r, opened := &rig{logs: new(testlog.Buffer)}, make(chan struct{})
 	defer close(opened)
 	cfg := Config{
 		Dir:             t.TempDir(),

@@ -10,6 +10,8 @@ import (
 	"github.com/hashicorp/go-hclog"
 	"github.com/hashicorp/raft"
 	"github.com/stretchr/testify/require"
+
+	"github.com/volclaim/volclaim/internal/testlog"
 )
 
 func TestAHealthyClusterIsQuiet(t *testing.T) {
@@ -31,7 +33,7 @@ func TestADeadPeerIsReported(t *testing.T) {
 
 func TestARepeatingFailureIsLoggedOncePerStep(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		var out logBuffer
+		var out testlog.Buffer
 		log := newLogger(Config{Logger: slog.New(slog.NewTextHandler(&out, nil))}).forRaft()
 		for range 1000 {
 			log.Error("failed to heartbeat to", "peer", raft.ServerAddress("b:1"))
