@@ -12,6 +12,7 @@ import (
 
 	"github.com/volclaim/volclaim/internal/pack"
 	"github.com/volclaim/volclaim/internal/raftnode"
+	"github.com/volclaim/volclaim/internal/tables"
 	"github.com/volclaim/volclaim/state"
 	"github.com/volclaim/volclaim/structs"
 )
@@ -127,9 +128,14 @@ func (e *Engine) snapshot() (*state.Snapshot, error) {
 	return snap, err
 }
 
-// close ends every call in progress, and waits for them.
+// close ends every call in progress, and waits for them. Those who watch a
+// snapshot are woken, and learn of it at their next read.
 func (e *Engine) close() {
 	e.stop(ErrClosed)
+	if snap, err := e.store.Snapshot(); err == nil {
+		_, storeEnds := e.log.(*ownLog)
+		tables.Of(snap).Hub.Rouse(storeEnds)
+	}
 	e.calls.Lock()
 	defer e.calls.Unlock()
 	e.packer.Wait()

@@ -41,7 +41,7 @@ type Guest struct{ *Engine }
 // NewGuest returns an engine for a host that has its own raft. It starts
 // nothing: the watcher runs inside [Guest.Lead].
 func NewGuest(cfg GuestConfig) (*Guest, error) {
-	if cfg.FSM == nil || cfg.Propose == nil {
+	if cfg.FSM == nil || cfg.FSM.Store() == nil || cfg.Propose == nil {
 		return nil, errors.New("a guest needs an FSM and a way to propose")
 	}
 	log := &hostLog{cfg: cfg}

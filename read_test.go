@@ -115,7 +115,7 @@ func TestWaitsCarryTheObstacle(t *testing.T) {
 	require.ErrorIs(t, err, context.DeadlineExceeded)
 	require.ErrorContains(t, err, "node-down")
 
-	s.apply(structs.SetPolicy{FenceAfter: time.Millisecond}) // so the fencer is called
+	s.apply(structs.SetPolicy{FenceAfter: 10 * time.Millisecond}) // so the fencer is called
 	require.NoError(t, receive(t, patient))
 	require.Equal(t, []string{"i-n2"}, site.storage.Attached(disk))
 }
@@ -220,4 +220,15 @@ func TestEventsResumeOnAnyServer(t *testing.T) {
 	require.Equal(t, []structs.ClaimState{
 		structs.ClaimStarting, structs.ClaimMounted, structs.ClaimPast, structs.ClaimGone,
 	}, states)
+}
+
+func TestCloseWakesThoseWhoWatchASnapshot(t *testing.T) {
+	s, err := volclaim.Open(volclaim.ServerConfig{Dir: t.TempDir()})
+	require.NoError(t, err)
+	snap, err := s.Read(bounded(t), volclaim.ReadOptions{})
+	require.NoError(t, err)
+	before := snap.Changed(t.Context(), structs.VolumeKey{ID: "db"})
+	require.NoError(t, s.Close())
+	receive(t, before)
+	receive(t, snap.Changed(t.Context(), structs.VolumeKey{ID: "logs"}))
 }

@@ -173,7 +173,7 @@ func TestDecisionsAreDated(t *testing.T) {
 
 	var actions []string
 	for _, a := range s.read().ForcedActions() {
-		actions = append(actions, a.Action+" by "+a.By+": "+a.Why)
+		actions = append(actions, string(a.Action)+" by "+a.By+": "+a.Why)
 	}
 	require.Equal(t, []string{
 		"force-release by ops: it is off", "fence by ops: it is off", "force-deregister by ops: it is off",

@@ -9,7 +9,12 @@
 //	verdicts, err := p.Rank(placement)
 //	...
 //	if len(verdicts) == 0 || verdicts[0].Fit == scheduler.Infeasible {
-//		<-p.Changed(ctx, placement) // then start again on a new snapshot
+//		select {
+//		case <-p.Changed(ctx, placement):
+//			return errTryAgain // on a new snapshot
+//		case <-ctx.Done():
+//			return ctx.Err()
+//		}
 //	}
 //	placement.Allocation.Node = verdicts[0].Node
 //	err = p.Place(placement)

@@ -78,7 +78,8 @@ func (p *Planner) Check(placement structs.Placement) (Verdict, error) {
 	if err != nil {
 		return Verdict{}, err
 	}
-	return r.judge(node, r.viewer.T.Node(node)), nil
+	verdict, _ := r.judge(node, r.viewer.T.Node(node))
+	return verdict, nil
 }
 
 // Rank judges a new allocation on every node, whichever it names, and returns

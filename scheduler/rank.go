@@ -7,10 +7,14 @@ import (
 	"github.com/volclaim/volclaim/internal/tables"
 )
 
-const fits = int(Ready) + 1
+// fits lists the fits from the worst up.
+var fits = [...]Fit{Infeasible, Waiting, Ready}
 
-// score orders verdicts; greater is better.
-func (v Verdict) score() int { return int(v.attached)*fits + int(v.Fit) }
+// score orders nodes; greater is better.
+func (r *request) score(n *tables.Node) uint16 {
+	v, attached := r.judge(n.Ref.ID, n)
+	return uint16(attached*len(fits) + slices.Index(fits[:], v.Fit))
+}
 
 // rank judges every node. There are thousands of nodes and few scores, so it
 // sorts by counting. Each loop is kept short, which lets the processor fetch
@@ -20,7 +24,7 @@ func (r *request) rank() []Verdict {
 	nodes := slices.AppendSeq(make([]*tables.Node, 0, t.Counts.Nodes), t.Nodes().All)
 	scores := r.scores(nodes)
 
-	ahead := make([]int, (len(r.demands)+1)*fits) // of the first node with each score
+	ahead := make([]int, (len(r.demands)+1)*len(fits)) // of the first node with each score
 	for _, score := range scores {
 		ahead[score]++
 	}
@@ -32,7 +36,7 @@ func (r *request) rank() []Verdict {
 	for i, score := range scores {
 		v := &verdicts[ahead[score]]
 		v.Node, v.node, v.request = nodes[i].Ref.ID, nodes[i], r
-		v.Fit, v.attached = Fit(int(score)%fits), int32(int(score)/fits)
+		v.Fit = fits[int(score)%len(fits)]
 		ahead[score]++
 	}
 	return verdicts
@@ -48,7 +52,7 @@ func (r *request) scores(nodes []*tables.Node) []uint16 {
 	for i, kind := range kinds {
 		score, ok := known[kind]
 		if !ok {
-			score = uint16(r.judge(nodes[i].Ref.ID, nodes[i]).score())
+			score = r.score(nodes[i])
 		}
 		if scores[i] = score; !ok && kind != (tables.TopologyName{}) {
 			known[kind] = score

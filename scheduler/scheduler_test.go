@@ -22,7 +22,7 @@ func rank(t *testing.T, p *scheduler.Planner, volumes ...string) (order []string
 	verdicts, err := p.Rank(volclaimtest.Placement("", "", volumes...))
 	require.NoError(t, err)
 	for _, v := range verdicts {
-		order = append(order, v.Node+" "+v.Fit.String())
+		order = append(order, v.Node+" "+string(v.Fit))
 	}
 	return order
 }

@@ -9,26 +9,15 @@ import (
 	"github.com/volclaim/volclaim/structs"
 )
 
-// Fit says how an allocation would fare on a node. Greater is better.
-type Fit uint8
+// Fit says how an allocation would fare on a node.
+type Fit string
 
 // The fits.
 const (
-	Infeasible Fit = iota // the plan would be refused
-	Waiting               // it would be accepted, and a claim would have to wait
-	Ready                 // every claim would start at once
+	Ready      Fit = "ready"      // every claim would start at once
+	Waiting    Fit = "waiting"    // the plan would be accepted, and a claim would have to wait
+	Infeasible Fit = "infeasible" // the plan would be refused
 )
-
-// String returns "infeasible", "waiting" or "ready".
-func (f Fit) String() string {
-	switch f {
-	case Ready:
-		return "ready"
-	case Waiting:
-		return "waiting"
-	}
-	return "infeasible"
-}
 
 // Verdict is the answer for one allocation on one node. Its details are worked
 // out only when asked for, so judging thousands of nodes is cheap.
@@ -36,9 +25,8 @@ type Verdict struct {
 	Node string
 	Fit  Fit
 
-	attached int32 // how many of the volumes the node has attached already
-	node     *tables.Node
-	request  *request
+	node    *tables.Node
+	request *request
 }
 
 // request is a placement, resolved against one state.
@@ -47,17 +35,17 @@ type request struct {
 	demands []*admission.Demand
 }
 
-func (r *request) judge(id string, n *tables.Node) Verdict {
-	v := Verdict{Node: id, node: n, request: r}
+// judge also returns how many of the volumes the node has attached already.
+func (r *request) judge(id string, n *tables.Node) (v Verdict, attached int) {
+	v = Verdict{Node: id, Fit: Infeasible, node: n, request: r}
 	if admission.Admit(r.demands, n).Reason() != "" {
-		return v
+		return v, 0
 	}
 	prospect := admission.Foresee(r.demands, n)
-	v.Fit, v.attached = Ready, int32(prospect.Attached)
-	if prospect.Demand != nil {
+	if v.Fit = Ready; prospect.Demand != nil {
 		v.Fit = Waiting
 	}
-	return v
+	return v, prospect.Attached
 }
 
 // Refusal returns why the placement is infeasible: the typed reason, and a

@@ -9,7 +9,7 @@
 //		fmt.Print(view) // each claim, what it waits for, and the remedy
 //	}
 //
-// Only the FSM holds the [Writer] of its store, so nothing can write around the
+// Only the FSM holds the [Writer] of its store, so no reader can write around the
 // log. The package reads no clock, draws no random number and calls no storage:
 // equal commands give equal states.
 //

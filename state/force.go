@@ -1,6 +1,7 @@
 package state
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/volclaim/volclaim/internal/tables"
@@ -15,9 +16,9 @@ func (tx *txn) forceRelease(cmd structs.ForceRelease) *structs.Refusal {
 	if refusal := tx.force(cmd); refusal != nil {
 		return refusal
 	}
-	action := "force-release"
+	action := structs.ActionForceRelease
 	if cmd.Detached {
-		action = "force-release-detached"
+		action = structs.ActionForceReleaseDetached
 	}
 	tx.recordForced(action, cmd.Volume, cmd.Node, cmd.Decision)
 	return nil
@@ -29,7 +30,7 @@ func (tx *txn) force(cmd structs.ForceRelease) *structs.Refusal {
 		return volumeNotFound(cmd.Volume)
 	}
 	claims, refusal := tx.claimsToForce(cmd)
-	if refusal != nil {
+	if refusal = cmp.Or(tx.checkDecision(cmd.Decision), tx.checkNode(cmd, v), refusal); refusal != nil {
 		return refusal
 	}
 	var sites worklist[tables.SiteKey]
@@ -61,6 +62,25 @@ func (tx *txn) force(cmd structs.ForceRelease) *structs.Refusal {
 		tx.review(old, site)
 	}
 	return nil
+}
+
+// checkDecision refuses an index that nobody can have seen, which would pass any
+// check for staleness.
+func (tx *txn) checkDecision(d structs.Decision) *structs.Refusal {
+	if d.AsOf > tx.Index {
+		return refuse(structs.ReasonInvalid, "a decision as of index %d is ahead of the log; give the index of a snapshot", d.AsOf)
+	}
+	return nil
+}
+
+// checkNode refuses a node that is neither registered nor has anything of the
+// volume, so that a slip of the keyboard is not taken for a release.
+func (tx *txn) checkNode(cmd structs.ForceRelease, v *tables.Volume) *structs.Refusal {
+	made := func(site *tables.Site) bool { return site.Node.ID == cmd.Node }
+	if cmd.Node == "" || tx.Node(cmd.Node) != nil || slices.ContainsFunc(tx.UnfinishedOfDisk(v.Disk()).List(), made) {
+		return nil
+	}
+	return refuse(structs.ReasonNodeUnavailable, "node %q is not registered, and has nothing of volume %q to release", cmd.Node, cmd.Volume)
 }
 
 // claimsToForce returns the claims that a force-release turns past. A waiting
@@ -131,11 +151,11 @@ func vouch(step *tables.Step, now tables.Time) {
 // forceDetach gives up waiting for a down node, as the policy asks.
 func (tx *txn) forceDetach(site *tables.Site) {
 	tx.skipNodeSteps(site)
-	tx.recordForced("force-detach", site.Volume.Key(), site.Node.ID,
+	tx.recordForced(structs.ActionForceDetach, site.Volume.Key(), site.Node.ID,
 		structs.Decision{By: "policy", Why: "the node was down for " + tx.Policy.ForceDetachAfter.String()})
 }
 
-func (tx *txn) recordForced(action string, volume structs.VolumeKey, node string, d structs.Decision) {
+func (tx *txn) recordForced(action structs.Action, volume structs.VolumeKey, node string, d structs.Decision) {
 	kept := tx.Forced[max(0, len(tx.Forced)-maxForced+1):]
 	tx.Forced = append(slices.Clip(kept), tables.Forced{
 		Index: tx.Index, At: tx.Now, Action: action, Volume: volume, Node: node, By: d.By, Why: d.Why,

@@ -98,6 +98,9 @@ func (tx *txn) forgetMounts(n *tables.Node) {
 }
 
 func (tx *txn) fenceNode(cmd structs.FenceNode) *structs.Refusal {
+	if refusal := tx.checkDecision(cmd.Decision); refusal != nil {
+		return refusal
+	}
 	old := tx.Node(cmd.ID)
 	switch {
 	case old == nil:
@@ -114,7 +117,7 @@ func (tx *txn) fenceNode(cmd structs.FenceNode) *structs.Refusal {
 	tx.PutNode(old, &n)
 	tx.abandon(n.Ref, false)
 	tx.nodeChanged(&n)
-	tx.recordForced("fence", structs.VolumeKey{}, cmd.ID, cmd.Decision)
+	tx.recordForced(structs.ActionFence, structs.VolumeKey{}, cmd.ID, cmd.Decision)
 	return nil
 }
 

@@ -78,6 +78,8 @@ func TestBadPaging(t *testing.T) {
 		_, err := snap.Volumes(state.VolumeQuery{Namespace: "prod2", Paging: paging})
 		assert.ErrorIs(t, err, structs.ReasonInvalid)
 	}
+	_, err = snap.Nodes(state.Paging{Token: first.Next})
+	assert.ErrorIs(t, err, structs.ReasonInvalid)
 }
 
 func TestPluginHealthIsDerived(t *testing.T) {

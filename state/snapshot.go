@@ -3,6 +3,7 @@ package state
 import (
 	"context"
 	"reflect"
+	"slices"
 	"time"
 
 	"github.com/volclaim/volclaim/internal/explain"
@@ -46,7 +47,7 @@ func (s *Snapshot) At(now time.Time) *Snapshot {
 
 // Changed returns a channel that is closed once the store has moved on from s,
 // in a way that may concern one of the volumes, or in any way if none is given.
-// When ctx ends, the watch is dropped and the channel stays open.
+// It is also closed when the engine is. When ctx ends, the watch is dropped and the channel stays open.
 func (s *Snapshot) Changed(ctx context.Context, volumes ...structs.VolumeKey) <-chan struct{} {
 	t := s.tables()
 	if len(volumes) == 0 {
@@ -65,10 +66,8 @@ func (s *Snapshot) Changed(ctx context.Context, volumes ...structs.VolumeKey) <-
 // Try returns the state that commands would lead to, or the error that they
 // would get. It changes nothing.
 func (s *Snapshot) Try(commands ...structs.Command) (*Snapshot, error) {
-	for _, c := range commands {
-		if err := c.Validate(); err != nil {
-			return nil, err
-		}
+	if err := validate(commands); err != nil {
+		return nil, err
 	}
 	tx := begin(s.tables())
 	if err := tx.applyBatch(s.next(commands)).Err(); err != nil {
@@ -77,9 +76,12 @@ func (s *Snapshot) Try(commands ...structs.Command) (*Snapshot, error) {
 	return tables.Bind(&Snapshot{now: s.now}, tx.Commit()), nil
 }
 
-// Check is a cheaper [Snapshot.Try] for valid commands. It reports whether they
-// would change anything, or the refusal that they would get.
+// Check is a cheaper [Snapshot.Try]. It reports whether commands would change
+// anything, or the error that they would get.
 func (s *Snapshot) Check(commands ...structs.Command) (changes bool, err error) {
+	if err := validate(commands); err != nil {
+		return false, err
+	}
 	tx := begin(s.tables())
 	tx.probing = true
 	start := tx.Save()
@@ -88,6 +90,18 @@ func (s *Snapshot) Check(commands ...structs.Command) (changes bool, err error) 
 	}
 	tx.Index, tx.Now = s.Index(), s.tables().Now
 	return len(tx.Since(start)) > 0 || !reflect.DeepEqual(tx.Meta, s.tables().Meta), nil
+}
+
+func validate(commands []structs.Command) error {
+	for _, c := range commands {
+		if reflect.ValueOf(c).Kind() != reflect.Struct {
+			return notACommand(c)
+		}
+		if err := c.Validate(); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (s *Snapshot) next(commands []structs.Command) Batch {
@@ -118,12 +132,12 @@ func (s *Snapshot) Volume(key structs.VolumeKey) (structs.VolumeView, bool) {
 }
 
 // Allocation returns an allocation as the host last reported it.
-func (s *Snapshot) Allocation(id string) (structs.Allocation, bool) {
+func (s *Snapshot) Allocation(id string) (structs.AllocationView, bool) {
 	a := s.tables().Allocation(id)
 	if a == nil {
-		return structs.Allocation{}, false
+		return structs.AllocationView{}, false
 	}
-	return a.Spec, true
+	return structs.AllocationView{Allocation: a.Spec, LostVolumes: slices.Clone(a.Lost)}, true
 }
 
 // Node returns a node.

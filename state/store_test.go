@@ -107,7 +107,7 @@ func TestPathsStayUnderTheRootAndApart(t *testing.T) {
 	c := mounted(t, "")
 	seen := map[string]bool{}
 	for i, key := range []structs.VolumeKey{
-		{ID: "../../etc"}, {ID: "/"}, {ID: ".."}, {ID: "."}, {Namespace: "..", ID: "a/b"}, {Namespace: "../a", ID: "b"},
+		{ID: "../../etc"}, {ID: "/"}, {ID: ".."}, {ID: "."}, {Namespace: "..", ID: "a/b"}, {Namespace: ".", ID: "./a/b"},
 		{ID: strings.Repeat("é", 500)}, {ID: strings.Repeat("é", 499)}, {ID: "a\nb"},
 	} {
 		id := fmt.Sprint("x", i)
@@ -170,6 +170,27 @@ func TestDecisionsAreRefusedOnceOvertaken(t *testing.T) {
 	} {
 		_, err := c.Apply(command)
 		assert.ErrorIs(t, err, structs.ReasonStale, command.String())
+	}
+}
+
+func TestSlipsOfAnOperatorAreRefused(t *testing.T) {
+	c := mounted(t, "node-down n1")
+	future := structs.Decision{AsOf: 1 << 40}
+	for _, command := range []structs.Command{structs.FenceNode{ID: "n1", Decision: future}, structs.Deregister{Volume: db, Force: &future}} {
+		_, err := c.Apply(command)
+		assert.ErrorIs(t, err, structs.ReasonInvalid, command.String())
+	}
+	c.Play("force-release db node=n11 => node-unavailable")
+	assert.Empty(t, c.Snapshot().ForcedActions())
+}
+
+func TestTryAndCheckRefuseWhatIsNoCommand(t *testing.T) {
+	snap := mounted(t, "").Snapshot()
+	for _, command := range []structs.Command{nil, (*structs.Plan)(nil), structs.UpsertNode{}} {
+		_, err := snap.Try(command)
+		assert.ErrorIs(t, err, structs.ReasonInvalid)
+		_, err = snap.Check(command)
+		assert.ErrorIs(t, err, structs.ReasonInvalid)
 	}
 }
 

@@ -32,7 +32,7 @@ func TestStaleSyncTouchesNothingNewer(t *testing.T) {
 	a1, _ := c.Snapshot().Allocation("a1")
 	old, _ := c.Snapshot().Allocation("old")
 	stale := structs.Sync{
-		AsOf: c.Snapshot().Index(), Nodes: []structs.Node{{ID: "n1"}, {ID: "n2"}, {ID: "gone"}}, Allocations: []structs.Allocation{a1, old},
+		AsOf: c.Snapshot().Index(), Nodes: []structs.Node{{ID: "n1"}, {ID: "n2"}, {ID: "gone"}}, Allocations: []structs.Allocation{a1.Allocation, old.Allocation},
 	}
 	c.Play("node n3\nnode-fence n2\nnode-gc gone\ngc old\nplace a2 node=n3 volumes=db replaces=a1\nexit a1")
 	apply(t, c, stale)

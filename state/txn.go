@@ -32,6 +32,10 @@ func refuse(reason structs.Reason, format string, args ...any) *structs.Refusal 
 	return &structs.Refusal{Reason: reason, Message: fmt.Sprintf(format, args...)}
 }
 
+func notACommand(c structs.Command) *structs.Refusal {
+	return refuse(structs.ReasonInvalid, "%T is not a command; pass a value of package structs, not a pointer to one", c)
+}
+
 func (tx *txn) applyBatch(b Batch) Outcome {
 	tx.Index, tx.Now = b.Index, tables.At(b.At)
 	tx.result = structs.Result{Index: b.Index}
@@ -107,7 +111,7 @@ func (tx *txn) apply(command structs.Command) *structs.Refusal {
 	case work.Reconcile:
 		tx.reconcile(c.Volume)
 	default:
-		return refuse(structs.ReasonInvalid, "%T is not a command", command)
+		return notACommand(command)
 	}
 	return nil
 }

@@ -81,7 +81,7 @@ func (tx *txn) deregister(cmd structs.Deregister) *structs.Refusal {
 		if refusal := tx.force(structs.ForceRelease{Volume: key, Decision: *cmd.Force}); refusal != nil {
 			return refusal
 		}
-		tx.recordForced("force-deregister", key, "", *cmd.Force)
+		tx.recordForced(structs.ActionForceDeregister, key, "", *cmd.Force)
 	}
 	live := slices.DeleteFunc(tx.ClaimsOfVolume(key).List(), func(c *tables.Claim) bool { return c.Standing == tables.Past })
 	if len(live) > 0 {

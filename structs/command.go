@@ -1,8 +1,9 @@
 package structs
 
 // Command is a change to the replicated state. The commands that a host may
-// send are the types of this package that implement it. Each is safe to repeat
-// after an unknown outcome.
+// send are the types of this package that implement it, by value; any other is
+// refused. Each is safe to repeat after an unknown outcome, until the host sends
+// a later command about the same thing.
 type Command interface {
 	// String describes the command in one line, with user text quoted and
 	// without mount flags.

@@ -11,7 +11,8 @@
 // What a host writes ([Volume], [Node], [Allocation]) is never the type that it
 // reads ([VolumeView], [NodeView], [ClaimView]).
 //
-// Later releases may add fields, so write struct literals with field names.
+// Later releases may add fields, in this package and the others. So write struct
+// literals with field names, and use == only on keys and on [Capability].
 // [Reason], [Obstacle], [Call] and [ClaimState] are open sets: a switch over
 // one needs a default case.
 package structs

@@ -99,6 +99,13 @@ func (f *faults) id(field, s string) {
 	f.optionalID(field, s)
 }
 
+// namespace has no slash, so that "namespace/id" reads in one way only.
+func (f *faults) namespace(field, s string) {
+	if f.optionalID(field, s); strings.Contains(s, "/") {
+		f.add(field, `contains a "/"`)
+	}
+}
+
 func (f *faults) optionalPath(field, s string) {
 	f.text(field, s, MaxTextBytes)
 	if s != "" && (!path.IsAbs(s) || slices.Contains(strings.Split(s, "/"), "..")) {

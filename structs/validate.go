@@ -6,8 +6,10 @@ import (
 	"time"
 )
 
-// maxPolicyTime keeps every deadline far from the end of the nanosecond clock.
-const maxPolicyTime = 10 * 365 * 24 * time.Hour
+const (
+	minPolicyTime = 10 * time.Millisecond
+	maxPolicyTime = 10 * 365 * 24 * time.Hour // far from the end of the nanosecond clock
+)
 
 // Validate implements [Command].
 func (c Plan) Validate() error {
@@ -52,7 +54,7 @@ func (f *faults) placement(p Placement) {
 
 func (f *faults) allocation(a Allocation) {
 	f.id("ID", a.ID)
-	f.optionalID("Namespace", a.Namespace)
+	f.namespace("Namespace", a.Namespace)
 	f.optionalID("Job", a.Job)
 	f.id("Node", a.Node)
 	f.notNegative("Index", int64(a.Index))
@@ -76,7 +78,7 @@ func (f *faults) mode(field string, m AccessMode) {
 }
 
 func (f *faults) volumeKey(k VolumeKey) {
-	f.optionalID("volume Namespace", k.Namespace)
+	f.namespace("volume Namespace", k.Namespace)
 	f.id("volume ID", k.ID)
 }
 
@@ -300,7 +302,9 @@ func (c SetPolicy) Validate() error {
 }
 
 func (f *faults) policyTime(field string, d time.Duration) {
-	f.notNegative(field, int64(d))
+	if f.notNegative(field, int64(d)); d > 0 && d < minPolicyTime {
+		f.add(field, fmt.Sprintf("is %v, under the minimum of %v; is a unit missing?", d, minPolicyTime))
+	}
 	if d > maxPolicyTime {
 		f.add(field, "is over the limit of ten years")
 	}

@@ -68,7 +68,8 @@ func TestNoCommandTakesItsZeroValueByMistake(t *testing.T) {
 		Claim{}, Adopt{}, Unpublish{}, Register{}, Pause{}, Resume{}, Deregister{}, ForceRelease{}, UpsertNode{},
 		FenceNode{}, DeleteNode{}, UpsertPlugin{}, UpsertNodePlugin{}, DeleteNodePlugin{}, UpsertController{},
 		DeleteController{}, UpsertAllocation{}, DeleteAllocation{}, Sync{}, RaiseFormat{},
-		RaiseFormat{Level: FormatLevel + 1}, SetPolicy{SettleTime: -1}, SetPolicy{FenceAfter: maxPolicyTime + 1},
+		RaiseFormat{Level: FormatLevel + 1}, SetPolicy{SettleTime: -1}, SetPolicy{SettleTime: 180}, Pause{Namespace: "a/b", ID: "c"},
+		SetPolicy{FenceAfter: maxPolicyTime + 1},
 		Deregister{Volume: VolumeKey{ID: "v"}, Force: &Decision{AsOf: 1}},
 		UpsertAllocation{ID: "a", Node: "n", Status: "done"},
 		UpsertNodePlugin{Plugin: "p", Node: "n", ExternalNodeID: "x", MountRoot: "relative"},
@@ -86,7 +87,9 @@ func TestMountFlagsAreNotPrinted(t *testing.T) {
 	flags := MountFlags{"password=hunter2"}
 	var out bytes.Buffer
 	fmt.Fprintf(&out, "%v %+v %#v %q", Register{MountFlags: flags}, Volume{MountFlags: flags}, NodeRequest{Attachment: Attachment{MountFlags: flags}}, flags)
-	slog.New(slog.NewJSONHandler(&out, nil)).Info("", "flags", flags)
+	slog.New(slog.NewJSONHandler(&out, nil)).Info("", "flags", flags,
+		"spec", Volume{MountFlags: flags}, "command", Register{MountFlags: flags}, "view", VolumeView{Volume: Volume{MountFlags: flags}},
+		"node", NodeRequest{Attachment: Attachment{MountFlags: flags}}, "controller", ControllerRequest{Attachment: Attachment{MountFlags: flags}})
 	assert.NotContains(t, out.String(), "hunter2")
 	assert.Contains(t, out.String(), "[1 redacted]")
 }

@@ -182,6 +182,15 @@ type AttachmentView struct {
 	Confirmed bool `json:"confirmed"`
 }
 
+// AllocationView is an allocation as the host last reported it.
+type AllocationView struct {
+	Allocation
+
+	// LostVolumes were taken from it while it lived: by force, or as its node
+	// was fenced or deleted.
+	LostVolumes []VolumeKey `json:"lost_volumes,omitempty"`
+}
+
 // NodeStatus says whether a node can be reached, and whether it can write.
 type NodeStatus string
 
@@ -225,14 +234,24 @@ type ClaimEvent struct {
 	Leaving bool       `json:"leaving,omitempty"`
 }
 
+// Action is a kind of [ForcedAction]. It is an open set.
+type Action string
+
+// The actions.
+const (
+	ActionFence                Action = "fence"
+	ActionForceRelease         Action = "force-release"
+	ActionForceReleaseDetached Action = "force-release-detached"
+	ActionForceDeregister      Action = "force-deregister"
+	ActionForceDetach          Action = "force-detach" // by the policy
+)
+
 // ForcedAction records a step that was taken on someone's word.
 type ForcedAction struct {
 	Index uint64    `json:"index"`
 	At    time.Time `json:"at"`
 
-	// Action is "force-release", "force-release-detached", "force-deregister",
-	// "force-detach" or "fence". It is an open set.
-	Action string    `json:"action"`
+	Action Action    `json:"action"`
 	Volume VolumeKey `json:"volume,omitzero"`
 	Node   string    `json:"node,omitempty"`
 	By     string    `json:"by"`

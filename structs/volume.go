@@ -3,13 +3,12 @@ package structs
 import (
 	"cmp"
 	"fmt"
-	"log/slog"
 )
 
 // DefaultNamespace stands in wherever a namespace is left empty.
 const DefaultNamespace = "default"
 
-// VolumeKey names a volume.
+// VolumeKey names a volume. A namespace has no "/" in it, but an ID may.
 type VolumeKey struct {
 	Namespace string `json:"namespace" cbor:"1,keyasint,omitempty"`
 	ID        string `json:"id" cbor:"2,keyasint,omitempty"`
@@ -62,12 +61,6 @@ type Topology map[string]string
 // MountFlags are options for mount(8). They may hold credentials, so package
 // fmt and package slog print only their number. Encoders see them whole.
 type MountFlags []string
-
-// Format implements [fmt.Formatter].
-func (m MountFlags) Format(f fmt.State, _ rune) { fmt.Fprintf(f, "[%d redacted]", len(m)) }
-
-// LogValue implements [slog.LogValuer].
-func (m MountFlags) LogValue() slog.Value { return slog.StringValue(fmt.Sprint(m)) }
 
 // Capability is one way to use a volume. All claims in use together share one.
 type Capability struct {
@@ -123,7 +116,7 @@ type VolumeRequest struct {
 	// Index.
 	PerAllocation bool `json:"per_allocation,omitempty" cbor:"3,keyasint,omitempty"`
 
-	// Capability defaults to the volume's first.
+	// Capability, if zero, is the volume's first.
 	Capability Capability `json:"capability,omitzero" cbor:"4,keyasint,omitempty"`
 
 	// ReadOnly is implied by the reader-only modes.

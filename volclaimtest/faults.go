@@ -49,6 +49,9 @@ func (c *Cluster) Fail(f Fault) {
 		if !slices.Contains(kinds, f.Kind) || f.Delay < 0 || f.Times < 0 {
 			return fmt.Errorf("the kind must be one of %v, and no number negative", kinds[1:])
 		}
+		if f.Call != "" && !slices.Contains(scenario.Calls, f.Call) {
+			return fmt.Errorf("the call must be one of %v", scenario.Calls)
+		}
 		which := storagesim.Tally{Call: f.Call, Volume: scenario.VolumeKey(f.Volume), Node: f.Node}
 		c.rig.Storage.Fail(storagesim.Fault{Tally: which, How: storagesim.How(f.Kind), Delay: f.Delay, Times: f.Times})
 		return nil

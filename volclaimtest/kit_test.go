@@ -67,6 +67,7 @@ func TestEveryCheckCanFail(t *testing.T) {
 		"stuck: the write claim":                       func(c cluster) { c.EndAllocation("a1"); c.ExpectSettled() },
 		`is held as single-node-writer by allocation`:  func(c cluster) { c.Place("a2", "n2", "db") },
 		`there is no node "n9"`:                        func(c cluster) { c.NodeDown("n9") },
+		"the call must be one of":                      func(c cluster) { c.Fail(volclaimtest.Fault{Call: "atach"}) },
 		"the kind must be one of":                      func(c cluster) { c.Fail(volclaimtest.Fault{Kind: "boom"}) },
 		"the fake clock runs forward only":             func(c cluster) { c.Wait(-time.Second) },
 		`scenario:1: unknown statement "rn"; did you `: func(c cluster) { c.Play("rn") },

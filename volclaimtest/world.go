@@ -15,10 +15,10 @@ type Node struct {
 	// Plugins is nil for every plugin so far, and empty for none.
 	Plugins []string
 
-	// ExternalID defaults to ID.
-	ExternalID string
-	Topology   structs.Topology
-	MaxVolumes int
+	// ExternalNodeID defaults to ID.
+	ExternalNodeID string
+	Topology       structs.Topology
+	MaxVolumes     int
 }
 
 // AddPlugin adds a storage backend, with a healthy controller if it attaches.

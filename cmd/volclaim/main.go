@@ -8,6 +8,7 @@ import (
 	"io"
 	"os"
 	"os/signal"
+	"runtime/debug"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -44,6 +45,7 @@ func execute(ctx context.Context, args []string, stdout, stderr io.Writer) int {
   volclaim run incident.scenario
   volclaim explain /var/lib/orchestrator/raft
   volclaim replay /var/lib/orchestrator/raft --volume db`,
+		Version:           version(),
 		SilenceErrors:     true,
 		SilenceUsage:      true,
 		CompletionOptions: cobra.CompletionOptions{HiddenDefaultCmd: true},
@@ -66,6 +68,13 @@ func execute(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 		fmt.Fprintf(stderr, "volclaim: %v\n", exit.err)
 	}
 	return exit.status
+}
+
+func version() string {
+	if build, ok := debug.ReadBuildInfo(); ok && build.Main.Version != "" {
+		return build.Main.Version
+	}
+	return "(unknown)"
 }
 
 func subcommands() []*cobra.Command {

@@ -49,7 +49,7 @@ func openBolt(path string) (*boltLog, error) {
 	l.db, err = bbolt.Open(path, 0, &bbolt.Options{ReadOnly: true, Timeout: time.Millisecond})
 	switch {
 	case errors.Is(err, bolterrors.ErrTimeout):
-		return nil, fmt.Errorf("%w; stop it, or use a backup or a copy of the directory", ErrInUse)
+		return nil, fmt.Errorf("%w; stop it, or use a backup or a copy of the directory", ErrDirInUse)
 	case err != nil:
 		return nil, fmt.Errorf("%s cannot be read: %w", l.name, err)
 	}

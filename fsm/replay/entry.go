@@ -42,7 +42,7 @@ func (r *Replay) enter(index uint64, machine *fsm.FSM) (Step, error) {
 
 func (r *Replay) read(index uint64) (*raft.Log, error) {
 	if index < r.first {
-		return nil, errorAt(index, "the entry is %w, which begins at index %d", ErrGap, r.first)
+		return nil, errorAt(index, "the entry is %w, which begins at index %d", ErrLogGap, r.first)
 	}
 	log, err := new(raft.Log), raft.ErrLogNotFound
 	if index <= r.last {
@@ -50,7 +50,7 @@ func (r *Replay) read(index uint64) (*raft.Log, error) {
 	}
 	switch {
 	case errors.Is(err, raft.ErrLogNotFound):
-		return nil, errorAt(index, "the entry is %w", ErrGap)
+		return nil, errorAt(index, "the entry is %w", ErrLogGap)
 	case err != nil:
 		return nil, errorAt(index, "the entry cannot be read: %w", err)
 	case log.Index != index:

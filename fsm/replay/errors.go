@@ -6,11 +6,11 @@ import (
 )
 
 var (
-	// ErrInUse says that a running server holds the directory.
-	ErrInUse = errors.New("a running server holds the directory")
+	// ErrDirInUse says that a running server holds the directory.
+	ErrDirInUse = errors.New("a running server holds the directory")
 
-	// ErrGap says that the source lacks entries that are needed.
-	ErrGap = errors.New("missing from the log")
+	// ErrLogGap says that the source lacks entries that are needed.
+	ErrLogGap = errors.New("missing from the log")
 
 	// ErrNotFound is what [Replay.Find] returns at the end of the log.
 	ErrNotFound = errors.New("the predicate never turned true")
@@ -20,7 +20,7 @@ var (
 type Error struct {
 	Index uint64
 
-	// Err is the cause. Where one applies, it wraps [ErrGap],
+	// Err is the cause. Where one applies, it wraps [ErrLogGap],
 	// [fsm.ErrCorrupt], [fsm.ErrNewerFormat] or an unwrap function's error.
 	Err error
 }

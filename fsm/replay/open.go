@@ -43,7 +43,7 @@ func Load(ctx context.Context, path string, cfg Config) (*state.Snapshot, error)
 //   - a backup, or the state.bin of one snapshot; it is read at once
 //
 // It creates and changes nothing. While a server holds the log it fails at once
-// with [ErrInUse], and until [Replay.Close] no server can open it.
+// with [ErrDirInUse], and until [Replay.Close] no server can open it.
 func Open(ctx context.Context, path string, cfg Config) (*Replay, error) {
 	r, err := open(ctx, path, cfg)
 	if err != nil {

@@ -68,7 +68,7 @@ func TestARealServer(t *testing.T) {
 	addNodes(40, 42)
 
 	_, err = replay.Open(t.Context(), cfg.Dir, replay.Config{})
-	assert.ErrorIs(t, err, replay.ErrInUse)
+	assert.ErrorIs(t, err, replay.ErrDirInUse)
 	require.NoError(t, server.Close())
 
 	r := open(t, cfg.Dir, replay.Config{Unapplied: true})
@@ -144,7 +144,7 @@ func TestFaultsInTheLogAreNamed(t *testing.T) {
 		bolt  func(*bbolt.Bucket) error
 		want  error
 	}{
-		"a gap":          {bolt: func(b *bbolt.Bucket) error { return b.Delete(key(at)) }, want: replay.ErrGap},
+		"a gap":          {bolt: func(b *bbolt.Bucket) error { return b.Delete(key(at)) }, want: replay.ErrLogGap},
 		"not msgpack":    {bolt: func(b *bbolt.Bucket) error { return b.Put(key(at), []byte("\x81\xa4Data\xdb\xff\xff\xff\xff")) }, want: fsm.ErrCorrupt},
 		"another index":  {bolt: func(b *bbolt.Bucket) error { return b.Put(key(at), slices.Clone(b.Get(key(3)))) }, want: fsm.ErrCorrupt},
 		"a bad checksum": {entry: func(l *raft.Log) { l.Data[9] ^= 1 }, want: fsm.ErrCorrupt},
@@ -179,7 +179,7 @@ func TestFaultsInTheLogAreNamed(t *testing.T) {
 	}
 	t.Run("no snapshot before the log", func(t *testing.T) {
 		_, err := replay.Load(t.Context(), writeDir(t, t.TempDir(), rec.logs[5:]), replay.Config{})
-		requireAt(t, err, 1, replay.ErrGap)
+		requireAt(t, err, 1, replay.ErrLogGap)
 		assert.ErrorContains(t, err, "begins at index 6")
 	})
 }

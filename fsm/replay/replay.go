@@ -156,7 +156,7 @@ func (r *Replay) Next(ctx context.Context) (Step, error) {
 		return Step{}, io.EOF
 	}
 	step, err := r.enter(r.at.Index+1, r.machine)
-	if !snapshotAhead || !errors.Is(err, ErrGap) {
+	if !snapshotAhead || !errors.Is(err, ErrLogGap) {
 		return step, err
 	}
 	if r.cfg.Unapplied {
@@ -174,7 +174,7 @@ func (r *Replay) afterGap(limit uint64) (index uint64, ok bool) {
 		return r.first, r.first <= limit
 	}
 	for index = limit; index > r.at.Index; index-- {
-		if _, err := r.read(index); errors.Is(err, ErrGap) {
+		if _, err := r.read(index); errors.Is(err, ErrLogGap) {
 			break
 		}
 	}
@@ -185,7 +185,7 @@ func (r *Replay) afterGap(limit uint64) (index uint64, ok bool) {
 // later. The step that it returns always has a state.
 func (r *Replay) Seek(ctx context.Context, index uint64) (Step, error) {
 	if index > r.LastIndex() {
-		return Step{}, errorAt(index, "the entry is %w, which ends at index %d", ErrGap, r.LastIndex())
+		return Step{}, errorAt(index, "the entry is %w, which ends at index %d", ErrLogGap, r.LastIndex())
 	}
 	behind := 0
 	for behind < len(r.snapshots) && r.snapshots[behind].index <= index {
@@ -205,7 +205,7 @@ func (r *Replay) Seek(ctx context.Context, index uint64) (Step, error) {
 			return Step{}, err
 		}
 		_, err := r.enter(r.at.Index+1, r.machine)
-		if errors.Is(err, ErrGap) && behind < len(r.snapshots) {
+		if errors.Is(err, ErrLogGap) && behind < len(r.snapshots) {
 			err = fmt.Errorf("the state at index %d is no longer known, and the next that is known is at index %d: %w",
 				index, r.snapshots[behind].index, err)
 		}

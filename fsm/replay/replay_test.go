@@ -118,7 +118,7 @@ func TestSeekGoesBothWays(t *testing.T) {
 	require.NoError(t, err)
 	assert.Zero(t, start.State.Index())
 	_, err = r.Seek(t.Context(), 21)
-	requireAt(t, err, 21, replay.ErrGap)
+	requireAt(t, err, 21, replay.ErrLogGap)
 }
 
 func TestSeekSaysWhatIsNoLongerKnown(t *testing.T) {
@@ -130,7 +130,7 @@ func TestSeekSaysWhatIsNoLongerKnown(t *testing.T) {
 	require.NoError(t, err)
 
 	_, err = r.Seek(t.Context(), 13)
-	requireAt(t, err, 9, replay.ErrGap)
+	requireAt(t, err, 9, replay.ErrLogGap)
 	assert.ErrorContains(t, err, "the state at index 13 is no longer known, and the next that is known is at index 14")
 	step, err := r.Seek(t.Context(), 8)
 	require.NoError(t, err)

@@ -6,6 +6,7 @@ import (
 	"reflect"
 	"regexp"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -49,11 +50,13 @@ func (f *filler) fill(v reflect.Value, field string) {
 	case reflect.Uint64:
 		v.SetUint(uint64(f.serial))
 	case reflect.Int, reflect.Int64:
-		if v.SetInt(int64(f.serial)); field == "Level" {
+		if v.SetInt(int64(f.serial) * int64(time.Second)); field == "Level" {
 			v.SetInt(structs.FormatLevel)
 		}
 	case reflect.String:
-		v.SetString(f.text(v.Type()))
+		if v.SetString(f.text(v.Type())); field == "Namespace" {
+			v.SetString(strings.TrimPrefix(v.String(), "/"))
+		}
 	case reflect.Pointer:
 		v.Set(reflect.New(v.Type().Elem()))
 		f.fill(v.Elem(), field)

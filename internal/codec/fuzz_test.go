@@ -76,7 +76,7 @@ func incident(t testing.TB) (states []*tables.Tables, batches [][]byte) {
 		},
 		{place("a", "m", "v"), structs.Claim{Allocation: "a", Volume: structs.VolumeRequest{ID: "u"}}},
 		{structs.UpsertAllocation{ID: "c", Node: "n"}, structs.Adopt{Allocation: "c", Volume: structs.VolumeRequest{ID: "u"}, TargetPath: "/t", StagingPath: "/s"}},
-		{structs.Plan{Stop: []string{"a"}, Place: place("b", "n", "v").Place}, structs.Pause(u), structs.SetPolicy{FenceAfter: 1}},
+		{structs.Plan{Stop: []string{"a"}, Place: place("b", "n", "v").Place}, structs.Pause(u), structs.SetPolicy{FenceAfter: time.Second}},
 		{structs.UpsertNode{ID: "m", Down: true}, structs.UpsertAllocation{ID: "a", Node: "m", Status: structs.AllocationLost}},
 		{structs.ForceRelease{Volume: u, Node: "m", Decision: decision}, structs.FenceNode{ID: "m", Decision: decision}, structs.Resume(u)},
 		{structs.UpsertNode{ID: "n", BootID: "1"}, work.Reconcile{Volume: v.Canonical()}, structs.DeleteAllocation{ID: "c"}, structs.Deregister{Volume: u}},

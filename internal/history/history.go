@@ -186,7 +186,7 @@ func (f *Filter) inPlan(plan structs.Plan, after *state.Snapshot) bool {
 func allocationOf(id string, snap *state.Snapshot) structs.Allocation {
 	if snap != nil {
 		if a, ok := snap.Allocation(id); ok {
-			return a
+			return a.Allocation
 		}
 	}
 	return structs.Allocation{ID: id}

@@ -9,6 +9,7 @@ import (
 	"go/types"
 	"io"
 	"os"
+	"reflect"
 	"slices"
 	"strings"
 	"testing"
@@ -18,6 +19,9 @@ import (
 )
 
 var extend = flag.Bool("extend", false, "add what is new in the API to api.txt")
+
+// keys are the structs that programs may compare. Any other may gain a slice or a map.
+var keys = []string{"VolumeKey", "ClaimKey", "Capability", "Peer"}
 
 const listing = root + "/api.txt"
 
@@ -76,12 +80,13 @@ func describe(object types.Object) []string {
 	var lines []string
 	switch underlying := typ.Underlying().(type) {
 	case *types.Struct:
-		if lines = []string{" type struct"}; types.Comparable(typ) {
+		if lines = []string{" type struct"}; types.Comparable(typ) && slices.Contains(keys, object.Name()) {
 			lines = append(lines, " is comparable")
 		}
-		for field := range underlying.Fields() {
-			if field.Exported() {
-				lines = append(lines, "."+field.Name()+" field "+spell(field.Type()))
+		for i := range underlying.NumFields() {
+			if field := underlying.Field(i); field.Exported() {
+				name, _, _ := strings.Cut(reflect.StructTag(underlying.Tag(i)).Get("json"), ",")
+				lines = append(lines, strings.TrimSuffix("."+field.Name()+" field "+spell(field.Type())+", in JSON "+name, ", in JSON "))
 			}
 		}
 	case *types.Interface: // on one line, since a new method is a break too

@@ -72,7 +72,7 @@ func (r *Rig) ExpectAttached(volume structs.VolumeKey, machines []string) error 
 // ExpectVerdict checks the scheduler's answer: "ready", "waiting" or a reason.
 func (r *Rig) ExpectVerdict(p structs.Placement, stop []string, want string) error {
 	verdict, err := r.Verdict(p, stop...)
-	found, detail := verdict.Fit.String(), verdict.String()
+	found, detail := string(verdict.Fit), verdict.String()
 	if malformed, ok := errors.AsType[*structs.Refusal](err); ok {
 		found, detail = string(malformed.Reason), malformed.Message
 	} else if refusal := verdict.Refusal(); refusal != nil {

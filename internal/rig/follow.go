@@ -45,16 +45,13 @@ func (r *Rig) follow(snap *state.Snapshot, commands []structs.Command) {
 		case structs.Unpublish:
 			r.followUnpublish(before, c)
 		case structs.ForceRelease:
-			var shown []string // the machines that the explanation gave for that node
-			for claim := range before.ClaimsOfVolume(c.Volume.Canonical()).All {
-				if claim.Node.ID == c.Node {
-					shown = append(shown, claim.Site.ExternalNodeID)
-				}
+			if r.Storage.Force(r.Disk(c.Volume), c.Node); c.Detached {
+				shown, _ := snap.Volume(c.Volume)
+				r.Storage.Clean(r.Disk(c.Volume), c.Node, shown)
 			}
-			r.Storage.Force(r.Disk(c.Volume), c.Node, c.Detached, shown...)
 		case structs.Deregister:
 			if c.Force != nil {
-				r.Storage.Force(r.Disk(c.Volume), "", false)
+				r.Storage.Force(r.Disk(c.Volume), "")
 			}
 		}
 	}
@@ -203,7 +200,7 @@ func (r *Rig) furnishSite(s *work.Survey) {
 		r.presetMount(site, "", m.TargetPath, m.ReadOnly)
 	}
 	if site.Skipped || len(site.Mounts) > 0 {
-		r.Storage.Force(disk, site.Node.ID, false)
+		r.Storage.Force(disk, site.Node.ID)
 	}
 	for _, c := range s.List(tables.Interrupted, tables.Mounted) {
 		if c.Mount.Progress == tables.Undone {

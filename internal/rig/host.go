@@ -28,16 +28,16 @@ type Node struct {
 	// Plugins is nil for every plugin so far, and empty for none.
 	Plugins []string
 
-	// ExternalID defaults to ID.
-	ExternalID string
-	Topology   structs.Topology
-	MaxVolumes int
+	// ExternalNodeID defaults to ID.
+	ExternalNodeID string
+	Topology       structs.Topology
+	MaxVolumes     int
 }
 
 func (n Node) instance(plugin string) structs.NodePlugin {
 	return structs.NodePlugin{
 		Plugin: plugin, Node: n.ID, Healthy: true,
-		ExternalNodeID: cmp.Or(n.ExternalID, n.ID), Topology: n.Topology, MaxVolumes: n.MaxVolumes,
+		ExternalNodeID: cmp.Or(n.ExternalNodeID, n.ID), Topology: n.Topology, MaxVolumes: n.MaxVolumes,
 	}
 }
 
@@ -131,6 +131,16 @@ func (r *Rig) DeleteNode(id string, terminated bool) error {
 	return r.Do(c)
 }
 
+// ForceRelease takes it as done if the store has forgotten a node that the host
+// remembers deleting: the name was right, and nothing is left there.
+func (r *Rig) ForceRelease(c structs.ForceRelease) error {
+	err := r.Do(c)
+	if errors.Is(err, structs.ReasonNodeUnavailable) && r.deleted[c.Node] != 0 {
+		return nil
+	}
+	return err
+}
+
 // Reboot makes a node ready with a new boot ID, and its machine's mounts vanish.
 func (r *Rig) Reboot(id string) error {
 	return r.UpdateNode(id, func(n *structs.Node) {
@@ -198,8 +208,8 @@ func (r *Rig) UpdateAllocation(id string, change func(*structs.Allocation)) erro
 	if !ok {
 		return refusal(structs.ReasonInvalid, "there is no allocation %q", id)
 	}
-	change(&a)
-	return r.Do(structs.UpsertAllocation(a))
+	change(&a.Allocation)
+	return r.Do(structs.UpsertAllocation(a.Allocation))
 }
 
 // Verdict asks the scheduler about a new allocation, after stopping others.

@@ -139,7 +139,7 @@ func (a *args) bounds(what string) func(found int) error {
 }
 
 func expectCalls(a *args) action {
-	tally, check := a.tally(oneOf(a, "call", a.words[0], append(slices.Clip(calls), "any"))), a.bounds("calls")
+	tally, check := a.tally(oneOf(a, "call", a.words[0], append(slices.Clip(Calls), "any"))), a.bounds("calls")
 	if tally.Call == "any" {
 		tally.Call = ""
 	}

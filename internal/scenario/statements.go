@@ -45,9 +45,10 @@ var statements = map[string]form{
 	"pause":      command("VOLUME", "", func(a *args) structs.Command { return structs.Pause(VolumeKey(a.words[0])) }),
 	"resume":     command("VOLUME", "", func(a *args) structs.Command { return structs.Resume(VolumeKey(a.words[0])) }),
 	"deregister": command("VOLUME", "force", deregister),
-	"force-release": command("VOLUME", "node= detached", func(a *args) structs.Command {
-		return structs.ForceRelease{Volume: VolumeKey(a.words[0]), Node: a.text("node"), Detached: a.has("detached")}
-	}),
+	"force-release": {args: "VOLUME", options: "node= detached", commits: true, build: func(a *args) action {
+		c := structs.ForceRelease{Volume: VolumeKey(a.words[0]), Node: a.text("node"), Detached: a.has("detached")}
+		return func(r *rig.Rig) error { return r.ForceRelease(c) }
+	}},
 	"policy": {options: "fence-after= force-detach-after= settle=", commits: true, build: policy},
 
 	"fail":    {args: "CALL", options: "volume= node= times= how=", build: fail},
@@ -69,7 +70,9 @@ var (
 		structs.ReasonPluginUnhealthy, structs.ReasonControllerUnhealthy, structs.ReasonTopologyMismatch,
 		structs.ReasonVolumeLimit, structs.ReasonDuplicateExternalID, structs.ReasonInvalid, structs.ReasonStale,
 	}
-	calls = []structs.Call{
+
+	// Calls lists those that can be made to fail.
+	Calls = []structs.Call{
 		structs.CallAttach, structs.CallStage, structs.CallMount,
 		structs.CallUnmount, structs.CallUnstage, structs.CallDetach, structs.CallFence,
 	}
@@ -120,7 +123,7 @@ func plugin(a *args) action {
 
 func node(a *args) action {
 	n := rig.Node{
-		ID: a.words[0], Plugins: a.listOrNone("plugins", a.text("plugins")), ExternalID: a.text("external-id"),
+		ID: a.words[0], Plugins: a.listOrNone("plugins", a.text("plugins")), ExternalNodeID: a.text("external-id"),
 		Topology: a.topology(a.text("topology")), MaxVolumes: a.count("max-volumes"),
 	}
 	return func(r *rig.Rig) error { return r.AddNode(n) }
@@ -195,7 +198,7 @@ func (a *args) tally(call structs.Call) storagesim.Tally {
 }
 
 func fail(a *args) action {
-	call, times := oneOf(a, "call", a.words[0], append(slices.Clip(calls), "commit")), a.count("times")
+	call, times := oneOf(a, "call", a.words[0], append(slices.Clip(Calls), "commit")), a.count("times")
 	if a.has("times") && times == 0 {
 		a.fail("times must be one or more")
 	}

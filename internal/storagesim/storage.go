@@ -104,7 +104,9 @@ func (s *Storage) Err() error {
 
 func (s *Storage) violate(c *call, format string, args ...any) error {
 	err := fmt.Errorf("%v: %s", c, fmt.Sprintf(format, args...))
-	s.violations = append(s.violations, err)
+	if !slices.ContainsFunc(s.violations, func(seen error) bool { return seen.Error() == err.Error() }) {
+		s.violations = append(s.violations, err)
+	}
 	return fmt.Errorf("%w: %w", structs.ErrNoEffect, err)
 }
 

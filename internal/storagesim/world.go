@@ -167,39 +167,38 @@ func (s *Storage) wipe(hit func(*effect) bool) {
 }
 
 // Force says that an operator has made sure that a disk is not used on a node,
-// or on any if id is empty. With cleaned, they have also unmounted and detached
-// it there, and cleared what was left of it on that machine. If the ID is a live
-// record's, they clean up after its earlier ones only on the machines given.
-func (s *Storage) Force(d Disk, id string, cleaned bool, earlier ...string) {
+// or on any if id is empty.
+func (s *Storage) Force(d Disk, id string) {
 	defer s.lock()()
 	for e := range s.disk(d).of(structs.CallMount) {
 		if (id == "" || e.node.id == id) && e.node.status == structs.NodeReady && s.writing(e) {
 			s.violations = append(s.violations, fmt.Errorf("disk %q was forced from a running allocation on ready node %q", d.ExternalID, e.node.id))
 		}
 	}
-	var machines []string
 	for _, n := range s.records {
 		if id == "" || n.id == id {
 			n.forcedAt[d] = s.tick
 		}
-		if n.id == id && n.status != "" {
-			machines = n.machines
+	}
+}
+
+// Clean says that an operator has unmounted and detached a disk on a node, or on
+// all if id is empty. They go by the disk's explanation: they also remove the
+// leftovers that it lists on that node's machine, and if the ID is a live record's,
+// they clean up after its earlier ones only where it shows a claim.
+func (s *Storage) Clean(d Disk, id string, shown structs.VolumeView) {
+	defer s.lock()()
+	n := s.nodes[id]
+	s.disk(d).remove(func(e *effect) bool {
+		claimed := func(c structs.ClaimView) bool { return c.Node == id && c.ExternalNodeID == e.machine }
+		listed := func(l structs.LeftoverView) bool { return slices.Contains(l.Paths, e.path) }
+		switch {
+		case id == "":
+			return true
+		case e.node.id == id && (e.node == n || n.status == "" || slices.ContainsFunc(shown.Claims(), claimed)):
+			return true
 		}
-	}
-	if !cleaned {
-		return
-	}
-	books := s.disk(d)
-	books.remove(func(e *effect) bool {
-		named := e.node.id == id && (e.node == s.nodes[id] || s.nodes[id].status == "" || slices.Contains(earlier, e.machine))
-		return id == "" || named || e.kind == structs.CallMount && slices.Contains(machines, e.machine) && s.abandoned(e)
-	})
-	mounted := map[string]bool{}
-	for e := range books.of(structs.CallMount) {
-		mounted[e.machine] = true
-	}
-	books.remove(func(e *effect) bool {
-		return e.kind == structs.CallStage && slices.Contains(machines, e.machine) && !mounted[e.machine] && s.excused(e)
+		return n != nil && n.status != "" && slices.Contains(n.machines, e.machine) && slices.ContainsFunc(shown.Leftovers, listed)
 	})
 }
 

@@ -3,6 +3,7 @@ package tables
 import (
 	"context"
 	"hash/fnv"
+	"math"
 	"sync"
 
 	"github.com/volclaim/volclaim/structs"
@@ -77,13 +78,26 @@ func (h *Hub) Publish(t *Tables, changes []Change, wake Wake, show func()) {
 		h.announce(c)
 	}
 	if wake.Replaced {
-		h.replaced = h.version
+		h.replaced = max(h.replaced, h.version)
 		for topic := range h.watches {
 			h.touch(topic)
 		}
 	}
 	for listen := range h.listeners {
 		(*listen)(wake)
+	}
+}
+
+// Rouse fires every watch although nothing has changed, since whoever serves the
+// readers is closing. If the store ends with it, later watches fire at once too.
+func (h *Hub) Rouse(final bool) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if final {
+		h.replaced = math.MaxUint64
+	}
+	for topic := range h.watches {
+		h.touch(topic)
 	}
 }
 

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/hashicorp/go-memdb"
 )
@@ -125,13 +126,16 @@ func (r Range[R]) First() *R {
 // ErrToken is the error for a page token that another query gave, or none.
 var ErrToken = errors.New("the page token does not come from this query")
 
+func (l *lookup) tokenPrefix() string { return l.table + "." + l.name + "." }
+
 // Page returns up to limit of the rows that keep accepts, and the token of the
 // next page if there is one. The first page has an empty token.
 func (r Range[R]) Page(token string, limit int, keep func(*R) bool) (rows []*R, next string, err error) {
 	start := r.prefix
 	if token != "" {
-		start, err = base64.RawURLEncoding.DecodeString(token)
-		if err != nil || !bytes.HasPrefix(start, r.prefix) {
+		place, ours := strings.CutPrefix(token, r.ix.tokenPrefix())
+		start, err = base64.RawURLEncoding.DecodeString(place)
+		if !ours || err != nil || !bytes.HasPrefix(start, r.prefix) {
 			return nil, "", ErrToken
 		}
 	}
@@ -143,7 +147,7 @@ func (r Range[R]) Page(token string, limit int, keep func(*R) bool) (rows []*R, 
 			return false
 		case keep != nil && !keep(row):
 		case len(rows) == limit:
-			next = base64.RawURLEncoding.EncodeToString(r.ix.key(row))
+			next = r.ix.tokenPrefix() + base64.RawURLEncoding.EncodeToString(r.ix.key(row))
 		default:
 			rows = append(rows, row)
 		}

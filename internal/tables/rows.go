@@ -66,7 +66,7 @@ func (m *Meta) SettleTime() time.Duration {
 type Forced struct {
 	Index  uint64            `cbor:"1,keyasint,omitempty"`
 	At     Time              `cbor:"2,keyasint,omitempty"`
-	Action string            `cbor:"3,keyasint,omitempty"`
+	Action structs.Action    `cbor:"3,keyasint,omitempty"`
 	Volume structs.VolumeKey `cbor:"4,keyasint,omitempty"`
 	Node   string            `cbor:"5,keyasint,omitempty"`
 	By     string            `cbor:"6,keyasint,omitempty"`

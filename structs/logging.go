@@ -1,0 +1,34 @@
+package structs
+
+import (
+	"fmt"
+	"log/slog"
+)
+
+// Format implements [fmt.Formatter], and hides the flags.
+func (m MountFlags) Format(f fmt.State, _ rune) { fmt.Fprintf(f, "[%d redacted]", len(m)) }
+
+// A JSON log handler would encode mount flags, so whatever holds some is logged as text.
+
+// LogValue implements [slog.LogValuer], and hides the flags.
+func (m MountFlags) LogValue() slog.Value { return asText(m) }
+
+// LogValue implements [slog.LogValuer], and hides the mount flags.
+func (v Volume) LogValue() slog.Value { return asText(v) }
+
+// LogValue implements [slog.LogValuer], and hides the mount flags.
+func (c Register) LogValue() slog.Value { return asText(c) }
+
+// LogValue implements [slog.LogValuer], and hides the mount flags.
+func (v VolumeView) LogValue() slog.Value { return asText(v) }
+
+// LogValue implements [slog.LogValuer], and hides the mount flags.
+func (a Attachment) LogValue() slog.Value { return asText(a) }
+
+// LogValue implements [slog.LogValuer], and hides the mount flags.
+func (r ControllerRequest) LogValue() slog.Value { return asText(r) }
+
+// LogValue implements [slog.LogValuer], and hides the mount flags.
+func (r NodeRequest) LogValue() slog.Value { return asText(r) }
+
+func asText[T slog.LogValuer](value T) slog.Value { return slog.StringValue(fmt.Sprintf("%+v", value)) }
