@@ -59,7 +59,7 @@ func place(allocation, node, volume string) structs.Plan {
 // the batch that follows each.
 func incident(t testing.TB) (states []*tables.Tables, batches [][]byte) {
 	v, u := structs.VolumeKey{ID: "v"}, structs.VolumeKey{ID: "u"}
-	decision := structs.Decision{By: "o", Why: "y", AsOf: 99}
+	decision := structs.Decision{By: "o", Why: "y", AsOf: 12}
 	w := worldAt(tables.New())
 	step := func(commands ...structs.Command) {
 		states, batches = append(states, w.tables()), append(batches, batchOf(t, commands...))
