@@ -71,7 +71,6 @@ func openBolt(dir string) (bolt *raftboltdb.BoltStore, err error) {
 		bolt, err = raftboltdb.New(raftboltdb.Options{Path: path, BoltOptions: &bbolt.Options{
 			Timeout:        lockTimeout,
 			NoFreelistSync: true,
-			FreelistType:   bbolt.FreelistMapType,
 		}})
 		return err
 	})
