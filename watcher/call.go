@@ -132,7 +132,7 @@ func (w *Watcher) invoke(t *tables.Tables, k callKey, call func(context.Context)
 	if !w.setInFlight(k, true) {
 		return structs.AttachResult{}, errors.New("the driver ignores its context: its last call has still not returned")
 	}
-	timeout := min(w.cfg.CallTimeout, t.SettleTime()/3*2)
+	timeout := t.CallTimeout(w.cfg.CallTimeout)
 	ctx, cancel := context.WithTimeout(w.ctx, timeout)
 	defer cancel()
 

@@ -54,7 +54,7 @@ func (c storageClock) After(d time.Duration, f func()) { c.r.at(c.r.now.Add(d), 
 func (c storageClock) Await(ctx context.Context, began, until time.Time) error {
 	r, j := c.r, c.r.active
 	var err error
-	if deadline := began.Add(min(watcher.DefaultCallTimeout, r.tables().SettleTime()/3*2)); until.After(deadline) {
+	if deadline := began.Add(r.tables().CallTimeout(watcher.DefaultCallTimeout)); until.After(deadline) {
 		until, err = deadline, context.DeadlineExceeded
 	}
 	wake := make(chan struct{})

@@ -113,7 +113,7 @@ const (
 	startedHolder use = 2 * iota
 	waitingHolder
 	startedOther
-	waitingOther
+	_ // the others that never started, which no rule asks about
 	uses
 )
 
@@ -169,7 +169,6 @@ type Usage struct {
 	Holder  *Claim
 	Started *Claim
 	Waiting *Claim // a holder that has not started
-	Any     *Claim // a holder if there is one
 }
 
 // Usage samples the claims of a volume, in constant time.
@@ -184,15 +183,11 @@ func (t *Tables) Usage(volume structs.VolumeKey) Usage {
 		}
 		return nil
 	}
-	u := Usage{
+	return Usage{
 		Holder:  pick(startedHolder, waitingHolder),
 		Started: pick(startedOther, startedHolder),
 		Waiting: pick(waitingHolder, waitingHolder),
 	}
-	if u.Any = u.Holder; u.Any == nil {
-		u.Any = pick(startedOther, waitingOther)
-	}
-	return u
 }
 
 // Claim returns a claim, or nil.

@@ -62,6 +62,10 @@ func (m *Meta) SettleTime() time.Duration {
 	return cmp.Or(m.Policy.SettleTime, structs.DefaultSettleTime)
 }
 
+// CallTimeout returns how long a call may take: the limit given, but never so
+// long that it could still be under way when its settle time is over.
+func (m *Meta) CallTimeout(limit time.Duration) time.Duration { return min(limit, m.SettleTime()/3*2) }
+
 // Forced is a stored [structs.ForcedAction].
 type Forced struct {
 	Index  uint64            `cbor:"1,keyasint,omitempty"`
