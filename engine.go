@@ -10,9 +10,9 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/volclaim/volclaim/internal/pack"
-	"github.com/volclaim/volclaim/internal/raftnode"
-	"github.com/volclaim/volclaim/internal/tables"
+	"github.com/volclaim/volclaim/internal/core/tables"
+	"github.com/volclaim/volclaim/internal/server/pack"
+	"github.com/volclaim/volclaim/internal/server/raftnode"
 	"github.com/volclaim/volclaim/state"
 	"github.com/volclaim/volclaim/structs"
 )

@@ -11,7 +11,7 @@ import (
 
 	"github.com/volclaim/volclaim"
 	"github.com/volclaim/volclaim/fsm"
-	"github.com/volclaim/volclaim/internal/storagesim"
+	"github.com/volclaim/volclaim/internal/sim/storagesim"
 	"github.com/volclaim/volclaim/scheduler"
 	"github.com/volclaim/volclaim/state"
 	"github.com/volclaim/volclaim/structs"

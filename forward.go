@@ -6,8 +6,8 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/volclaim/volclaim/internal/codec"
-	"github.com/volclaim/volclaim/internal/raftnode"
+	"github.com/volclaim/volclaim/internal/core/codec"
+	"github.com/volclaim/volclaim/internal/server/raftnode"
 	"github.com/volclaim/volclaim/state"
 )
 

@@ -10,7 +10,7 @@ import (
 	"github.com/hashicorp/raft"
 
 	"github.com/volclaim/volclaim/fsm"
-	"github.com/volclaim/volclaim/internal/codec"
+	"github.com/volclaim/volclaim/internal/core/codec"
 	"github.com/volclaim/volclaim/state"
 )
 

@@ -13,8 +13,8 @@ import (
 
 	"github.com/volclaim/volclaim"
 	"github.com/volclaim/volclaim/fsm"
-	"github.com/volclaim/volclaim/internal/storagesim"
-	"github.com/volclaim/volclaim/internal/tables"
+	"github.com/volclaim/volclaim/internal/core/tables"
+	"github.com/volclaim/volclaim/internal/sim/storagesim"
 	"github.com/volclaim/volclaim/state"
 	"github.com/volclaim/volclaim/structs"
 )

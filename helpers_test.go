@@ -16,9 +16,9 @@ import (
 
 	"github.com/volclaim/volclaim"
 	"github.com/volclaim/volclaim/fsm"
-	"github.com/volclaim/volclaim/internal/raftnode"
-	"github.com/volclaim/volclaim/internal/storagesim"
-	"github.com/volclaim/volclaim/internal/testlog"
+	"github.com/volclaim/volclaim/internal/server/raftnode"
+	"github.com/volclaim/volclaim/internal/sim/storagesim"
+	"github.com/volclaim/volclaim/internal/test/testlog"
 	"github.com/volclaim/volclaim/state"
 	"github.com/volclaim/volclaim/structs"
 )

@@ -6,8 +6,8 @@ import (
 	"errors"
 	"time"
 
-	"github.com/volclaim/volclaim/internal/codec"
-	"github.com/volclaim/volclaim/internal/pack"
+	"github.com/volclaim/volclaim/internal/core/codec"
+	"github.com/volclaim/volclaim/internal/server/pack"
 	"github.com/volclaim/volclaim/state"
 	"github.com/volclaim/volclaim/structs"
 	"github.com/volclaim/volclaim/watcher"

@@ -4,7 +4,7 @@ import (
 	"context"
 
 	"github.com/volclaim/volclaim/fsm"
-	"github.com/volclaim/volclaim/internal/raftnode"
+	"github.com/volclaim/volclaim/internal/server/raftnode"
 )
 
 // Peer names a server, and says where the others reach it.

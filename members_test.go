@@ -10,7 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/volclaim/volclaim"
-	"github.com/volclaim/volclaim/internal/testcert"
+	"github.com/volclaim/volclaim/internal/test/testcert"
 	"github.com/volclaim/volclaim/structs"
 )
 

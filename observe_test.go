@@ -9,7 +9,7 @@ import (
 	metrics "github.com/hashicorp/go-metrics/compat"
 	"github.com/stretchr/testify/require"
 
-	"github.com/volclaim/volclaim/internal/storagesim"
+	"github.com/volclaim/volclaim/internal/sim/storagesim"
 	"github.com/volclaim/volclaim/structs"
 )
 

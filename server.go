@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"github.com/volclaim/volclaim/fsm"
-	"github.com/volclaim/volclaim/internal/raftnode"
+	"github.com/volclaim/volclaim/internal/server/raftnode"
 )
 
 // ErrDirInUse says that another server, in any process, has the directory open.

@@ -9,9 +9,9 @@ import (
 
 	metrics "github.com/hashicorp/go-metrics/compat"
 
-	"github.com/volclaim/volclaim/internal/codec"
-	"github.com/volclaim/volclaim/internal/decision"
-	"github.com/volclaim/volclaim/internal/pack"
+	"github.com/volclaim/volclaim/internal/core/codec"
+	"github.com/volclaim/volclaim/internal/core/decision"
+	"github.com/volclaim/volclaim/internal/server/pack"
 	"github.com/volclaim/volclaim/state"
 	"github.com/volclaim/volclaim/structs"
 )

@@ -14,7 +14,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/volclaim/volclaim/internal/csitest"
+	"github.com/volclaim/volclaim/internal/test/csitest"
 	"github.com/volclaim/volclaim/structs"
 )
 

@@ -11,7 +11,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/volclaim/volclaim/internal/redact"
+	"github.com/volclaim/volclaim/internal/core/redact"
 	"github.com/volclaim/volclaim/structs"
 )
 

@@ -10,7 +10,7 @@ import (
 
 	"github.com/volclaim/volclaim"
 	"github.com/volclaim/volclaim/csi"
-	"github.com/volclaim/volclaim/internal/testlog"
+	"github.com/volclaim/volclaim/internal/test/testlog"
 	"github.com/volclaim/volclaim/state"
 	"github.com/volclaim/volclaim/structs"
 )

@@ -17,7 +17,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/volclaim/volclaim/csi"
-	"github.com/volclaim/volclaim/internal/csitest"
+	"github.com/volclaim/volclaim/internal/test/csitest"
 	"github.com/volclaim/volclaim/structs"
 )
 
@@ -138,5 +138,5 @@ func TestAgentLinksNoRaftOrStore(t *testing.T) {
 			ours = append(ours, name)
 		}
 	}
-	assert.ElementsMatch(t, []string{"/structs", "/internal/redact", "/csi"}, ours)
+	assert.ElementsMatch(t, []string{"/structs", "/internal/core/redact", "/csi"}, ours)
 }

@@ -12,7 +12,7 @@ import (
 
 	"github.com/volclaim/volclaim"
 	"github.com/volclaim/volclaim/csi"
-	"github.com/volclaim/volclaim/internal/csitest"
+	"github.com/volclaim/volclaim/internal/test/csitest"
 	"github.com/volclaim/volclaim/structs"
 )
 

@@ -13,8 +13,8 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/volclaim/volclaim/csi"
-	"github.com/volclaim/volclaim/internal/csitest"
-	"github.com/volclaim/volclaim/internal/testlog"
+	"github.com/volclaim/volclaim/internal/test/csitest"
+	"github.com/volclaim/volclaim/internal/test/testlog"
 	"github.com/volclaim/volclaim/structs"
 )
 

@@ -16,7 +16,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/volclaim/volclaim/csi"
-	"github.com/volclaim/volclaim/internal/csitest"
+	"github.com/volclaim/volclaim/internal/test/csitest"
 	"github.com/volclaim/volclaim/structs"
 )
 

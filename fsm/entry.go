@@ -3,7 +3,7 @@ package fsm
 import (
 	"time"
 
-	"github.com/volclaim/volclaim/internal/codec"
+	"github.com/volclaim/volclaim/internal/core/codec"
 	"github.com/volclaim/volclaim/state"
 	"github.com/volclaim/volclaim/structs"
 )

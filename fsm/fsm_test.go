@@ -12,7 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/volclaim/volclaim/fsm"
-	"github.com/volclaim/volclaim/internal/codec"
+	"github.com/volclaim/volclaim/internal/core/codec"
 	"github.com/volclaim/volclaim/state"
 	"github.com/volclaim/volclaim/structs"
 )

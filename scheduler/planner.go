@@ -4,9 +4,9 @@ import (
 	"context"
 	"slices"
 
-	"github.com/volclaim/volclaim/internal/admission"
-	"github.com/volclaim/volclaim/internal/explain"
-	"github.com/volclaim/volclaim/internal/tables"
+	"github.com/volclaim/volclaim/internal/core/admission"
+	"github.com/volclaim/volclaim/internal/core/explain"
+	"github.com/volclaim/volclaim/internal/core/tables"
 	"github.com/volclaim/volclaim/state"
 	"github.com/volclaim/volclaim/structs"
 )

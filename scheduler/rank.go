@@ -3,8 +3,8 @@ package scheduler
 import (
 	"slices"
 
-	"github.com/volclaim/volclaim/internal/admission"
-	"github.com/volclaim/volclaim/internal/tables"
+	"github.com/volclaim/volclaim/internal/core/admission"
+	"github.com/volclaim/volclaim/internal/core/tables"
 )
 
 // fits lists the fits from the worst up.

@@ -5,9 +5,9 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/volclaim/volclaim/internal/admission"
-	"github.com/volclaim/volclaim/internal/tables"
-	"github.com/volclaim/volclaim/internal/work"
+	"github.com/volclaim/volclaim/internal/core/admission"
+	"github.com/volclaim/volclaim/internal/core/tables"
+	"github.com/volclaim/volclaim/internal/core/work"
 	"github.com/volclaim/volclaim/structs"
 )
 

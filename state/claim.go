@@ -1,8 +1,8 @@
 package state
 
 import (
-	"github.com/volclaim/volclaim/internal/admission"
-	"github.com/volclaim/volclaim/internal/tables"
+	"github.com/volclaim/volclaim/internal/core/admission"
+	"github.com/volclaim/volclaim/internal/core/tables"
 	"github.com/volclaim/volclaim/structs"
 )
 

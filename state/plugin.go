@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/volclaim/volclaim/internal/tables"
+	"github.com/volclaim/volclaim/internal/core/tables"
 	"github.com/volclaim/volclaim/structs"
 )
 

@@ -3,7 +3,7 @@ package state
 import (
 	"slices"
 
-	"github.com/volclaim/volclaim/internal/tables"
+	"github.com/volclaim/volclaim/internal/core/tables"
 )
 
 // The counts that a volume limit is checked against live on the node's row, so

@@ -6,9 +6,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/volclaim/volclaim/internal/explain"
-	"github.com/volclaim/volclaim/internal/invariant"
-	"github.com/volclaim/volclaim/internal/tables"
+	"github.com/volclaim/volclaim/internal/core/explain"
+	"github.com/volclaim/volclaim/internal/core/invariant"
+	"github.com/volclaim/volclaim/internal/core/tables"
 	"github.com/volclaim/volclaim/structs"
 )
 

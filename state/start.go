@@ -4,8 +4,8 @@ import (
 	"cmp"
 	"slices"
 
-	"github.com/volclaim/volclaim/internal/admission"
-	"github.com/volclaim/volclaim/internal/tables"
+	"github.com/volclaim/volclaim/internal/core/admission"
+	"github.com/volclaim/volclaim/internal/core/tables"
 	"github.com/volclaim/volclaim/structs"
 )
 

@@ -5,8 +5,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/volclaim/volclaim/internal/explain"
-	"github.com/volclaim/volclaim/internal/tables"
+	"github.com/volclaim/volclaim/internal/core/explain"
+	"github.com/volclaim/volclaim/internal/core/tables"
 	"github.com/volclaim/volclaim/structs"
 )
 

@@ -3,8 +3,8 @@ package volclaimtest
 import (
 	"fmt"
 
-	"github.com/volclaim/volclaim/internal/scenario"
-	"github.com/volclaim/volclaim/internal/storagesim"
+	"github.com/volclaim/volclaim/internal/sim/scenario"
+	"github.com/volclaim/volclaim/internal/sim/storagesim"
 	"github.com/volclaim/volclaim/scheduler"
 	"github.com/volclaim/volclaim/structs"
 )

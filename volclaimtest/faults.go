@@ -5,8 +5,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/volclaim/volclaim/internal/scenario"
-	"github.com/volclaim/volclaim/internal/storagesim"
+	"github.com/volclaim/volclaim/internal/sim/scenario"
+	"github.com/volclaim/volclaim/internal/sim/storagesim"
 	"github.com/volclaim/volclaim/structs"
 )
 

@@ -9,9 +9,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/volclaim/volclaim/internal/redact"
-	"github.com/volclaim/volclaim/internal/tables"
-	"github.com/volclaim/volclaim/internal/work"
+	"github.com/volclaim/volclaim/internal/core/redact"
+	"github.com/volclaim/volclaim/internal/core/tables"
+	"github.com/volclaim/volclaim/internal/core/work"
 	"github.com/volclaim/volclaim/structs"
 )
 

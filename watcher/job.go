@@ -3,10 +3,10 @@ package watcher
 import (
 	"errors"
 
-	"github.com/volclaim/volclaim/internal/invariant"
-	"github.com/volclaim/volclaim/internal/queue"
-	"github.com/volclaim/volclaim/internal/tables"
-	"github.com/volclaim/volclaim/internal/work"
+	"github.com/volclaim/volclaim/internal/core/invariant"
+	"github.com/volclaim/volclaim/internal/core/tables"
+	"github.com/volclaim/volclaim/internal/core/work"
+	"github.com/volclaim/volclaim/internal/server/queue"
 	"github.com/volclaim/volclaim/structs"
 )
 

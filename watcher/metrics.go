@@ -5,8 +5,8 @@ import (
 
 	metrics "github.com/hashicorp/go-metrics/compat"
 
-	"github.com/volclaim/volclaim/internal/tables"
-	"github.com/volclaim/volclaim/internal/work"
+	"github.com/volclaim/volclaim/internal/core/tables"
+	"github.com/volclaim/volclaim/internal/core/work"
 	"github.com/volclaim/volclaim/structs"
 )
 

@@ -3,9 +3,9 @@ package watcher
 import (
 	"time"
 
-	"github.com/volclaim/volclaim/internal/queue"
-	"github.com/volclaim/volclaim/internal/tables"
-	"github.com/volclaim/volclaim/internal/work"
+	"github.com/volclaim/volclaim/internal/core/tables"
+	"github.com/volclaim/volclaim/internal/core/work"
+	"github.com/volclaim/volclaim/internal/server/queue"
 	"github.com/volclaim/volclaim/structs"
 )
 

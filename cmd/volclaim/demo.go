@@ -5,7 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/volclaim/volclaim/internal/demo"
+	"github.com/volclaim/volclaim/internal/cli/demo"
 )
 
 func newDemoCommand() *cobra.Command {

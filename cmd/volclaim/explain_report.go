@@ -6,8 +6,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/volclaim/volclaim/internal/history"
-	"github.com/volclaim/volclaim/internal/nomad"
+	"github.com/volclaim/volclaim/internal/cli/history"
+	"github.com/volclaim/volclaim/internal/cli/nomad"
 	"github.com/volclaim/volclaim/structs"
 )
 

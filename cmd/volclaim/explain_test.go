@@ -9,7 +9,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/volclaim/volclaim/internal/nomad/nomadtest"
+	"github.com/volclaim/volclaim/internal/cli/nomad/nomadtest"
 )
 
 // explained is the JSON as a script would read it.

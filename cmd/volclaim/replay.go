@@ -8,8 +8,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/volclaim/volclaim/fsm/replay"
-	"github.com/volclaim/volclaim/internal/codec"
-	"github.com/volclaim/volclaim/internal/history"
+	"github.com/volclaim/volclaim/internal/cli/history"
+	"github.com/volclaim/volclaim/internal/core/codec"
 )
 
 type replayOptions struct {

@@ -8,8 +8,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/volclaim/volclaim/internal/rig"
-	"github.com/volclaim/volclaim/internal/scenario"
+	"github.com/volclaim/volclaim/internal/sim/rig"
+	"github.com/volclaim/volclaim/internal/sim/scenario"
 )
 
 func newRunCommand() *cobra.Command {

@@ -15,7 +15,7 @@ import (
 	bolterrors "go.etcd.io/bbolt/errors"
 
 	"github.com/volclaim/volclaim/fsm"
-	"github.com/volclaim/volclaim/internal/boltcheck"
+	"github.com/volclaim/volclaim/internal/server/boltcheck"
 )
 
 // isBolt looks for bolt's magic number, which follows the first page's header.

@@ -20,7 +20,7 @@ import (
 	"go.etcd.io/bbolt"
 
 	"github.com/volclaim/volclaim/fsm/replay"
-	"github.com/volclaim/volclaim/internal/codec"
+	"github.com/volclaim/volclaim/internal/core/codec"
 )
 
 const (

@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/volclaim/volclaim"
-	"github.com/volclaim/volclaim/internal/tables"
+	"github.com/volclaim/volclaim/internal/core/tables"
 	"github.com/volclaim/volclaim/state"
 	"github.com/volclaim/volclaim/structs"
 )

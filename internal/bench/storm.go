@@ -12,7 +12,7 @@ import (
 
 	"github.com/volclaim/volclaim"
 	"github.com/volclaim/volclaim/fsm"
-	"github.com/volclaim/volclaim/internal/raftnode"
+	"github.com/volclaim/volclaim/internal/server/raftnode"
 	"github.com/volclaim/volclaim/state"
 	"github.com/volclaim/volclaim/structs"
 )

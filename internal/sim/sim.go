@@ -13,9 +13,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/volclaim/volclaim/internal/rig"
-	"github.com/volclaim/volclaim/internal/scenario"
-	"github.com/volclaim/volclaim/internal/storagesim"
+	"github.com/volclaim/volclaim/internal/sim/rig"
+	"github.com/volclaim/volclaim/internal/sim/scenario"
+	"github.com/volclaim/volclaim/internal/sim/storagesim"
 	"github.com/volclaim/volclaim/state"
 	"github.com/volclaim/volclaim/structs"
 )

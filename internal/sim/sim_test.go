@@ -13,8 +13,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/volclaim/volclaim/fsm"
-	"github.com/volclaim/volclaim/internal/rig"
-	"github.com/volclaim/volclaim/internal/scenario"
+	"github.com/volclaim/volclaim/internal/sim/rig"
+	"github.com/volclaim/volclaim/internal/sim/scenario"
 	"github.com/volclaim/volclaim/structs"
 )
 

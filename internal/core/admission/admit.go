@@ -1,0 +1,145 @@
+package admission
+
+import (
+	"slices"
+	"unique"
+
+	"github.com/volclaim/volclaim/internal/core/tables"
+	"github.com/volclaim/volclaim/structs"
+)
+
+// Demand is a request for one volume, with all looked up that does not depend
+// on the node.
+type Demand struct {
+	Use
+	Key    structs.VolumeKey
+	Volume *tables.Volume // nil if there is none
+	Plugin *tables.Plugin // likewise
+	Usage  tables.Usage
+
+	t                   *tables.Tables
+	flaw                flaw // the first that holds on every node, up to a mode conflict
+	disk                tables.Disk
+	plugin              tables.PluginName
+	admitted, startable reach // beside the holders, and beside the started claims
+	noController        bool
+	topologies          [][]string
+	near                nearby
+}
+
+// Resolve looks up what an allocation's request means.
+func Resolve(t *tables.Tables, a structs.Allocation, r structs.VolumeRequest) *Demand {
+	d := &Demand{t: t, Key: r.Key(a), flaw: none}
+	if d.Volume = t.Volume(d.Key); d.Volume == nil {
+		d.flaw = volumeNotFound
+		return d
+	}
+	spec := d.Volume.Spec
+	d.Key = spec.Key() // the stored strings, so that claims share them
+	if d.Capability = r.Capability; d.Capability.Mode == "" {
+		d.Capability = spec.Capabilities[0]
+	}
+	d.ReadOnly = r.ReadOnly || d.Capability.Mode.ReaderOnly()
+	d.survey(d.Volume.Disk())
+	d.Plugin = t.Plugin(spec.Plugin)
+	d.noController = d.Plugin != nil && d.Plugin.Spec.Attach && len(t.HealthyControllers(d.Plugin)) == 0
+	for _, topology := range spec.Topologies {
+		d.topologies = append(d.topologies, tables.Segments(topology))
+	}
+
+	switch {
+	case d.Volume.Status != structs.VolumeActive:
+		d.flaw = volumeUnavailable
+	case !slices.Contains(spec.Capabilities, d.Capability):
+		d.flaw = capabilityUnsupported
+	case d.Usage.Holder != nil && d.Usage.Holder.Capability != d.Capability:
+		d.flaw = modeConflict
+	}
+	return d
+}
+
+// survey looks at the volume's other claims. The key and the use must be set.
+func (d *Demand) survey(disk tables.Disk) {
+	d.disk, d.plugin, d.Usage = disk, unique.Make(disk.Plugin), d.t.Usage(d.Key)
+	d.admitted, d.startable = d.beside(d.Usage.Holder), d.beside(d.Usage.Started)
+}
+
+// Admit judges the demands of one allocation on a node, which may be nil. Of
+// several reasons to refuse, it gives the one that comes first in their order.
+func Admit(demands []*Demand, n *tables.Node) Rejection {
+	worst := Rejection{flaw: none, node: n}
+	for i, d := range demands {
+		if f := d.judge(n, demands[:i]); f < worst.flaw {
+			worst.flaw, worst.demand = f, d
+		}
+	}
+	return worst
+}
+
+// Adoptable judges a claim that is mounted already: by its volume and the
+// access mode, but not by health, topology or limits.
+func (d *Demand) Adoptable(n *tables.Node) Rejection {
+	r := Rejection{flaw: d.flaw, demand: d, node: n}
+	switch {
+	case d.flaw != none:
+	case n == nil || n.Status == structs.NodeFenced:
+		r.flaw = nodeUnavailable
+	case !d.admitted.includes(n.Ref):
+		r.flaw = inUse
+	case d.Plugin == nil:
+		r.flaw = pluginMissing
+	}
+	return r
+}
+
+func (d *Demand) judge(n *tables.Node, earlier []*Demand) flaw {
+	var ref tables.NodeRef
+	if n != nil {
+		ref = n.Ref
+	}
+	switch {
+	case d.flaw != none:
+		return d.flaw
+	case !d.admitted.includes(ref):
+		return inUse
+	case !n.Ready() || n.Draining:
+		return nodeUnavailable
+	}
+	instance := n.InstanceOf(d.plugin)
+	switch {
+	case d.Plugin == nil || instance == nil || instance.Removed:
+		return pluginMissing
+	case !instance.Healthy():
+		return pluginUnhealthy
+	case d.noController:
+		return controllerUnhealthy
+	case len(d.topologies) > 0 && !slices.ContainsFunc(d.topologies, instance.Within):
+		return topologyMismatch
+	case instance.Limited() && d.overLimit(n, instance, earlier):
+		return volumeLimit
+	}
+	return none
+}
+
+// overLimit reports whether d, after the earlier demands of its allocation,
+// would give the node's holders more distinct volumes than the limit.
+func (d *Demand) overLimit(n *tables.Node, instance *tables.Instance, earlier []*Demand) bool {
+	room := instance.Spec.MaxVolumes - instance.Held
+	if room > len(earlier) || d.heldOn(n) {
+		return false
+	}
+	for _, e := range earlier {
+		if e.plugin == d.plugin && !e.heldOn(n) {
+			room--
+		}
+	}
+	return room <= 0
+}
+
+func (d *Demand) heldOn(n *tables.Node) bool {
+	if d.Usage.Holder == nil {
+		return false
+	}
+	census := d.t.Census(n.Ref, d.Key)
+	return census.Holder() != nil
+}

@@ -1,0 +1,109 @@
+package admission
+
+import (
+	"github.com/volclaim/volclaim/internal/core/tables"
+	"github.com/volclaim/volclaim/structs"
+)
+
+// Hold is what keeps an admitted claim waiting. The zero value is nothing.
+type Hold struct {
+	Obstacle structs.Obstacle
+	Claim    *tables.Claim // the started claim that the access mode cannot share with
+	Site     *tables.Site  // or the site that is in the way
+}
+
+// Start judges a waiting claim. If nothing holds it, it also returns the site
+// that the claim would join, which is nil if a new one is needed.
+func Start(t *tables.Tables, c *tables.Claim) (Hold, *tables.Site) {
+	d := Demand{t: t, Use: UseOf(c), Key: c.Key.Volume}
+	d.survey(c.Site.Disk())
+	return d.start(t.Record(c.Node), 0)
+}
+
+// Prospect is how the admitted demands of one allocation would fare on a node.
+type Prospect struct {
+	// Hold and Demand are those of the first claim that would wait.
+	Hold   Hold
+	Demand *Demand
+
+	// Attached counts the volumes that the node has attached already.
+	Attached int
+}
+
+// Foresee judges admitted demands as [Start] would judge their claims, in order.
+func Foresee(demands []*Demand, n *tables.Node) Prospect {
+	var p Prospect
+	var room [8]tables.PluginName
+	opened := room[:0] // the plugin of each slot that an earlier demand would fill
+	for _, d := range demands {
+		taken := 0
+		for _, plugin := range opened {
+			if plugin == d.plugin {
+				taken++
+			}
+		}
+		hold, site := d.start(n, taken)
+		if site != nil {
+			p.Attached++
+		}
+		switch {
+		case hold.Obstacle == "" && site == nil:
+			opened = append(opened, d.plugin)
+		case hold.Obstacle != "" && p.Demand == nil:
+			p.Hold, p.Demand = hold, d
+		}
+	}
+	return p
+}
+
+// start also returns the node's own attachment of the disk, if that is in use,
+// even when the claim has to wait. taken counts slots that are spoken for.
+func (d *Demand) start(n *tables.Node, taken int) (Hold, *tables.Site) {
+	instance := n.InstanceOf(d.plugin)
+	own, other := d.sites(n, instance)
+	var usable *tables.Site
+	if own != nil && own.Phase == tables.InUse && own.ExternalNodeID == instance.Spec.ExternalNodeID {
+		usable = own
+	}
+
+	switch {
+	case !d.startable.includes(n.Ref):
+		return Hold{Obstacle: structs.ObstacleClaim, Claim: d.Usage.Started}, usable
+	case !n.Ready():
+		return Hold{Obstacle: structs.ObstacleNodeDown}, usable
+	case instance.Limited() && !own.Attached() && !other.Attached() && instance.Attached+taken >= instance.Spec.MaxVolumes:
+		return Hold{Obstacle: structs.ObstacleVolumeLimit}, usable
+	}
+	for _, s := range [...]*tables.Site{own, other} {
+		switch {
+		case s == nil:
+		case s.HasLeftover():
+			return Hold{Obstacle: structs.ObstacleLeftover, Site: s}, usable
+		case s != usable:
+			return Hold{Obstacle: structs.ObstacleClaim, Site: s}, usable
+		}
+	}
+	return Hold{}, usable
+}
+
+// sites returns the disk's site that was made under this node record, and the
+// one that another record made on the same machine. Either may be nil.
+func (d *Demand) sites(n *tables.Node, instance *tables.Instance) (own, other *tables.Site) {
+	if d.near.known {
+		for _, near := range d.near.pairs {
+			switch {
+			case near.incarnation != n.Ref.Incarnation:
+			case near.site.Node == n.Ref:
+				own = near.site
+			default:
+				other = near.site
+			}
+		}
+		return own, other
+	}
+	s := d.t.Site(tables.SiteKey{Plugin: d.disk.Plugin, ExternalNodeID: instance.Spec.ExternalNodeID, ExternalID: d.disk.ExternalID})
+	if s != nil && s.Node == n.Ref {
+		return s, nil
+	}
+	return d.t.SiteOnNode(n.Ref, d.disk), s
+}

@@ -1,0 +1,185 @@
+package codec
+
+import (
+	"fmt"
+	"maps"
+	"reflect"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/volclaim/volclaim/internal/core/tables"
+	"github.com/volclaim/volclaim/state"
+	"github.com/volclaim/volclaim/structs"
+)
+
+var noon = time.Date(2026, 1, 2, 12, 0, 0, 7, time.UTC)
+
+// derived lists the fields that are not stored, as loading a row fills them in again.
+var derived = map[string]bool{"tables.Instance.plugin": true, "tables.Instance.segments": true}
+
+func storedFields(typ reflect.Type) []reflect.StructField {
+	return slices.DeleteFunc(slices.Collect(typ.Fields()), func(f reflect.StructField) bool { return derived[typ.String()+"."+f.Name] })
+}
+
+// filler sets every field that it can reach, to values that differ wherever
+// validation lets them.
+type filler struct {
+	serial  int
+	placing bool // a plan cannot place what is stopped
+}
+
+func filled[T any]() *T {
+	value := new(T)
+	new(filler).fill(reflect.ValueOf(value).Elem(), "")
+	return value
+}
+
+func (f *filler) fill(v reflect.Value, field string) {
+	f.serial++
+	switch v.Kind() {
+	case reflect.Bool:
+		v.SetBool(field != "Stop" || !f.placing)
+	case reflect.Uint8: // an enumeration
+		v.SetUint(1)
+	case reflect.Uint64:
+		v.SetUint(uint64(f.serial))
+	case reflect.Int, reflect.Int64:
+		if v.SetInt(int64(f.serial) * int64(time.Second)); field == "Level" {
+			v.SetInt(structs.FormatLevel)
+		}
+	case reflect.String:
+		if v.SetString(f.text(v.Type())); field == "Namespace" {
+			v.SetString(strings.TrimPrefix(v.String(), "/"))
+		}
+	case reflect.Pointer:
+		v.Set(reflect.New(v.Type().Elem()))
+		f.fill(v.Elem(), field)
+	case reflect.Slice:
+		v.Set(reflect.MakeSlice(v.Type(), 2, 2))
+		f.fill(v.Index(0), field)
+		f.fill(v.Index(1), field)
+	case reflect.Map:
+		v.Set(reflect.ValueOf(map[string]string{"k": f.text(nil)}).Convert(v.Type()))
+	case reflect.Struct:
+		f.placing = f.placing || v.Type() == reflect.TypeFor[structs.Plan]()
+		for _, field := range storedFields(v.Type()) {
+			f.fill(v.FieldByIndex(field.Index), field.Name)
+		}
+	default:
+		panic(fmt.Sprintf("field %s is a %v, which the formats have not held before", field, v.Type()))
+	}
+}
+
+func (f *filler) text(typ reflect.Type) string {
+	switch typ {
+	case reflect.TypeFor[structs.AccessMode]():
+		return string(structs.MultiNodeSingleWriter)
+	case reflect.TypeFor[structs.AllocationStatus]():
+		return string(structs.AllocationRunning)
+	case reflect.TypeFor[structs.Call]():
+		return string(structs.CallMount)
+	}
+	return fmt.Sprintf("/é%d", f.serial) // both a path and an ID
+}
+
+// fullCommands returns one command of each kind, with every field set.
+func fullCommands() (all []structs.Command) {
+	for _, number := range slices.Sorted(maps.Keys(kinds)) {
+		v := reflect.New(kinds[number].typ).Elem()
+		new(filler).fill(v, "")
+		all = append(all, v.Interface().(structs.Command))
+	}
+	return all
+}
+
+// fullTables has one row in each table, with every field set.
+func fullTables() *tables.Tables {
+	tx := tables.New().Begin()
+	tx.Meta = *filled[tables.Meta]()
+	tx.PutPlugin(nil, filled[tables.Plugin]())
+	tx.PutNode(nil, filled[tables.Node]())
+	tx.PutVolume(nil, filled[tables.Volume]())
+	tx.PutAllocation(nil, filled[tables.Allocation]())
+	tx.PutClaim(nil, filled[tables.Claim]())
+	tx.PutSite(nil, filled[tables.Site]())
+	return tx.Commit()
+}
+
+func rowsOf(t *tables.Tables) []any {
+	return []any{t.Meta, t.Plugins().List(), t.Nodes().List(), t.Volumes().List(), t.Allocations().List(), t.Claims().List(), t.Sites().List()}
+}
+
+var integerKey = regexp.MustCompile(`^([1-9][0-9]*),keyasint,omitempty$`)
+
+// keyFaults lists the fields under typ that lack an integer key of their own.
+// The library would store the first under its name, and drop the second in silence.
+func keyFaults(typ reflect.Type) (faults []string) {
+	switch typ.Kind() {
+	case reflect.Pointer, reflect.Slice, reflect.Map:
+		return keyFaults(typ.Elem())
+	case reflect.Struct:
+		taken := map[string]bool{}
+		for _, field := range storedFields(typ) {
+			switch key := integerKey.FindStringSubmatch(field.Tag.Get("cbor")); {
+			case key == nil || !field.IsExported():
+				faults = append(faults, field.Name+" has no key in "+typ.String())
+			case taken[key[1]]:
+				faults = append(faults, field.Name+" repeats a key in "+typ.String())
+			default:
+				taken[key[1]] = true
+			}
+			faults = append(faults, keyFaults(field.Type)...)
+		}
+	}
+	return faults
+}
+
+func TestEveryFieldHasAKeyOfItsOwn(t *testing.T) {
+	for _, k := range kinds {
+		assert.Empty(t, keyFaults(k.typ))
+	}
+	for _, rows := range append(rowsOf(tables.New()), state.Outcome{}) {
+		assert.Empty(t, keyFaults(reflect.TypeOf(rows)))
+	}
+
+	type careless struct {
+		A int `cbor:"1,keyasint,omitempty"`
+		B int `cbor:"1,keyasint,omitempty"`
+		C int
+	}
+	assert.Equal(t, []string{"B repeats a key in codec.careless", "C has no key in codec.careless"}, keyFaults(reflect.TypeFor[[]*careless]()))
+}
+
+func TestEveryCommandSurvivesWithEveryField(t *testing.T) {
+	require.Len(t, numbers, len(kinds), "a type has two numbers")
+	for _, command := range fullCommands() {
+		t.Run(reflect.TypeOf(command).Name(), func(t *testing.T) { requireRoundTrip(t, command) })
+	}
+}
+
+func TestEveryRowSurvivesWithEveryField(t *testing.T) {
+	want := fullTables()
+	got, err := readBytes(snapshotOf(t, want))
+	require.NoError(t, err)
+	assert.Equal(t, rowsOf(want), rowsOf(got))
+	assert.Equal(t, want.Counts, got.Counts)
+}
+
+func TestAnOutcomeSurvivesWithEveryField(t *testing.T) {
+	want := filled[state.Outcome]()
+	want.Refusal.Message = "cut in the middle of \xc3"
+	data, err := EncodeOutcome(*want)
+	require.NoError(t, err)
+	got, err := DecodeOutcome(data)
+	require.NoError(t, err)
+	assert.Equal(t, *want, got)
+
+	_, err = DecodeOutcome(data[:len(data)-1])
+	assert.ErrorIs(t, err, ErrCorrupt)
+}

@@ -1,0 +1,142 @@
+// Package invariant states what must hold of the store after every command.
+package invariant
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/volclaim/volclaim/internal/core/admission"
+	"github.com/volclaim/volclaim/internal/core/tables"
+	"github.com/volclaim/volclaim/internal/core/work"
+	"github.com/volclaim/volclaim/structs"
+)
+
+// Check returns the first invariant that t breaks, or nil.
+func Check(t *tables.Tables) error {
+	for c := range t.Claims().All {
+		if err := checkClaim(t, c); err != nil {
+			return fmt.Errorf("the claim of allocation %q on volume %q %w", c.Key.Allocation, c.Key.Volume, err)
+		}
+	}
+	for v := range t.Volumes().All {
+		if err := checkVolume(t, v); err != nil {
+			return fmt.Errorf("volume %q %w", v.Spec.Key(), err)
+		}
+	}
+	for s := range t.Sites().All {
+		if err := checkSite(t, s); err != nil {
+			return fmt.Errorf("disk %q on machine %q %w", s.Volume.ExternalID, s.ExternalNodeID, err)
+		}
+	}
+	for n := range t.Nodes().All {
+		for _, instance := range n.Instances {
+			if held, attached := t.Load(n, &instance); held != instance.Held || attached != instance.Attached {
+				return fmt.Errorf("node %q counts %d held and %d attached volumes of plugin %q, and has %d and %d",
+					n.Ref.ID, instance.Held, instance.Attached, instance.Spec.Plugin, held, attached)
+			}
+		}
+	}
+	return nil
+}
+
+// Missed reports whether a claim is owed a transition: its recorded standing is
+// out of date, or it waits although nothing holds it.
+func Missed(t *tables.Tables, c *tables.Claim) bool {
+	if standing, _ := t.Denormalize(c); standing != c.Standing {
+		return true
+	}
+	if c.Stage() != tables.Waiting {
+		return false
+	}
+	hold, _ := admission.Start(t, c)
+	return hold.Obstacle == ""
+}
+
+func checkClaim(t *tables.Tables, c *tables.Claim) error {
+	switch {
+	case t.Volume(c.Key.Volume) == nil:
+		return errors.New("has no volume")
+	case lacksPlugin(t.Record(c.Node), c.Site.Plugin):
+		return errors.New("is on a node that never had its plugin")
+	case Missed(t, c):
+		return errors.New("was not denormalized or started when it should have been")
+	case !c.Started() && c.Standing == tables.Past:
+		return errors.New("is past and holds nothing, but was not dropped")
+	case !c.Started():
+		return nil
+	}
+	switch s := t.Site(c.Site); {
+	case !s.Attached() || s.Node != c.Node || s.Capability != c.Capability:
+		return errors.New("is started without an attachment of its node and capability")
+	case c.Standing != tables.Past && s.Phase != tables.InUse:
+		return errors.New("is not past, but its attachment is being torn down")
+	case c.State() == structs.ClaimMounted && !s.Mountable():
+		return errors.New("is mounted, but not attached and staged")
+	}
+	return nil
+}
+
+// lacksPlugin reports whether n exists without even a removed instance of a plugin.
+func lacksPlugin(n *tables.Node, plugin string) bool { return n != nil && n.Instance(plugin) == nil }
+
+func checkVolume(t *tables.Tables, v *tables.Volume) error {
+	var holders, started []*tables.Claim
+	claims := t.ClaimsOfVolume(v.Spec.Key()).List()
+	for _, c := range claims {
+		if c.Standing == tables.Holder {
+			holders = append(holders, c)
+		}
+		if c.Started() {
+			started = append(started, c)
+		}
+		if v.Status == structs.VolumeDeregistering && c.Standing != tables.Past {
+			return errors.New("is deregistering with a claim that is not past")
+		}
+	}
+	switch {
+	case v.Status == structs.VolumeDeregistering && len(claims) == 0:
+		return errors.New("is deregistering and has no claim, but was not removed")
+	case t.VolumeOfDisk(v.Disk()) != v:
+		return errors.New("shares its disk with another volume")
+	}
+	return errors.Join(checkSharing(holders), checkSharing(started))
+}
+
+// checkSharing holds each claim against the first, and against the last writer.
+func checkSharing(claims []*tables.Claim) error {
+	var writer *tables.Claim
+	for i, c := range claims {
+		if use := admission.UseOf(c); i > 0 && (!use.SharesWith(claims[0], c.Node) || !use.SharesWith(writer, c.Node)) {
+			return fmt.Errorf("is shared by allocation %q against its access mode, %s", c.Key.Allocation, c.Capability)
+		}
+		if !c.ReadOnly {
+			writer = c
+		}
+	}
+	return nil
+}
+
+func checkSite(t *tables.Tables, site *tables.Site) error {
+	s := work.Look(t, site)
+	switch {
+	case site.ExternalNodeID == "":
+		return errors.New("has no external node ID")
+	case lacksPlugin(s.Node, site.Volume.Plugin):
+		return errors.New("was set up by a node that never had its plugin")
+	case t.SiteOnNode(site.Node, site.Key().Disk()) != site:
+		return errors.New("is recorded twice under one node")
+	case site.Unfinished != s.Unfinished():
+		return errors.New("is wrongly marked for the watcher")
+	case site.Attached() && s.Census.Started() == nil:
+		return errors.New("is attached for no claim")
+	case !site.Attached() && site.Attach.MayExist():
+		return errors.New("was released while it may be attached")
+	case site.Phase == tables.InUse && s.Census.Live() == nil && s.Census.ToUnmount() == nil:
+		return errors.New("is unused, but not being torn down")
+	case site.Attached() && !site.Skipped && !s.Node.Ready() && !s.Node.Down():
+		return errors.New("waits for a node that was fenced or deleted")
+	case site.Attach.Intent == tables.Down && !s.Detachable():
+		return errors.New("has a detach intended before its node steps are undone or skipped")
+	}
+	return nil
+}

@@ -1,0 +1,104 @@
+package raftnode
+
+import (
+	"cmp"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"strings"
+	"sync"
+
+	"github.com/hashicorp/raft"
+	raftboltdb "github.com/hashicorp/raft-boltdb/v2"
+
+	"github.com/volclaim/volclaim/internal/server/raftnode/wire"
+)
+
+// Keys in the stable store. The first is raft's.
+const (
+	keyTerm      = "CurrentTerm"
+	keyServerID  = "volclaim.ServerID"
+	keyClusterID = "volclaim.ClusterID"
+	keySnapshot  = "volclaim.Snapshot"
+)
+
+// get returns nil for a missing key.
+func get(stable raft.StableStore, key string) ([]byte, error) {
+	value, err := stable.Get([]byte(key))
+	if errors.Is(err, raftboltdb.ErrKeyNotFound) {
+		return nil, nil
+	}
+	return value, err
+}
+
+// identity says which server of which cluster a directory is.
+//
+// Raft takes two entries with the same index and term to be equal, which holds only within one
+// cluster. Without a cluster ID, joining two clusters would mix their logs in silence.
+type identity struct {
+	server string
+	stable raft.StableStore
+
+	mu      sync.Mutex
+	cluster wire.ClusterID
+}
+
+// loadIdentity reads the identity, and gives a new directory the wanted ID.
+func loadIdentity(stable raft.StableStore, want string) (*identity, error) {
+	server, err := get(stable, keyServerID)
+	if err != nil {
+		return nil, err
+	}
+	if len(server) == 0 {
+		server = []byte(cmp.Or(want, strings.ToLower(rand.Text())))
+		if err := stable.Set([]byte(keyServerID), server); err != nil {
+			return nil, err
+		}
+	}
+	if want != "" && want != string(server) {
+		return nil, fmt.Errorf("it belongs to server %q, not %q: use that ID, or another directory", server, want)
+	}
+	id := &identity{server: string(server), stable: stable}
+	cluster, err := get(stable, keyClusterID)
+	copy(id.cluster[:], cluster)
+	return id, err
+}
+
+func (id *identity) clusterID() wire.ClusterID {
+	id.mu.Lock()
+	defer id.mu.Unlock()
+	return id.cluster
+}
+
+// found makes this server the first of a new cluster.
+func (id *identity) found() error {
+	id.mu.Lock()
+	defer id.mu.Unlock()
+	var cluster wire.ClusterID
+	_, _ = rand.Read(cluster[:]) // It never fails.
+	return id.enter(cluster)
+}
+
+// admit refuses a peer of another cluster. A server of none enters the first that speaks raft to it.
+func (id *identity) admit(hello wire.Hello) error {
+	id.mu.Lock()
+	defer id.mu.Unlock()
+	var none wire.ClusterID
+	switch {
+	case hello.Cluster == id.cluster:
+		return nil
+	case hello.Stream == wire.Calls && (hello.Cluster == none || id.cluster == none):
+		return nil
+	case id.cluster == none:
+		return id.enter(hello.Cluster)
+	}
+	return errors.New("the two servers belong to different clusters: one that joins must start empty, without Bootstrap")
+}
+
+func (id *identity) enter(cluster wire.ClusterID) error {
+	if err := id.stable.Set([]byte(keyClusterID), cluster[:]); err != nil {
+		return err
+	}
+	id.cluster = cluster
+	return nil
+}

@@ -1,0 +1,285 @@
+package raftnode
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"sync"
+	"time"
+
+	"github.com/hashicorp/raft"
+
+	"github.com/volclaim/volclaim/internal/server/raftnode/wire"
+)
+
+// noAddress stands in raft's configuration, which wants an address, for a server that does not listen.
+const noAddress = "none"
+
+// network owns the node's one port and every connection, so that it can cut them all at once.
+type network struct {
+	listener net.Listener // nil if the node does not listen
+	address  string
+	tls      *tls.Config
+	rawDial  func(ctx context.Context, address string) (net.Conn, error)
+	identity *identity
+	log      *logger
+	serve    func(net.Conn) // serves a connection that carries calls
+
+	ctx     context.Context // ends when the network is sealed
+	cancel  context.CancelFunc
+	forRaft chan net.Conn
+	workers sync.WaitGroup
+
+	mu    sync.Mutex
+	conns map[*trackedConn]struct{}
+	muted bool // no connection is dialled any more
+}
+
+func newNetwork(cfg Config, listener net.Listener, id *identity, log *logger) *network {
+	nw := &network{
+		listener: listener,
+		address:  noAddress,
+		tls:      hardenTLS(cfg.TLS),
+		rawDial:  cfg.Hooks.Dial,
+		identity: id,
+		log:      log,
+		forRaft:  make(chan net.Conn),
+		conns:    map[*trackedConn]struct{}{},
+	}
+	nw.ctx, nw.cancel = context.WithCancel(context.Background())
+	if cfg.Advertise != "" {
+		nw.address = cfg.Advertise
+	} else if listener != nil {
+		nw.address = listener.Addr().String()
+	}
+	return nw
+}
+
+// start begins to accept connections.
+func (nw *network) start(serve func(net.Conn)) {
+	nw.serve = serve
+	if nw.listener != nil {
+		nw.workers.Go(nw.acceptLoop)
+	}
+}
+
+// mute cuts all that this server dialled, for good. It can still answer, so it
+// votes and stores entries; but it cannot ask for a vote or keep up a leader's heartbeat.
+func (nw *network) mute() {
+	nw.cut(func(c *trackedConn) bool { return c.dialled })
+}
+
+// seal cuts everything, for good. Once it returns, no byte leaves this server.
+func (nw *network) seal() {
+	nw.cancel()
+	nw.cut(func(*trackedConn) bool { return true })
+	if nw.listener != nil {
+		_ = nw.listener.Close()
+	}
+}
+
+func (nw *network) cut(match func(*trackedConn) bool) {
+	nw.mu.Lock()
+	defer nw.mu.Unlock()
+	nw.muted = true
+	for c := range nw.conns {
+		if match(c) {
+			_ = c.Conn.Close()
+			delete(nw.conns, c)
+		}
+	}
+}
+
+// trackedConn lies beneath TLS, whose Close would wait for a peer to take its farewell.
+type trackedConn struct {
+	net.Conn
+	nw      *network
+	dialled bool
+}
+
+func (c *trackedConn) Close() error {
+	c.nw.mu.Lock()
+	defer c.nw.mu.Unlock()
+	delete(c.nw.conns, c)
+	return c.Conn.Close()
+}
+
+func (nw *network) track(raw net.Conn, dialled bool) (net.Conn, error) {
+	nw.mu.Lock()
+	defer nw.mu.Unlock()
+	if nw.ctx.Err() != nil || dialled && nw.muted {
+		_ = raw.Close()
+		return nil, net.ErrClosed
+	}
+	c := &trackedConn{Conn: raw, nw: nw, dialled: dialled}
+	nw.conns[c] = struct{}{}
+	return c, nil
+}
+
+// dial returns a connection on which the peer has accepted us.
+func (nw *network) dial(ctx context.Context, address string, stream wire.Stream) (net.Conn, error) {
+	ctx, cancel := context.WithTimeout(ctx, ioTimeout)
+	defer cancel()
+	defer context.AfterFunc(nw.ctx, cancel)()
+
+	raw, err := nw.rawDial(ctx, address)
+	if err != nil {
+		return nil, err
+	}
+	tracked, err := nw.track(raw, true)
+	if err != nil {
+		return nil, err
+	}
+	keep := context.AfterFunc(ctx, func() { _ = tracked.Close() })
+	conn := tracked
+	if nw.tls != nil {
+		config := nw.tls.Clone()
+		if config.ServerName == "" {
+			config.ServerName, _, _ = net.SplitHostPort(address)
+		}
+		conn = tls.Client(conn, config)
+	}
+	err = nw.greet(conn, stream)
+	if !keep() {
+		err = context.Cause(ctx)
+	}
+	if err != nil {
+		_ = tracked.Close()
+		return nil, fmt.Errorf("connecting to %q: %w", address, err)
+	}
+	return conn, nil
+}
+
+func (nw *network) greet(conn net.Conn, stream wire.Stream) error {
+	if err := (wire.Hello{Stream: stream, Cluster: nw.identity.clusterID()}).Write(conn); err != nil {
+		return err
+	}
+	reply, err := wire.ReadReply(conn)
+	switch {
+	case err != nil && nw.tls == nil:
+		return fmt.Errorf("no greeting (does the peer use TLS?): %w", err)
+	case err != nil:
+		return err
+	case reply.Status != wire.OK:
+		return fmt.Errorf("refused: %.200q", reply.Body)
+	}
+	return nil
+}
+
+func (nw *network) acceptLoop() {
+	for {
+		raw, err := nw.listener.Accept()
+		if err == nil {
+			nw.workers.Go(func() { nw.route(raw) })
+			continue
+		}
+		if nw.ctx.Err() != nil {
+			return
+		}
+		nw.log.failure("accept", "cannot accept connections", "error", err)
+		pause(nw.ctx, 100*time.Millisecond)
+	}
+}
+
+// route gives an accepted connection to raft or to the server of calls, and returns when they are done with it.
+func (nw *network) route(raw net.Conn) {
+	tracked, err := nw.track(raw, false)
+	if err != nil {
+		return
+	}
+	defer func() { _ = tracked.Close() }()
+	conn := tracked
+	if nw.tls != nil {
+		conn = tls.Server(conn, nw.tls)
+	}
+	stream, err := nw.welcome(conn)
+	if err != nil {
+		// A health check, or a peer that is shutting down, just hangs up.
+		if op, ok := errors.AsType[*net.OpError](err); !errors.Is(err, io.EOF) && (!ok || op.Op == "remote error") {
+			nw.log.failure("refused", "refused a connection", "from", raw.RemoteAddr().String(), "error", err)
+		}
+		return
+	}
+	if stream == wire.Calls {
+		nw.serve(conn)
+		return
+	}
+	// Raft does not wait for its handlers at shutdown, and they use the stores. Each closes its connection last.
+	released := make(chan struct{})
+	select {
+	case nw.forRaft <- lentConn{Conn: conn, release: sync.OnceFunc(func() { close(released) })}:
+		<-released
+	case <-nw.ctx.Done():
+	}
+}
+
+func (nw *network) welcome(conn net.Conn) (wire.Stream, error) {
+	if err := conn.SetDeadline(time.Now().Add(ioTimeout)); err != nil {
+		return 0, err
+	}
+	hello, err := wire.ReadHello(conn)
+	if err == nil {
+		err = nw.identity.admit(hello)
+	}
+	if err = errors.Join(err, replyOf(nil, err).Write(conn)); err != nil {
+		return 0, err
+	}
+	return hello.Stream, conn.SetDeadline(time.Time{})
+}
+
+type lentConn struct {
+	net.Conn
+	release func()
+}
+
+func (c lentConn) Close() error {
+	c.release()
+	return nil
+}
+
+// raftStream is raft's share of the network.
+type raftStream struct {
+	nw     *network
+	closed chan struct{}
+}
+
+func (nw *network) transport() *raft.NetworkTransport {
+	return raft.NewNetworkTransportWithConfig(&raft.NetworkTransportConfig{
+		Stream:  raftStream{nw: nw, closed: make(chan struct{})},
+		Logger:  nw.log.forRaft(),
+		MaxPool: 3,
+		Timeout: ioTimeout,
+		// No pipelining: when a follower rejects an append, raft stops reading the
+		// pipeline's responses, and a send that races with that blocks for ever, as Shutdown then does.
+		MaxRPCsInFlight: 1,
+	})
+}
+
+func (s raftStream) Accept() (net.Conn, error) {
+	select {
+	case conn := <-s.nw.forRaft:
+		return conn, nil
+	case <-s.closed:
+		return nil, net.ErrClosed
+	}
+}
+
+func (s raftStream) Dial(address raft.ServerAddress, _ time.Duration) (net.Conn, error) {
+	return s.nw.dial(s.nw.ctx, string(address), wire.Raft)
+}
+
+// Close is called once, by raft's transport.
+func (s raftStream) Close() error {
+	close(s.closed)
+	return nil
+}
+
+func (s raftStream) Addr() net.Addr { return advertised(s.nw.address) }
+
+type advertised string
+
+func (a advertised) Network() string { return "tcp" }
+func (a advertised) String() string  { return string(a) }

@@ -1,0 +1,214 @@
+package rig
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"slices"
+	"time"
+
+	"github.com/hashicorp/raft"
+
+	"github.com/volclaim/volclaim/fsm"
+	"github.com/volclaim/volclaim/internal/core/decision"
+	"github.com/volclaim/volclaim/internal/core/work"
+	"github.com/volclaim/volclaim/state"
+	"github.com/volclaim/volclaim/structs"
+)
+
+// journal is the log.
+type journal struct {
+	entries []*raft.Log
+	counted int
+	last    *state.Snapshot
+	faults  []*LogFault
+
+	verified  uint64 // the last index whose invariants were checked
+	logFailed bool   // this watcher may be holding results back
+}
+
+// Mishap is a way for a commit to go wrong.
+type Mishap string
+
+// The mishaps. A host repeats a command until it has an answer, so for a host's
+// command each comes down to its being committed twice.
+const (
+	Dropped        Mishap = "error"          // not committed, and an error
+	Unacknowledged Mishap = "unacknowledged" // committed, and an error
+	Delayed        Mishap = "late"           // an error, and committed after the delay
+	Twice          Mishap = "twice"          // committed, and again after the delay
+)
+
+// LogFault makes commits go wrong: so many, or if Times is zero, all until Heal.
+type LogFault struct {
+	How   Mishap
+	Delay time.Duration
+	Times int
+}
+
+var errLog = errors.New("leadership was lost while committing")
+
+// FailLog adds a fault of the log.
+func (r *Rig) FailLog(f LogFault) { r.faults = append(r.faults, &f) }
+
+// Heal removes all faults, of storage and of the log.
+func (r *Rig) Heal() {
+	r.faults = nil
+	r.Storage.Heal()
+}
+
+func (r *Rig) takeFault() LogFault {
+	if len(r.faults) == 0 {
+		return LogFault{}
+	}
+	f := r.faults[0]
+	if f.Times--; f.Times == 0 {
+		r.faults = r.faults[1:]
+	}
+	return *f
+}
+
+// Entries counts the entries since [Rig.Mark]. Those of a change of leader are
+// left out, as raft's own would be.
+func (r *Rig) Entries() int { return r.counted }
+
+func (r *Rig) commit(entry []byte) state.Outcome {
+	log := &raft.Log{Index: r.Snapshot().Index() + 1, Data: entry}
+	r.entries = append(r.entries, log)
+	r.counted++
+	outcomes, err := r.machine.ApplyAt(log.Index, entry)
+	if err != nil {
+		r.breakf("%w", err)
+		return state.Outcome{}
+	}
+	if r.cfg.Log != nil {
+		r.logEvents(log.Index)
+	}
+	return outcomes[0]
+}
+
+func (r *Rig) logEvents(index uint64) {
+	ctx, cancel := context.WithCancel(context.Background())
+	cancel() // take what is there, without waiting
+	events, _ := r.machine.Store().Events(ctx, index-1)
+	for _, e := range events {
+		state := string(e.State)
+		if e.Leaving {
+			state += " and leaving"
+		}
+		r.logf("claim of %q on %q is %s", e.Claim.Allocation, e.Claim.Volume, state)
+	}
+}
+
+func (r *Rig) proposeForWatcher(_ context.Context, command structs.Command) (structs.Result, error) {
+	entry, err := fsm.Encode(r.now, command)
+	if err != nil {
+		r.breakf("the watcher proposed %v: %w", command, err)
+		return structs.Result{}, err
+	}
+	fault := r.takeFault()
+	if _, barrier := command.(work.Lead); barrier {
+		if r.counted--; fault.How != Twice {
+			fault = LogFault{} // or there would be no leader to test
+		}
+	}
+	r.logFailed = r.logFailed || fault.How != "" && fault.How != Twice
+	if fault.How == Delayed || fault.How == Twice {
+		r.at(r.now.Add(fault.Delay), func() { r.commit(entry) })
+	}
+	if fault.How == Dropped || fault.How == Delayed {
+		return structs.Result{}, errLog
+	}
+	outcome := r.commit(entry)
+	if fault.How == Unacknowledged {
+		return structs.Result{}, errLog
+	}
+	return outcome.Result, outcome.Err()
+}
+
+// Apply commits a host's commands, all or none, and lets the simulated world
+// follow: an allocation reported as ended has stopped, a fenced node is off.
+func (r *Rig) Apply(commands ...structs.Command) (structs.Result, error) {
+	before := r.Snapshot()
+	commands = decided(commands, before.Index())
+	entry, err := fsm.Encode(r.now, commands...)
+	if err != nil {
+		return structs.Result{}, err
+	}
+	changes, foreseen := before.Check(commands...)
+	if !changes {
+		// A leader would not propose this. It is applied all the same, uncounted,
+		// to see that the FSM agrees.
+		r.counted--
+	}
+	outcome := r.commit(entry)
+	if fmt.Sprint(foreseen) != fmt.Sprint(outcome.Err()) {
+		r.breakf("the leader foresaw %v, and the FSM answered %v", foreseen, outcome.Err())
+	}
+	if outcome.Refusal != nil {
+		return structs.Result{}, outcome.Refusal
+	}
+	r.follow(before, commands)
+
+	if fault := r.takeFault(); fault.Delay > 0 && slices.IndexFunc(commands, lacksPrecondition) < 0 {
+		r.at(r.now.Add(fault.Delay), func() { r.commit(entry) })
+	} else if fault.How != "" {
+		r.commit(entry)
+	}
+	return outcome.Result, nil
+}
+
+func lacksPrecondition(c structs.Command) bool {
+	switch c.(type) {
+	case structs.FenceNode, structs.ForceRelease:
+		return false
+	}
+	return true
+}
+
+// decided fills in what the decisions leave out.
+func decided(commands []structs.Command, index uint64) []structs.Command {
+	return decision.Map(commands, func(d structs.Decision) structs.Decision {
+		return structs.Decision{By: cmp.Or(d.By, "operator"), Why: cmp.Or(d.Why, "a test"), AsOf: cmp.Or(d.AsOf, index)}
+	})
+}
+
+// CheckReplay applies the whole log again, in other batches and through
+// snapshots at other points, and compares the digests.
+func (r *Rig) CheckReplay() error {
+	random := rand.New(rand.NewPCG(uint64(len(r.entries)), 4))
+	machine := fsm.New()
+	if r.cfg.State != nil {
+		machine.Install(r.cfg.State)
+	}
+	for rest := r.entries; len(rest) > 0; {
+		size := min(len(rest), 1+random.IntN(32))
+		machine.ApplyBatch(rest[:size])
+		if rest = rest[size:]; random.IntN(4) > 0 {
+			continue
+		}
+		snap, err := machine.Store().Snapshot()
+		var stream bytes.Buffer
+		if err == nil {
+			err = fsm.WriteSnapshot(&stream, snap)
+		}
+		if machine = fsm.New(); err == nil {
+			err = machine.Restore(io.NopCloser(&stream))
+		}
+		if err != nil {
+			return fmt.Errorf("replaying the log: %w", err)
+		}
+	}
+	snap, err := machine.Store().Snapshot()
+	if err != nil {
+		return fmt.Errorf("replaying the log: %w", err)
+	}
+	if want, got := fsm.Digest(r.Snapshot()), fsm.Digest(snap); got != want {
+		return fmt.Errorf("the log, replayed, gives the digest %s and not %s", got, want)
+	}
+	return nil
+}

@@ -1,0 +1,189 @@
+package scenario
+
+import (
+	"encoding/binary"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+	"unicode/utf16"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/volclaim/volclaim/internal/sim/rig"
+)
+
+const sample = `# a comment
+plugin ebs stage=no
+node n1 topology=zone:a
+volume Db modes=single-node-writer,multi-node-multi-writer
+place a1 node=n1 volumes=Db read-only # another
+fail mount times=1 how=slow:5s
+wait 1m
+place a2 node=n1 volumes=Db => in-use
+expect claim a1 Db mounted
+`
+
+func play(t *testing.T, text string) (events string, err error) {
+	t.Helper()
+	s, err := Parse("test", []byte(text))
+	require.NoError(t, err)
+	r := rig.New(rig.Config{Log: func(at time.Duration, event string) { events += at.String() + " " + event + "\n" }})
+	defer r.Close()
+	err = s.Play(r, nil)
+	return events, err
+}
+
+func inUTF16(order binary.AppendByteOrder, text string) string {
+	var data []byte
+	for _, unit := range utf16.Encode([]rune("\ufeff" + text)) {
+		data = order.AppendUint16(data, unit)
+	}
+	return string(data)
+}
+
+func TestFilesAsPeopleSaveThem(t *testing.T) {
+	want, err := play(t, sample)
+	require.NoError(t, err)
+	require.Contains(t, want, `5s mount "default/Db"`)
+	for name, text := range map[string]string{
+		"CRLF":             strings.ReplaceAll(sample, "\n", "\r\n"),
+		"CR":               strings.ReplaceAll(sample, "\n", "\r"),
+		"byte-order mark":  "\ufeff" + strings.TrimPrefix(sample, "# a comment\n"),
+		"UTF-16LE":         inUTF16(binary.LittleEndian, sample),
+		"UTF-16BE":         inUTF16(binary.BigEndian, sample),
+		"tabs":             strings.ReplaceAll(sample, " ", "\t"),
+		"no-break spaces":  strings.ReplaceAll(sample, " ", "\u00a0"),
+		"loose spaces":     strings.NewReplacer("\n", "  \n  ", ",", ", ", " => ", "=>").Replace(sample),
+		"no final newline": strings.TrimSpace(sample),
+		"capitals":         strings.NewReplacer("EBS", "ebs", "N1", "n1", "DB", "Db", "A1", "a1", "A2", "a2").Replace(strings.ToUpper(sample)),
+	} {
+		got, err := play(t, text)
+		require.NoError(t, err, name)
+		assert.Equal(t, want, got, name)
+	}
+}
+
+func TestMalformedLines(t *testing.T) {
+	for line, want := range map[string]string{
+		"plcae a1":                             `unknown statement "plcae"; did you mean "place"?`,
+		"expect clam a1 db past":               `unknown expectation "clam"; did you mean "claim"?`,
+		"expect":                               "the expectation is missing",
+		"node n1 max-volume=3":                 `unknown option "max-volume"; did you mean "max-volumes"?`,
+		"run now":                              `unexpected "now"`,
+		"place node=n1 volumes=db":             "ALLOCATION is missing",
+		"place a1 volumes=db":                  "node= is missing",
+		"place a1 node = n1":                   "node needs a value",
+		"place a1 node=n1 node=n2":             "node is given twice",
+		"place a1 node=n1 volumes=a,,b":        "has an empty item",
+		"place a1 node=n volumes=a read-only=": "read-only takes no value",
+		"volume db modes=single-node-writter":  `did you mean "single-node-writer"?`,
+		"volume db topology=zone":              "key:value pairs",
+		"node n1 max-volumes=-1":               "whole number",
+		"plugin p attach=nope":                 `did you mean "no"?`,
+		"wait 5":                               "must be a duration",
+		"wait -5s":                             "must be a duration",
+		"wait":                                 "DURATION is missing",
+		"fail atach":                           `did you mean "attach"?`,
+		"fail attach how=slow":                 "slow needs a delay",
+		"fail attach how=hang:1s":              "hang takes no delay",
+		"fail attach times=0":                  "one or more",
+		"fail commit node=n1":                  "no volume or node",
+		"gc a1 => inuse":                       `did you mean "in-use"?`,
+		"run => in-use":                        "cannot be refused",
+		"=> in-use":                            "the statement is missing",
+		"expect entries":                       "give count=",
+		"expect entries count=1 max=2":         "give count=",
+		"expect entries min=3 max=2":           "min is more than max",
+		"expect volume db gone live=0":         "no other option",
+		"\x1b[2Jboom":                          `"\x1b[2Jboom"`,
+		strings.Repeat("x", maxLineBytes+1):    "over the limit",
+	} {
+		_, err := Parse("f", []byte("run\n"+line))
+		require.ErrorContains(t, err, want)
+		assert.True(t, strings.HasPrefix(err.Error(), "f:2: "), err.Error())
+	}
+}
+
+func TestMalformedFiles(t *testing.T) {
+	for text, want := range map[string]string{
+		"# nothing\n":                        "f:1: the file has no statement",
+		"a\nrun\nb":                          "f:3:",
+		strings.Repeat("a\n", 1000):          "f: and more",
+		strings.Repeat("\n", MaxFileBytes+1): "over the limit",
+	} {
+		_, err := Parse("f", []byte(text))
+		assert.ErrorContains(t, err, want)
+	}
+}
+
+func TestEveryExpectationCanFail(t *testing.T) {
+	for line, want := range map[string]string{
+		"expect claim a1 Db gone":                      "wanted gone, found mounted",
+		"expect volume Db live=0":                      "wanted live=0, found 1",
+		"expect volume Db past=1":                      "wanted past=1, found 0",
+		"expect volume Db mode=none":                   "wanted mode=none, found single-node-writer",
+		"expect volume Db gone":                        "found it registered",
+		"expect volume db live=0":                      "found it gone",
+		"expect attached Db n1,n2":                     `wanted it attached to "n1,n2", found "n1"`,
+		"expect mounts Db 0":                           "wanted 0 mounts, found 1",
+		"expect mounts db 0":                           "never registered",
+		"expect calls mount min=2":                     "wanted at least 2 calls, found 1",
+		"expect calls any node=n2 count=1":             "wanted 1 calls, found 0",
+		"expect entries max=1":                         "wanted 0 to 1 entries, found 6",
+		"expect verdict node=n1 volumes=Db is=waiting": "wanted waiting, found infeasible",
+		"expect blocked a1 Db by=claim":                "found none",
+		"expect explain Db contains=node n9":           `wanted "node n9" in the explanation`,
+		"expect plugin ebs nodes=2":                    "wanted nodes=2, found 1",
+		"expect plugin ebs controllers=0":              "wanted controllers=0, found 1",
+		"deregister Db":                                "wanted it accepted, found it refused as in-use",
+		"deregister Db => invalid":                     "wanted it refused as invalid, found it refused as in-use",
+		"pause Db => invalid":                          "wanted it refused as invalid, found it accepted",
+	} {
+		_, err := play(t, sample+line)
+		require.ErrorContains(t, err, want)
+		assert.ErrorContains(t, err, "test:10: "+line)
+	}
+}
+
+func TestTimelineIsTextAndSumsUpRepeats(t *testing.T) {
+	s, err := Parse("f", []byte("plugin p\nnode n\x1b[2J\nvolume v\nfail attach\nplace a node=n\x1b[2J volumes=v\nwait 1h"))
+	require.NoError(t, err)
+	var text strings.Builder
+	timeline := NewTimeline(&text)
+	r := rig.New(rig.Config{Log: timeline.Event})
+	defer r.Close()
+	require.NoError(t, s.Play(r, timeline))
+	assert.NotContains(t, text.String(), "\x1b")
+	assert.Equal(t, shownRepeats+1, strings.Count(text.String(), "the backend refuses"))
+	assert.Contains(t, text.String(), "more like this")
+}
+
+// FuzzScenario parses any text, and plays whatever parses and is brief.
+func FuzzScenario(f *testing.F) {
+	paths, err := filepath.Glob("../../../volclaimtest/testdata/scenarios/*/*.scenario")
+	require.NoError(f, err)
+	for _, path := range paths {
+		data, err := os.ReadFile(path)
+		require.NoError(f, err)
+		f.Add(data)
+	}
+	f.Fuzz(func(t *testing.T, data []byte) {
+		s, err := Parse("f", data)
+		if err != nil {
+			require.NotContains(t, err.Error(), "\x1b")
+			return
+		}
+		r := rig.New(rig.Config{})
+		defer r.Close()
+		for _, statement := range s.statements[:min(len(s.statements), 100)] {
+			if strings.HasPrefix(strings.ToLower(statement.text), "wait") {
+				statement.do = wait(5 * time.Minute)
+			}
+			_ = statement.Play(r) // an expectation may fail, and a fault may break the host's duties
+			require.NoError(t, r.Snapshot().Verify())
+		}
+	})
+}
