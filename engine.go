@@ -134,7 +134,7 @@ func (e *Engine) close() {
 	e.stop(ErrClosed)
 	if snap, err := e.store.Snapshot(); err == nil {
 		_, storeEnds := e.log.(*ownLog)
-		tables.Of(snap).Hub.Rouse(storeEnds)
+		tables.Of(snap).Notifier.WakeAll(storeEnds)
 	}
 	e.calls.Lock()
 	defer e.calls.Unlock()

@@ -84,7 +84,7 @@ func (h *host) lead() (end context.CancelFunc, done <-chan error) {
 	ctx, end := context.WithCancel(h.t.Context())
 	before := h.read(local).Index()
 	done = background(func() error { return h.Lead(ctx) })
-	require.NotZero(h.t, tables.Of(h.read(volclaim.ReadOptions{Local: true, MinIndex: before + 1})).Term)
+	require.NotZero(h.t, tables.Of(h.read(volclaim.ReadOptions{Local: true, MinIndex: before + 1})).Epoch)
 	return end, done
 }
 

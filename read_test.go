@@ -50,7 +50,7 @@ func TestReadsNeverGoBack(t *testing.T) {
 	leader, follower, _ := newSite(t).trio(steady)
 	stalled, resume := make(chan struct{}), make(chan struct{})
 	stall, release := sync.OnceFunc(func() { close(stalled) }), sync.OnceFunc(func() { close(resume) })
-	defer tables.Of(leader.read()).Hub.Listen(func(tables.Wake) { stall(); <-resume })()
+	defer tables.Of(leader.read()).Notifier.Listen(func(tables.Wake) { stall(); <-resume })()
 	defer release()
 
 	impatient, giveUp := context.WithCancel(t.Context())

@@ -44,9 +44,9 @@ func (r *request) rank() []Verdict {
 
 // scores judges one node of each kind, and all that are like no other.
 func (r *request) scores(nodes []*tables.Node) []uint16 {
-	likeness, kinds := admission.Prepare(r.demands), make([]tables.TopologyName, len(nodes))
+	groups, kinds := admission.Prepare(r.demands), make([]tables.TopologyName, len(nodes))
 	for i, n := range nodes {
-		kinds[i] = likeness.Of(n)
+		kinds[i] = groups.Of(n)
 	}
 	scores, known := make([]uint16, len(nodes)), map[tables.TopologyName]uint16{}
 	for i, kind := range kinds {

@@ -41,11 +41,11 @@ func (r *request) judge(id string, n *tables.Node) (v Verdict, attached int) {
 	if admission.Admit(r.demands, n).Reason() != "" {
 		return v, 0
 	}
-	prospect := admission.Foresee(r.demands, n)
-	if v.Fit = Ready; prospect.Demand != nil {
+	prediction := admission.Predict(r.demands, n)
+	if v.Fit = Ready; prediction.Demand != nil {
 		v.Fit = Waiting
 	}
-	return v, prospect.Attached
+	return v, prediction.Attached
 }
 
 // Refusal returns why the placement is infeasible: the typed reason, and a
@@ -63,8 +63,8 @@ func (v Verdict) Blocker() *structs.Blocker {
 	if v.Fit != Waiting || v.request == nil {
 		return nil
 	}
-	p := admission.Foresee(v.request.demands, v.node)
-	b := v.request.viewer.Hold(p.Hold, p.Demand.Volume.Spec.Plugin, v.node)
+	p := admission.Predict(v.request.demands, v.node)
+	b := v.request.viewer.Wait(p.Wait, p.Demand.Volume.Spec.Plugin, v.node)
 	b.Message = fmt.Sprintf("Volume %q is not free yet. %s", p.Demand.Key, b.Message)
 	return b
 }

@@ -44,11 +44,11 @@ func (tx *txn) adopt(cmd structs.Adopt) *structs.Refusal {
 	}
 	c.Site, c.TargetPath, c.Mount.Progress = site.Key(), cmd.TargetPath, tables.Done
 	site.Used = tx.Index
-	tx.setLost(a.Spec.ID, d.Key, false)
+	tx.setRevoked(a.Spec.ID, d.Key, false)
 	tx.putClaim(nil, c)
 	tx.review(old, site)
 	tx.denormalize([]*tables.Claim{c})
-	tx.roomy.add(node.Ref) // claims that waited for a slot can share this one
+	tx.startable.add(node.Ref) // claims that waited for a slot can share this one
 	return nil
 }
 
@@ -71,7 +71,7 @@ func (tx *txn) adoptSite(cmd structs.Adopt, c *tables.Claim, node *tables.Node) 
 	}
 
 	if old = cmp.Or(tx.Site(key), tx.SiteOnNode(node.Ref, key.Disk())); old != nil {
-		taken := slices.ContainsFunc(work.Look(&tx.Tables, old).List(tables.Interrupted, tables.Mounted),
+		taken := slices.ContainsFunc(work.NewSurvey(&tx.Tables, old).List(tables.Interrupted, tables.Mounted),
 			func(other *tables.Claim) bool { return other.TargetPath == cmd.TargetPath })
 		if taken || old.Key() != key || old.Node != node.Ref || old.Phase != tables.InUse || old.HasLeftover() ||
 			!old.Mountable() || old.StagingPath != cmd.StagingPath {

@@ -42,7 +42,7 @@ func (tx *txn) upsertAllocation(a structs.Allocation) *structs.Refusal {
 func (tx *txn) putAllocation(old *tables.Allocation, a structs.Allocation) {
 	row := &tables.Allocation{Spec: a, Index: tx.Index}
 	if old != nil {
-		row.Spec.Stop, row.Lost = a.Stop || old.Spec.Stop, old.Lost
+		row.Spec.Stop, row.Revoked = a.Stop || old.Spec.Stop, old.Revoked
 	}
 	tx.PutAllocation(old, row)
 	if a.Stop || a.Status.Ended() {
@@ -50,16 +50,16 @@ func (tx *txn) putAllocation(old *tables.Allocation, a structs.Allocation) {
 	}
 }
 
-// setLost notes that a live allocation has lost a volume, or has it again.
-func (tx *txn) setLost(id string, volume structs.VolumeKey, lost bool) {
+// setRevoked notes that a live allocation has lost a volume, or has it again.
+func (tx *txn) setRevoked(id string, volume structs.VolumeKey, lost bool) {
 	old := tx.Allocation(id)
-	if old == nil || old.Spec.Status.Ended() || slices.Contains(old.Lost, volume) == lost {
+	if old == nil || old.Spec.Status.Ended() || slices.Contains(old.Revoked, volume) == lost {
 		return
 	}
 	a := *old
-	a.Lost = slices.DeleteFunc(slices.Clone(old.Lost), func(k structs.VolumeKey) bool { return k == volume })
+	a.Revoked = slices.DeleteFunc(slices.Clone(old.Revoked), func(k structs.VolumeKey) bool { return k == volume })
 	if lost {
-		a.Lost = append(a.Lost, volume)
+		a.Revoked = append(a.Revoked, volume)
 	}
 	tx.PutAllocation(old, &a)
 }

@@ -11,10 +11,10 @@ import (
 // lead hands over to a new watcher. The old one may be acting on any intent at
 // this moment, even on one that was refused before.
 func (tx *txn) lead(cmd work.Lead) {
-	if cmd.Term == tx.Term {
+	if cmd.Epoch == tx.Epoch {
 		return
 	}
-	tx.Term, tx.TermIndex, tx.wake.Term = cmd.Term, tx.Index, true
+	tx.Epoch, tx.EpochIndex, tx.wake.Epoch = cmd.Epoch, tx.Index, true
 	for _, old := range tx.Unfinished().List() {
 		site := old.Clone()
 		doubt := func(step *tables.Step) {
@@ -24,7 +24,7 @@ func (tx *txn) lead(cmd work.Lead) {
 			}
 		}
 		updateSteps(site, doubt)
-		for _, c := range work.Look(&tx.Tables, site).List(tables.Interrupted, tables.Mounting) {
+		for _, c := range work.NewSurvey(&tx.Tables, site).List(tables.Interrupted, tables.Mounting) {
 			tx.updateMount(c, doubt)
 		}
 		tx.putSite(old, site)
@@ -39,7 +39,7 @@ func (tx *txn) checkpoint(cmd work.Checkpoint) {
 		return
 	}
 	site := old.Clone()
-	current := cmd.Term == tx.Term && cmd.Turn == site.Turn
+	current := cmd.Epoch == tx.Epoch && cmd.Turn == site.Turn
 	if r := cmd.Result; r != nil {
 		tx.updateStep(site, r.Call, r.Claim, func(step *tables.Step) {
 			if r.Outcome == work.Unknown {
@@ -59,7 +59,7 @@ func (tx *txn) checkpoint(cmd work.Checkpoint) {
 	s := tx.tidy(site)
 	if at := s.ForceDetachAt(); at != 0 && at <= tx.Now {
 		tx.forceDetach(site)
-		s = work.Look(&tx.Tables, site)
+		s = work.NewSurvey(&tx.Tables, site)
 	}
 	if s.Releasable() {
 		for _, c := range s.List(tables.Skipped, tables.Unmounted) {
@@ -137,12 +137,12 @@ func (tx *txn) failure(last *tables.Failure, r *work.Result) *tables.Failure {
 // tidy believes what was vouched for, and ends the intents that have lost their
 // purpose. One that was never acted on, or only refused, leaves nothing to undo.
 func (tx *txn) tidy(site *tables.Site) *work.Survey {
-	s := work.Look(&tx.Tables, site)
+	s := work.NewSurvey(&tx.Tables, site)
 	tighten := func(step *tables.Step, wanted bool) {
 		if step.Vouched {
 			step.Progress = tables.Undone
 		}
-		if step.Loose(wanted) {
+		if step.NeedsCheckpoint(wanted) {
 			step.Vouched, step.Intent, step.Failure = false, tables.Idle, nil
 		}
 	}
@@ -169,7 +169,7 @@ func (tx *txn) tidy(site *tables.Site) *work.Survey {
 		}
 	}
 	site.Mounts = slices.DeleteFunc(site.Mounts, func(m tables.LeftMount) bool { return !m.Mount.MayExist() })
-	return work.Look(&tx.Tables, site)
+	return work.NewSurvey(&tx.Tables, site)
 }
 
 // withdrawIntents ends the intents that the watcher never acted on: any other
@@ -182,7 +182,7 @@ func (tx *txn) withdrawIntents(old *tables.Site) {
 		}
 	}
 	updateSteps(site, withdraw)
-	for _, c := range work.Look(&tx.Tables, site).List(tables.Interrupted, tables.Mounting) {
+	for _, c := range work.NewSurvey(&tx.Tables, site).List(tables.Interrupted, tables.Mounting) {
 		tx.updateMount(c, withdraw)
 	}
 	tx.putSite(old, site)

@@ -69,7 +69,7 @@ func (tx *txn) admit(a structs.Allocation, requests []structs.VolumeRequest, fre
 	}
 	for _, d := range demands {
 		if !fresh {
-			tx.setLost(a.ID, d.Key, false)
+			tx.setRevoked(a.ID, d.Key, false)
 		}
 		if c := tx.newClaim(a, d, node); tx.probing || !tx.tryStart(nil, c) {
 			tx.putClaim(nil, c)
@@ -129,7 +129,7 @@ func (tx *txn) demote(old *tables.Claim, standing tables.Standing, cause string)
 		return
 	}
 	if standing == tables.Past && cause != givenUp {
-		tx.setLost(old.Key.Allocation, old.Key.Volume, true)
+		tx.setRevoked(old.Key.Allocation, old.Key.Volume, true)
 	}
 	if standing == tables.Past && !old.Started() {
 		tx.putClaim(old, nil)

@@ -16,8 +16,8 @@ func (s *Snapshot) Mounts(allocation string) ([]structs.Mount, error) {
 		return nil, never("it is unknown")
 	case a.Spec.Status.Ended():
 		return nil, never("it has ended as " + string(a.Spec.Status))
-	case len(a.Lost) > 0:
-		return nil, never(fmt.Sprintf("it lost volume %q when that was forced, or its node was fenced or deleted", a.Lost[0]))
+	case len(a.Revoked) > 0:
+		return nil, never(fmt.Sprintf("it lost volume %q when that was forced, or its node was fenced or deleted", a.Revoked[0]))
 	}
 
 	var mounts []structs.Mount

@@ -51,7 +51,7 @@ func (tx *txn) setStatus(n *tables.Node, status structs.NodeStatus) {
 func (tx *txn) nodeChanged(n *tables.Node) {
 	tx.wakeMachine(n)
 	if n.Ready() {
-		tx.roomy.add(n.Ref)
+		tx.startable.add(n.Ref)
 	}
 	for _, p := range tx.Plugins().List() {
 		if n.Ready() && slices.ContainsFunc(p.Controllers, func(c structs.Controller) bool { return c.Node == n.Ref.ID }) {
@@ -90,7 +90,7 @@ func (tx *txn) forgetMounts(n *tables.Node) {
 		site := old.Clone()
 		site.Boots++
 		updateNodeSteps(site, forget)
-		for _, c := range work.Look(&tx.Tables, site).List(tables.Interrupted, tables.Mounted) {
+		for _, c := range work.NewSurvey(&tx.Tables, site).List(tables.Interrupted, tables.Mounted) {
 			tx.updateMount(c, forget)
 		}
 		tx.review(old, site)

@@ -119,7 +119,7 @@ func (tx *txn) putInstance(old *tables.Node, instance tables.Instance) {
 		tx.wakeMachine(old)
 	}
 	tx.wakeMachine(&n)
-	tx.roomy.add(n.Ref)
+	tx.startable.add(n.Ref)
 }
 
 func (tx *txn) collectPlugins() {

@@ -13,15 +13,15 @@ import (
 // the next intent, and stores it. old is the stored row, or nil; site is a copy.
 func (tx *txn) review(old, site *tables.Site) {
 	s := tx.dropFinishedClaims(site)
-	if site.Phase == tables.InUse && s.Census.Live() == nil && s.Census.ToUnmount() == nil {
+	if site.Phase == tables.InUse && s.Oldest.Live() == nil && s.Oldest.ToUnmount() == nil {
 		// Decided here and not in the watcher, where a new claim could slip in
 		// before the detach.
-		if s.Census[tables.Waiting] != nil {
+		if s.Oldest[tables.Waiting] != nil {
 			tx.putSite(old, site.Clone()) // admission reads the stored row
 			old = tx.Site(site.Key())
 		}
 		if tx.handOver(s) {
-			s = work.Look(&tx.Tables, site)
+			s = work.NewSurvey(&tx.Tables, site)
 		} else {
 			site.Phase = tables.TearingDown
 		}
@@ -34,9 +34,9 @@ func (tx *txn) review(old, site *tables.Site) {
 // dropFinishedClaims removes the past claims that have nothing left to undo,
 // except that the last one stays until the detach is confirmed.
 func (tx *txn) dropFinishedClaims(site *tables.Site) *work.Survey {
-	s := work.Look(&tx.Tables, site)
+	s := work.NewSurvey(&tx.Tables, site)
 	finished := s.List(tables.Unmounted, tables.Unmounted)
-	if len(finished) > 0 && s.Census.Live() == nil && s.Census.First(tables.Interrupted, tables.Skipped) == nil {
+	if len(finished) > 0 && s.Oldest.Live() == nil && s.Oldest.First(tables.Interrupted, tables.Skipped) == nil {
 		finished = finished[:len(finished)-1]
 	}
 	if len(finished) == 0 {
@@ -45,13 +45,13 @@ func (tx *txn) dropFinishedClaims(site *tables.Site) *work.Survey {
 	for _, c := range finished {
 		tx.putClaim(c, nil)
 	}
-	return work.Look(&tx.Tables, site)
+	return work.NewSurvey(&tx.Tables, site)
 }
 
 // handOver gives a site that only past claims use to the oldest waiting claim
 // that could start there without them, which saves a detach and an attach.
 func (tx *txn) handOver(s *work.Survey) bool {
-	if s.Census[tables.Waiting] == nil {
+	if s.Oldest[tables.Waiting] == nil {
 		return false
 	}
 	waiting, before := s.List(tables.Waiting, tables.Waiting), tx.Save()
@@ -59,7 +59,7 @@ func (tx *txn) handOver(s *work.Survey) bool {
 		tx.putClaim(c, nil)
 	}
 	for _, c := range waiting {
-		if hold, _ := admission.Start(&tx.Tables, c); hold.Obstacle == "" && c.Capability == s.Site.Capability {
+		if wait, _ := admission.Start(&tx.Tables, c); wait.Obstacle == "" && c.Capability == s.Site.Capability {
 			s.Site.Attach.Failure, s.Site.Stage.Failure = nil, nil // it does not inherit a backoff
 			tx.join(c, c, s.Site)
 			return true
@@ -112,7 +112,7 @@ func updateNodeSteps(site *tables.Site, update func(*tables.Step)) {
 // Their mounts become its leftover. If no other claim is left, the detach is
 // decided, with no handover: the machine is in no state to be trusted.
 func (tx *txn) skipNodeSteps(site *tables.Site) {
-	s := work.Look(&tx.Tables, site)
+	s := work.NewSurvey(&tx.Tables, site)
 	for _, old := range s.List(tables.Interrupted, tables.Unmounting) {
 		c := *old
 		c.Skipped, c.Mount = true, tables.Step{}
@@ -122,7 +122,7 @@ func (tx *txn) skipNodeSteps(site *tables.Site) {
 			Claim: old.Key, TargetPath: old.TargetPath, ReadOnly: old.ReadOnly, Mount: old.Mount,
 		})
 	}
-	if s.Census.Live() == nil && !site.Skipped {
+	if s.Oldest.Live() == nil && !site.Skipped {
 		site.Phase, site.Skipped, site.Left = max(site.Phase, tables.TearingDown), true, tx.Index
 	}
 }

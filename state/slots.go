@@ -16,7 +16,7 @@ func (tx *txn) countHeld(c *tables.Claim, delta int) {
 	if n == nil || !n.Instance(c.Site.Plugin).Limited() {
 		return
 	}
-	if census := tx.Census(c.Node, c.Key.Volume); census.Holder() == nil {
+	if oldest := tx.OldestClaims(c.Node, c.Key.Volume); oldest.Holder() == nil {
 		tx.updateInstance(n, c.Site.Plugin, func(i *tables.Instance) { i.Held += delta })
 	}
 }
@@ -28,7 +28,7 @@ func (tx *txn) countAttached(site *tables.Site, delta int) {
 		if n.Instance(site.Volume.Plugin).Limited() {
 			tx.updateInstance(n, site.Volume.Plugin, func(i *tables.Instance) { i.Attached += delta })
 			if delta < 0 {
-				tx.roomy.add(n.Ref)
+				tx.startable.add(n.Ref)
 			}
 		}
 	}

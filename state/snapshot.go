@@ -137,7 +137,7 @@ func (s *Snapshot) Allocation(id string) (structs.AllocationView, bool) {
 	if a == nil {
 		return structs.AllocationView{}, false
 	}
-	return structs.AllocationView{Allocation: a.Spec, LostVolumes: slices.Clone(a.Lost)}, true
+	return structs.AllocationView{Allocation: a.Spec, LostVolumes: slices.Clone(a.Revoked)}, true
 }
 
 // Node returns a node.

@@ -21,7 +21,7 @@ func (tx *txn) startWaiting(volumes []structs.VolumeKey, nodes []tables.NodeRef)
 	}
 	for _, node := range nodes {
 		for c := range tx.ClaimsOnNode(node).All {
-			if c.Stage() == tables.Waiting {
+			if c.Class() == tables.Waiting {
 				waiting = append(waiting, c)
 			}
 		}
@@ -34,8 +34,8 @@ func (tx *txn) startWaiting(volumes []structs.VolumeKey, nodes []tables.NodeRef)
 
 // tryStart starts c unless something holds it. stored is c, or nil if c is new.
 func (tx *txn) tryStart(stored, c *tables.Claim) bool {
-	hold, old := admission.Start(&tx.Tables, c)
-	if hold.Obstacle != "" {
+	wait, old := admission.Start(&tx.Tables, c)
+	if wait.Obstacle != "" {
 		return false
 	}
 	var site *tables.Site

@@ -17,9 +17,9 @@ var ErrHalted = errors.New("volclaim has halted")
 
 // Store is the read side of the replicated state. It is safe for concurrent use.
 type Store struct {
-	current atomic.Pointer[tables.Tables]
-	hub     tables.Hub
-	events  eventLog
+	current  atomic.Pointer[tables.Tables]
+	notifier tables.Notifier
+	events   eventLog
 
 	halted chan struct{}
 	err    error // set before halted is closed
@@ -132,5 +132,5 @@ func (w *Writer) Halt(cause error) error {
 }
 
 func (w *Writer) publish(t *tables.Tables, changes []tables.Change, wake tables.Wake) {
-	w.s.hub.Publish(t, changes, wake, func() { w.s.current.Store(t) })
+	w.s.notifier.Publish(t, changes, wake, func() { w.s.current.Store(t) })
 }

@@ -10,7 +10,7 @@ import (
 )
 
 // txn applies commands. A transition changes what its command names and notes
-// what that may affect; settle then draws the consequences.
+// what that may affect; propagate then draws the consequences.
 type txn struct {
 	*tables.Txn
 
@@ -18,9 +18,9 @@ type txn struct {
 	// not its consequences.
 	probing bool
 
-	touched worklist[tables.SiteKey]    // sites whose claims changed
-	freed   worklist[structs.VolumeKey] // volumes that lost a claim or a leftover
-	roomy   worklist[tables.NodeRef]    // nodes where a waiting claim may now start
+	touched   worklist[tables.SiteKey]    // sites whose claims changed
+	freed     worklist[structs.VolumeKey] // volumes that lost a claim or a leftover
+	startable worklist[tables.NodeRef]    // nodes where a waiting claim may now start
 
 	wake   tables.Wake
 	result structs.Result
@@ -46,10 +46,10 @@ func (tx *txn) applyBatch(b Batch) Outcome {
 			tx.Rollback(start)
 			tx.touched.take()
 			tx.freed.take()
-			tx.roomy.take()
+			tx.startable.take()
 			return Outcome{Result: structs.Result{Index: b.Index}, Refusal: refusal}
 		}
-		tx.settle()
+		tx.propagate()
 	}
 	return Outcome{Result: tx.result}
 }
@@ -116,16 +116,16 @@ func (tx *txn) apply(command structs.Command) *structs.Refusal {
 	return nil
 }
 
-// settle follows a command's changes through, until they cause no more.
-func (tx *txn) settle() {
-	for !tx.probing && tx.touched.len()+tx.freed.len()+tx.roomy.len() > 0 {
+// propagate follows a command's changes through, until they cause no more.
+func (tx *txn) propagate() {
+	for !tx.probing && tx.touched.len()+tx.freed.len()+tx.startable.len() > 0 {
 		for _, key := range tx.touched.take() {
 			if site := tx.Site(key); site != nil {
 				tx.review(site, site.Clone())
 			}
 		}
 		freed := tx.freed.take()
-		tx.startWaiting(freed, tx.roomy.take())
+		tx.startWaiting(freed, tx.startable.take())
 		for _, key := range freed {
 			tx.finishDeregistration(key)
 		}

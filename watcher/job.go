@@ -28,7 +28,7 @@ func (w *Watcher) plan(t *tables.Tables, k key, now tables.Time) func() {
 		w.forgetRetry(k)
 		return nil
 	}
-	return w.planSite(work.Look(t, site), t, k, now)
+	return w.planSite(work.NewSurvey(t, site), t, k, now)
 }
 
 func (w *Watcher) planSite(s *work.Survey, t *tables.Tables, k key, now tables.Time) func() {
@@ -57,7 +57,7 @@ func (w *Watcher) planSite(s *work.Survey, t *tables.Tables, k key, now tables.T
 }
 
 func (w *Watcher) checkpoint(site *tables.Site) work.Checkpoint {
-	return work.Checkpoint{Site: site.Key(), SiteID: site.ID, Term: w.term, Turn: site.Turn, Boots: site.Boots}
+	return work.Checkpoint{Site: site.Key(), SiteID: site.ID, Epoch: w.term, Turn: site.Turn, Boots: site.Boots}
 }
 
 func (w *Watcher) planFence(t *tables.Tables, k key, now tables.Time) func() {

@@ -38,7 +38,7 @@ func (w *Watcher) emitGauges() {
 		if t.Counts.Past == 0 {
 			break
 		}
-		for _, c := range work.Look(t, site).List(tables.Interrupted, tables.Unmounted) {
+		for _, c := range work.NewSurvey(t, site).List(tables.Interrupted, tables.Unmounted) {
 			oldest = min(oldest, c.Since)
 		}
 	}

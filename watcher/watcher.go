@@ -104,8 +104,8 @@ func Start(ctx context.Context, cfg Config) (*Watcher, error) {
 		return nil, err
 	}
 	w.ctx, w.cancel = context.WithCancelCause(ctx)
-	context.AfterFunc(w.ctx, tables.Of(snap).Hub.Listen(w.wake))
-	if err = w.commit(ctx, work.Lead{Term: w.term}); err == nil {
+	context.AfterFunc(w.ctx, tables.Of(snap).Notifier.Listen(w.wake))
+	if err = w.commit(ctx, work.Lead{Epoch: w.term}); err == nil {
 		snap, err = cfg.Store.Snapshot()
 	}
 	if err != nil {
@@ -125,7 +125,7 @@ func (w *Watcher) wake(wake tables.Wake) {
 	for _, site := range wake.Sites {
 		w.queue.Add(key{site: site})
 	}
-	if wake.Replaced || wake.Term {
+	if wake.Replaced || wake.Epoch {
 		w.queue.Add() // no key, but Run looks up
 	}
 }
@@ -207,7 +207,7 @@ func (w *Watcher) read() (*tables.Tables, error) {
 		return nil, err
 	case w.ctx.Err() != nil:
 		return nil, context.Cause(w.ctx)
-	case w.replaced.Load() || tables.Of(snap).Term != w.term:
+	case w.replaced.Load() || tables.Of(snap).Epoch != w.term:
 		return nil, ErrSuperseded
 	}
 	return tables.Of(snap), nil
@@ -218,13 +218,13 @@ func (w *Watcher) read() (*tables.Tables, error) {
 // stops on purpose: call it once the term's context has ended, and no job runs.
 func (w *Watcher) Resign(ctx context.Context) error {
 	snap, err := w.cfg.Store.Snapshot()
-	if err != nil || w.ctx.Err() == nil || w.replaced.Load() || tables.Of(snap).Term != w.term {
+	if err != nil || w.ctx.Err() == nil || w.replaced.Load() || tables.Of(snap).Epoch != w.term {
 		return cmp.Or(err, ErrSuperseded)
 	}
 	t := tables.Of(snap)
 	for site := range t.Unfinished().All {
 		k := key{site: site.Key()}
-		if _, unsent := w.takeUnsent(k); unsent || w.queue.Busy(k) || !work.Look(t, site).HasUntriedIntent() {
+		if _, unsent := w.takeUnsent(k); unsent || w.queue.Busy(k) || !work.NewSurvey(t, site).HasUntriedIntent() {
 			continue
 		}
 		resignation := w.checkpoint(site)

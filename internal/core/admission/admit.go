@@ -140,6 +140,6 @@ func (d *Demand) heldOn(n *tables.Node) bool {
 	if d.Usage.Holder == nil {
 		return false
 	}
-	census := d.t.Census(n.Ref, d.Key)
-	return census.Holder() != nil
+	oldest := d.t.OldestClaims(n.Ref, d.Key)
+	return oldest.Holder() != nil
 }

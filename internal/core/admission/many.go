@@ -6,17 +6,17 @@ import (
 	"github.com/volclaim/volclaim/internal/core/tables"
 )
 
-// Likeness finds the nodes that must get the same answers to some demands, so
+// NodeGroups finds the nodes that must get the same answers to some demands, so
 // that of thousands only a few are judged. It holds no rule of its own.
-type Likeness struct {
+type NodeGroups struct {
 	plugin  tables.PluginName // of all demands; zero if no two nodes are known to be alike
 	demands int
 	special []uint64 // the incarnations of the nodes that have one of the disks
 }
 
 // Prepare readies demands for being judged on every node.
-func Prepare(demands []*Demand) *Likeness {
-	l := &Likeness{demands: len(demands)}
+func Prepare(demands []*Demand) *NodeGroups {
+	l := &NodeGroups{demands: len(demands)}
 	alike := len(demands) > 0
 	for _, d := range demands {
 		d.prefetch()
@@ -36,7 +36,7 @@ func Prepare(demands []*Demand) *Likeness {
 // Of returns a value that two nodes share only if they get the same answers. A
 // node that is healthy, has room to spare and has none of the disks is judged
 // by its topology alone. For any other it returns the zero value.
-func (l *Likeness) Of(n *tables.Node) tables.TopologyName {
+func (l *NodeGroups) Of(n *tables.Node) tables.TopologyName {
 	if !n.Ready() || n.Draining || slices.Contains(l.special, n.Ref.Incarnation) {
 		return tables.TopologyName{}
 	}

@@ -5,8 +5,8 @@ import (
 	"github.com/volclaim/volclaim/structs"
 )
 
-// Hold is what keeps an admitted claim waiting. The zero value is nothing.
-type Hold struct {
+// Wait is what keeps an admitted claim waiting. The zero value is nothing.
+type Wait struct {
 	Obstacle structs.Obstacle
 	Claim    *tables.Claim // the started claim that the access mode cannot share with
 	Site     *tables.Site  // or the site that is in the way
@@ -14,25 +14,25 @@ type Hold struct {
 
 // Start judges a waiting claim. If nothing holds it, it also returns the site
 // that the claim would join, which is nil if a new one is needed.
-func Start(t *tables.Tables, c *tables.Claim) (Hold, *tables.Site) {
+func Start(t *tables.Tables, c *tables.Claim) (Wait, *tables.Site) {
 	d := Demand{t: t, Use: UseOf(c), Key: c.Key.Volume}
 	d.survey(c.Site.Disk())
 	return d.start(t.Record(c.Node), 0)
 }
 
-// Prospect is how the admitted demands of one allocation would fare on a node.
-type Prospect struct {
-	// Hold and Demand are those of the first claim that would wait.
-	Hold   Hold
+// Prediction is how the admitted demands of one allocation would fare on a node.
+type Prediction struct {
+	// Wait and Demand are those of the first claim that would wait.
+	Wait   Wait
 	Demand *Demand
 
 	// Attached counts the volumes that the node has attached already.
 	Attached int
 }
 
-// Foresee judges admitted demands as [Start] would judge their claims, in order.
-func Foresee(demands []*Demand, n *tables.Node) Prospect {
-	var p Prospect
+// Predict judges admitted demands as [Start] would judge their claims, in order.
+func Predict(demands []*Demand, n *tables.Node) Prediction {
+	var p Prediction
 	var room [8]tables.PluginName
 	opened := room[:0] // the plugin of each slot that an earlier demand would fill
 	for _, d := range demands {
@@ -42,15 +42,15 @@ func Foresee(demands []*Demand, n *tables.Node) Prospect {
 				taken++
 			}
 		}
-		hold, site := d.start(n, taken)
+		wait, site := d.start(n, taken)
 		if site != nil {
 			p.Attached++
 		}
 		switch {
-		case hold.Obstacle == "" && site == nil:
+		case wait.Obstacle == "" && site == nil:
 			opened = append(opened, d.plugin)
-		case hold.Obstacle != "" && p.Demand == nil:
-			p.Hold, p.Demand = hold, d
+		case wait.Obstacle != "" && p.Demand == nil:
+			p.Wait, p.Demand = wait, d
 		}
 	}
 	return p
@@ -58,7 +58,7 @@ func Foresee(demands []*Demand, n *tables.Node) Prospect {
 
 // start also returns the node's own attachment of the disk, if that is in use,
 // even when the claim has to wait. taken counts slots that are spoken for.
-func (d *Demand) start(n *tables.Node, taken int) (Hold, *tables.Site) {
+func (d *Demand) start(n *tables.Node, taken int) (Wait, *tables.Site) {
 	instance := n.InstanceOf(d.plugin)
 	own, other := d.sites(n, instance)
 	var usable *tables.Site
@@ -68,22 +68,22 @@ func (d *Demand) start(n *tables.Node, taken int) (Hold, *tables.Site) {
 
 	switch {
 	case !d.startable.includes(n.Ref):
-		return Hold{Obstacle: structs.ObstacleClaim, Claim: d.Usage.Started}, usable
+		return Wait{Obstacle: structs.ObstacleClaim, Claim: d.Usage.Started}, usable
 	case !n.Ready():
-		return Hold{Obstacle: structs.ObstacleNodeDown}, usable
+		return Wait{Obstacle: structs.ObstacleNodeDown}, usable
 	case instance.Limited() && !own.Attached() && !other.Attached() && instance.Attached+taken >= instance.Spec.MaxVolumes:
-		return Hold{Obstacle: structs.ObstacleVolumeLimit}, usable
+		return Wait{Obstacle: structs.ObstacleVolumeLimit}, usable
 	}
 	for _, s := range [...]*tables.Site{own, other} {
 		switch {
 		case s == nil:
 		case s.HasLeftover():
-			return Hold{Obstacle: structs.ObstacleLeftover, Site: s}, usable
+			return Wait{Obstacle: structs.ObstacleLeftover, Site: s}, usable
 		case s != usable:
-			return Hold{Obstacle: structs.ObstacleClaim, Site: s}, usable
+			return Wait{Obstacle: structs.ObstacleClaim, Site: s}, usable
 		}
 	}
-	return Hold{}, usable
+	return Wait{}, usable
 }
 
 // sites returns the disk's site that was made under this node record, and the

@@ -40,8 +40,8 @@ func (w world) apply(commands ...structs.Command) error {
 func (w world) nextReports() (reports []structs.Command) {
 	t := w.tables()
 	for site := range t.Unfinished().All {
-		c := work.Checkpoint{Site: site.Key(), SiteID: site.ID, Term: t.Term, Turn: site.Turn, Boots: site.Boots}
-		if task, found, _ := work.Look(t, site).Next(tables.At(noon.Add(time.Hour))); found && task.Intended() {
+		c := work.Checkpoint{Site: site.Key(), SiteID: site.ID, Epoch: t.Epoch, Turn: site.Turn, Boots: site.Boots}
+		if task, found, _ := work.NewSurvey(t, site).Next(tables.At(noon.Add(time.Hour))); found && task.Intended() {
 			c.Result = &work.Result{Call: task.Call, Claim: task.Claim, Outcome: work.Succeeded, Began: tables.At(noon)}
 		}
 		reports = append(reports, c)
@@ -67,7 +67,7 @@ func incident(t testing.TB) (states []*tables.Tables, batches [][]byte) {
 	}
 	for _, commands := range [][]structs.Command{
 		{
-			work.Lead{Term: 1}, structs.UpsertPlugin{ID: "p", Attach: true, Stage: true},
+			work.Lead{Epoch: 1}, structs.UpsertPlugin{ID: "p", Attach: true, Stage: true},
 			structs.UpsertController{Plugin: "p", ID: "c", Healthy: true}, structs.UpsertNode{ID: "m"}, structs.UpsertNode{ID: "n"},
 			structs.UpsertNodePlugin{Plugin: "p", Node: "m", ExternalNodeID: "m", Healthy: true, MaxVolumes: 2},
 			structs.UpsertNodePlugin{Plugin: "p", Node: "n", ExternalNodeID: "n", Healthy: true},
@@ -80,7 +80,7 @@ func incident(t testing.TB) (states []*tables.Tables, batches [][]byte) {
 		{structs.UpsertNode{ID: "m", Down: true}, structs.UpsertAllocation{ID: "a", Node: "m", Status: structs.AllocationLost}},
 		{structs.ForceRelease{Volume: u, Node: "m", Decision: decision}, structs.FenceNode{ID: "m", Decision: decision}, structs.Resume(u)},
 		{structs.UpsertNode{ID: "n", BootID: "1"}, work.Reconcile{Volume: v.Canonical()}, structs.DeleteAllocation{ID: "c"}, structs.Deregister{Volume: u}},
-		{structs.Sync{AsOf: 20, Nodes: []structs.Node{{ID: "m"}}}, structs.DeleteNode{ID: "n", Terminated: true}, work.Lead{Term: 2}, structs.CollectPlugins{}},
+		{structs.Sync{AsOf: 20, Nodes: []structs.Node{{ID: "m"}}}, structs.DeleteNode{ID: "n", Terminated: true}, work.Lead{Epoch: 2}, structs.CollectPlugins{}},
 	} {
 		step(commands...)
 		for i := 0; i < 3 && len(w.nextReports()) > 0; i++ {

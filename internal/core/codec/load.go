@@ -94,7 +94,7 @@ func soundSpec(v *structs.Volume) bool {
 }
 
 func soundAllocation(a *tables.Allocation) bool {
-	return a.Spec.ID != "" && !slices.Contains(a.Lost, structs.VolumeKey{})
+	return a.Spec.ID != "" && !slices.Contains(a.Revoked, structs.VolumeKey{})
 }
 
 func soundClaim(c *tables.Claim) bool {

@@ -13,16 +13,16 @@ import (
 
 // progress returns the next call that a claim needs and what is in its way.
 func (v Viewer) progress(c *tables.Claim) (structs.Call, *structs.Blocker) {
-	switch c.Stage() {
+	switch c.Class() {
 	case tables.Mounted, tables.NeverStarted:
 		return "", nil
 	case tables.Waiting:
-		hold, _ := admission.Start(v.T, c)
-		return "", v.Hold(hold, c.Site.Plugin, v.T.Record(c.Node))
+		wait, _ := admission.Start(v.T, c)
+		return "", v.Wait(wait, c.Site.Plugin, v.T.Record(c.Node))
 	case tables.Abandoned, tables.Stopping:
 		return "", v.release(c)
 	}
-	s := work.Look(v.T, v.T.Site(c.Site))
+	s := work.NewSurvey(v.T, v.T.Site(c.Site))
 	task, ok := nextTask(s, c)
 	if !ok {
 		return "", nil
@@ -33,12 +33,12 @@ func (v Viewer) progress(c *tables.Claim) (structs.Call, *structs.Blocker) {
 // nextTask returns the call that a starting or past claim waits for, if any.
 func nextTask(s *work.Survey, c *tables.Claim) (work.Task, bool) {
 	site := s.Site
-	switch stage := c.Stage(); {
-	case stage == tables.Mounting && site.Mountable():
+	switch class := c.Class(); {
+	case class == tables.Mounting && site.Mountable():
 		return s.ClaimTask(structs.CallMount, c), true
-	case stage == tables.Mounting:
+	case class == tables.Mounting:
 		return s.SiteTask(site.Next()), true
-	case stage <= tables.Unmounting:
+	case class <= tables.Unmounting:
 		return s.ClaimTask(structs.CallUnmount, c), true
 	case s.Detachable():
 		return s.SiteTask(structs.CallDetach), site.Attach.MayExist()
@@ -97,8 +97,8 @@ func (v Viewer) task(s *work.Survey, task work.Task, allocation string) *structs
 			Message: fmt.Sprintf("The %s for node %q needs a healthy controller of plugin %q, and there is none.", task.Call, node, site.Volume.Plugin),
 			Remedy:  "Bring a controller back" + orForce(task.Call, node),
 		}
-	case task.Settled() > v.Now:
-		return v.settling(site, string(opposite[task.Call]), task.Settled())
+	case task.SettleUntil() > v.Now:
+		return v.settling(site, string(opposite[task.Call]), task.SettleUntil())
 	case down && task.Step.Intent == tables.Up:
 		return &structs.Blocker{
 			Obstacle: structs.ObstacleSettling, Node: node,

@@ -77,7 +77,7 @@ func (v Viewer) Leftover(site *tables.Site) structs.LeftoverView {
 	view := structs.LeftoverView{
 		Volume: site.Volume.Key(), Plugin: site.Volume.Plugin, ExternalID: site.Volume.ExternalID,
 		ExternalNodeID: site.ExternalNodeID, Node: site.Node.ID, Incarnation: site.Node.Incarnation,
-		Blocker: v.leftoverBlocker(work.Look(v.T, site)),
+		Blocker: v.leftoverBlocker(work.NewSurvey(v.T, site)),
 	}
 	for _, m := range site.Mounts {
 		view.Paths = append(view.Paths, m.TargetPath)

@@ -9,15 +9,15 @@ import (
 	"github.com/volclaim/volclaim/structs"
 )
 
-// Hold explains why a claim of a plugin's volume cannot start on a node. It
+// Wait explains why a claim of a plugin's volume cannot start on a node. It
 // returns nil if it can.
-func (v Viewer) Hold(hold admission.Hold, plugin string, n *tables.Node) *structs.Blocker {
-	switch hold.Obstacle {
+func (v Viewer) Wait(wait admission.Wait, plugin string, n *tables.Node) *structs.Blocker {
+	switch wait.Obstacle {
 	case structs.ObstacleClaim:
-		if hold.Claim == nil {
-			hold.Claim = work.Look(v.T, hold.Site).Census.Started()
+		if wait.Claim == nil {
+			wait.Claim = work.NewSurvey(v.T, wait.Site).Oldest.Started()
 		}
-		return v.behindClaim(hold.Claim)
+		return v.behindClaim(wait.Claim)
 	case structs.ObstacleNodeDown:
 		return v.cannotSetUp(n)
 	case structs.ObstacleVolumeLimit:
@@ -27,7 +27,7 @@ func (v Viewer) Hold(hold admission.Hold, plugin string, n *tables.Node) *struct
 			Obstacle: structs.ObstacleLeftover, Node: n.Ref.ID,
 			Message: fmt.Sprintf("The machine of node %q is not yet clean of an earlier use of this disk.", n.Ref.ID),
 			Remedy:  "The watcher is cleaning it up.",
-			Behind:  v.leftoverBlocker(work.Look(v.T, hold.Site)),
+			Behind:  v.leftoverBlocker(work.NewSurvey(v.T, wait.Site)),
 		}
 	}
 	return nil
@@ -58,7 +58,7 @@ func (v Viewer) release(c *tables.Claim) *structs.Blocker {
 		return b
 	}
 	if n := v.T.Record(c.Node); n.Down() {
-		return v.mayStillWrite(work.Look(v.T, v.T.Site(c.Site)), c.Key.Allocation)
+		return v.mayStillWrite(work.NewSurvey(v.T, v.T.Site(c.Site)), c.Key.Allocation)
 	}
 	return nil
 }
@@ -73,8 +73,8 @@ func (v Viewer) noSlot(plugin string, n *tables.Node) *structs.Blocker {
 		Remedy: "End an allocation that uses one, or raise the limit.",
 	}
 	for _, site := range v.T.SitesAround(n) {
-		if s := work.Look(v.T, site); site.Attached() && site.Volume.Plugin == plugin && !s.Wanted() {
-			c := s.Census.Started()
+		if s := work.NewSurvey(v.T, site); site.Attached() && site.Volume.Plugin == plugin && !s.Wanted() {
+			c := s.Oldest.Started()
 			b.Claim, b.Behind = c.Key, v.release(c)
 			b.Remedy = fmt.Sprintf("One comes free when volume %q is released from allocation %q.", c.Key.Volume, c.Key.Allocation)
 			break

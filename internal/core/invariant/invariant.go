@@ -45,11 +45,11 @@ func Missed(t *tables.Tables, c *tables.Claim) bool {
 	if standing, _ := t.Denormalize(c); standing != c.Standing {
 		return true
 	}
-	if c.Stage() != tables.Waiting {
+	if c.Class() != tables.Waiting {
 		return false
 	}
-	hold, _ := admission.Start(t, c)
-	return hold.Obstacle == ""
+	wait, _ := admission.Start(t, c)
+	return wait.Obstacle == ""
 }
 
 func checkClaim(t *tables.Tables, c *tables.Claim) error {
@@ -117,7 +117,7 @@ func checkSharing(claims []*tables.Claim) error {
 }
 
 func checkSite(t *tables.Tables, site *tables.Site) error {
-	s := work.Look(t, site)
+	s := work.NewSurvey(t, site)
 	switch {
 	case site.ExternalNodeID == "":
 		return errors.New("has no external node ID")
@@ -127,11 +127,11 @@ func checkSite(t *tables.Tables, site *tables.Site) error {
 		return errors.New("is recorded twice under one node")
 	case site.Unfinished != s.Unfinished():
 		return errors.New("is wrongly marked for the watcher")
-	case site.Attached() && s.Census.Started() == nil:
+	case site.Attached() && s.Oldest.Started() == nil:
 		return errors.New("is attached for no claim")
 	case !site.Attached() && site.Attach.MayExist():
 		return errors.New("was released while it may be attached")
-	case site.Phase == tables.InUse && s.Census.Live() == nil && s.Census.ToUnmount() == nil:
+	case site.Phase == tables.InUse && s.Oldest.Live() == nil && s.Oldest.ToUnmount() == nil:
 		return errors.New("is unused, but not being torn down")
 	case site.Attached() && !site.Skipped && !s.Node.Ready() && !s.Node.Down():
 		return errors.New("waits for a node that was fenced or deleted")

@@ -63,12 +63,12 @@ func (c *Claim) State() structs.ClaimState {
 	return structs.ClaimStarting
 }
 
-// Stage sorts the claims that a volume has on one node.
-type Stage uint8
+// Class sorts the claims that a volume has on one node.
+type Class uint8
 
-// The stages. Those before Mounted leave the watcher something to look after.
+// The classes. Those before Mounted leave the watcher something to look after.
 const (
-	Interrupted  Stage = iota // past, with a mount that a checkpoint must look at first
+	Interrupted  Class = iota // past, with a mount that a checkpoint must look at first
 	Unmounting                // past, with a mount to undo
 	Skipped                   // past, and its unmount was skipped
 	Unmounted                 // past, with nothing of its own to undo
@@ -78,11 +78,11 @@ const (
 	Mounted                   // a holder
 	Waiting                   // a holder, not started
 	NeverStarted              // not a holder, and not started
-	stages
+	classes
 )
 
-// Stage derives c's stage.
-func (c *Claim) Stage() Stage {
+// Class derives c's class.
+func (c *Claim) Class() Class {
 	switch {
 	case !c.Started() && c.Standing == Holder:
 		return Waiting
@@ -98,7 +98,7 @@ func (c *Claim) Stage() Stage {
 		return Stopping
 	case c.Skipped:
 		return Skipped
-	case c.Mount.Loose(false):
+	case c.Mount.NeedsCheckpoint(false):
 		return Interrupted
 	case c.Mount.MayExist():
 		return Unmounting
@@ -131,11 +131,11 @@ func (c *Claim) use() use {
 	return u
 }
 
-// Census holds the oldest claim of each stage that a volume has on one node.
-type Census [stages]*Claim
+// OldestByClass holds the oldest claim of each class that a volume has on one node.
+type OldestByClass [classes]*Claim
 
-// First returns a claim of the earliest stage from first to last, or nil.
-func (c *Census) First(first, last Stage) *Claim {
+// First returns a claim of the earliest class from first to last, or nil.
+func (c *OldestByClass) First(first, last Class) *Claim {
 	for _, claim := range c[first : last+1] {
 		if claim != nil {
 			return claim
@@ -145,20 +145,20 @@ func (c *Census) First(first, last Stage) *Claim {
 }
 
 // Live returns a started claim that is not past, or nil.
-func (c *Census) Live() *Claim { return c.First(Abandoned, Mounted) }
+func (c *OldestByClass) Live() *Claim { return c.First(Abandoned, Mounted) }
 
 // Started returns a started claim, a past one if there is any, or nil.
-func (c *Census) Started() *Claim { return c.First(Interrupted, Mounted) }
+func (c *OldestByClass) Started() *Claim { return c.First(Interrupted, Mounted) }
 
 // ToUnmount returns a past claim whose unmount is neither done nor skipped, or nil.
-func (c *Census) ToUnmount() *Claim { return c.First(Interrupted, Unmounting) }
+func (c *OldestByClass) ToUnmount() *Claim { return c.First(Interrupted, Unmounting) }
 
 // Holder returns a holder, or nil.
-func (c *Census) Holder() *Claim { return c.First(Mounting, Waiting) }
+func (c *OldestByClass) Holder() *Claim { return c.First(Mounting, Waiting) }
 
-// Census samples the claims of a volume on a node, in constant time.
-func (t *Tables) Census(node NodeRef, volume structs.VolumeKey) (c Census) {
-	claimsByNode.sample(t, longKey().node(node).volume(volume), c[:], func(c *Claim) int { return int(c.Stage()) })
+// OldestClaims samples the claims of a volume on a node, in constant time.
+func (t *Tables) OldestClaims(node NodeRef, volume structs.VolumeKey) (c OldestByClass) {
+	claimsByNode.sample(t, longKey().node(node).volume(volume), c[:], func(c *Claim) int { return int(c.Class()) })
 	return c
 }
 
@@ -225,7 +225,7 @@ func (t *Tables) ClaimsOnNodeID(id string) Range[Claim] {
 // ClaimsOnNode lists the claims of one node record, by volume.
 func (t *Tables) ClaimsOnNode(n NodeRef) Range[Claim] { return claimsByNode.under(t, newKey().node(n)) }
 
-// ClaimsAt lists a volume's claims of one stage on a node, oldest first.
-func (t *Tables) ClaimsAt(n NodeRef, volume structs.VolumeKey, stage Stage) Range[Claim] {
-	return claimsByNode.under(t, longKey().node(n).volume(volume).class(uint8(stage)))
+// ClaimsAt lists a volume's claims of one class on a node, oldest first.
+func (t *Tables) ClaimsAt(n NodeRef, volume structs.VolumeKey, class Class) Range[Claim] {
+	return claimsByNode.under(t, longKey().node(n).volume(volume).class(uint8(class)))
 }

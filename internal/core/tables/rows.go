@@ -45,9 +45,9 @@ type Meta struct {
 	// site's ID or a turn. One sequence serves all, so none is ever reused.
 	Serial uint64 `cbor:"5,keyasint,omitempty"`
 
-	// Term identifies the watcher in charge, which took over at TermIndex.
-	Term      uint64 `cbor:"6,keyasint,omitempty"`
-	TermIndex uint64 `cbor:"7,keyasint,omitempty"`
+	// Epoch identifies the watcher in charge, which took over at EpochIndex.
+	Epoch      uint64 `cbor:"6,keyasint,omitempty"`
+	EpochIndex uint64 `cbor:"7,keyasint,omitempty"`
 
 	// These keep a stale sync from bringing back what was deleted after it.
 	SyncedAsOf        uint64 `cbor:"8,keyasint,omitempty"`
@@ -222,7 +222,7 @@ type Allocation struct {
 	Spec  structs.Allocation `cbor:"1,keyasint,omitempty"`
 	Index uint64             `cbor:"2,keyasint,omitempty"`
 
-	// Lost lists the volumes that were taken from it while it lived. Without
+	// Revoked lists the volumes that were taken from it while it lived. Without
 	// them, an agent could take what is left for all that it has to wait for.
-	Lost []structs.VolumeKey `cbor:"3,keyasint,omitempty"`
+	Revoked []structs.VolumeKey `cbor:"3,keyasint,omitempty"`
 }

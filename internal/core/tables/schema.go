@@ -19,7 +19,7 @@ var (
 		return newKey().volume(c.Key.Volume).class(uint8(c.use())).num(c.Key.Generation)
 	})
 	claimsByNode = newIndex("claims", "node", func(c *Claim) key {
-		return longKey().node(c.Node).volume(c.Key.Volume).class(uint8(c.Stage())).num(c.Key.Generation)
+		return longKey().node(c.Node).volume(c.Key.Volume).class(uint8(c.Class())).num(c.Key.Generation)
 	})
 
 	sites           = newIndex("sites", "id", func(s *Site) key { return longKey().site(s.Key()) })

@@ -44,9 +44,9 @@ type Step struct {
 // MayExist reports whether the step has to be undone at teardown.
 func (s Step) MayExist() bool { return s.Progress != Undone || s.Intent == Up }
 
-// Loose reports whether s holds something that only a checkpoint can clear: a
+// NeedsCheckpoint reports whether s holds something that only a checkpoint can clear: a
 // vouching, or an intent that has lost its purpose.
-func (s Step) Loose(wanted bool) bool {
+func (s Step) NeedsCheckpoint(wanted bool) bool {
 	return s.Vouched || s.Intent == Up && !wanted || s.Intent == Down && s.Progress == Undone
 }
 

@@ -21,10 +21,10 @@ type Tables struct {
 	txn    *memdb.Txn
 	buffer *buffer // nil outside a transaction
 
-	// Hub is where later changes are announced, and version is the last one
+	// Notifier is where later changes are announced, and version is the last one
 	// that these tables include. Tables that no store publishes have no hub.
-	Hub     *Hub
-	version uint64
+	Notifier *Notifier
+	version  uint64
 }
 
 // Counts holds the number of nodes, and of claims in each state.

@@ -18,16 +18,16 @@ type Txn struct {
 //
 // It will write to a memdb snapshot, which keeps no watch channels. That saves
 // their cost, and the walk over the whole tree that memdb falls back on when a
-// transaction changes more than 8,192 tree nodes. [Hub] does the watching.
+// transaction changes more than 8,192 tree nodes. [Notifier] does the watching.
 func (t *Tables) Begin() *Txn {
-	return &Txn{Tables: Tables{Meta: t.Meta, Counts: t.Counts, db: t.db, txn: t.txn, buffer: new(buffer), Hub: t.Hub, version: t.version}}
+	return &Txn{Tables: Tables{Meta: t.Meta, Counts: t.Counts, db: t.db, txn: t.txn, buffer: new(buffer), Notifier: t.Notifier, version: t.version}}
 }
 
 // Commit returns the new state. The transaction is then over.
 func (tx *Txn) Commit() *Tables {
 	tx.flush()
 	tx.txn.Commit()
-	return &Tables{Meta: tx.Meta, Counts: tx.Counts, db: tx.db, txn: tx.db.Txn(false), Hub: tx.Hub, version: tx.version}
+	return &Tables{Meta: tx.Meta, Counts: tx.Counts, db: tx.db, txn: tx.db.Txn(false), Notifier: tx.Notifier, version: tx.version}
 }
 
 // NextSerial hands out a number that was never used before.

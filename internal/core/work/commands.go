@@ -11,7 +11,7 @@ import (
 // Lead opens a watcher's term, and is its barrier. Every call that an earlier
 // watcher intended may land until the settle time has passed.
 type Lead struct {
-	Term uint64 `json:"term" cbor:"1,keyasint,omitempty"`
+	Epoch uint64 `json:"term" cbor:"1,keyasint,omitempty"`
 }
 
 // Checkpoint says that the watcher has no call in flight at a site, and gives
@@ -23,7 +23,7 @@ type Checkpoint struct {
 	// These quote what the watcher saw. Unless the first three still hold, the
 	// checkpoint records a deadline at most.
 	SiteID uint64 `json:"site_id" cbor:"2,keyasint,omitempty"`
-	Term   uint64 `json:"term" cbor:"3,keyasint,omitempty"`
+	Epoch  uint64 `json:"term" cbor:"3,keyasint,omitempty"`
 	Turn   uint64 `json:"turn" cbor:"4,keyasint,omitempty"`
 	Boots  uint64 `json:"boots,omitempty" cbor:"5,keyasint,omitempty"`
 
@@ -75,8 +75,8 @@ type Reconcile struct {
 
 // Validate implements [structs.Command].
 func (c Lead) Validate() error {
-	if c.Term == 0 {
-		return errors.New("a term cannot be zero")
+	if c.Epoch == 0 {
+		return errors.New("an epoch cannot be zero")
 	}
 	return nil
 }

@@ -13,7 +13,7 @@ func FenceAt(t *tables.Tables, n *tables.Node) tables.Time {
 		if !site.Unfinished {
 			continue
 		}
-		s := Look(t, site)
+		s := NewSurvey(t, site)
 		if s.Detachable() {
 			continue // its claims wait for the controller, not for this node
 		}
@@ -24,7 +24,7 @@ func FenceAt(t *tables.Tables, n *tables.Node) tables.Time {
 	if ended == 0 {
 		return 0
 	}
-	return max(max(ended, n.Since).Add(t.Policy.FenceAfter), RetryAt(n.FenceFailure, t.TermIndex))
+	return max(max(ended, n.Since).Add(t.Policy.FenceAfter), RetryAt(n.FenceFailure, t.EpochIndex))
 }
 
 // Rejoined returns a ready node that has the machine of n, or nil. Fencing n

@@ -11,29 +11,29 @@ import (
 // Survey is a site joined to its claims and its node.
 type Survey struct {
 	Site   *tables.Site
-	Census tables.Census
+	Oldest tables.OldestByClass
 	Node   *tables.Node // the record that the site was made under; nil if deleted
 
 	t *tables.Tables
 }
 
-// Look surveys a site.
-func Look(t *tables.Tables, site *tables.Site) *Survey {
+// NewSurvey surveys a site.
+func NewSurvey(t *tables.Tables, site *tables.Site) *Survey {
 	s := &Survey{Site: site, Node: t.Record(site.Node), t: t}
 	if site.Phase != tables.Released {
-		s.Census = t.Census(site.Node, site.Volume.Key())
+		s.Oldest = t.OldestClaims(site.Node, site.Volume.Key())
 	}
 	return s
 }
 
-// Claims yields the site's claims of one stage, oldest first.
-func (s *Survey) Claims(stage tables.Stage) iter.Seq[*tables.Claim] {
+// Claims yields the site's claims of one class, oldest first.
+func (s *Survey) Claims(class tables.Class) iter.Seq[*tables.Claim] {
 	return func(yield func(*tables.Claim) bool) {
-		first := s.Census[stage]
+		first := s.Oldest[class]
 		if first == nil || !yield(first) {
 			return
 		}
-		for c := range s.t.ClaimsAt(s.Site.Node, first.Key.Volume, stage).All {
+		for c := range s.t.ClaimsAt(s.Site.Node, first.Key.Volume, class).All {
 			if c.Key != first.Key && !yield(c) {
 				return
 			}
@@ -41,12 +41,12 @@ func (s *Survey) Claims(stage tables.Stage) iter.Seq[*tables.Claim] {
 	}
 }
 
-// List returns the site's claims from one stage to another.
-func (s *Survey) List(first, last tables.Stage) []*tables.Claim {
+// List returns the site's claims from one class to another.
+func (s *Survey) List(first, last tables.Class) []*tables.Claim {
 	var all []*tables.Claim
-	for stage := first; stage <= last; stage++ {
-		if s.Census[stage] != nil {
-			all = slices.AppendSeq(all, s.Claims(stage))
+	for class := first; class <= last; class++ {
+		if s.Oldest[class] != nil {
+			all = slices.AppendSeq(all, s.Claims(class))
 		}
 	}
 	return all
@@ -55,11 +55,11 @@ func (s *Survey) List(first, last tables.Stage) []*tables.Claim {
 // Unfinished reports whether the watcher has to look after the site. One with
 // a leaving claim counts, since its node may have to be fenced.
 func (s *Survey) Unfinished() bool {
-	return s.Site.Phase != tables.InUse || len(s.Site.Mounts) > 0 || s.Census.First(tables.Interrupted, tables.Mounting) != nil
+	return s.Site.Phase != tables.InUse || len(s.Site.Mounts) > 0 || s.Oldest.First(tables.Interrupted, tables.Mounting) != nil
 }
 
 // Wanted reports whether a holder wants the site attached and staged.
-func (s *Survey) Wanted() bool { return s.Census.First(tables.Mounting, tables.Mounted) != nil }
+func (s *Survey) Wanted() bool { return s.Oldest.First(tables.Mounting, tables.Mounted) != nil }
 
 // Detachable reports whether the teardown has come as far as the detach.
 func (s *Survey) Detachable() bool {
@@ -71,7 +71,7 @@ func (s *Survey) Releasable() bool { return s.Detachable() && !s.Site.Attach.May
 
 // AwaitsNode reports whether past claims wait for steps of the site's own node.
 func (s *Survey) AwaitsNode() bool {
-	return s.Census.ToUnmount() != nil || s.Site.Phase == tables.TearingDown && !s.Detachable()
+	return s.Oldest.ToUnmount() != nil || s.Site.Phase == tables.TearingDown && !s.Detachable()
 }
 
 // ForceDetachAt returns when the policy gives up waiting for the node, or zero.
@@ -92,7 +92,7 @@ func (s *Survey) ExpiresAt() (tables.Time, bool) {
 // ReviewAt returns when the site needs a checkpoint even though no call was
 // made: a time no later than now if it does already, zero if it never will.
 func (s *Survey) ReviewAt(now tables.Time) tables.Time {
-	if s.Releasable() || s.hasLooseStep() {
+	if s.Releasable() || s.stepNeedsCheckpoint() {
 		return now
 	}
 	if at, ok := s.ExpiresAt(); ok {
@@ -101,10 +101,10 @@ func (s *Survey) ReviewAt(now tables.Time) tables.Time {
 	return s.ForceDetachAt()
 }
 
-func (s *Survey) hasLooseStep() bool {
-	return s.Site.Attach.Loose(s.Wanted()) || s.Site.Stage.Loose(s.Wanted()) ||
-		s.Census[tables.Interrupted] != nil || s.Census[tables.Abandoned] != nil ||
-		slices.ContainsFunc(s.Site.Mounts, func(m tables.LeftMount) bool { return m.Mount.Loose(false) })
+func (s *Survey) stepNeedsCheckpoint() bool {
+	return s.Site.Attach.NeedsCheckpoint(s.Wanted()) || s.Site.Stage.NeedsCheckpoint(s.Wanted()) ||
+		s.Oldest[tables.Interrupted] != nil || s.Oldest[tables.Abandoned] != nil ||
+		slices.ContainsFunc(s.Site.Mounts, func(m tables.LeftMount) bool { return m.Mount.NeedsCheckpoint(false) })
 }
 
 // HasUntriedIntent reports whether a call is intended that has no failure on record.
@@ -137,7 +137,7 @@ func (s *Survey) Tasks(yield func(Task) bool) {
 		if site.Stage.MayExist() && len(site.Mounts) == 0 {
 			yield(s.SiteTask(structs.CallUnstage))
 		}
-	case s.Census[tables.Mounting] == nil:
+	case s.Oldest[tables.Mounting] == nil:
 	case !site.Mountable():
 		yield(s.SiteTask(site.Next()))
 	default:

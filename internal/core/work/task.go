@@ -30,9 +30,9 @@ type Task struct {
 // Intended reports whether the call may be made: its intent is on record.
 func (t Task) Intended() bool { return t.Step.Intent == Direction(t.Call) }
 
-// Settled returns when the opposite call can no longer land. Only teardown has
+// SettleUntil returns when the opposite call can no longer land. Only teardown has
 // to wait: a site is never set up again once that has begun.
-func (t Task) Settled() tables.Time {
+func (t Task) SettleUntil() tables.Time {
 	if Direction(t.Call) == tables.Down {
 		return t.Step.UpUntil
 	}
@@ -40,7 +40,7 @@ func (t Task) Settled() tables.Time {
 }
 
 // Due returns the earliest time for the call.
-func (t Task) Due() tables.Time { return max(t.Settled(), RetryAt(t.Step.Failure, t.revived)) }
+func (t Task) Due() tables.Time { return max(t.SettleUntil(), RetryAt(t.Step.Failure, t.revived)) }
 
 // RetryAt returns when to retry after f, which may be nil. The backoff is
 // waived if the leader or the callee has come back since.
@@ -91,7 +91,7 @@ func (s *Survey) nodeTask(task Task, leftover bool) Task {
 	case !serves(task.Node):
 		task.Obstacle = structs.ObstaclePluginUnhealthy
 	default:
-		task.revived = max(s.t.TermIndex, task.Node.Revived, task.Node.Instance(plugin).Revived)
+		task.revived = max(s.t.EpochIndex, task.Node.Revived, task.Node.Instance(plugin).Revived)
 	}
 	return task
 }
@@ -111,7 +111,7 @@ func (s *Survey) controllerTask(task Task) Task {
 			turn = f.Attempts
 		}
 		task.Controller = healthy[turn%len(healthy)].ID
-		task.revived = max(s.t.TermIndex, plugin.Revived)
+		task.revived = max(s.t.EpochIndex, plugin.Revived)
 		if task.Call == structs.CallAttach {
 			task.revived = max(task.revived, s.Node.Revived)
 		}

@@ -36,7 +36,7 @@ func (r *Rig) CheckRested() error {
 		return nil
 	}
 	for site := range t.Unfinished().All {
-		s := work.Look(t, site)
+		s := work.NewSurvey(t, site)
 		task, due, _ := s.Next(now)
 		if review := s.ReviewAt(now); review != 0 && review <= now || due && task.Step.Failure == nil {
 			return fmt.Errorf("the watcher overlooked volume %q on node %q", site.Volume.Key(), site.Node.ID)
@@ -130,7 +130,7 @@ func (r *Rig) checkBooks(t *tables.Tables) error {
 		for _, m := range site.Mounts {
 			l.mounted.may = append(l.mounted.may, m.TargetPath)
 		}
-		for _, c := range work.Look(t, site).List(tables.Interrupted, tables.Mounted) {
+		for _, c := range work.NewSurvey(t, site).List(tables.Interrupted, tables.Mounted) {
 			l.mounted.add(c.Mount, c.TargetPath)
 		}
 	}

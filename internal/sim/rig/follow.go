@@ -179,7 +179,7 @@ func (r *Rig) furnish() {
 		r.Storage.StartAllocation(a.Spec.ID, a.Spec.Node)
 	}
 	for site := range t.Sites().All {
-		r.furnishSite(work.Look(t, site))
+		r.furnishSite(work.NewSurvey(t, site))
 	}
 	for n := range t.Nodes().All {
 		r.followNode(t, n.Ref.ID)

@@ -41,15 +41,15 @@ func AllocationTopic(id string) Topic { return hashTopic('a', id, "") }
 type Wake struct {
 	Sites []SiteKey
 
-	// Term says that the term may have changed, or the store has halted.
-	Term bool
+	// Epoch says that the term may have changed, or the store has halted.
+	Epoch bool
 
 	// Replaced says that the state was restored from a snapshot.
 	Replaced bool
 }
 
-// Hub announces the changes of one store. The zero value is ready to use.
-type Hub struct {
+// Notifier announces the changes of one store. The zero value is ready to use.
+type Notifier struct {
 	mu        sync.Mutex
 	version   uint64
 	replaced  uint64         // the version at which everything last changed
@@ -66,11 +66,11 @@ type watch struct {
 
 // Publish stamps t as the newest state, calls show to make it visible, and
 // wakes those whom the changes concern. A Replaced wake concerns everyone.
-func (h *Hub) Publish(t *Tables, changes []Change, wake Wake, show func()) {
+func (h *Notifier) Publish(t *Tables, changes []Change, wake Wake, show func()) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.version++
-	t.Hub, t.version = h, h.version
+	t.Notifier, t.version = h, h.version
 	show()
 
 	h.touch(AnyTopic)
@@ -88,9 +88,9 @@ func (h *Hub) Publish(t *Tables, changes []Change, wake Wake, show func()) {
 	}
 }
 
-// Rouse fires every watch although nothing has changed, since whoever serves the
+// WakeAll fires every watch although nothing has changed, since whoever serves the
 // readers is closing. If the store ends with it, later watches fire at once too.
-func (h *Hub) Rouse(final bool) {
+func (h *Notifier) WakeAll(final bool) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if final {
@@ -101,7 +101,7 @@ func (h *Hub) Rouse(final bool) {
 	}
 }
 
-func (h *Hub) announce(c Change) {
+func (h *Notifier) announce(c Change) {
 	switch w := c.(type) {
 	case *Write[Node], *Write[Plugin]:
 		h.touch(FleetTopic)
@@ -117,7 +117,7 @@ func (h *Hub) announce(c Change) {
 	}
 }
 
-func (h *Hub) touch(topic Topic) {
+func (h *Notifier) touch(topic Topic) {
 	h.changed[topic] = h.version
 	for w := range h.watches[topic] {
 		w.stop()
@@ -126,7 +126,7 @@ func (h *Hub) touch(topic Topic) {
 	}
 }
 
-func (h *Hub) forget(w *watch) {
+func (h *Notifier) forget(w *watch) {
 	for _, topic := range w.topics {
 		if delete(h.watches[topic], w); len(h.watches[topic]) == 0 {
 			delete(h.watches, topic)
@@ -135,7 +135,7 @@ func (h *Hub) forget(w *watch) {
 }
 
 // Listen calls f after each change until stop is called. f must not block.
-func (h *Hub) Listen(f func(Wake)) (stop func()) {
+func (h *Notifier) Listen(f func(Wake)) (stop func()) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if h.listeners == nil {
@@ -154,7 +154,7 @@ func (h *Hub) Listen(f func(Wake)) (stop func()) {
 // channel stays open. It costs no goroutine.
 func (t *Tables) Watch(ctx context.Context, topics ...Topic) <-chan struct{} {
 	w := &watch{topics: topics, fired: make(chan struct{})}
-	h := t.Hub
+	h := t.Notifier
 	if h == nil {
 		return w.fired
 	}
