@@ -1,0 +1,121 @@
+// Package live is both ends of the command's HTTP: the endpoint on which it
+// serves the admin handler, and the client with which it calls one.
+package live
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/volclaim/volclaim/admin"
+)
+
+// DefaultAddress is where a server listens, and where the commands look for it.
+const DefaultAddress = "127.0.0.1:7460"
+
+// Endpoint says where the admin handler is served, and how it is protected.
+type Endpoint struct {
+	// Address is a host:port. An empty host means loopback. Any other address
+	// needs all three files.
+	Address string
+
+	CertFile, KeyFile string
+
+	// TokenFile holds the secret that every request must carry. Without one,
+	// whoever can reach the loopback address is an operator.
+	TokenFile string
+}
+
+// AddFlags binds e to a command's flags. The address gets the flag with the
+// given name, and its present value is the default.
+func (e *Endpoint) AddFlags(cmd *cobra.Command, addressFlag string) {
+	flags := cmd.Flags()
+	flags.StringVar(&e.Address, addressFlag, e.Address, "serve the page and the API at `ADDRESS`; beyond loopback, it needs TLS and a token")
+	flags.StringVar(&e.CertFile, "http-cert", "", "serve HTTPS with the certificate in `FILE`")
+	flags.StringVar(&e.KeyFile, "http-key", "", "the private key of --http-cert is in `FILE`")
+	flags.StringVar(&e.TokenFile, "http-token-file", "", "refuse HTTP requests that lack the token in `FILE`")
+}
+
+// Listener is an endpoint whose port is open.
+type Listener struct {
+	listener net.Listener
+	scheme   string
+	gate     gate
+}
+
+// Listen checks e, reads its files and opens its port.
+func (e Endpoint) Listen() (*Listener, error) {
+	host, port, err := net.SplitHostPort(e.Address)
+	if err != nil {
+		return nil, fmt.Errorf("the HTTP address %q is not a host and a port, such as %s", e.Address, DefaultAddress)
+	}
+	host = cmp.Or(host, "127.0.0.1")
+	if (e.CertFile == "") != (e.KeyFile == "") {
+		return nil, errors.New("--http-cert and --http-key go together")
+	}
+	if !isLoopback(host) && (e.CertFile == "" || e.TokenFile == "") {
+		return nil, fmt.Errorf("the HTTP address %q is not on loopback, so it needs --http-cert, --http-key and --http-token-file", e.Address)
+	}
+
+	l := &Listener{scheme: "http"}
+	if e.TokenFile != "" {
+		l.gate.token, err = ReadToken(e.TokenFile)
+		if err != nil {
+			return nil, err
+		}
+	}
+	var secure *tls.Config
+	if e.CertFile != "" {
+		certificate, err := tls.LoadX509KeyPair(e.CertFile, e.KeyFile)
+		if err != nil {
+			return nil, fmt.Errorf("reading the HTTP certificate %q and its key %q: %w", e.CertFile, e.KeyFile, err)
+		}
+		secure = &tls.Config{Certificates: []tls.Certificate{certificate}}
+	}
+	l.listener, err = net.Listen("tcp", net.JoinHostPort(host, port))
+	if err != nil {
+		return nil, fmt.Errorf("listening for HTTP: %w", err)
+	}
+	if secure != nil {
+		l.listener, l.scheme = tls.NewListener(l.listener, secure), "https"
+	}
+	return l, nil
+}
+
+// URL returns the address of the front page.
+func (l *Listener) URL() string { return l.scheme + "://" + l.listener.Addr().String() }
+
+// Close frees the port of a listener that will not serve.
+func (l *Listener) Close() error { return l.listener.Close() }
+
+// Serve answers requests until ctx ends, and then frees the port and returns nil.
+// It sets cfg.Authorize itself.
+func (l *Listener) Serve(ctx context.Context, cfg admin.Config) error {
+	cfg.Authorize = operatorOf
+	handler, err := admin.NewHandler(cfg)
+	if err != nil {
+		return errors.Join(err, l.Close())
+	}
+	server := &http.Server{
+		Handler:           l.gate.guard(handler),
+		ReadHeaderTimeout: 10 * time.Second,
+		IdleTimeout:       2 * time.Minute,
+		MaxHeaderBytes:    64 << 10,
+		ErrorLog:          slog.NewLogLogger(cmp.Or(cfg.Logger, slog.Default()).Handler(), slog.LevelDebug),
+	}
+	// Streams never end by themselves, so there is no point in waiting for them.
+	stop := context.AfterFunc(ctx, func() { _ = server.Close() })
+	defer stop()
+	if err := server.Serve(l.listener); !errors.Is(err, http.ErrServerClosed) {
+		return fmt.Errorf("serving HTTP: %w", err)
+	}
+	return nil
+}
