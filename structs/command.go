@@ -23,6 +23,12 @@ type Result struct {
 	// KeptNodes are those that a [Sync] left out, but that were marked down
 	// and not deleted because volumes are attached to them.
 	KeptNodes []string `json:"kept_nodes,omitempty" cbor:"2,keyasint,omitempty"`
+
+	// SkippedNodes and SkippedAllocations are those that a [Sync] would have
+	// changed, but that were written or deleted after its AsOf. They are listed
+	// from format level 2 on.
+	SkippedNodes       []string `json:"skipped_nodes,omitempty" cbor:"3,keyasint,omitempty"`
+	SkippedAllocations []string `json:"skipped_allocations,omitempty" cbor:"4,keyasint,omitempty"`
 }
 
 // Plan stops allocations, then places others with their claims. All of it
@@ -46,7 +52,8 @@ type Claim struct {
 }
 
 // Adopt records a claim that is attached and mounted already. It causes no
-// storage call and skips the health checks, but not the access mode.
+// storage call and skips the health checks, but not the access mode. From format
+// level 2 on, it also takes over an attachment that only past claims use.
 type Adopt struct {
 	Allocation string        `json:"allocation" cbor:"1,keyasint,omitempty"`
 	Volume     VolumeRequest `json:"volume" cbor:"2,keyasint,omitempty"`
@@ -78,8 +85,9 @@ type Unpublish struct {
 }
 
 // Register adds a volume or updates its specification. It touches no claim and
-// cancels no deregistration. A capability in use cannot be dropped; other
-// changes hold for later attachments.
+// cancels no deregistration. A capability in use cannot be dropped. Other changes
+// hold for later attachments and, from format level 2 on, for claims that are not
+// yet mounted.
 type Register Volume
 
 // Pause makes a volume refuse new claims. Those that it has are left alone.
@@ -129,7 +137,8 @@ type ForceRelease struct {
 type UpsertNode Node
 
 // FenceNode states that a node can no longer write to any volume. Its claims
-// turn past and its volumes are detached without its help.
+// turn past and its volumes are detached without its help. It speaks of the
+// node's present machine; for one that was replaced, see [FenceMachine].
 type FenceNode struct {
 	ID       string   `json:"id" cbor:"1,keyasint,omitempty"`
 	Decision Decision `json:"decision" cbor:"2,keyasint,omitempty"`
@@ -140,7 +149,8 @@ type FenceNode struct {
 type DeleteNode struct {
 	ID string `json:"id" cbor:"1,keyasint,omitempty"`
 
-	// Terminated states that the machine is destroyed, and its mounts with it.
+	// Terminated states that the machine is destroyed, and its mounts with it. That
+	// goes for every machine that this record has been.
 	Terminated bool `json:"terminated,omitempty" cbor:"2,keyasint,omitempty"`
 
 	// Incarnation, if set, restricts the command to that record of the ID,
@@ -148,7 +158,7 @@ type DeleteNode struct {
 	Incarnation uint64 `json:"incarnation,omitempty" cbor:"3,keyasint,omitempty"`
 }
 
-// UpsertPlugin adds a plugin or updates it. Changes hold for later attachments.
+// UpsertPlugin adds a plugin or updates it. Changes hold as those of [Register] do.
 type UpsertPlugin Plugin
 
 // UpsertNodePlugin adds or updates a plugin's instance on a node. The plugin
@@ -194,7 +204,7 @@ type Sync struct {
 type SetPolicy Policy
 
 // FormatLevel is the highest format level that this release understands. A
-// level covers behaviour as well as encoding. Clusters begin at level 1.
+// level covers behaviour as well as encoding. An empty state is at level 1.
 const FormatLevel = 1
 
 // RaiseFormat raises the cluster's format level. Send it only once every

@@ -13,6 +13,6 @@
 //
 // Later releases may add fields, in this package and the others. So write struct
 // literals with field names, and use == only on keys and on [Capability].
-// [Reason], [Obstacle], [Call] and [ClaimState] are open sets: a switch over
-// one needs a default case.
+// [Reason], [Obstacle], [Call], [Action], [ClaimState] and the statuses of volumes
+// and snapshots are open sets: a switch over one needs a default case.
 package structs

@@ -19,10 +19,20 @@ const (
 	CallFence   Call = "fence"
 )
 
+// The calls of provisioning.
+const (
+	CallCreate         Call = "create"          // CSI CreateVolume
+	CallDelete         Call = "delete"          // CSI DeleteVolume
+	CallExpand         Call = "expand"          // CSI ControllerExpandVolume
+	CallNodeExpand     Call = "node-expand"     // CSI NodeExpandVolume
+	CallSnapshot       Call = "snapshot"        // CSI CreateSnapshot
+	CallDeleteSnapshot Call = "delete-snapshot" // CSI DeleteSnapshot
+)
+
 // ControllerDriver attaches volumes to machines. Like every driver it must be
 // idempotent, safe for concurrent use, and return when its context ends. No
 // error counts as success, and an error leaves the outcome unknown unless it
-// wraps [ErrNoEffect].
+// wraps [ErrNoEffect] or [ErrFinished].
 //
 // The interface will not grow: later verbs arrive as optional interfaces.
 type ControllerDriver interface {
@@ -47,19 +57,31 @@ type Fencer interface {
 
 // A driver wraps these, as in fmt.Errorf("%w: %w", ErrNoEffect, err), to say
 // more about a failed call. A host that carries calls over its own RPC should
-// carry them too; losing one is safe, but slower.
+// carry them too, as a [DriverError] does; losing one is safe, but slower.
 var (
 	// ErrNoEffect says that the call did nothing, and will do nothing later.
 	ErrNoEffect = errors.New("no effect")
+
+	// ErrFinished says that the call may have taken effect, but that nothing more
+	// will come of it. It is undone at teardown, with no wait for the settle time.
+	ErrFinished = errors.New("finished")
+
+	// ErrNotFound says that storage knows no such disk or machine. If an attach
+	// never succeeded, and both it and the detach say so, the attachment is over.
+	ErrNotFound = errors.New("not found")
+
+	// ErrBusy says that the plugin has another call pending for the disk. Its
+	// attaches and detaches of one disk are then made one at a time.
+	ErrBusy = errors.New("busy")
 
 	// ErrPermanent says that repeating the call is futile until someone mends
 	// the plugin or the backend. It is then retried at the slowest pace only.
 	ErrPermanent = errors.New("needs an operator")
 )
 
-// Attachment describes a volume on a machine, as it was when first set up
-// there. Later changes to the volume or the node do not alter it, so a call
-// that undoes a step carries the same values as the call that did it.
+// Attachment describes a volume on a machine, as it was when set up there. A call
+// that undoes a step carries the same values as the call that did it, except that
+// from format level 2 on, SecretRef is always the volume's present one.
 type Attachment struct {
 	Volume         VolumeKey         `json:"volume"`
 	Plugin         string            `json:"plugin"`
@@ -79,9 +101,13 @@ type ControllerRequest struct {
 	// Node is the node that the attachment was made for. It may be gone.
 	Node string `json:"node"`
 
-	// Controller is a healthy instance to use. Retries take turns among them.
+	// Controller is a healthy instance to use: for choice, the one on that node.
 	Controller string `json:"controller"`
 	ReadOnly   bool   `json:"read_only,omitempty"`
+
+	// Epoch rises whenever another watcher takes over. A driver may refuse a call
+	// of an epoch lower than one that it has seen: it comes from a deposed leader.
+	Epoch uint64 `json:"epoch,omitempty"`
 }
 
 // AttachResult is what a successful attach returns.
@@ -98,10 +124,15 @@ type NodeRequest struct {
 	Node           string            `json:"node"`
 	PublishContext map[string]string `json:"publish_context,omitempty"`
 
+	// BootID is the node's, as the records have it. A driver should refuse a call
+	// that is meant for another boot. Epoch is as in a [ControllerRequest].
+	BootID string `json:"boot_id,omitempty"`
+	Epoch  uint64 `json:"epoch,omitempty"`
+
 	// StagingPath is empty if the plugin does not stage.
 	StagingPath string `json:"staging_path,omitempty"`
 
-	// The rest is set for mount and unmount only.
+	// The rest is set for the calls on a mount only.
 	Allocation string `json:"allocation,omitempty"`
 	TargetPath string `json:"target_path,omitempty"`
 	ReadOnly   bool   `json:"read_only,omitempty"`

@@ -9,7 +9,7 @@ type Reason string
 // The reasons of admission. Where several apply, the first is given.
 const (
 	ReasonVolumeNotFound        Reason = "volume-not-found"
-	ReasonVolumeUnavailable     Reason = "volume-unavailable" // paused or deregistering
+	ReasonVolumeUnavailable     Reason = "volume-unavailable" // paused, deregistering or being deleted
 	ReasonCapabilityUnsupported Reason = "capability-unsupported"
 	ReasonModeConflict          Reason = "mode-conflict" // held with another capability
 	ReasonInUse                 Reason = "in-use"
@@ -25,7 +25,9 @@ const (
 const (
 	ReasonDuplicateExternalID Reason = "duplicate-external-id"
 	ReasonInvalid             Reason = "invalid"
-	ReasonStale               Reason = "stale" // overtaken by events; see [Decision].AsOf
+	ReasonStale               Reason = "stale"        // overtaken by events; see [Decision].AsOf
+	ReasonFormatLevel         Reason = "format-level" // the cluster's is too low; see [RaiseFormat]
+	ReasonSnapshotNotFound    Reason = "snapshot-not-found"
 )
 
 func (r Reason) Error() string { return string(r) }
@@ -39,6 +41,10 @@ type Refusal struct {
 
 	// Faults lists, one by one, what is wrong with malformed input.
 	Faults []string `json:"faults,omitempty" cbor:"3,keyasint,omitempty"`
+
+	// Malformed says that a fault is one that no release accepts, such as an empty
+	// ID. Other faults, such as passing a limit, may differ between releases.
+	Malformed bool `json:"-" cbor:"4,keyasint,omitempty"`
 }
 
 func (r *Refusal) Error() string { return r.Message }

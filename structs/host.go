@@ -8,7 +8,8 @@ type Node struct {
 
 	// Down says that the host has lost touch with the node, which may still
 	// be running. Reporting a node as not down makes it ready and lifts a
-	// fence, so its agent must have stopped its lost allocations by then.
+	// fence, so its agent must have stopped its lost allocations by then, and
+	// those whose volumes were taken from them.
 	Down bool `json:"down,omitempty" cbor:"2,keyasint,omitempty"`
 
 	// Draining keeps new claims off the node.
@@ -30,6 +31,27 @@ type Plugin struct {
 	// the last count, since a probe of the plugin cannot know it.
 	ExpectedControllers int `json:"expected_controllers,omitempty" cbor:"5,keyasint,omitempty"`
 	ExpectedNodes       int `json:"expected_nodes,omitempty" cbor:"6,keyasint,omitempty"`
+
+	// Features needs format level 2, unless it is zero.
+	Features PluginFeatures `json:"features,omitzero" cbor:"7,keyasint,omitempty"`
+}
+
+// PluginFeatures says what a plugin can do beside attaching and mounting.
+type PluginFeatures struct {
+	Create   bool `json:"create,omitempty" cbor:"1,keyasint,omitempty"` // and delete
+	Clone    bool `json:"clone,omitempty" cbor:"2,keyasint,omitempty"`
+	Snapshot bool `json:"snapshot,omitempty" cbor:"3,keyasint,omitempty"`
+
+	// Expand says that the controller grows disks, and NodeExpand that the nodes
+	// grow what is mounted. ExpandOffline says that the controller can do so only
+	// while the disk is attached nowhere.
+	Expand        bool `json:"expand,omitempty" cbor:"4,keyasint,omitempty"`
+	NodeExpand    bool `json:"node_expand,omitempty" cbor:"5,keyasint,omitempty"`
+	ExpandOffline bool `json:"expand_offline,omitempty" cbor:"6,keyasint,omitempty"`
+
+	// NoSingleNodeMultiWriter says that the nodes cannot mount a volume in that
+	// access mode, so such a claim is refused at admission.
+	NoSingleNodeMultiWriter bool `json:"no_single_node_multi_writer,omitempty" cbor:"7,keyasint,omitempty"`
 }
 
 // NodePlugin is the instance of a plugin that stages and mounts on one node.
@@ -49,6 +71,10 @@ type NodePlugin struct {
 	// paths are made, at most 64 bytes longer than it. The default is
 	// [DefaultMountRoot].
 	MountRoot string `json:"mount_root,omitempty" cbor:"7,keyasint,omitempty"`
+
+	// Problem says why the instance is unhealthy, and is shown in the blocker of
+	// whatever waits for it. It needs format level 2, unless it is empty.
+	Problem string `json:"problem,omitempty" cbor:"8,keyasint,omitempty"`
 }
 
 // DefaultMountRoot is the mount root of a [NodePlugin] that names none.
@@ -63,6 +89,9 @@ type Controller struct {
 	// Node is where the controller runs, if on a node of the host. It then
 	// counts as healthy only while that node is ready.
 	Node string `json:"node,omitempty" cbor:"4,keyasint,omitempty"`
+
+	// Problem is as in a [NodePlugin].
+	Problem string `json:"problem,omitempty" cbor:"5,keyasint,omitempty"`
 }
 
 // Allocation mirrors a unit of work that the host has placed on a node. It

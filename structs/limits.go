@@ -29,11 +29,25 @@ type faults struct {
 	list    []string
 	omitted int
 
+	// anyMalformed says that one of them was reported by malformed.
+	anyMalformed bool
+
 	// Within a list, faults are reported as those of element in[at].
 	in string
 	at int
 }
 
+// malformed reports a fault that would make the state unusable, and that therefore
+// halts a server which finds it in the log.
+//
+// Invariant: no check of a released command begins to use it. Otherwise an entry
+// that an older release wrote could halt a newer one. New checks use add.
+func (f *faults) malformed(field, problem string) {
+	f.anyMalformed = true
+	f.add(field, problem)
+}
+
+// add reports a fault that keeps a command from being proposed.
 func (f *faults) add(field, problem string) {
 	if len(f.list) == maxFaults {
 		f.omitted++
@@ -66,7 +80,7 @@ func (f *faults) err(command string) error {
 	if f.omitted > 0 {
 		message += fmt.Sprintf("; and %d more", f.omitted)
 	}
-	return &Refusal{Reason: ReasonInvalid, Message: message, Faults: f.list}
+	return &Refusal{Reason: ReasonInvalid, Message: message, Faults: f.list, Malformed: f.anyMalformed}
 }
 
 // within reports whether a size keeps to its limit.
@@ -83,10 +97,10 @@ func (f *faults) text(field, s string, limit int) {
 		return
 	}
 	if !utf8.ValidString(s) {
-		f.add(field, "is not valid UTF-8")
+		f.malformed(field, "is not valid UTF-8")
 	}
 	if strings.IndexByte(s, 0) >= 0 {
-		f.add(field, "contains a NUL")
+		f.malformed(field, "contains a NUL")
 	}
 }
 
@@ -94,14 +108,15 @@ func (f *faults) optionalID(field, s string) { f.text(field, s, MaxIDBytes) }
 
 func (f *faults) id(field, s string) {
 	if s == "" {
-		f.add(field, "is empty")
+		f.malformed(field, "is empty")
 	}
 	f.optionalID(field, s)
 }
 
 // namespace has no slash, so that "namespace/id" reads in one way only.
 func (f *faults) namespace(field, s string) {
-	if f.optionalID(field, s); strings.Contains(s, "/") {
+	f.optionalID(field, s)
+	if strings.Contains(s, "/") {
 		f.add(field, `contains a "/"`)
 	}
 }
@@ -115,7 +130,7 @@ func (f *faults) optionalPath(field, s string) {
 
 func (f *faults) notNegative(field string, n int64) {
 	if n < 0 {
-		f.add(field, "is negative")
+		f.malformed(field, "is negative")
 	}
 }
 
@@ -139,6 +154,12 @@ func (f *faults) stringMap(field string, m map[string]string) {
 	f.texts(field, slices.AppendSeq(slices.Collect(maps.Keys(m)), maps.Values(m)))
 }
 
+func (f *faults) topologies(all []Topology) {
+	if f.within("Topologies", len(all), MaxMapEntries, "entries") {
+		f.each("Topologies", len(all), func(i int) { f.topology("", all[i]) })
+	}
+}
+
 func (f *faults) topology(field string, t Topology) {
 	f.stringMap(field, t)
 	if len(t) < 2 || len(t) > MaxMapEntries {
@@ -156,7 +177,7 @@ func (f *faults) topology(field string, t Topology) {
 // unique reports a second use of id within a list.
 func (f *faults) unique(field, id string, seen map[string]bool) {
 	if seen[id] {
-		f.add(field, fmt.Sprintf("repeats %.64q", id))
+		f.malformed(field, fmt.Sprintf("repeats %.64q", id))
 	}
 	seen[id] = true
 }

@@ -31,4 +31,16 @@ func (r ControllerRequest) LogValue() slog.Value { return asText(r) }
 // LogValue implements [slog.LogValuer], and hides the mount flags.
 func (r NodeRequest) LogValue() slog.Value { return asText(r) }
 
+// LogValue implements [slog.LogValuer], and hides the mount flags.
+func (r NodeExpandRequest) LogValue() slog.Value { return asText(r) }
+
+// LogValue implements [slog.LogValuer], and hides the mount flags.
+func (c CreateVolume) LogValue() slog.Value { return asText(c) }
+
+// LogValue implements [slog.LogValuer], and hides the mount flags.
+func (r CreateVolumeRequest) LogValue() slog.Value { return asText(r) }
+
+// LogValue implements [slog.LogValuer], and hides the mount flags.
+func (c CommandJSON) LogValue() slog.Value { return asText(c) }
+
 func asText[T slog.LogValuer](value T) slog.Value { return slog.StringValue(fmt.Sprintf("%+v", value)) }

@@ -17,6 +17,10 @@ func (v VolumeView) String() string {
 	} else {
 		fmt.Fprintf(&b, "in use as %s\n", v.Capability)
 	}
+	if p := v.Provisioning; p != nil {
+		fmt.Fprintf(&b, "  disk: %s\n", p)
+		p.Blocker.report(&b)
+	}
 	for _, c := range claims {
 		fmt.Fprintf(&b, "  %s\n", c)
 		c.Blocker.report(&b)
@@ -25,6 +29,27 @@ func (v VolumeView) String() string {
 		fmt.Fprintf(&b, "  leftover on machine %q, made under node %q\n", l.ExternalNodeID, l.Node)
 		l.Blocker.report(&b)
 	}
+	for _, f := range v.Findings {
+		fmt.Fprintf(&b, "  %s: %s\n    remedy: %s\n", f.Kind, f.Message, f.Remedy)
+	}
+	return b.String()
+}
+
+// String gives the sizes and the next step in one line, without the blocker.
+func (p ProvisioningView) String() string {
+	size := "size unknown"
+	if p.Bytes > 0 {
+		size = fmt.Sprintf("%d bytes", p.Bytes)
+	}
+	return size + when(p.WantedBytes > p.Bytes, fmt.Sprintf(", %d bytes wanted", p.WantedBytes)) +
+		when(p.AwaitsClaim, "; it is made on its first claim") + when(p.Step != "", "; next step: "+string(p.Step))
+}
+
+// String explains the snapshot to a person, as [VolumeView.String] does a volume.
+func (s SnapshotView) String() string {
+	var b strings.Builder
+	fmt.Fprintf(&b, "snapshot %q of volume %q: %s, %s\n", s.Snapshot, s.FromVolume, s.Status, s.ProvisioningView)
+	s.Blocker.report(&b)
 	return b.String()
 }
 

@@ -36,7 +36,7 @@ func (c Plan) Validate() error {
 func (f *faults) placement(p Placement) {
 	f.allocation(p.Allocation)
 	if p.Allocation.Stop || p.Allocation.Status.Ended() {
-		f.add("Allocation", "is stopped or ended already")
+		f.malformed("Allocation", "is stopped or ended already")
 	}
 	if !f.within("Volumes", len(p.Volumes), MaxPlacementClaims, "requests") {
 		return
@@ -46,7 +46,7 @@ func (f *faults) placement(p Placement) {
 		f.request(p.Volumes[i])
 		key := p.Volumes[i].Key(p.Allocation)
 		if seen[key] {
-			f.add("ID", fmt.Sprintf("repeats %.64q", key))
+			f.malformed("ID", fmt.Sprintf("repeats %.64q", key))
 		}
 		seen[key] = true
 	})
@@ -58,9 +58,13 @@ func (f *faults) allocation(a Allocation) {
 	f.optionalID("Job", a.Job)
 	f.id("Node", a.Node)
 	f.notNegative("Index", int64(a.Index))
+	f.allocationStatus(a.Status)
+}
+
+func (f *faults) allocationStatus(s AllocationStatus) {
 	live := []AllocationStatus{"", AllocationPending, AllocationRunning, AllocationUnknown}
-	if !a.Status.Ended() && !slices.Contains(live, a.Status) {
-		f.add("Status", fmt.Sprintf("%.64q is not pending, running, unknown, complete, failed or lost", a.Status))
+	if !s.Ended() && !slices.Contains(live, s) {
+		f.malformed("Status", fmt.Sprintf("%.64q is not pending, running, unknown, complete, failed or lost", s))
 	}
 }
 
@@ -73,7 +77,7 @@ func (f *faults) request(r VolumeRequest) {
 
 func (f *faults) mode(field string, m AccessMode) {
 	if !slices.Contains(AccessModes(), m) {
-		f.add(field, fmt.Sprintf("%.64q is not one of %v", m, AccessModes()))
+		f.malformed(field, fmt.Sprintf("%.64q is not one of %v", m, AccessModes()))
 	}
 }
 
@@ -112,7 +116,7 @@ func (c Adopt) Validate() error {
 	f.id("Allocation", c.Allocation)
 	f.request(c.Volume)
 	if c.TargetPath == "" {
-		f.add("TargetPath", "is empty")
+		f.malformed("TargetPath", "is empty")
 	}
 	f.optionalPath("TargetPath", c.TargetPath)
 	f.optionalPath("StagingPath", c.StagingPath)
@@ -135,22 +139,25 @@ func (c Unpublish) Validate() error {
 // Validate implements [Command].
 func (c Register) Validate() error {
 	var f faults
-	f.volumeKey(VolumeKey{c.Namespace, c.ID})
-	f.id("Plugin", c.Plugin)
+	f.volume(Volume(c))
 	f.id("ExternalID", c.ExternalID)
-	if f.within("Capabilities", len(c.Capabilities), MaxMapEntries, "entries") {
-		f.each("Capabilities", len(c.Capabilities), func(i int) { f.mode("Mode", c.Capabilities[i].Mode) })
-	}
-	if f.within("Topologies", len(c.Topologies), MaxMapEntries, "entries") {
-		f.each("Topologies", len(c.Topologies), func(i int) { f.topology("", c.Topologies[i]) })
-	}
-	f.optionalID("FSType", c.FSType)
-	if f.within("MountFlags", len(c.MountFlags), MaxMapEntries, "entries") {
-		f.texts("MountFlags", c.MountFlags)
-	}
-	f.stringMap("Context", c.Context)
-	f.text("SecretRef", c.SecretRef, MaxTextBytes)
 	return f.err("volume")
+}
+
+// volume checks all but the external ID.
+func (f *faults) volume(v Volume) {
+	f.volumeKey(VolumeKey{v.Namespace, v.ID})
+	f.id("Plugin", v.Plugin)
+	if f.within("Capabilities", len(v.Capabilities), MaxMapEntries, "entries") {
+		f.each("Capabilities", len(v.Capabilities), func(i int) { f.mode("Mode", v.Capabilities[i].Mode) })
+	}
+	f.topologies(v.Topologies)
+	f.optionalID("FSType", v.FSType)
+	if f.within("MountFlags", len(v.MountFlags), MaxMapEntries, "entries") {
+		f.texts("MountFlags", v.MountFlags)
+	}
+	f.stringMap("Context", v.Context)
+	f.text("SecretRef", v.SecretRef, MaxTextBytes)
 }
 
 // Validate implements [Command].
@@ -226,6 +233,7 @@ func (c UpsertNodePlugin) Validate() error {
 	f.topology("Topology", c.Topology)
 	f.notNegative("MaxVolumes", int64(c.MaxVolumes))
 	f.optionalPath("MountRoot", c.MountRoot)
+	f.text("Problem", c.Problem, MaxTextBytes)
 	return f.err("node plugin")
 }
 
@@ -243,6 +251,7 @@ func (c UpsertController) Validate() error {
 	f.id("Plugin", c.Plugin)
 	f.id("ID", c.ID)
 	f.optionalID("Node", c.Node)
+	f.text("Problem", c.Problem, MaxTextBytes)
 	return f.err("controller")
 }
 
@@ -302,7 +311,8 @@ func (c SetPolicy) Validate() error {
 }
 
 func (f *faults) policyTime(field string, d time.Duration) {
-	if f.notNegative(field, int64(d)); d > 0 && d < minPolicyTime {
+	f.notNegative(field, int64(d))
+	if d > 0 && d < minPolicyTime {
 		f.add(field, fmt.Sprintf("is %v, under the minimum of %v; is a unit missing?", d, minPolicyTime))
 	}
 	if d > maxPolicyTime {
@@ -314,7 +324,7 @@ func (f *faults) policyTime(field string, d time.Duration) {
 func (c RaiseFormat) Validate() error {
 	var f faults
 	if c.Level < 1 || c.Level > FormatLevel {
-		f.add("Level", fmt.Sprintf("is %d, and this release knows levels 1 to %d", c.Level, FormatLevel))
+		f.malformed("Level", fmt.Sprintf("is %d, and this release knows levels 1 to %d", c.Level, FormatLevel))
 	}
 	return f.err("format level")
 }

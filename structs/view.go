@@ -5,14 +5,16 @@ import (
 	"time"
 )
 
-// VolumeStatus says whether a volume takes new claims.
+// VolumeStatus says whether a volume takes new claims. It is an open set.
 type VolumeStatus string
 
-// Only an active volume takes new claims.
+// A volume takes new claims while it is active or being created.
 const (
 	VolumeActive        VolumeStatus = "active"
 	VolumePaused        VolumeStatus = "paused"
 	VolumeDeregistering VolumeStatus = "deregistering"
+	VolumeCreating      VolumeStatus = "creating"
+	VolumeDeleting      VolumeStatus = "deleting"
 )
 
 // VolumeView is a volume, denormalized: its claims are joined to their
@@ -32,6 +34,13 @@ type VolumeView struct {
 	PastClaims  []ClaimView `json:"past_claims,omitempty"`
 
 	Leftovers []LeftoverView `json:"leftovers,omitempty"`
+
+	// Findings are the ways in which storage differs from the records of the volume.
+	Findings []Finding `json:"findings,omitempty"`
+
+	// Provisioning is nil for a volume that was registered, and has never been
+	// asked to expand or to be deleted.
+	Provisioning *ProvisioningView `json:"provisioning,omitempty"`
 }
 
 // Claims returns all claims: the past ones, the writers, then the readers.
@@ -103,7 +112,12 @@ const (
 	ObstacleCallFailing         Obstacle = "call-failing"
 	ObstacleSettling            Obstacle = "settling" // an unanswered call may still take effect
 	ObstacleVolumeLimit         Obstacle = "volume-limit"
-	ObstacleLeftover            Obstacle = "leftover" // the machine is not yet clean of an earlier use
+	ObstacleLeftover            Obstacle = "leftover"         // the machine is not yet clean of an earlier use
+	ObstacleCallPending         Obstacle = "call-pending"     // a call is under way, or waits for its turn
+	ObstacleMachineReplaced     Obstacle = "machine-replaced" // another machine has the node's ID, and the old one may still write
+	ObstacleStrayAttachment     Obstacle = "stray-attachment" // storage has the disk attached with no record
+	ObstacleMaintenance         Obstacle = "maintenance"
+	ObstacleProvisioning        Obstacle = "provisioning" // a disk or a snapshot is being made, grown or copied
 )
 
 // Blocker says what something waits for, and how to end the wait.
@@ -113,6 +127,13 @@ type Blocker struct {
 	// Message and Remedy are sentences for a person. Their wording may change.
 	Message string `json:"message"`
 	Remedy  string `json:"remedy,omitempty"`
+
+	// Remedies are the commands that Remedy speaks of, the mildest first. Each
+	// rests on its sender's word, so none is for a program to send blindly.
+	Remedies []Remedy `json:"remedies,omitempty"`
+
+	// Plugin is set if the obstacle is a plugin's health, or one of its calls.
+	Plugin string `json:"plugin,omitempty"`
 
 	// Node is where the obstacle is, and Since is when it arose, if known.
 	Node  string    `json:"node,omitempty"`
@@ -212,6 +233,16 @@ type NodeView struct {
 	Draining    bool         `json:"draining,omitempty"`
 	BootID      string       `json:"boot_id,omitempty"`
 	Plugins     []NodePlugin `json:"plugins,omitempty"`
+
+	// ReplacedMachines are the external IDs of machines that used to be this node,
+	// and may still be writing. See [FenceMachine].
+	ReplacedMachines []string `json:"replaced_machines,omitempty"`
+
+	// Fencing says that a call to fence the node may still take effect.
+	Fencing bool `json:"fencing,omitempty"`
+
+	// SelfFenceTime is that of [ArmNode], or zero if this boot is not armed.
+	SelfFenceTime time.Duration `json:"self_fence_time,omitempty"`
 }
 
 // PluginView is a plugin and its health. Instances on nodes that are not ready
@@ -222,6 +253,9 @@ type PluginView struct {
 	HealthyControllers int          `json:"healthy_controllers"`
 	Nodes              int          `json:"nodes"`
 	HealthyNodes       int          `json:"healthy_nodes"`
+
+	// SettleTime is the plugin's own, or zero if it has the policy's.
+	SettleTime time.Duration `json:"settle_time,omitempty"`
 }
 
 // ClaimEvent reports that a log entry changed a claim's state or made it leave.
@@ -234,7 +268,7 @@ type ClaimEvent struct {
 	Leaving bool       `json:"leaving,omitempty"`
 }
 
-// Action is a kind of [ForcedAction]. It is an open set.
+// Action is a kind of [ForcedAction] or of [Remedy]. It is an open set.
 type Action string
 
 // The actions.
@@ -244,6 +278,17 @@ const (
 	ActionForceReleaseDetached Action = "force-release-detached"
 	ActionForceDeregister      Action = "force-deregister"
 	ActionForceDetach          Action = "force-detach" // by the policy
+	ActionFenceMachine         Action = "fence-machine"
+	ActionTerminateMachine     Action = "terminate-machine"
+	ActionTerminateNode        Action = "terminate-node"
+	ActionDetachStray          Action = "detach-stray"
+	ActionRepair               Action = "repair" // by the audit
+	ActionStartMaintenance     Action = "start-maintenance"
+	ActionEndMaintenance       Action = "end-maintenance"
+	ActionDeleteVolume         Action = "delete-volume"
+	ActionDeleteSnapshot       Action = "delete-snapshot"
+	ActionForgetVolume         Action = "forget-volume" // a deletion that vouches that the disk is gone
+	ActionForgetSnapshot       Action = "forget-snapshot"
 )
 
 // ForcedAction records a step that was taken on someone's word.
@@ -256,4 +301,8 @@ type ForcedAction struct {
 	Node   string    `json:"node,omitempty"`
 	By     string    `json:"by"`
 	Why    string    `json:"why"`
+
+	// These are set by the actions that name a machine or a snapshot.
+	ExternalNodeID string      `json:"external_node_id,omitempty"`
+	Snapshot       SnapshotKey `json:"snapshot,omitzero"`
 }

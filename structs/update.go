@@ -1,0 +1,93 @@
+package structs
+
+import (
+	"fmt"
+	"time"
+)
+
+// Each command in this file changes one thing about a record that exists, and
+// leaves the rest as it is. All of them need format level 2.
+
+// DrainNode keeps new claims off a node, or with Draining false, lets them on again.
+type DrainNode struct {
+	ID       string `json:"id" cbor:"1,keyasint,omitempty"`
+	Draining bool   `json:"draining" cbor:"2,keyasint,omitempty"`
+}
+
+// SetNodeStatus marks a node down or ready. See [Node] for both fields.
+type SetNodeStatus struct {
+	ID     string `json:"id" cbor:"1,keyasint,omitempty"`
+	Down   bool   `json:"down,omitempty" cbor:"2,keyasint,omitempty"`
+	BootID string `json:"boot_id,omitempty" cbor:"3,keyasint,omitempty"`
+}
+
+// SetAllocationStatus reports an allocation's status.
+type SetAllocationStatus struct {
+	ID     string           `json:"id" cbor:"1,keyasint,omitempty"`
+	Status AllocationStatus `json:"status" cbor:"2,keyasint,omitempty"`
+}
+
+// ArmNode records that one boot of a node fences itself when it loses touch with
+// the leader. The record ends with that boot, and the command is refused as
+// [ReasonStale] for any other.
+type ArmNode struct {
+	ID     string `json:"id" cbor:"1,keyasint,omitempty"`
+	BootID string `json:"boot_id" cbor:"2,keyasint,omitempty"`
+
+	// SelfFenceTime is how long after its last contact the machine has stopped
+	// writing, at the latest. Zero says that it no longer fences itself.
+	SelfFenceTime time.Duration `json:"self_fence_time,omitempty" cbor:"3,keyasint,omitempty"`
+}
+
+func (c DrainNode) String() string {
+	return fmt.Sprintf("node %q is %sdraining", c.ID, when(!c.Draining, "not "))
+}
+
+// Validate implements [Command].
+func (c DrainNode) Validate() error {
+	var f faults
+	f.id("ID", c.ID)
+	return f.err("drain")
+}
+
+func (c SetNodeStatus) String() string {
+	return UpsertNode{ID: c.ID, Down: c.Down, BootID: c.BootID}.String()
+}
+
+// Validate implements [Command].
+func (c SetNodeStatus) Validate() error {
+	var f faults
+	f.node(Node{ID: c.ID, BootID: c.BootID})
+	return f.err("node status")
+}
+
+func (c SetAllocationStatus) String() string {
+	return fmt.Sprintf("allocation %q is %q", c.ID, c.Status)
+}
+
+// Validate implements [Command].
+func (c SetAllocationStatus) Validate() error {
+	var f faults
+	f.id("ID", c.ID)
+	if c.Status == "" {
+		f.malformed("Status", "is empty")
+	}
+	f.allocationStatus(c.Status)
+	return f.err("allocation status")
+}
+
+func (c ArmNode) String() string {
+	if c.SelfFenceTime == 0 {
+		return fmt.Sprintf("node %q, boot %q, does not fence itself", c.ID, c.BootID)
+	}
+	return fmt.Sprintf("node %q, boot %q, fences itself within %v", c.ID, c.BootID, c.SelfFenceTime)
+}
+
+// Validate implements [Command].
+func (c ArmNode) Validate() error {
+	var f faults
+	f.id("ID", c.ID)
+	f.id("BootID", c.BootID)
+	f.policyTime("SelfFenceTime", c.SelfFenceTime)
+	return f.err("arming of a node")
+}
