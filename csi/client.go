@@ -11,7 +11,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/volclaim/volclaim/internal/core/redact"
 	"github.com/volclaim/volclaim/structs"
 )
 
@@ -120,8 +119,9 @@ type Client struct {
 	name         string
 	isController bool
 
-	info     atomic.Pointer[Info]
-	confided redact.Confided
+	info atomic.Pointer[Info]
+
+	recentSecrets, recentFlags recentValues
 }
 
 var (

@@ -39,7 +39,7 @@ func (c *Client) Attach(ctx context.Context, r structs.ControllerRequest) (struc
 		VolumeContext:    r.Context,
 	})
 	if err != nil {
-		return structs.AttachResult{}, controllerPublish.failed(ctx, err, c.confided.Redactor(secrets, r.MountFlags))
+		return structs.AttachResult{}, controllerPublish.failed(ctx, err, c.redactor(secrets, r.MountFlags))
 	}
 	result := structs.AttachResult{PublishContext: answer.GetPublishContext()}
 	if err := result.Validate(); err != nil {
@@ -65,7 +65,7 @@ func (c *Client) Detach(ctx context.Context, r structs.ControllerRequest) error 
 		Secrets:  secrets,
 	})
 	if err != nil {
-		return controllerUnpublish.failed(ctx, err, c.confided.Redactor(secrets, r.MountFlags))
+		return controllerUnpublish.failed(ctx, err, c.redactor(secrets, r.MountFlags))
 	}
 	return nil
 }
@@ -121,7 +121,7 @@ func (c *Client) Validate(ctx context.Context, v structs.Volume) error {
 		VolumeCapabilities: asked,
 		Secrets:            secrets,
 	})
-	redact := c.confided.Redactor(secrets, v.MountFlags)
+	redact := c.redactor(secrets, v.MountFlags)
 	if err != nil {
 		return validateVolumeCapabilities.failed(ctx, err, redact)
 	}

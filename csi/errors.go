@@ -109,7 +109,7 @@ func (f *failure) GRPCStatus() *status.Status { return status.New(f.code, f.mess
 
 // failed turns the error of a call that carried nothing sensitive into a failure.
 func (c *Client) failed(ctx context.Context, call rpc, err error) error {
-	return call.failed(ctx, err, c.confided.Redactor(nil, nil))
+	return call.failed(ctx, err, c.redactor(nil, nil))
 }
 
 func (r rpc) failed(ctx context.Context, err error, redact func(string) string) error {

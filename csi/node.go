@@ -109,7 +109,7 @@ func (c *Client) setUp(ctx context.Context, s *session, r structs.NodeRequest, c
 	if err = makeDirs(dir); err != nil {
 		err = unsent(err)
 	} else if err = send(capability, secrets); err != nil {
-		err = call.failed(ctx, err, c.confided.Redactor(secrets, r.MountFlags))
+		err = call.failed(ctx, err, c.redactor(secrets, r.MountFlags))
 	}
 	release()
 	if errors.Is(err, structs.ErrNoEffect) {
@@ -144,9 +144,9 @@ func (c *Client) tearDown(ctx context.Context, r structs.NodeRequest, call rpc, 
 // teardownRedactor is for the calls that carry no secrets. The plugin may still
 // echo those that it was given on the way up, perhaps by an earlier process.
 func (c *Client) teardownRedactor(ctx context.Context, r structs.NodeRequest) func(string) string {
-	secrets, err := c.resolve(ctx, r.Attachment)
+	secrets, err := c.secrets(ctx, r.Attachment)
 	if err != nil {
 		return func(string) string { return "[withheld: the secrets to remove from it cannot be resolved]" }
 	}
-	return c.confided.Redactor(secrets, r.MountFlags)
+	return c.redactor(secrets, r.MountFlags)
 }

@@ -1,11 +1,8 @@
 package csi
 
 import (
-	"context"
 	"errors"
 	"fmt"
-	"maps"
-	"unicode/utf8"
 
 	spec "github.com/container-storage-interface/spec/lib/go/csi"
 
@@ -43,38 +40,6 @@ func volumeCapability(a structs.Attachment, countsWriters bool) (*spec.VolumeCap
 		}
 	}
 	return capability, nil
-}
-
-// secrets resolves the secrets of a for a call that is about to be sent.
-func (c *Client) secrets(ctx context.Context, a structs.Attachment) (map[string]string, error) {
-	secrets, err := c.resolve(ctx, a)
-	if err == nil {
-		c.confided.Remember(secrets, a.MountFlags)
-	}
-	return secrets, err
-}
-
-func (c *Client) resolve(ctx context.Context, a structs.Attachment) (map[string]string, error) {
-	if a.SecretRef == "" {
-		return nil, nil
-	}
-	if c.config.Secrets == nil {
-		return nil, futile(fmt.Errorf("the volume needs the secret %q, but Config.Secrets is not set", a.SecretRef))
-	}
-	secrets, err := c.config.Secrets(ctx, a.Volume, a.SecretRef)
-	if err != nil {
-		err = fmt.Errorf("cannot resolve the secret %q: %q", a.SecretRef, c.confided.Redactor(secrets, a.MountFlags)(err.Error()))
-		if ctx.Err() != nil {
-			return nil, mark(err, structs.ErrNoEffect, ctx.Err())
-		}
-		return nil, unsent(err)
-	}
-	for key, value := range secrets {
-		if !utf8.ValidString(key) || !utf8.ValidString(value) {
-			return nil, futile(fmt.Errorf("the secret %q is not valid UTF-8, which CSI requires", a.SecretRef))
-		}
-	}
-	return maps.Clone(secrets), nil
 }
 
 // named refuses a request that does not say which volume it is about.

@@ -7,7 +7,6 @@ import (
 	"maps"
 	"math"
 	"slices"
-	"strings"
 
 	"github.com/volclaim/volclaim/internal/core/redact"
 	"github.com/volclaim/volclaim/internal/core/tables"
@@ -218,6 +217,6 @@ func (w *Watcher) conclude(r *work.Result, err error, last *tables.Failure, volu
 	}
 	delay := w.backoff(step)
 	r.NextTry = tables.At(w.cfg.Now().Add(delay))
-	r.Error = strings.ToValidUTF8(new(redact.Confided).Redactor(nil, hidden)(err.Error()), "\uFFFD")
+	r.Error = redact.Text(err.Error(), nil, hidden)
 	log.Warn("a call failed", "attempt", attempts(last)+1, "error", r.Error, "retry_in", delay)
 }
