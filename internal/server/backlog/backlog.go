@@ -1,0 +1,59 @@
+// Package backlog sums up the claims that wait in one state. The watcher's
+// gauges and the admin handler's both come from it, so they agree.
+package backlog
+
+import (
+	"time"
+
+	"github.com/volclaim/volclaim/internal/core/explain"
+	"github.com/volclaim/volclaim/internal/core/tables"
+	"github.com/volclaim/volclaim/internal/core/work"
+	"github.com/volclaim/volclaim/structs"
+)
+
+// Summary describes the claims that wait. A claim's age is the time since its
+// state last changed.
+type Summary struct {
+	// Blocked counts the claims that have a blocker, by its root obstacle.
+	Blocked map[structs.Obstacle]int
+
+	// OldestBlocked is the age of the oldest of them, whatever its state.
+	OldestBlocked time.Duration
+
+	// OldestPast is the age of the oldest past claim, blocked or not.
+	OldestPast time.Duration
+}
+
+// Measure sums up a state as of now. It reads nothing if no claim waits.
+func Measure(t *tables.Tables, now tables.Time) Summary {
+	sum := Summary{Blocked: map[structs.Obstacle]int{}}
+	viewer := explain.Viewer{T: t, Now: now}
+	add := func(c *tables.Claim) {
+		age := time.Duration(now - c.Since)
+		if c.Standing == tables.Past {
+			sum.OldestPast = max(sum.OldestPast, age)
+		}
+		if blocker := viewer.Claim(c).Blocker; blocker != nil {
+			sum.Blocked[blocker.Root().Obstacle]++
+			sum.OldestBlocked = max(sum.OldestBlocked, age)
+		}
+	}
+
+	for site := range t.Unfinished().All {
+		for _, c := range work.NewSurvey(t, site).List(tables.Interrupted, tables.Mounting) {
+			add(c)
+		}
+	}
+	// A claim that has not started has no site, and no index lists those alone.
+	unseen := t.Counts.Waiting
+	for c := range t.Claims().All {
+		if unseen == 0 {
+			break
+		}
+		if c.State() == structs.ClaimWaiting {
+			unseen--
+			add(c)
+		}
+	}
+	return sum
+}
