@@ -6,87 +6,56 @@
 package testcert
 
 import (
-	"crypto/ecdsa"
-	"crypto/elliptic"
-	"crypto/rand"
 	"crypto/tls"
 	"crypto/x509"
-	"crypto/x509/pkix"
-	"fmt"
-	"net"
 	"time"
+
+	"github.com/volclaim/volclaim/internal/server/authority"
+	"github.com/volclaim/volclaim/internal/server/role"
 )
+
+const day = 24 * time.Hour
 
 // CA is a certificate authority that is valid for a day.
 type CA struct {
-	root tls.Certificate
+	authority authority.Authority
 }
 
 // NewCA makes an authority that nobody else trusts.
 func NewCA() (*CA, error) {
-	root, err := sign(&x509.Certificate{
-		Subject:               pkix.Name{CommonName: "throw-away CA"},
-		IsCA:                  true,
-		BasicConstraintsValid: true,
-		KeyUsage:              x509.KeyUsageCertSign,
-	}, nil)
+	a, err := authority.New("throw-away CA", day)
 	if err != nil {
 		return nil, err
 	}
-	return &CA{root: root}, nil
+	return &CA{authority: a}, nil
 }
 
-// Config returns a mutual TLS configuration that trusts ca alone, with a new
+// Config returns a mutual TLS configuration that trusts ca alone, with a new server's
 // certificate for the given host names and IP addresses, or for loopback if there are none.
 func (ca *CA) Config(hosts ...string) (*tls.Config, error) {
+	return ca.config(role.Role{Kind: role.Server}, hosts)
+}
+
+// NodeConfig is like [CA.Config] for the agent of a node. The certificate is good for
+// listening on loopback too, so that nothing but its role tells it from a server's.
+func (ca *CA) NodeConfig(id string) (*tls.Config, error) {
+	return ca.config(role.Role{Kind: role.Node, Name: id}, nil)
+}
+
+// OperatorConfig is like [CA.NodeConfig] for an operator.
+func (ca *CA) OperatorConfig(name string) (*tls.Config, error) {
+	return ca.config(role.Role{Kind: role.Operator, Name: name}, nil)
+}
+
+func (ca *CA) config(holder role.Role, hosts []string) (*tls.Config, error) {
 	if len(hosts) == 0 {
 		hosts = []string{"localhost", "127.0.0.1", "::1"}
 	}
-	template := &x509.Certificate{
-		Subject:     pkix.Name{CommonName: hosts[0]},
-		KeyUsage:    x509.KeyUsageDigitalSignature,
-		ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth, x509.ExtKeyUsageClientAuth},
-	}
-	for _, host := range hosts {
-		if ip := net.ParseIP(host); ip != nil {
-			template.IPAddresses = append(template.IPAddresses, ip)
-		} else {
-			template.DNSNames = append(template.DNSNames, host)
-		}
-	}
-	cert, err := sign(template, &ca.root)
+	cert, err := ca.authority.Issue(holder, day, hosts...)
 	if err != nil {
 		return nil, err
 	}
 	pool := x509.NewCertPool()
-	pool.AddCert(ca.root.Leaf)
-	return &tls.Config{
-		Certificates: []tls.Certificate{cert},
-		RootCAs:      pool,
-		ClientCAs:    pool,
-		ClientAuth:   tls.RequireAndVerifyClientCert,
-		MinVersion:   tls.VersionTLS13,
-	}, nil
-}
-
-// sign gives template a new key, and has issuer sign it, or that key if issuer is nil.
-func sign(template *x509.Certificate, issuer *tls.Certificate) (tls.Certificate, error) {
-	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
-	if err != nil {
-		return tls.Certificate{}, fmt.Errorf("generating a key: %w", err)
-	}
-	if issuer == nil {
-		issuer = &tls.Certificate{Leaf: template, PrivateKey: key}
-	}
-	template.NotBefore = time.Now().Add(-time.Hour)
-	template.NotAfter = time.Now().Add(24 * time.Hour)
-	der, err := x509.CreateCertificate(rand.Reader, template, issuer.Leaf, key.Public(), issuer.PrivateKey)
-	if err != nil {
-		return tls.Certificate{}, fmt.Errorf("signing the certificate of %q: %w", template.Subject.CommonName, err)
-	}
-	leaf, err := x509.ParseCertificate(der)
-	if err != nil {
-		return tls.Certificate{}, fmt.Errorf("reading the certificate of %q: %w", template.Subject.CommonName, err)
-	}
-	return tls.Certificate{Certificate: [][]byte{der}, PrivateKey: key, Leaf: leaf}, nil
+	pool.AddCert(ca.authority.Root.Leaf)
+	return authority.MutualTLS(cert, pool), nil
 }
