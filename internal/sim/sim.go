@@ -60,6 +60,9 @@ func (h *History) play(line string) bool {
 	if err == nil {
 		err = statement.Play(h.rig)
 	}
+	if _, unknown := errors.AsType[*rig.UnknownNameError](err); unknown {
+		return true // nothing was played
+	}
 	if refusal, ok := errors.AsType[*structs.Refusal](err); ok {
 		line, err = line+" => "+string(refusal.Reason), nil
 	}
@@ -138,6 +141,9 @@ func (h *History) Shrink() *History {
 	}
 	return h
 }
+
+// Log returns the entries that the history committed. The first has index 1.
+func (h *History) Log() [][]byte { return h.rig.Log() }
 
 // String returns the history as a scenario file.
 func (h *History) String() string {

@@ -16,7 +16,7 @@ import (
 // its state is gone.
 func (r *Rig) Claim(allocation string, volume structs.VolumeKey) structs.ClaimView {
 	newest := structs.ClaimView{State: structs.ClaimGone}
-	page, _ := r.Snapshot().Claims(state.ClaimQuery{Allocation: allocation}) // only paging can fail
+	page, _ := r.Snapshot().Claims(state.ClaimQuery{Allocation: r.AllocationID(allocation)}) // only paging can fail
 	for _, c := range page.Items {
 		if c.Volume == volume.Canonical() {
 			newest = c
@@ -28,16 +28,20 @@ func (r *Rig) Claim(allocation string, volume structs.VolumeKey) structs.ClaimVi
 // KnownDisk fails for a volume that was never registered, about which any
 // expectation of absence would hold by mistake.
 func (r *Rig) KnownDisk(volume structs.VolumeKey) (storagesim.Disk, error) {
-	disk := r.Disk(volume)
-	if disk == (storagesim.Disk{}) {
-		return disk, fmt.Errorf("wanted volume %q, found that it was never registered", volume)
-	}
-	return disk, nil
+	return r.Disk(volume), r.Known(KindVolume, volume.String())
+}
+
+// KnownClaim is [Rig.Claim] for names that the test has brought in.
+func (r *Rig) KnownClaim(allocation string, volume structs.VolumeKey) (structs.ClaimView, error) {
+	return r.Claim(allocation, volume), cmp.Or(r.Known(KindAllocation, allocation), r.Known(KindVolume, volume.String()))
 }
 
 // ExpectClaim checks the state of a claim.
 func (r *Rig) ExpectClaim(allocation string, volume structs.VolumeKey, want structs.ClaimState) error {
-	switch c := r.Claim(allocation, volume); {
+	c, err := r.KnownClaim(allocation, volume)
+	switch {
+	case err != nil:
+		return err
 	case c.State == want:
 		return nil
 	case c.Blocker != nil:
@@ -49,7 +53,10 @@ func (r *Rig) ExpectClaim(allocation string, volume structs.VolumeKey, want stru
 
 // ExpectBlocked checks the obstacle of a claim.
 func (r *Rig) ExpectBlocked(allocation string, volume structs.VolumeKey, want structs.Obstacle) error {
-	switch c := r.Claim(allocation, volume); {
+	c, err := r.KnownClaim(allocation, volume)
+	switch {
+	case err != nil:
+		return err
 	case c.Blocker == nil:
 		return fmt.Errorf("wanted the obstacle %s, found none: the claim is %s", want, c.State)
 	case c.Blocker.Obstacle != want:

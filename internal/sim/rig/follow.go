@@ -4,7 +4,6 @@ import (
 	"slices"
 
 	"github.com/volclaim/volclaim/internal/core/tables"
-	"github.com/volclaim/volclaim/internal/core/work"
 	"github.com/volclaim/volclaim/internal/sim/storagesim"
 	"github.com/volclaim/volclaim/state"
 	"github.com/volclaim/volclaim/structs"
@@ -159,78 +158,4 @@ func (r *Rig) followUnpublish(before *tables.Tables, cmd structs.Unpublish) {
 		return
 	}
 	r.Storage.GiveUp(r.Disk(c.Key.Volume), c.TargetPath, cmd.Unmounted)
-}
-
-// furnish sets the simulated world up to match the state that the rig starts
-// from. A step that may have begun is taken to have happened.
-func (r *Rig) furnish() {
-	t := r.tables()
-	r.inventory = inventory{disks: map[structs.VolumeKey]storagesim.Disk{}, nodes: map[string]Node{}, deleted: map[string]uint64{}}
-	for p := range t.Plugins().All {
-		r.notePlugin(p.Spec)
-	}
-	for v := range t.Volumes().All {
-		r.disks[v.Spec.Key()] = storagesim.Disk(v.Disk())
-	}
-	for n := range t.Nodes().All {
-		r.followInstances(n.Ref.ID)
-	}
-	for a := range t.Allocations().All {
-		r.Storage.StartAllocation(a.Spec.ID, a.Spec.Node)
-	}
-	for site := range t.Sites().All {
-		r.furnishSite(work.NewSurvey(t, site))
-	}
-	for n := range t.Nodes().All {
-		r.followNode(t, n.Ref.ID)
-		if n.Down() {
-			r.Storage.DownSince(n.Ref.ID, n.Since.Std())
-		}
-	}
-	r.Storage.SetForceDetachAfter(t.Policy.ForceDetachAfter)
-}
-
-func (r *Rig) furnishSite(s *work.Survey) {
-	site, disk := s.Site, storagesim.Disk(s.Site.Key().Disk())
-	if _, known := r.disks[site.Volume.Key()]; !known {
-		r.disks[site.Volume.Key()] = disk
-	}
-	r.presetSite(site)
-	for _, m := range site.Mounts {
-		r.presetMount(site, "", m.TargetPath, m.ReadOnly)
-	}
-	if site.Skipped || len(site.Mounts) > 0 {
-		r.Storage.Force(disk, site.Node.ID)
-	}
-	for _, c := range s.List(tables.Interrupted, tables.Mounted) {
-		if c.Mount.Progress == tables.Undone {
-			continue
-		}
-		r.presetMount(site, c.Key.Allocation, c.TargetPath, c.ReadOnly)
-		if c.Standing == tables.Past {
-			r.Storage.GiveUp(disk, c.TargetPath, false)
-		}
-	}
-}
-
-func (r *Rig) presetSite(site *tables.Site) {
-	if site.Attach.Progress != tables.Undone {
-		r.Storage.Preset(structs.CallAttach, request(site))
-	}
-	if site.Stage.Progress != tables.Undone {
-		r.Storage.Preset(structs.CallStage, request(site))
-	}
-}
-
-func (r *Rig) presetMount(site *tables.Site, allocation, path string, readOnly bool) {
-	mount := request(site)
-	mount.Allocation, mount.TargetPath, mount.ReadOnly = allocation, path, readOnly
-	r.Storage.Preset(structs.CallMount, mount)
-}
-
-func request(site *tables.Site) structs.NodeRequest {
-	return structs.NodeRequest{Node: site.Node.ID, StagingPath: site.StagingPath, Attachment: structs.Attachment{
-		Volume: site.Volume.Key(), Plugin: site.Volume.Plugin, ExternalID: site.Volume.ExternalID,
-		ExternalNodeID: site.ExternalNodeID, Capability: site.Capability,
-	}}
 }

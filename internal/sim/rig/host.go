@@ -69,8 +69,13 @@ func (r *Rig) Do(commands ...structs.Command) error {
 	return err
 }
 
-func refusal(reason structs.Reason, format string, args ...any) error {
-	return &structs.Refusal{Reason: reason, Message: fmt.Sprintf(format, args...)}
+// absent refuses to update something that is not in the store.
+func (r *Rig) absent(reason structs.Reason, kind Kind, name string) error {
+	message := fmt.Sprintf("there is no %s %q", kind, name)
+	if unknown, ok := errors.AsType[*UnknownNameError](r.Known(kind, name)); ok && unknown.Nearest != "" {
+		message += fmt.Sprintf("; the nearest known name is %q", unknown.Nearest)
+	}
+	return &structs.Refusal{Reason: reason, Message: message}
 }
 
 const controllerID = "controller"
@@ -115,7 +120,7 @@ func (r *Rig) AddNode(n Node) error {
 func (r *Rig) UpdateNode(id string, change func(*structs.Node)) error {
 	view, ok := r.Snapshot().Node(id)
 	if !ok {
-		return refusal(structs.ReasonNodeUnavailable, "there is no node %q", id)
+		return r.absent(structs.ReasonNodeUnavailable, KindNode, id)
 	}
 	n := structs.Node{ID: id, Down: view.Status != structs.NodeReady, Draining: view.Draining}
 	change(&n)
@@ -203,20 +208,36 @@ func (r *Rig) AddVolume(v structs.Volume) error {
 }
 
 // UpdateAllocation reports a change in an allocation that exists.
-func (r *Rig) UpdateAllocation(id string, change func(*structs.Allocation)) error {
-	a, ok := r.Snapshot().Allocation(id)
+func (r *Rig) UpdateAllocation(name string, change func(*structs.Allocation)) error {
+	a, ok := r.Snapshot().Allocation(r.AllocationID(name))
 	if !ok {
-		return refusal(structs.ReasonInvalid, "there is no allocation %q", id)
+		return r.absent(structs.ReasonInvalid, KindAllocation, name)
 	}
 	change(&a.Allocation)
 	return r.Do(structs.UpsertAllocation(a.Allocation))
+}
+
+// DeleteAllocation collects an allocation that the test has placed.
+func (r *Rig) DeleteAllocation(name string) error {
+	if err := r.Known(KindAllocation, name); err != nil {
+		return err
+	}
+	return r.Do(structs.DeleteAllocation{ID: r.AllocationID(name)})
+}
+
+func (r *Rig) allocationIDs(names []string) []string {
+	var ids []string
+	for _, name := range names {
+		ids = append(ids, r.AllocationID(name))
+	}
+	return ids
 }
 
 // Verdict asks the scheduler about a new allocation, after stopping others.
 func (r *Rig) Verdict(p structs.Placement, stop ...string) (scheduler.Verdict, error) {
 	planner := scheduler.NewPlanner(r.Snapshot())
 	if len(stop) > 0 {
-		if err := planner.Stop(stop...); err != nil {
+		if err := planner.Stop(r.allocationIDs(stop)...); err != nil {
 			return scheduler.Verdict{}, err
 		}
 	}
@@ -239,7 +260,7 @@ func (r *Rig) Verdict(p structs.Placement, stop ...string) (scheduler.Verdict, e
 func (r *Rig) Place(p structs.Placement, stop ...string) error {
 	_, repeat := r.Snapshot().Allocation(p.Allocation.ID)
 	verdict, malformed := r.Verdict(p, stop...)
-	result, err := r.Apply(structs.Plan{Stop: stop, Place: []structs.Placement{p}})
+	result, err := r.Apply(structs.Plan{Stop: r.allocationIDs(stop), Place: []structs.Placement{p}})
 	refused, _ := errors.AsType[*structs.Refusal](err)
 	switch {
 	case repeat || malformed != nil || refused != nil && len(refused.Faults) > 0:

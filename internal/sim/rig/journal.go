@@ -4,12 +4,10 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"math/rand/v2"
 	"slices"
-	"time"
 
 	"github.com/hashicorp/raft"
 
@@ -25,51 +23,12 @@ type journal struct {
 	entries []*raft.Log
 	counted int
 	last    *state.Snapshot
-	faults  []*LogFault
+
+	logFaults []*LogFault
+	declared  []declaredFault
 
 	verified  uint64 // the last index whose invariants were checked
 	logFailed bool   // this watcher may be holding results back
-}
-
-// Mishap is a way for a commit to go wrong.
-type Mishap string
-
-// The mishaps. A host repeats a command until it has an answer, so for a host's
-// command each comes down to its being committed twice.
-const (
-	Dropped        Mishap = "error"          // not committed, and an error
-	Unacknowledged Mishap = "unacknowledged" // committed, and an error
-	Delayed        Mishap = "late"           // an error, and committed after the delay
-	Twice          Mishap = "twice"          // committed, and again after the delay
-)
-
-// LogFault makes commits go wrong: so many, or if Times is zero, all until Heal.
-type LogFault struct {
-	How   Mishap
-	Delay time.Duration
-	Times int
-}
-
-var errLog = errors.New("leadership was lost while committing")
-
-// FailLog adds a fault of the log.
-func (r *Rig) FailLog(f LogFault) { r.faults = append(r.faults, &f) }
-
-// Heal removes all faults, of storage and of the log.
-func (r *Rig) Heal() {
-	r.faults = nil
-	r.Storage.Heal()
-}
-
-func (r *Rig) takeFault() LogFault {
-	if len(r.faults) == 0 {
-		return LogFault{}
-	}
-	f := r.faults[0]
-	if f.Times--; f.Times == 0 {
-		r.faults = r.faults[1:]
-	}
-	return *f
 }
 
 // Entries counts the entries since [Rig.Mark]. Those of a change of leader are
@@ -110,9 +69,10 @@ func (r *Rig) proposeForWatcher(_ context.Context, command structs.Command) (str
 		r.breakf("the watcher proposed %v: %w", command, err)
 		return structs.Result{}, err
 	}
-	fault := r.takeFault()
+	fault := r.takeLogFault()
 	if _, barrier := command.(work.Lead); barrier {
-		if r.counted--; fault.How != Twice {
+		r.counted--
+		if fault.How != Twice {
 			fault = LogFault{} // or there would be no leader to test
 		}
 	}
@@ -135,6 +95,7 @@ func (r *Rig) proposeForWatcher(_ context.Context, command structs.Command) (str
 func (r *Rig) Apply(commands ...structs.Command) (structs.Result, error) {
 	before := r.Snapshot()
 	commands = decided(commands, before.Index())
+	r.names.addFrom(commands)
 	entry, err := fsm.Encode(r.now, commands...)
 	if err != nil {
 		return structs.Result{}, err
@@ -154,7 +115,8 @@ func (r *Rig) Apply(commands ...structs.Command) (structs.Result, error) {
 	}
 	r.follow(before, commands)
 
-	if fault := r.takeFault(); fault.Delay > 0 && slices.IndexFunc(commands, lacksPrecondition) < 0 {
+	fault := r.takeLogFault()
+	if fault.Delay > 0 && slices.IndexFunc(commands, lacksPrecondition) < 0 {
 		r.at(r.now.Add(fault.Delay), func() { r.commit(entry) })
 	} else if fault.How != "" {
 		r.commit(entry)
@@ -188,7 +150,8 @@ func (r *Rig) CheckReplay() error {
 	for rest := r.entries; len(rest) > 0; {
 		size := min(len(rest), 1+random.IntN(32))
 		machine.ApplyBatch(rest[:size])
-		if rest = rest[size:]; random.IntN(4) > 0 {
+		rest = rest[size:]
+		if random.IntN(4) > 0 {
 			continue
 		}
 		snap, err := machine.Store().Snapshot()
@@ -196,7 +159,8 @@ func (r *Rig) CheckReplay() error {
 		if err == nil {
 			err = fsm.WriteSnapshot(&stream, snap)
 		}
-		if machine = fsm.New(); err == nil {
+		machine = fsm.New()
+		if err == nil {
 			err = machine.Restore(io.NopCloser(&stream))
 		}
 		if err != nil {
@@ -211,4 +175,13 @@ func (r *Rig) CheckReplay() error {
 		return fmt.Errorf("the log, replayed, gives the digest %s and not %s", got, want)
 	}
 	return nil
+}
+
+// Log returns every entry that was committed, oldest first.
+func (r *Rig) Log() [][]byte {
+	log := make([][]byte, len(r.entries))
+	for i, entry := range r.entries {
+		log[i] = entry.Data
+	}
+	return log
 }

@@ -17,6 +17,7 @@ import (
 // while the rig waits for it.
 type leader struct {
 	watcher *watcher.Watcher // nil during an election
+	ctx     context.Context  // ends with the leadership
 	end     context.CancelFunc
 	active  *job
 	jobs    []*job
@@ -38,10 +39,15 @@ func (r *Rig) elect() {
 		// The safety net would hide the faults that a test is there to find.
 		SweepInterval: 2 * lifetime,
 	})
-	if r.watcher, r.end = w, end; err != nil {
+	r.watcher, r.ctx, r.end = w, ctx, end
+	if err != nil {
 		r.breakf("no watcher: %w", err)
 	}
 }
+
+// Leadership returns a context that ends when the present leader is replaced.
+// During an election it has ended already.
+func (r *Rig) Leadership() context.Context { return r.ctx }
 
 func (r *Rig) depose() {
 	r.end()
@@ -63,7 +69,8 @@ func (r *Rig) Failover(abrupt bool) {
 
 func (r *Rig) stepDown(abrupt bool) {
 	old, counted := r.watcher, r.counted
-	if r.depose(); old != nil && !abrupt {
+	r.depose()
+	if old != nil && !abrupt {
 		_ = old.Resign(context.Background()) // if the log fails, it was abrupt after all
 	}
 	r.counted = counted
@@ -75,29 +82,33 @@ func (r *Rig) Restart() {
 	var stream bytes.Buffer
 	err := fsm.WriteSnapshot(&stream, r.Snapshot())
 	snap, readErr := fsm.ReadSnapshot(&stream)
-	if err = errors.Join(err, readErr); err != nil {
+	if err := errors.Join(err, readErr); err != nil {
 		r.breakf("restarting: %w", err)
 	} else {
-		r.machine = fsm.New()
 		r.machine.Install(snap)
 	}
 	r.elect()
 }
 
 // Wait lets the watcher do all that is due while the clock moves on by d.
-func (r *Rig) Wait(d time.Duration) error {
+func (r *Rig) Wait(d time.Duration) error { return r.WaitUntil(d, func() bool { return false }) }
+
+// WaitUntil is [Rig.Wait], but stops as soon as done is true. It asks before each
+// thing that happens.
+func (r *Rig) WaitUntil(d time.Duration, done func() bool) error {
 	if d < 0 || d > lifetime-r.Elapsed() {
 		return fmt.Errorf("cannot wait %v: the fake clock runs forward only, and for %v in all", d, lifetime)
 	}
 	for end := r.now.Add(d); r.broken == nil; {
-		next := r.drain()
+		next := r.drain(done)
 		if len(r.timers) > 0 && (next.IsZero() || r.timers[0].at.Before(next)) {
 			next = r.timers[0].at
 		}
-		if r.now.Equal(end) {
+		if r.now.Equal(end) || done() {
 			break
 		}
-		if r.now = end; !next.IsZero() && next.Before(end) {
+		r.now = end
+		if !next.IsZero() && next.Before(end) {
 			r.now = next
 		}
 	}
@@ -105,9 +116,12 @@ func (r *Rig) Wait(d time.Duration) error {
 }
 
 // drain does all that is due now, and returns when the watcher wants to go on.
-func (r *Rig) drain() time.Time {
+func (r *Rig) drain(done func() bool) time.Time {
 	counts := r.tables().Counts
 	for budget := 1000 + 50*(counts.Waiting+counts.Starting+counts.Past) + 10*len(r.timers); budget > 0; budget-- {
+		if done() {
+			return time.Time{}
+		}
 		if r.fireDue() {
 			continue
 		}
@@ -140,7 +154,8 @@ func (r *Rig) replaceLeader() {
 	const patience, election = 20, time.Minute
 	r.depose()
 	r.logf("the leader is replaced")
-	if r.crashes++; !r.now.Equal(r.lastCrash) {
+	r.crashes++
+	if !r.now.Equal(r.lastCrash) {
 		r.crashes, r.lastCrash = 1, r.now
 	}
 	if r.crashes < patience {

@@ -23,6 +23,10 @@ type Config struct {
 	// State is where to start. Storage is set up to match it.
 	State *state.Snapshot
 
+	// KeepFailing makes each call that is failing in State go on failing, with
+	// the same error, until [Rig.Heal].
+	KeepFailing bool
+
 	// Wrap is given the simulated drivers, and returns those to use.
 	Wrap func(Drivers) Drivers
 
@@ -46,6 +50,7 @@ type Rig struct {
 	random  *rand.PCG
 	machine *fsm.FSM
 	broken  error
+	names   names
 
 	clock
 	leader
@@ -55,12 +60,12 @@ type Rig struct {
 
 // New returns a rig with a leader. Close it.
 func New(cfg Config) *Rig {
-	r := &Rig{cfg: cfg, machine: fsm.New(), random: rand.NewPCG(1, 2)}
+	r := &Rig{cfg: cfg, machine: fsm.New(), random: rand.NewPCG(1, 2), names: names{}}
 	r.start = time.Date(2030, time.January, 1, 0, 0, 0, 0, time.UTC)
 	if cfg.State != nil {
 		r.machine.Install(cfg.State)
 		r.start = cmp.Or(cfg.State.Time(), r.start)
-		r.random.Seed(cfg.State.Index(), 3) // so that no term repeats the state's
+		r.random.Seed(cfg.State.Index(), 3) // so that no epoch repeats the state's
 	}
 	r.now = r.start
 
@@ -69,10 +74,11 @@ func New(cfg Config) *Rig {
 		storage.Log = func(event string) { r.logf("%s", event) }
 	}
 	r.Storage = storagesim.New(storage)
-	if r.drivers = (Drivers{r.Storage, r.Storage, r.Storage}); cfg.Wrap != nil {
+	r.drivers = Drivers{r.Storage, r.Storage, r.Storage}
+	if cfg.Wrap != nil {
 		r.drivers = cfg.Wrap(r.drivers)
 	}
-	r.furnish()
+	r.preset()
 	r.elect()
 	return r
 }
@@ -81,7 +87,7 @@ func New(cfg Config) *Rig {
 func (r *Rig) Close() { r.depose() }
 
 // Err returns the promises that were broken so far, or nil.
-func (r *Rig) Err() error { return errors.Join(r.broken, r.Storage.Err()) }
+func (r *Rig) Err() error { return errors.Join(r.broken, r.Storage.Err(), r.misfired()) }
 
 func (r *Rig) breakf(format string, args ...any) {
 	if r.broken == nil {
@@ -103,6 +109,9 @@ func (r *Rig) Snapshot() *state.Snapshot {
 	}
 	return r.last.At(r.now)
 }
+
+// FSM returns the state machine, which stays the same for the rig's life.
+func (r *Rig) FSM() *fsm.FSM { return r.machine }
 
 func (r *Rig) tables() *tables.Tables { return tables.Of(r.Snapshot()) }
 

@@ -2,11 +2,13 @@ package scenario
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"strconv"
 	"strings"
 	"time"
 
+	"github.com/volclaim/volclaim/internal/sim/rig"
 	"github.com/volclaim/volclaim/structs"
 )
 
@@ -16,6 +18,7 @@ const maxDuration = 100 * 365 * 24 * time.Hour
 // args holds the words after a statement's name. Its readers keep the first
 // error and return zero values, so a statement reads as a plain list of them.
 type args struct {
+	label   string // the statement, and where it stands
 	words   []string
 	options map[string][]string
 	err     error
@@ -126,7 +129,11 @@ func (a *args) duration(name, value string) time.Duration {
 
 // yes reads an option that is yes unless it says no.
 func (a *args) yes(name string) bool {
-	return !a.has(name) || oneOf(a, "value of "+name, a.text(name), []string{"yes", "no"}) == "yes"
+	if !a.has(name) {
+		return true
+	}
+	value := oneOf(a, "value of "+name, a.text(name), []string{"yes", "no", "true", "false"})
+	return value == "yes" || value == "true"
 }
 
 func (a *args) topology(value string) structs.Topology {
@@ -141,8 +148,20 @@ func (a *args) topology(value string) structs.Topology {
 	return topology
 }
 
+// kubernetesModes has the access modes of Kubernetes, by what they allow there.
+var kubernetesModes = map[string]structs.AccessMode{
+	"readwriteoncepod": structs.SingleNodeSingleWriter, "rwop": structs.SingleNodeSingleWriter,
+	"readwriteonce": structs.SingleNodeMultiWriter, "rwo": structs.SingleNodeMultiWriter,
+	"readonlymany": structs.MultiNodeReaderOnly, "rox": structs.MultiNodeReaderOnly,
+	"readwritemany": structs.MultiNodeMultiWriter, "rwx": structs.MultiNodeMultiWriter,
+}
+
+// mode reads an access mode as volclaim, CSI or Kubernetes spells it.
 func (a *args) mode(value string) structs.AccessMode {
-	return oneOf(a, "access mode", value, structs.AccessModes())
+	if mode, ok := kubernetesModes[strings.ToLower(value)]; ok {
+		return mode
+	}
+	return oneOf(a, "access mode", strings.ReplaceAll(value, "_", "-"), structs.AccessModes())
 }
 
 func oneOf[S ~string](a *args, what, word string, valid []S) S {
@@ -158,22 +177,41 @@ func oneOf[S ~string](a *args, what, word string, valid []S) S {
 }
 
 // VolumeKey reads "ID" or "namespace/ID".
-func VolumeKey(name string) structs.VolumeKey {
-	if namespace, id, ok := strings.Cut(name, "/"); ok && namespace != "" {
-		return structs.VolumeKey{Namespace: namespace, ID: id}
-	}
-	return structs.VolumeKey{ID: name}.Canonical()
-}
+func VolumeKey(name string) structs.VolumeKey { return rig.Key(name) }
 
-// allocationID keeps the namespace in the ID, as IDs are unique across namespaces.
-func allocationID(name string) string { return strings.TrimPrefix(name, structs.DefaultNamespace+"/") }
+var (
+	wordKinds = map[string]rig.Kind{
+		"ALLOCATION": rig.KindAllocation, "VOLUME": rig.KindVolume, "NODE": rig.KindNode, "PLUGIN": rig.KindPlugin,
+		"SNAPSHOT": rig.KindSnapshot,
+	}
+	optionKinds = map[string]rig.Kind{
+		"node": rig.KindNode, "volume": rig.KindVolume, "from": rig.KindVolume, "snapshot": rig.KindSnapshot,
+	}
+)
+
+// names returns the things that a statement takes to be known.
+func (a *args) names(f form) []name {
+	var names []name
+	for i, word := range strings.Fields(f.args) {
+		if kind := wordKinds[word]; kind != "" && (i > 0 || !f.introduces) {
+			names = append(names, name{kind, a.words[i]})
+		}
+	}
+	for _, option := range slices.Sorted(maps.Keys(a.options)) {
+		if kind := optionKinds[option]; kind != "" && !f.foresees {
+			names = append(names, name{kind, a.text(option)})
+		}
+	}
+	for _, replaced := range a.list("replaces", a.text("replaces")) {
+		names = append(names, name{rig.KindAllocation, replaced})
+	}
+	return names
+}
 
 // placement reads what place, adopt and verdicts have in common.
 func (a *args) placement(name string) (p structs.Placement, stop []string) {
-	p.Allocation = structs.Allocation{
-		ID: allocationID(name), Namespace: VolumeKey(name).Namespace, Job: a.text("job"),
-		Node: a.text("node"), Index: a.count("index"), Status: structs.AllocationRunning,
-	}
+	p.Allocation = rig.NewAllocation(name, a.text("node"))
+	p.Allocation.Job, p.Allocation.Index = a.text("job"), a.count("index")
 	for _, volume := range a.list("volumes", a.text("volumes")) {
 		key := VolumeKey(volume)
 		r := structs.VolumeRequest{Namespace: key.Namespace, ID: key.ID, PerAllocation: a.has("index"), ReadOnly: a.has("read-only")}
@@ -182,8 +220,5 @@ func (a *args) placement(name string) (p structs.Placement, stop []string) {
 		}
 		p.Volumes = append(p.Volumes, r)
 	}
-	for _, old := range a.list("replaces", a.text("replaces")) {
-		stop = append(stop, allocationID(old))
-	}
-	return p, stop
+	return p, a.list("replaces", a.text("replaces"))
 }

@@ -19,7 +19,7 @@ var expectations = map[string]form{
 	"mounts":   {args: "VOLUME COUNT", build: expectMounts},
 	"calls":    {args: "CALL", options: "volume= node= count= min= max=", build: expectCalls},
 	"entries":  {options: "count= min= max=", build: expectEntries},
-	"verdict":  {options: "node=! volumes=! mode= read-only index= replaces= is=!", build: expectVerdict},
+	"verdict":  {options: "node=! volumes=! mode= read-only index= replaces= is=!", foresees: true, build: expectVerdict},
 	"blocked":  {args: "ALLOCATION VOLUME", options: "by=!", build: expectBlocked},
 	"explain":  {args: "VOLUME", options: "contains=!", build: expectExplain},
 	"plugin":   {args: "PLUGIN", options: "controllers= nodes= gone", build: expectPlugin},
@@ -31,7 +31,7 @@ func expectClaim(a *args) action {
 	want := oneOf(a, "state", a.words[2], []structs.ClaimState{
 		structs.ClaimWaiting, structs.ClaimStarting, structs.ClaimMounted, structs.ClaimPast, structs.ClaimGone,
 	})
-	return func(r *rig.Rig) error { return r.ExpectClaim(allocationID(a.words[0]), VolumeKey(a.words[1]), want) }
+	return func(r *rig.Rig) error { return r.ExpectClaim(a.words[0], VolumeKey(a.words[1]), want) }
 }
 
 func expectBlocked(a *args) action {
@@ -39,7 +39,7 @@ func expectBlocked(a *args) action {
 		structs.ObstacleClaim, structs.ObstacleNodeDown, structs.ObstaclePluginUnhealthy, structs.ObstacleControllerUnhealthy,
 		structs.ObstacleCallFailing, structs.ObstacleSettling, structs.ObstacleVolumeLimit, structs.ObstacleLeftover,
 	})
-	return func(r *rig.Rig) error { return r.ExpectBlocked(allocationID(a.words[0]), VolumeKey(a.words[1]), want) }
+	return func(r *rig.Rig) error { return r.ExpectBlocked(a.words[0], VolumeKey(a.words[1]), want) }
 }
 
 func expectAttached(a *args) action {
@@ -83,8 +83,10 @@ func (a *args) exactly(name string) func(found int) error {
 func expectVolume(a *args) action {
 	exists, live, past := a.existence(), a.exactly("live"), a.exactly("past")
 	var mode structs.AccessMode
-	if a.has("mode") {
-		mode = oneOf(a, "access mode", a.text("mode"), append(structs.AccessModes(), "none"))
+	if strings.EqualFold(a.text("mode"), "none") {
+		mode = "none"
+	} else if a.has("mode") {
+		mode = a.mode(a.text("mode"))
 	}
 	return func(r *rig.Rig) error {
 		v, ok := r.Snapshot().Volume(VolumeKey(a.words[0]))

@@ -3,8 +3,6 @@
 package scenario
 
 import (
-	"bytes"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
@@ -12,9 +10,13 @@ import (
 	"os"
 	"slices"
 	"strings"
-	"unicode/utf16"
+	"unicode/utf8"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 
 	"github.com/volclaim/volclaim/internal/sim/rig"
+	"github.com/volclaim/volclaim/internal/sim/spelling"
 	"github.com/volclaim/volclaim/structs"
 )
 
@@ -36,7 +38,14 @@ type Statement struct {
 	line    int
 	text    string
 	refusal structs.Reason // the one that is expected, if any
+	names   []name         // those that the scenario must have brought in by now
 	do      action
+}
+
+// name is a thing that a statement speaks of.
+type name struct {
+	kind rig.Kind
+	text string
 }
 
 type action func(*rig.Rig) error
@@ -47,11 +56,17 @@ func ReadFile(path string) (*Scenario, error) {
 	if err != nil {
 		return nil, errors.New(Printable(err.Error()))
 	}
-	data, err := io.ReadAll(io.LimitReader(f, MaxFileBytes+1))
-	if err = errors.Join(err, f.Close()); err != nil {
+	defer f.Close()
+	return Read(path, f)
+}
+
+// Read parses a stream, which messages call name.
+func Read(name string, r io.Reader) (*Scenario, error) {
+	data, err := io.ReadAll(io.LimitReader(r, MaxFileBytes+1))
+	if err != nil {
 		return nil, errors.New(Printable(err.Error()))
 	}
-	return Parse(path, data)
+	return Parse(name, data)
 }
 
 // Parse parses a scenario. Its error names every malformed line.
@@ -60,11 +75,15 @@ func Parse(name string, data []byte) (*Scenario, error) {
 	if len(data) > MaxFileBytes {
 		return nil, fmt.Errorf("%s: the file is over the limit of %d bytes", s.name, MaxFileBytes)
 	}
+	text, _, err := transform.String(unicode.BOMOverride(transform.Nop), string(data))
+	if err != nil || strings.Contains(text, "\x00") {
+		return nil, fmt.Errorf("%s:1: the file is not text in UTF-8, nor in UTF-16 with a byte-order mark; save it as UTF-8", s.name)
+	}
 	var faults []error
 	number := 0
-	for line := range strings.SplitSeq(decode(data), "\n") {
+	for line := range strings.SplitSeq(plainLines.Replace(text), "\n") {
 		number++
-		statement, err := ParseLine(line)
+		statement, err := parseLine(fmt.Sprintf("%s:%d: ", s.name, number), line)
 		switch {
 		case err != nil && len(faults) == maxErrors:
 			return nil, errors.Join(append(faults, fmt.Errorf("%s: and more", s.name))...)
@@ -84,27 +103,22 @@ func Parse(name string, data []byte) (*Scenario, error) {
 	return s, nil
 }
 
-// decode undoes what editors do to a text: UTF-16, byte-order marks, line endings.
-func decode(data []byte) string {
-	text := string(data)
-	for mark, order := range map[string]binary.ByteOrder{"\xff\xfe": binary.LittleEndian, "\xfe\xff": binary.BigEndian} {
-		if bytes.HasPrefix(data, []byte(mark)) {
-			units := make([]uint16, len(data)/2)
-			for i := range units {
-				units[i] = order.Uint16(data[2*i:])
-			}
-			text = string(utf16.Decode(units))
-		}
-	}
-	return strings.NewReplacer("\ufeff", "", "\r\n", "\n", "\r", "\n").Replace(strings.TrimSuffix(text, "\x1a"))
-}
+// plainLines undoes what editors do to lines. A byte-order mark is left inside
+// a text when two files are joined, and DOS ends a file with Ctrl-Z.
+var plainLines = strings.NewReplacer("\r\n", "\n", "\r", "\n", "\ufeff", "", "\x1a", "")
 
 // ParseLine parses one line. A blank one gives the zero statement.
-func ParseLine(line string) (Statement, error) {
+func ParseLine(line string) (Statement, error) { return parseLine("", line) }
+
+// parseLine parses the line that messages place at origin.
+func parseLine(origin, line string) (Statement, error) {
 	if len(line) > maxLineBytes {
 		return Statement{}, fmt.Errorf("the line is over the limit of %d bytes", maxLineBytes)
 	}
 	line, _, _ = strings.Cut(line, "#")
+	if !utf8.ValidString(line) {
+		return Statement{}, errors.New("the line is not valid UTF-8; save the file as UTF-8")
+	}
 	s := Statement{text: strings.Join(strings.Fields(line), " ")}
 	body, reason, refused := strings.Cut(s.text, "=>")
 	if !strings.HasPrefix(strings.ToLower(body), "expect explain ") { // which ends in free text
@@ -123,6 +137,7 @@ func ParseLine(line string) (Statement, error) {
 	if err != nil {
 		return s, err
 	}
+	a.label = origin + Printable(s.text)
 	a.read(form)
 	if refused && !form.commits {
 		a.fail("it commits no command, so it cannot be refused")
@@ -130,7 +145,7 @@ func ParseLine(line string) (Statement, error) {
 		s.refusal = oneOf(a, "reason", strings.TrimSpace(reason), reasons)
 	}
 	if a.err == nil {
-		s.do = form.build(a)
+		s.do, s.names = form.build(a), a.names(form)
 	}
 	if a.err != nil {
 		return s, fmt.Errorf("%s: %w", form.name, a.err)
@@ -147,7 +162,12 @@ type form struct {
 	args, options string
 
 	commits bool
-	build   func(*args) action
+
+	// introduces says that the first word may be a new name, and foresees that
+	// the options may name things that do not exist.
+	introduces, foresees bool
+
+	build func(*args) action
 }
 
 func match(forms map[string]form, what string, words []string) (form, *args, error) {
@@ -164,32 +184,13 @@ func match(forms map[string]form, what string, words []string) (form, *args, err
 	return f, &args{words: words[1:]}, nil
 }
 
+// unknown suggests a valid word if one is close, and otherwise lists them all.
 func unknown(what, word string, valid []string) error {
 	if len(valid) == 0 {
 		return fmt.Errorf("unexpected %.80q: it takes no %s", word, what)
 	}
-	folded := strings.ToLower(word[:min(len(word), 80)])
-	nearest := slices.MinFunc(valid, func(a, b string) int { return distance(folded, a) - distance(folded, b) })
-	return fmt.Errorf("unknown %s %.80q; did you mean %q?", what, word, nearest)
-}
-
-// distance counts the insertions, deletions, changes and swaps from a to b.
-func distance(a, b string) int {
-	d := make([][]int, len(a)+1)
-	for i := range d {
-		d[i] = make([]int, len(b)+1)
-		for j := range d[i] {
-			if i == 0 || j == 0 {
-				d[i][j] = i + j
-				continue
-			}
-			d[i][j] = 1 + min(d[i-1][j], d[i][j-1], d[i-1][j-1])
-			if a[i-1] == b[j-1] {
-				d[i][j] = d[i-1][j-1]
-			} else if i > 1 && j > 1 && a[i-1] == b[j-2] && a[i-2] == b[j-1] {
-				d[i][j] = min(d[i][j], d[i-2][j-2]+1)
-			}
-		}
+	if nearest, likely := spelling.Nearest(word, valid); likely {
+		return fmt.Errorf("unknown %s %.80q; did you mean %q?", what, word, nearest)
 	}
-	return d[len(a)][len(b)]
+	return fmt.Errorf("unknown %s %.80q: want one of %s", what, word, strings.Join(valid, ", "))
 }

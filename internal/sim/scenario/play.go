@@ -12,6 +12,7 @@ import (
 )
 
 // Play plays the scenario to its end or its first failure. timeline may be nil.
+// Afterwards, [rig.Rig.Unfired] has the warnings.
 func (s *Scenario) Play(r *rig.Rig, timeline *Timeline) error {
 	for i, statement := range s.statements {
 		timeline.Statement(r.Elapsed(), statement.text)
@@ -19,7 +20,8 @@ func (s *Scenario) Play(r *rig.Rig, timeline *Timeline) error {
 		if err == nil && i == len(s.statements)-1 {
 			err = broken(r.Check(true))
 		}
-		if timeline.Flush(); err != nil {
+		timeline.Flush()
+		if err != nil {
 			return fmt.Errorf("%s:%d: %s: %w", s.name, statement.line, Printable(statement.text), err)
 		}
 	}
@@ -29,6 +31,13 @@ func (s *Scenario) Play(r *rig.Rig, timeline *Timeline) error {
 // Play plays one statement, and checks the promises. A refusal that was not
 // expected is a [*structs.Refusal] in the error.
 func (s Statement) Play(r *rig.Rig) error {
+	// A line that asks for a refusal cannot pass by mistake, and may name
+	// something unknown on purpose.
+	for _, n := range s.names {
+		if err := r.Known(n.kind, n.text); err != nil && s.refusal == "" {
+			return err
+		}
+	}
 	err := s.do(r)
 	if violation := r.Check(false); violation != nil {
 		return broken(violation)

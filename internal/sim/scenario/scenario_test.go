@@ -2,6 +2,7 @@ package scenario
 
 import (
 	"encoding/binary"
+	"errors"
 	"os"
 	"path/filepath"
 	"strings"
@@ -82,7 +83,10 @@ func TestMalformedLines(t *testing.T) {
 		"volume db modes=single-node-writter":  `did you mean "single-node-writer"?`,
 		"volume db topology=zone":              "key:value pairs",
 		"node n1 max-volumes=-1":               "whole number",
-		"plugin p attach=nope":                 `did you mean "no"?`,
+		"plugin p attach=nope":                 "want one of yes, no, true, false",
+		"plugin p attach=flase":                `did you mean "false"?`,
+		"volume db modes=shared":               "want one of single-node-reader-only, ",
+		"node caf\xe9":                         "not valid UTF-8",
 		"wait 5":                               "must be a duration",
 		"wait -5s":                             "must be a duration",
 		"wait":                                 "DURATION is missing",
@@ -110,6 +114,7 @@ func TestMalformedLines(t *testing.T) {
 func TestMalformedFiles(t *testing.T) {
 	for text, want := range map[string]string{
 		"# nothing\n":                        "f:1: the file has no statement",
+		"r\x00u\x00n\x00":                    "save it as UTF-8",
 		"a\nrun\nb":                          "f:3:",
 		strings.Repeat("a\n", 1000):          "f: and more",
 		strings.Repeat("\n", MaxFileBytes+1): "over the limit",
@@ -126,12 +131,13 @@ func TestEveryExpectationCanFail(t *testing.T) {
 		"expect volume Db past=1":                      "wanted past=1, found 0",
 		"expect volume Db mode=none":                   "wanted mode=none, found single-node-writer",
 		"expect volume Db gone":                        "found it registered",
-		"expect volume db live=0":                      "found it gone",
+		"expect volume db live=0":                      `the nearest known name is "Db"`,
 		"expect attached Db n1,n2":                     `wanted it attached to "n1,n2", found "n1"`,
 		"expect mounts Db 0":                           "wanted 0 mounts, found 1",
 		"expect mounts db 0":                           "never registered",
 		"expect calls mount min=2":                     "wanted at least 2 calls, found 1",
-		"expect calls any node=n2 count=1":             "wanted 1 calls, found 0",
+		"expect calls any node=n2 count=1":             `node "n2" was never registered; the nearest known name is "n1"`,
+		"expect calls detach node=n1 count=1":          "wanted 1 calls, found 0",
 		"expect entries max=1":                         "wanted 0 to 1 entries, found 6",
 		"expect verdict node=n1 volumes=Db is=waiting": "wanted waiting, found infeasible",
 		"expect blocked a1 Db by=claim":                "found none",
@@ -146,6 +152,85 @@ func TestEveryExpectationCanFail(t *testing.T) {
 		require.ErrorContains(t, err, want)
 		assert.ErrorContains(t, err, "test:10: "+line)
 	}
+}
+
+func TestNameThatWasNeverUsedFails(t *testing.T) {
+	for line, nearest := range map[string]string{
+		"gc a11":                                  "a1",
+		"unpublish a11 Db":                        "a1",
+		"expect claim a11 Db gone":                "a1",
+		"expect claim other/a1 Db gone":           "a1",
+		"expect claim a1 db gone":                 "Db",
+		"expect volume ns/Db gone":                "Db",
+		"expect calls any volume=D count=0":       "Db",
+		"expect calls any node=m1 count=0":        "n1",
+		"expect plugin efs gone":                  "ebs",
+		"deregister dB":                           "Db",
+		"node-gc n2":                              "n1",
+		"plugin-stop ebs node=n2":                 "n1",
+		"place b node=n1 volumes=Db replaces=a11": "a1",
+	} {
+		_, err := play(t, sample+line)
+		assert.ErrorContains(t, err, `the nearest known name is "`+nearest+`"`, line)
+	}
+	_, err := play(t, sample+"expect claim a2 Db gone\nexpect claim default/a1 default/Db mounted\npause other => volume-not-found")
+	assert.NoError(t, err, "a refused name is known, and a refusal may name anything")
+}
+
+func TestFaultThatTestsNothing(t *testing.T) {
+	for faults, want := range map[string]string{
+		"fail attach":                 "",
+		"fail commit times=1":         "",
+		"fail detach optional":        "",
+		"fail attach optional":        "",
+		"fail detach never":           "",
+		"fail detach":                 "f:1: fail detach: the fault never fired",
+		"fail attach\nheal":           "f:1: fail attach: the fault never fired",
+		"fail attach\nfail attach":    "f:2: fail attach: the fault never fired",
+		"fail attach node=n11":        `the nearest known name is "n1"`,
+		"fail attach volume=vv never": `the nearest known name is "v"`,
+		"fail attach never":           "f:1: fail attach never: the fault was meant never to fire",
+	} {
+		s, err := Parse("f", []byte(faults+"\nplugin p\nnode n1\nvolume v\nplace a node=n1 volumes=v\nrun"))
+		require.NoError(t, err)
+		r := rig.New(rig.Config{})
+		err = errors.Join(s.Play(r, nil), errors.Join(r.Unfired()...))
+		r.Close()
+		if want == "" {
+			assert.NoError(t, err, faults)
+		} else {
+			assert.ErrorContains(t, err, want)
+		}
+	}
+}
+
+func TestOtherSpellings(t *testing.T) {
+	for spelling, mode := range map[string]string{
+		"MULTI_NODE_SINGLE_WRITER": "multi-node-single-writer",
+		"ReadWriteOncePod":         "single-node-single-writer",
+		"ReadWriteOnce":            "single-node-multi-writer",
+		"ReadOnlyMany":             "multi-node-reader-only",
+		"RWX":                      "multi-node-multi-writer",
+	} {
+		_, err := play(t, "plugin p attach=False stage=true\nnode n\nvolume v modes="+spelling+"\nplace a node=n volumes=v\nrun\n"+
+			"expect calls attach count=0\nexpect calls stage count=1\nexpect volume v mode="+mode)
+		assert.NoError(t, err, spelling)
+	}
+}
+
+func TestStoredStateKeepsFailingUntilHealed(t *testing.T) {
+	playOn := func(r *rig.Rig, text string) {
+		s, err := Parse("f", []byte(text))
+		require.NoError(t, err)
+		require.NoError(t, s.Play(r, nil))
+	}
+	first := rig.New(rig.Config{})
+	defer first.Close()
+	playOn(first, sample+"fail detach how=denied\ngc a1\nwait 1m")
+
+	second := rig.New(rig.Config{State: first.Snapshot(), KeepFailing: true})
+	defer second.Close()
+	playOn(second, "wait 1h\nexpect blocked a1 Db by=call-failing\nexpect explain Db contains=permission denied\nheal\nwait 10m\nexpect claim a1 Db gone")
 }
 
 func TestTimelineIsTextAndSumsUpRepeats(t *testing.T) {

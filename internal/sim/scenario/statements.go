@@ -11,20 +11,20 @@ import (
 )
 
 var statements = map[string]form{
-	"plugin": {args: "PLUGIN", options: "attach= stage=", commits: true, build: plugin},
-	"node":   {args: "NODE", options: "plugins= topology= max-volumes= external-id=", commits: true, build: node},
-	"volume": {args: "VOLUME", options: "plugin= modes= topology= external-id=", commits: true, build: volume},
-	"place":  {args: "ALLOCATION", options: "node=! volumes=! mode= read-only job= index= replaces=", commits: true, build: place},
-	"adopt":  {args: "ALLOCATION", options: "node=! volumes=! mode= read-only job= index=", commits: true, build: adopt},
+	"plugin": {args: "PLUGIN", options: "attach= stage=", commits: true, introduces: true, build: plugin},
+	"node":   {args: "NODE", options: "plugins= topology= max-volumes= external-id=", commits: true, introduces: true, build: node},
+	"volume": {args: "VOLUME", options: "plugin= modes= topology= external-id=", commits: true, introduces: true, build: volume},
+	"place":  {args: "ALLOCATION", options: "node=! volumes=! mode= read-only job= index= replaces=", commits: true, introduces: true, build: place},
+	"adopt":  {args: "ALLOCATION", options: "node=! volumes=! mode= read-only job= index=", commits: true, introduces: true, build: adopt},
 
 	"stop":      onAllocation(func(a *structs.Allocation) { a.Stop = true }),
 	"exit":      onAllocation(func(a *structs.Allocation) { a.Status = structs.AllocationComplete }),
 	"lose":      onAllocation(func(a *structs.Allocation) { a.Status = structs.AllocationLost }),
 	"touch":     onAllocation(func(*structs.Allocation) {}),
 	"unpublish": {args: "ALLOCATION VOLUME", options: "unmounted", commits: true, build: unpublish},
-	"gc": command("ALLOCATION", "", func(a *args) structs.Command {
-		return structs.DeleteAllocation{ID: allocationID(a.words[0])}
-	}),
+	"gc": {args: "ALLOCATION", commits: true, build: func(a *args) action {
+		return func(r *rig.Rig) error { return r.DeleteAllocation(a.words[0]) }
+	}},
 
 	"node-down":  onNode(func(n *structs.Node) { n.Down = true }),
 	"node-up":    onNode(func(n *structs.Node) { n.Down = false }),
@@ -51,7 +51,7 @@ var statements = map[string]form{
 	}},
 	"policy": {options: "fence-after= force-detach-after= settle=", commits: true, build: policy},
 
-	"fail":    {args: "CALL", options: "volume= node= times= how=", build: fail},
+	"fail":    {args: "CALL", options: "volume= node= times= how= never optional", foresees: true, build: fail},
 	"heal":    simply((*rig.Rig).Heal),
 	"restart": simply((*rig.Rig).Restart),
 	"mark":    simply((*rig.Rig).Mark),
@@ -72,10 +72,7 @@ var (
 	}
 
 	// Calls lists those that can be made to fail.
-	Calls = []structs.Call{
-		structs.CallAttach, structs.CallStage, structs.CallMount,
-		structs.CallUnmount, structs.CallUnstage, structs.CallDetach, structs.CallFence,
-	}
+	Calls = storagesim.Calls
 )
 
 func command(first, options string, build func(*args) structs.Command) form {
@@ -87,7 +84,7 @@ func command(first, options string, build func(*args) structs.Command) form {
 
 func onAllocation(change func(*structs.Allocation)) form {
 	return form{args: "ALLOCATION", commits: true, build: func(a *args) action {
-		return func(r *rig.Rig) error { return r.UpdateAllocation(allocationID(a.words[0]), change) }
+		return func(r *rig.Rig) error { return r.UpdateAllocation(a.words[0], change) }
 	}}
 }
 
@@ -153,7 +150,7 @@ func adopt(a *args) action {
 
 func unpublish(a *args) action {
 	return func(r *rig.Rig) error {
-		c := r.Claim(allocationID(a.words[0]), VolumeKey(a.words[1]))
+		c := r.Claim(a.words[0], VolumeKey(a.words[1]))
 		if c.State == structs.ClaimGone {
 			return nil
 		}
@@ -202,19 +199,21 @@ func fail(a *args) action {
 	if a.has("times") && times == 0 {
 		a.fail("times must be one or more")
 	}
+	intent := rig.Intent{Label: a.label, Never: a.has("never"), Optional: a.has("optional")}
+	if intent.Never && intent.Optional {
+		a.fail("give never or optional, not both")
+	}
 	if call == "commit" {
 		if a.has("volume") || a.has("node") {
 			a.fail("a commit has no volume or node")
 		}
 		f := rig.LogFault{Times: times}
 		f.How, f.Delay = how(a, []rig.Mishap{rig.Dropped, rig.Unacknowledged}, []rig.Mishap{rig.Delayed, rig.Twice})
-		return func(r *rig.Rig) error { r.FailLog(f); return nil }
+		return func(r *rig.Rig) error { r.FailLog(f, intent); return nil }
 	}
 	f := storagesim.Fault{Tally: a.tally(call), Times: times}
-	f.How, f.Delay = how(a,
-		[]storagesim.How{storagesim.Error, storagesim.NotFound, storagesim.Denied, storagesim.Hang, storagesim.Crash},
-		[]storagesim.How{storagesim.Slow, storagesim.Tardy, storagesim.Late, storagesim.Orphan})
-	return func(r *rig.Rig) error { r.Storage.Fail(f); return nil }
+	f.How, f.Delay = how(a, storagesim.PlainWays, storagesim.TimedWays)
+	return func(r *rig.Rig) error { return r.Fail(f, intent) }
 }
 
 // how reads the option of that name. The first plain way is the default.

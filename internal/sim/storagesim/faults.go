@@ -27,6 +27,18 @@ const (
 	Orphan   How = "orphan"    // the leader is replaced, and it takes effect after the delay
 )
 
+var (
+	// PlainWays need no delay, and TimedWays need one.
+	PlainWays = []How{Error, NotFound, Denied, Hang, Crash}
+	TimedWays = []How{Slow, Tardy, Late, Orphan}
+
+	// Calls lists those that are counted, and can be made to fail.
+	Calls = []structs.Call{
+		structs.CallAttach, structs.CallStage, structs.CallMount,
+		structs.CallUnmount, structs.CallUnstage, structs.CallDetach, structs.CallFence,
+	}
+)
+
 // Fault makes matching calls go wrong.
 type Fault struct {
 	Tally
@@ -37,16 +49,26 @@ type Fault struct {
 
 	// Times is how many calls it applies to; zero is all until Heal.
 	Times int
+
+	// Message, if set, is the text of the refusal that [Error] gives.
+	Message string
+
+	fired int
 }
 
 var errLost = errors.New("lost with the machine")
 
 const never = 100 * 365 * 24 * time.Hour
 
-// Fail adds a fault. The earliest that matches a call applies.
-func (s *Storage) Fail(f Fault) {
+// Fail adds a fault. The earliest that matches a call applies. The function
+// that it returns reports whether this one has applied to any call.
+func (s *Storage) Fail(f Fault) (fired func() bool) {
 	defer s.lock()()
 	s.faults = append(s.faults, &f)
+	return func() bool {
+		defer s.lock()()
+		return f.fired > 0
+	}
 }
 
 // Heal removes all faults. Calls on their way still land.
@@ -61,7 +83,8 @@ func (s *Storage) takeFault(c tallied) *Fault {
 		return nil
 	}
 	f := s.faults[i]
-	if f.Times--; f.Times == 0 {
+	f.fired++
+	if f.fired == f.Times {
 		s.faults = slices.Delete(s.faults, i, i+1)
 	}
 	return f
@@ -112,8 +135,8 @@ func (s *Storage) serve(ctx context.Context, kind structs.Call, r structs.NodeRe
 		return s.fail(c, fmt.Errorf("not-found (%w)", structs.ErrNoEffect))
 	case Denied:
 		return s.fail(c, fmt.Errorf("permission denied (%w)", structs.ErrNoEffect))
-	default:
-		return s.fail(c, fmt.Errorf("the backend refuses (%w)", structs.ErrNoEffect))
+	case Error, "":
+		return s.fail(c, fmt.Errorf("%s (%w)", cmp.Or(fault.Message, "the backend refuses"), structs.ErrNoEffect))
 	}
 	return clock.Await(ctx, began, began.Add(never))
 }
