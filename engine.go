@@ -13,6 +13,7 @@ import (
 	"github.com/volclaim/volclaim/internal/core/tables"
 	"github.com/volclaim/volclaim/internal/server/pack"
 	"github.com/volclaim/volclaim/internal/server/raftnode"
+	"github.com/volclaim/volclaim/internal/server/seam"
 	"github.com/volclaim/volclaim/state"
 	"github.com/volclaim/volclaim/structs"
 )
@@ -46,19 +47,25 @@ type Config struct {
 
 	// Logger defaults to [slog.Default]. A healthy engine logs at debug level only.
 	Logger *slog.Logger
+
+	engineSeams
 }
+
+// engineSeams lets the test kit and this module's fault tests reach under an engine.
+type engineSeams = seam.Seams
 
 // Engine is what a host reads and writes through, whoever runs raft. It comes
 // embedded in a [Server] or a [Guest], and is safe for concurrent use.
 type Engine struct {
 	cfg   Config
+	hooks seam.Hooks
 	store *state.Store
 	log   replicatedLog
 
 	packer pack.Packer
 
-	term   atomic.Pointer[term] // the latest, which may be over
-	throne chan struct{}        // a lock, held by the one call of lead that runs
+	leadership atomic.Pointer[Leadership] // the latest, which may be over; never nil
+	leadLock   chan struct{}              // full while a call of lead runs, so that there is one watcher
 
 	ctx   context.Context // ends on close
 	stop  context.CancelCauseFunc
@@ -87,11 +94,27 @@ func newEngine(store *state.Store, log replicatedLog, cfg Config) (*Engine, erro
 	}
 	cfg.Logger = cmp.Or(cfg.Logger, slog.Default())
 	e := &Engine{
-		cfg: cfg, store: store, log: log, throne: make(chan struct{}, 1),
+		cfg: cfg, hooks: seam.Of(&cfg), store: store, log: log, leadLock: make(chan struct{}, 1),
 		packer: pack.Packer{Propose: log.propose, Unknown: ErrUnknownOutcome},
 	}
 	e.ctx, e.stop = context.WithCancelCause(context.Background())
+	e.leadership.Store(&Leadership{next: make(chan struct{})})
 	return e, nil
+}
+
+// now reads the wall clock.
+func (e *Engine) now() time.Time { return e.hooks.Now() }
+
+// usable is the first step of every exported method. It turns what would be a
+// panic into an error.
+func (e *Engine) usable(ctx context.Context) error {
+	if e == nil || e.store == nil {
+		return errors.New("the engine was not made by Open or NewGuest")
+	}
+	if ctx == nil {
+		return errors.New("the context is nil")
+	}
+	return nil
 }
 
 // enter begins a call. Its context also ends when the engine closes, with that
@@ -104,11 +127,11 @@ func (e *Engine) enter(parent context.Context) (ctx context.Context, leave func(
 	}
 	unhook := context.AfterFunc(e.ctx, func() { cancel(context.Cause(e.ctx)) })
 	return ctx, func(err *error) {
-		switch cause := context.Cause(ctx); {
-		case cause == nil || parent.Err() != nil || !errors.Is(*err, context.Canceled):
-		case errors.Is(*err, ErrUnknownOutcome): // as text, since ErrClosed would say that it had no effect
-			*err = fmt.Errorf("%w: %s", ErrUnknownOutcome, cause.Error())
-		default:
+		cause := context.Cause(ctx)
+		endedByClose := cause != nil && parent.Err() == nil && errors.Is(*err, context.Canceled)
+		if endedByClose && errors.Is(*err, ErrUnknownOutcome) {
+			*err = fmt.Errorf("%w: %s", ErrUnknownOutcome, cause.Error()) // as text, since ErrClosed would say that it had no effect
+		} else if endedByClose {
 			*err = cause
 		}
 		unhook()

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"time"
 
 	"github.com/hashicorp/raft"
 
@@ -35,7 +34,7 @@ type GuestConfig struct {
 	Barrier func(ctx context.Context) error
 }
 
-// Guest is an engine that rides on the host's raft.
+// Guest is an engine that uses the host's raft.
 type Guest struct{ *Engine }
 
 // NewGuest returns an engine for a host that has its own raft. It starts
@@ -57,12 +56,19 @@ func NewGuest(cfg GuestConfig) (*Guest, error) {
 // context that ends when it loses it; it needs no barrier first. It then returns
 // nil, once its calls have ended. It returns sooner only with [ErrClosed] or
 // [state.ErrHalted]; after the latter, give up leadership.
-func (g *Guest) Lead(ctx context.Context) error { return g.lead(ctx) }
+func (g *Guest) Lead(ctx context.Context) error {
+	if err := g.usable(ctx); err != nil {
+		return err
+	}
+	return g.lead(ctx)
+}
 
 // Close ends Lead and every call in progress, and waits for them. Call it before
 // shutting raft down. It leaves the FSM alone, and always returns nil.
 func (g *Guest) Close() error {
-	g.close()
+	if g != nil && g.usable(context.Background()) == nil {
+		g.close()
+	}
 	return nil
 }
 
@@ -113,7 +119,7 @@ func (l *hostLog) verify(ctx context.Context) error {
 
 func (l *hostLog) readIndex(ctx context.Context) (uint64, error) {
 	if l.cfg.Barrier == nil {
-		batch, err := codec.EncodeBatch(time.Now())
+		batch, err := codec.EncodeBatch(l.engine.now())
 		if err != nil {
 			return 0, err
 		}

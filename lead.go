@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"github.com/volclaim/volclaim/internal/core/codec"
+	"github.com/volclaim/volclaim/internal/core/tables"
+	"github.com/volclaim/volclaim/internal/core/work"
 	"github.com/volclaim/volclaim/internal/server/pack"
 	"github.com/volclaim/volclaim/state"
 	"github.com/volclaim/volclaim/structs"
@@ -16,27 +18,101 @@ import (
 // resignTimeout bounds the courtesy that a closing leader does the next one.
 const resignTimeout = time.Second
 
-// term lasts from a watcher's first entry until that watcher is told to stop.
+// Leadership is one stretch of time in which this server leads and its watcher is
+// in charge. A restore ends one and begins the next.
 //
 // A leader answers only within one. Before it, a write's intents would be taken
 // for the last leader's and have to settle, and the index of a state that was
 // restored from a backup would be lower than that of the state it replaced.
-type term struct{ ctx context.Context }
+type Leadership struct {
+	engine *Engine
+	ctx    context.Context // nil in an engine that has never led
+	epoch  uint64          // the watcher's
+	next   chan struct{}   // closed when a later leadership begins
+}
 
-func (t *term) lasts() bool { return t != nil && t.ctx.Err() == nil }
+func (l *Leadership) lasts() bool { return l != nil && l.ctx != nil && l.ctx.Err() == nil }
+
+// WaitLeading blocks until this server leads. With [Leadership.Context] it gives
+// notice of both gaining and losing leadership, for work that the host does on
+// the leader only:
+//
+//	for {
+//		leadership, err := engine.WaitLeading(ctx)
+//		if err != nil {
+//			return err
+//		}
+//		lead(leadership.Context()) // returns when its context ends
+//	}
+func (e *Engine) WaitLeading(ctx context.Context) (_ *Leadership, err error) {
+	if err := e.usable(ctx); err != nil {
+		return nil, err
+	}
+	ctx, leave := e.enter(ctx)
+	defer leave(&err)
+	for {
+		if _, err := e.snapshot(); err != nil {
+			return nil, err
+		}
+		if ctx.Err() != nil {
+			return nil, ctx.Err()
+		}
+		l := e.leadership.Load()
+		if l.lasts() {
+			return l, nil
+		}
+		select {
+		case <-l.next:
+		case <-e.store.Halted():
+		case <-ctx.Done():
+		}
+	}
+}
+
+// Context returns a context that ends with the leadership, or with the engine. A
+// leader that is cut off learns of that late: see [Leadership.Verify].
+func (l *Leadership) Context() context.Context {
+	if l == nil || l.ctx == nil {
+		over, end := context.WithCancel(context.Background())
+		end()
+		return over
+	}
+	return l.ctx
+}
+
+// Verify asks the cluster, and returns nil if no later leader had begun when it
+// was called. Once the leadership is over, the error is [ErrNotLeader]. It costs
+// as much as a linearizable read.
+func (l *Leadership) Verify(ctx context.Context) error {
+	if !l.lasts() {
+		return ErrNotLeader
+	}
+	if err := l.engine.usable(ctx); err != nil {
+		return err
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(l.ctx, cancel)() // or a deposed server would wait for the next leader
+
+	snap, err := l.engine.Read(ctx, ReadOptions{})
+	if !l.lasts() || err == nil && tables.Of(snap).Epoch != l.epoch {
+		return ErrNotLeader
+	}
+	return err
+}
 
 // confirm returns a state that has all that the cluster had committed when it
 // was called. It works on the leader only.
 func (e *Engine) confirm(ctx context.Context) (*state.Snapshot, error) {
-	t := e.term.Load()
-	if !t.lasts() {
+	l := e.leadership.Load()
+	if !l.lasts() {
 		return nil, ErrNotLeader
 	}
 	if err := e.log.verify(ctx); err != nil {
 		return nil, err
 	}
 	snap, err := e.snapshot()
-	if err == nil && !t.lasts() {
+	if err == nil && !l.lasts() {
 		return nil, ErrNotLeader
 	}
 	return snap, err
@@ -49,8 +125,8 @@ func (e *Engine) lead(leadership context.Context) (err error) {
 	ctx, leave := e.enter(leadership)
 	defer leave(&err)
 	select {
-	case e.throne <- struct{}{}:
-		defer func() { <-e.throne }()
+	case e.leadLock <- struct{}{}:
+		defer func() { <-e.leadLock }()
 	case <-ctx.Done():
 		if leadership.Err() != nil {
 			return nil
@@ -61,7 +137,8 @@ func (e *Engine) lead(leadership context.Context) (err error) {
 	const firstDelay, lastDelay = 10 * time.Millisecond, 10 * time.Second
 	for delay := firstDelay; ; delay = min(2*delay, lastDelay) {
 		began := time.Now()
-		switch err := e.watch(leadership, ctx); {
+		err := e.watch(leadership, ctx)
+		switch {
 		case errors.Is(err, state.ErrHalted):
 			return err
 		case leadership.Err() != nil:
@@ -83,15 +160,23 @@ func (e *Engine) lead(leadership context.Context) (err error) {
 // watch runs one watcher, until ctx ends at the latest. If leadership outlasts
 // that, this server is closing and can still write to the log.
 func (e *Engine) watch(leadership, ctx context.Context) error {
+	var epoch uint64
+	propose := func(ctx context.Context, command structs.Command) (structs.Result, error) {
+		if first, ok := command.(work.Lead); ok {
+			epoch = first.Epoch
+		}
+		return e.proposeForWatcher(ctx, command)
+	}
 	w, err := watcher.Start(ctx, watcher.Config{
-		Store: e.store, Propose: e.proposeForWatcher, CallTimeout: e.cfg.CallTimeout, Logger: e.cfg.Logger,
+		Store: e.store, Propose: propose, Now: e.hooks.Now, CallTimeout: e.cfg.CallTimeout, Logger: e.cfg.Logger,
 		ControllerDriver: e.cfg.ControllerDriver, NodeDriver: e.cfg.NodeDriver, Fencer: e.cfg.Fencer,
 	})
 	if err != nil {
 		return err
 	}
 	running, over := context.WithCancel(ctx)
-	e.term.Store(&term{running})
+	last := e.leadership.Swap(&Leadership{engine: e, ctx: running, epoch: epoch, next: make(chan struct{})})
+	close(last.next)
 	err = w.Run()
 	over()
 
@@ -106,7 +191,7 @@ func (e *Engine) watch(leadership, ctx context.Context) error {
 }
 
 func (e *Engine) proposeForWatcher(ctx context.Context, command structs.Command) (structs.Result, error) {
-	batch, err := codec.EncodeBatch(time.Now(), command)
+	batch, err := codec.EncodeBatch(e.now(), command)
 	if err != nil {
 		return structs.Result{}, errors.New(err.Error()) // not a refusal by the store, so not an answer
 	}

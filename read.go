@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"strings"
-	"time"
 
 	"github.com/volclaim/volclaim/internal/core/tables"
 	"github.com/volclaim/volclaim/state"
@@ -28,6 +27,9 @@ type ReadOptions struct {
 
 // Read returns a snapshot to query, or to schedule on.
 func (e *Engine) Read(ctx context.Context, options ReadOptions) (_ *state.Snapshot, err error) {
+	if err := e.usable(ctx); err != nil {
+		return nil, err
+	}
 	ctx, leave := e.enter(ctx)
 	defer leave(&err)
 	return e.read(ctx, options)
@@ -44,26 +46,66 @@ func (e *Engine) read(ctx context.Context, options ReadOptions) (*state.Snapshot
 		}
 		options.MinIndex = max(options.MinIndex, index)
 	}
-	snap, err := e.store.Wait(ctx, func(s *state.Snapshot) bool { return s.Index() >= options.MinIndex })
-	if err != nil {
-		return nil, err
-	}
-	return snap.At(time.Now()), nil
+	return e.waitUntil(ctx, tables.AnyTopic, func(s *state.Snapshot) bool { return s.Index() >= options.MinIndex })
 }
 
 // Wait blocks until done is true of the state, and returns that state. It asks
 // about a linearizable read first, and then after each change.
+//
+// Every write wakes every caller of Wait. Where many wait at once, prefer
+// [Engine.WaitMounted], [Engine.WaitFree] or [state.Snapshot.Changed].
 func (e *Engine) Wait(ctx context.Context, done func(*state.Snapshot) bool) (_ *state.Snapshot, err error) {
+	if err := e.usable(ctx); err != nil {
+		return nil, err
+	}
+	if done == nil {
+		return nil, invalidQuery("the condition is nil")
+	}
 	ctx, leave := e.enter(ctx)
 	defer leave(&err)
 	if _, err := e.read(ctx, ReadOptions{}); err != nil {
 		return nil, err
 	}
-	var last *state.Snapshot
-	if _, err = e.store.Wait(ctx, func(s *state.Snapshot) bool { last = s.At(time.Now()); return done(last) }); err != nil {
+	return e.waitUntil(ctx, tables.AnyTopic, done)
+}
+
+// waitUntil returns the first local state for which done is true. It asks at
+// once, and again after each change of a topic that names no record.
+func (e *Engine) waitUntil(ctx context.Context, topic tables.Topic, done func(*state.Snapshot) bool) (*state.Snapshot, error) {
+	for {
+		snap, err := e.present()
+		if err != nil || done(snap) {
+			return snap, err
+		}
+		if err := e.await(ctx, snap, tables.Of(snap).Signal(topic)); err != nil {
+			return nil, err
+		}
+	}
+}
+
+// present returns the newest local state, explained as of now.
+func (e *Engine) present() (*state.Snapshot, error) {
+	snap, err := e.snapshot()
+	if err != nil {
 		return nil, err
 	}
-	return last, nil
+	return snap.At(e.now()), nil
+}
+
+// await blocks until changed says that the state has moved on from seen, or ctx ends.
+func (e *Engine) await(ctx context.Context, seen *state.Snapshot, changed <-chan struct{}) error {
+	if e.hooks.Await != nil {
+		return e.hooks.Await(ctx, seen)
+	}
+	select {
+	case <-changed:
+	case <-ctx.Done():
+	}
+	return ctx.Err()
+}
+
+func invalidQuery(fault string) error {
+	return &structs.Refusal{Reason: structs.ReasonInvalid, Message: "invalid query: " + fault}
 }
 
 // MountQuery names the allocation whose mounts are wanted.
@@ -80,24 +122,25 @@ type MountQuery struct {
 // [*structs.NotMountedError] that carries the obstacle. If ctx ends before there
 // is a state as new as the query asks, the error is that of [Engine.Read].
 func (e *Engine) WaitMounted(ctx context.Context, query MountQuery) (_ []structs.Mount, err error) {
+	if err := e.usable(ctx); err != nil {
+		return nil, err
+	}
 	ctx, leave := e.enter(ctx)
 	defer leave(&err)
 	snap, err := e.read(ctx, query.ReadOptions)
+	var ended error // once it is set, the newest state gets a last look
 	for err == nil {
-		ended := ctx.Err()
-		mounts, failure := snap.At(time.Now()).Mounts(query.Allocation)
+		mounts, failure := snap.Mounts(query.Allocation)
 		pending, ok := errors.AsType[*structs.NotMountedError](failure)
 		if !ok || pending.Claim == nil {
 			return mounts, failure
 		}
-		if pending.Err = ended; ended != nil {
+		if ended != nil {
+			pending.Err = ended
 			return nil, pending
 		}
-		select {
-		case <-tables.Of(snap).Watch(ctx, tables.AllocationTopic(query.Allocation)):
-		case <-ctx.Done():
-		}
-		snap, err = e.store.Snapshot()
+		ended = e.await(ctx, snap, tables.Of(snap).Watch(ctx, tables.AllocationTopic(query.Allocation)))
+		snap, err = e.present()
 	}
 	return nil, err
 }
@@ -105,23 +148,24 @@ func (e *Engine) WaitMounted(ctx context.Context, query MountQuery) (_ []structs
 // WaitFree blocks until a volume has no claim left, past ones included, or is
 // not registered. If ctx ends first, the error explains the claims that remain.
 func (e *Engine) WaitFree(ctx context.Context, query FreeQuery) (err error) {
-	ctx, leave := e.enter(ctx)
-	defer leave(&err)
+	if err := e.usable(ctx); err != nil {
+		return err
+	}
 	key := query.Volume.Canonical()
 	if key.ID == "" { // it is not registered, but nobody meant to ask that
-		return &structs.Refusal{Reason: structs.ReasonInvalid, Message: "invalid query: Volume.ID is empty"}
+		return invalidQuery("Volume.ID is empty")
 	}
+	ctx, leave := e.enter(ctx)
+	defer leave(&err)
 	snap, err := e.read(ctx, query.ReadOptions)
+	var ended error // once it is set, the newest state gets a last look
 	for err == nil && tables.Of(snap).ClaimsOfVolume(key).First() != nil {
-		if ctx.Err() != nil {
-			view, _ := snap.At(time.Now()).Volume(key)
-			return fmt.Errorf("%w: %s", ctx.Err(), strings.TrimSpace(view.String()))
+		if ended != nil {
+			view, _ := snap.Volume(key)
+			return fmt.Errorf("%w: %s", ended, strings.TrimSpace(view.String()))
 		}
-		select {
-		case <-tables.Of(snap).Watch(ctx, tables.VolumeTopic(key)):
-		case <-ctx.Done():
-		}
-		snap, err = e.store.Snapshot()
+		ended = e.await(ctx, snap, tables.Of(snap).Watch(ctx, tables.VolumeTopic(key)))
+		snap, err = e.present()
 	}
 	return err
 }
@@ -130,22 +174,4 @@ func (e *Engine) WaitFree(ctx context.Context, query FreeQuery) (err error) {
 type FreeQuery struct {
 	Volume structs.VolumeKey
 	ReadOptions
-}
-
-// EventQuery says where a stream of events resumes.
-type EventQuery struct {
-	// After is the index of the last event seen, or of a snapshot.
-	After uint64
-}
-
-// Events returns the next claim events, in order, and blocks until there are
-// some. If they are no longer held, the error is [state.ErrGap]: read a snapshot
-// and go on from its index. See [state.Store.Events].
-func (e *Engine) Events(ctx context.Context, query EventQuery) (_ []structs.ClaimEvent, err error) {
-	ctx, leave := e.enter(ctx)
-	defer leave(&err)
-	if _, err := e.snapshot(); err != nil {
-		return nil, err
-	}
-	return e.store.Events(ctx, query.After)
 }

@@ -26,6 +26,9 @@ import (
 // After [ErrUnknownOutcome] the same commands are safe to repeat. After any other
 // error they have not taken effect, and never will.
 func (e *Engine) Apply(ctx context.Context, commands ...structs.Command) (_ structs.Result, err error) {
+	if err := e.usable(ctx); err != nil {
+		return structs.Result{}, err
+	}
 	ctx, leave := e.enter(ctx)
 	defer leave(&err)
 	defer metrics.MeasureSince([]string{"volclaim", "apply"}, time.Now())
@@ -53,7 +56,7 @@ func (e *Engine) commit(ctx context.Context, commands []structs.Command, batch [
 	if err != nil {
 		return state.Outcome{}, err
 	}
-	if !e.term.Load().lasts() {
+	if !e.leadership.Load().lasts() {
 		return state.Outcome{}, ErrNotLeader
 	}
 	if _, decided := precheck(snap, commands); decided {
@@ -90,7 +93,7 @@ func isSync(c structs.Command) bool {
 // decision that names none. Bad input is refused before the leader is asked.
 func (e *Engine) encode(ctx context.Context, commands []structs.Command) ([]structs.Command, []byte, error) {
 	dated, changed := dateDecisions(commands, 1)
-	batch, err := codec.EncodeBatch(time.Now(), dated...)
+	batch, err := codec.EncodeBatch(e.now(), dated...)
 	if err != nil || !changed {
 		return dated, batch, err
 	}
@@ -99,7 +102,7 @@ func (e *Engine) encode(ctx context.Context, commands []structs.Command) ([]stru
 		return nil, nil, err
 	}
 	dated, _ = dateDecisions(commands, max(index, 1))
-	batch, err = codec.EncodeBatch(time.Now(), dated...)
+	batch, err = codec.EncodeBatch(e.now(), dated...)
 	return dated, batch, err
 }
 

@@ -103,7 +103,11 @@ func (p *Planner) Changed(ctx context.Context, placement structs.Placement) <-ch
 	for i, r := range placement.Volumes {
 		volumes[i] = r.Key(placement.Allocation)
 	}
-	return p.base.Changed(ctx, volumes...)
+	if p.planned == p.base || len(volumes) == 0 {
+		return p.base.Changed(ctx, volumes...)
+	}
+	t := tables.Of(p.base) // the plan so far may take any number of a node's slots
+	return t.Watch(ctx, t.TopicsOf(volumes, tables.ManySlots)...)
 }
 
 func (p *Planner) resolve(placement structs.Placement) (*request, error) {

@@ -4,9 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"iter"
 	"slices"
 	"sort"
-	"sync"
 
 	"github.com/volclaim/volclaim/internal/core/tables"
 	"github.com/volclaim/volclaim/structs"
@@ -16,8 +16,8 @@ import (
 // snapshot instead, and go on from its index.
 var ErrGap = errors.New("a gap in the claim events")
 
-// keptEvents is how many events a store holds at least, once it has seen so
-// many. It holds up to twice as many.
+// keptEvents is how many events of a series a store holds at least, once it has
+// seen so many. It holds up to twice as many.
 const keptEvents = 16_384
 
 // Events returns the claim events after an index, in order, and waits if there
@@ -27,69 +27,172 @@ const keptEvents = 16_384
 // A store holds the last 16,384 events or more, and none from before a restore.
 // Asking for older ones gives [ErrGap].
 func (s *Store) Events(ctx context.Context, after uint64) ([]structs.ClaimEvent, error) {
-	var events []structs.ClaimEvent
-	var gap error
-	_, err := s.Wait(ctx, func(*Snapshot) bool {
-		events, gap = s.events.after(after)
-		return len(events) > 0 || gap != nil
+	var events []structs.Event
+	var failure error
+	_, err := s.wait(ctx, tables.ClaimEventsTopic, func(*Snapshot) bool {
+		events, failure = s.HeldEvents(EventQuery{After: after, ClaimsOnly: true})
+		return len(events) > 0 || failure != nil
 	})
-	return events, errors.Join(err, gap)
+	var claims []structs.ClaimEvent
+	for _, event := range events {
+		claims = append(claims, *event.Claim)
+	}
+	return claims, errors.Join(err, failure)
 }
 
+// EventQuery selects events.
+type EventQuery struct {
+	// After is the index of the last event seen, or of a snapshot.
+	After uint64
+
+	// Limit ends the answer with the index at which it has so many events. The
+	// events of one index are never split, so there may be more. Zero is no limit.
+	Limit int
+
+	// ClaimsOnly leaves out the events of volumes and snapshots.
+	ClaimsOnly bool
+}
+
+// HeldEvents is [Store.Events] for events of every kind, and does not wait.
+func (s *Store) HeldEvents(query EventQuery) ([]structs.Event, error) {
+	if query.Limit < 0 {
+		return nil, refuse(structs.ReasonInvalid, "invalid query: the limit %d is negative", query.Limit)
+	}
+	v, err := s.newest()
+	if err != nil {
+		return nil, err
+	}
+	claims, others := v.events.claims, v.events.others
+	if query.ClaimsOnly {
+		others = series{}
+	}
+	if floor := max(claims.floor, others.floor); query.After < floor {
+		return nil, fmt.Errorf("%w: those after index %d were asked for, and only those after %d are held", ErrGap, query.After, floor)
+	}
+	if query.After < v.events.resumed && query.After > v.events.restored {
+		return nil, fmt.Errorf("%w: the state went back from index %d or later to a backup of index %d", ErrGap, query.After, v.events.restored)
+	}
+
+	var events []structs.Event
+	for event := range merge(others.after(query.After), claims.after(query.After)) {
+		if query.Limit > 0 && len(events) >= query.Limit && event.Index > events[len(events)-1].Index {
+			break
+		}
+		events = append(events, copyEvent(event))
+	}
+	return events, nil
+}
+
+// History returns the events that the store still holds of a volume, its claims
+// and its snapshots, oldest first. It does not wait, and never gives [ErrGap].
+func (s *Store) History(volume structs.VolumeKey) ([]structs.Event, error) {
+	v, err := s.newest()
+	if err != nil {
+		return nil, err
+	}
+	volume = volume.Canonical()
+	var events []structs.Event
+	for e := range merge(v.events.others.events, v.events.claims.events) {
+		if e.Claim != nil && e.Claim.Claim.Volume == volume ||
+			e.Volume != nil && e.Volume.Volume == volume ||
+			e.Snapshot != nil && e.Snapshot.Volume == volume {
+			events = append(events, copyEvent(e))
+		}
+	}
+	return events, nil
+}
+
+// eventLog holds the latest events. A copy that was published never changes: the
+// writer appends beyond its length, and trims into new memory.
 type eventLog struct {
-	mu     sync.Mutex
-	events []structs.ClaimEvent
+	// The two are trimmed apart, so that a burst of provisioning makes no gap
+	// for a reader of claim events.
+	claims, others series
+
+	// restored is the index of the state that was last installed, and resumed that
+	// of the first entry after it. An index between them belongs to a history that
+	// a backup has replaced.
+	restored, resumed uint64
+	resuming          bool // no entry has come since the state was installed
+}
+
+type series struct {
+	events []structs.Event
 	floor  uint64 // all events after this index are held
-
-	// resumed is the index of the first entry after a restore. One between it
-	// and floor belongs to a history that a backup has replaced.
-	resumed  uint64
-	restored bool // and no entry has come since
 }
 
-func (l *eventLog) add(batches []Batch, events []structs.ClaimEvent) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.restored && len(batches) > 0 {
-		l.resumed, l.restored = batches[0].Index, false
-	}
-	if l.events = append(l.events, events...); len(l.events) > 2*keptEvents {
-		cut := len(l.events) - keptEvents
-		l.floor = l.events[cut-1].Index
-		l.events = slices.Delete(l.events, 0, cut)
-	}
+func restoredEventLog(index uint64) eventLog {
+	return eventLog{claims: series{floor: index}, others: series{floor: index}, restored: index, resuming: true}
 }
 
-func (l *eventLog) reset(index uint64) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.events, l.floor, l.resumed, l.restored = nil, index, 0, true
-}
-
-func (l *eventLog) after(index uint64) ([]structs.ClaimEvent, error) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if index < l.floor {
-		return nil, fmt.Errorf("%w: those after index %d were asked for, and only those after %d are held", ErrGap, index, l.floor)
+// record adds an event for each write of a batch that a user would see as a change.
+func (l *eventLog) record(b Batch, changes []tables.Change) {
+	if l.resuming {
+		l.resumed, l.resuming = b.Index, false
 	}
-	if l.floor < index && index < l.resumed {
-		return nil, fmt.Errorf("%w: the state went back from index %d or later to a backup of index %d", ErrGap, index, l.floor)
-	}
-	first := sort.Search(len(l.events), func(i int) bool { return l.events[i].Index > index })
-	return slices.Clone(l.events[first:]), nil
-}
-
-// appendEvents adds an event for each write that a user would see as a change.
-func appendEvents(events []structs.ClaimEvent, changes []tables.Change, b Batch) []structs.ClaimEvent {
+	at := b.At.UTC()
 	for _, change := range changes {
 		w, ok := change.(*tables.Write[tables.Claim])
 		if !ok || w.Old.State() == w.New.State() && w.Old.Standing == w.New.Standing {
 			continue
 		}
-		events = append(events, structs.ClaimEvent{
-			Index: b.Index, At: b.At.UTC(), Claim: w.Row().Key, Node: w.Row().Node.ID,
+		l.claims.events = append(l.claims.events, structs.Event{Index: b.Index, At: at, Claim: &structs.ClaimEvent{
+			Index: b.Index, At: at, Claim: w.Row().Key, Node: w.Row().Node.ID,
 			State: w.New.State(), Leaving: w.New != nil && w.New.Standing == tables.Leaving,
-		})
+		}})
 	}
-	return events
+}
+
+// topicsSince returns the topics of the events that l has and old has not. l must
+// not have been trimmed since.
+func (l *eventLog) topicsSince(old *eventLog) []tables.Topic {
+	switch {
+	case len(l.claims.events) > len(old.claims.events) || l.resumed != old.resumed: // the latter may show a gap
+		return []tables.Topic{tables.EventsTopic, tables.ClaimEventsTopic}
+	case len(l.others.events) > len(old.others.events):
+		return []tables.Topic{tables.EventsTopic}
+	}
+	return nil
+}
+
+func (l *eventLog) trim() {
+	for _, s := range []*series{&l.claims, &l.others} {
+		if len(s.events) > 2*keptEvents {
+			cut := len(s.events) - keptEvents
+			s.floor, s.events = s.events[cut-1].Index, slices.Clone(s.events[cut:])
+		}
+	}
+}
+
+func (s series) after(index uint64) []structs.Event {
+	return s.events[sort.Search(len(s.events), func(i int) bool { return s.events[i].Index > index }):]
+}
+
+// merge yields the events of two series by index, and within one index, a's first.
+func merge(a, b []structs.Event) iter.Seq[structs.Event] {
+	return func(yield func(structs.Event) bool) {
+		for len(a)+len(b) > 0 {
+			next := &b
+			if len(b) == 0 || len(a) > 0 && a[0].Index <= b[0].Index {
+				next = &a
+			}
+			if !yield((*next)[0]) {
+				return
+			}
+			*next = (*next)[1:]
+		}
+	}
+}
+
+// copyEvent keeps a reader from changing what the store holds.
+func copyEvent(e structs.Event) structs.Event {
+	switch {
+	case e.Claim != nil:
+		e.Claim = new(*e.Claim)
+	case e.Volume != nil:
+		e.Volume = new(*e.Volume)
+	case e.Snapshot != nil:
+		e.Snapshot = new(*e.Snapshot)
+	}
+	return e
 }

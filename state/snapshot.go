@@ -53,14 +53,7 @@ func (s *Snapshot) Changed(ctx context.Context, volumes ...structs.VolumeKey) <-
 	if len(volumes) == 0 {
 		return t.Watch(ctx, tables.AnyTopic)
 	}
-	topics := []tables.Topic{tables.FleetTopic}
-	for _, key := range volumes {
-		topics = append(topics, tables.VolumeTopic(key.Canonical()))
-		if v := t.Volume(key.Canonical()); v != nil {
-			topics = append(topics, tables.DiskTopic(v.Disk()))
-		}
-	}
-	return t.Watch(ctx, topics...)
+	return t.Watch(ctx, t.TopicsOf(volumes, len(volumes))...)
 }
 
 // Try returns the state that commands would lead to, or the error that they

@@ -2,46 +2,15 @@ package tables
 
 import (
 	"context"
-	"hash/fnv"
 	"math"
 	"sync"
-
-	"github.com/volclaim/volclaim/structs"
 )
-
-// Topic is something whose change a reader can wait for. Topics are hashed
-// into a fixed number, so a reader may wake for nothing, but is never missed.
-type Topic uint16
-
-const topics = 1 << 12
-
-// The topics that are not hashed.
-const (
-	AnyTopic   Topic = iota // every entry
-	FleetTopic              // any node or plugin
-	hashedTopics
-)
-
-func hashTopic(kind byte, a, b string) Topic {
-	h := fnv.New32a()
-	_, _ = h.Write(newKey().class(kind).str(a).str(b)) // a hash never fails
-	return hashedTopics + Topic(h.Sum32()%uint32(topics-hashedTopics))
-}
-
-// VolumeTopic covers a volume and its claims.
-func VolumeTopic(k structs.VolumeKey) Topic { return hashTopic('v', k.Namespace, k.ID) }
-
-// DiskTopic covers a disk's sites.
-func DiskTopic(d Disk) Topic { return hashTopic('d', d.Plugin, d.ExternalID) }
-
-// AllocationTopic covers an allocation and its claims.
-func AllocationTopic(id string) Topic { return hashTopic('a', id, "") }
 
 // Wake tells the watcher what to look at again.
 type Wake struct {
 	Sites []SiteKey
 
-	// Epoch says that the term may have changed, or the store has halted.
+	// Epoch says that another watcher may have taken over, or the store has halted.
 	Epoch bool
 
 	// Replaced says that the state was restored from a snapshot.
@@ -49,12 +18,21 @@ type Wake struct {
 }
 
 // Notifier announces the changes of one store. The zero value is ready to use.
+//
+// A write costs nothing for the readers that it does not concern, and runs no
+// reader's code.
 type Notifier struct {
-	mu        sync.Mutex
-	version   uint64
-	replaced  uint64         // the version at which everything last changed
-	changed   [topics]uint64 // the version at which each topic last changed
+	mu       sync.Mutex
+	version  uint64
+	replaced uint64 // the version at which everything last changed
+
+	// changed is the version at which a topic of each bucket last changed. It is
+	// asked only when a watch begins, so a reader whose state was out of date by
+	// then may wake for nothing, but is never missed.
+	changed [buckets]uint64
+
 	watches   map[Topic]map[*watch]struct{}
+	signals   map[Topic]chan struct{}
 	listeners map[*func(Wake)]struct{}
 }
 
@@ -64,89 +42,91 @@ type watch struct {
 	stop   func() bool
 }
 
-// Publish stamps t as the newest state, calls show to make it visible, and
-// wakes those whom the changes concern. A Replaced wake concerns everyone.
-func (h *Notifier) Publish(t *Tables, changes []Change, wake Wake, show func()) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	h.version++
-	t.Notifier, t.version = h, h.version
+// Publish stamps t as the newest state, calls show to make it visible, and wakes
+// those whom the changes or the further topics concern. A Replaced wake concerns
+// everyone.
+func (n *Notifier) Publish(t *Tables, changes []Change, further []Topic, wake Wake, show func()) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.version++
+	t.Notifier, t.version = n, n.version
 	show()
 
-	h.touch(AnyTopic)
+	n.touch(AnyTopic)
 	for _, c := range changes {
-		h.announce(c)
+		n.announce(c)
+	}
+	for _, topic := range further {
+		n.touch(topic)
 	}
 	if wake.Replaced {
-		h.replaced = max(h.replaced, h.version)
-		for topic := range h.watches {
-			h.touch(topic)
-		}
+		n.replaced = max(n.replaced, n.version)
+		n.touchAll()
 	}
-	for listen := range h.listeners {
+	for listen := range n.listeners {
 		(*listen)(wake)
 	}
 }
 
 // WakeAll fires every watch although nothing has changed, since whoever serves the
 // readers is closing. If the store ends with it, later watches fire at once too.
-func (h *Notifier) WakeAll(final bool) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
+func (n *Notifier) WakeAll(final bool) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
 	if final {
-		h.replaced = math.MaxUint64
+		n.replaced = math.MaxUint64
 	}
-	for topic := range h.watches {
-		h.touch(topic)
+	n.touchAll()
+}
+
+func (n *Notifier) touchAll() {
+	for topic := range n.watches {
+		n.touch(topic)
+	}
+	for topic := range n.signals {
+		n.touch(topic)
 	}
 }
 
-func (h *Notifier) announce(c Change) {
-	switch w := c.(type) {
-	case *Write[Node], *Write[Plugin]:
-		h.touch(FleetTopic)
-	case *Write[Volume]:
-		h.touch(VolumeTopic(w.Row().Spec.Key()))
-	case *Write[Allocation]:
-		h.touch(AllocationTopic(w.Row().Spec.ID))
-	case *Write[Site]:
-		h.touch(DiskTopic(w.Row().Key().Disk()))
-	case *Write[Claim]:
-		h.touch(VolumeTopic(w.Row().Key.Volume))
-		h.touch(AllocationTopic(w.Row().Key.Allocation))
-	}
-}
-
-func (h *Notifier) touch(topic Topic) {
-	h.changed[topic] = h.version
-	for w := range h.watches[topic] {
+func (n *Notifier) touch(topic Topic) {
+	n.changed[topic.bucket()] = n.version
+	for w := range n.watches[topic] {
 		w.stop()
-		h.forget(w)
+		n.forget(w)
 		close(w.fired)
 	}
+	if signal, ok := n.signals[topic]; ok {
+		delete(n.signals, topic)
+		go close(signal) // closing takes a step for each reader, and the write does not wait for that
+	}
 }
 
-func (h *Notifier) forget(w *watch) {
+func (n *Notifier) forget(w *watch) {
 	for _, topic := range w.topics {
-		if delete(h.watches[topic], w); len(h.watches[topic]) == 0 {
-			delete(h.watches, topic)
+		delete(n.watches[topic], w)
+		if len(n.watches[topic]) == 0 {
+			delete(n.watches, topic)
 		}
 	}
 }
 
 // Listen calls f after each change until stop is called. f must not block.
-func (h *Notifier) Listen(f func(Wake)) (stop func()) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	if h.listeners == nil {
-		h.listeners = map[*func(Wake)]struct{}{}
+func (n *Notifier) Listen(f func(Wake)) (stop func()) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if n.listeners == nil {
+		n.listeners = map[*func(Wake)]struct{}{}
 	}
-	h.listeners[&f] = struct{}{}
+	n.listeners[&f] = struct{}{}
 	return func() {
-		h.mu.Lock()
-		defer h.mu.Unlock()
-		delete(h.listeners, &f)
+		n.mu.Lock()
+		defer n.mu.Unlock()
+		delete(n.listeners, &f)
 	}
+}
+
+func (n *Notifier) changedSince(version uint64, topic Topic) bool {
+	return max(n.changed[topic.bucket()], n.replaced) > version
 }
 
 // Watch returns a channel that is closed once one of the topics has changed
@@ -154,31 +134,53 @@ func (h *Notifier) Listen(f func(Wake)) (stop func()) {
 // channel stays open. It costs no goroutine.
 func (t *Tables) Watch(ctx context.Context, topics ...Topic) <-chan struct{} {
 	w := &watch{topics: topics, fired: make(chan struct{})}
-	h := t.Notifier
-	if h == nil {
+	n := t.Notifier
+	if n == nil {
 		return w.fired
 	}
-	h.mu.Lock()
-	defer h.mu.Unlock()
+	n.mu.Lock()
+	defer n.mu.Unlock()
 	for _, topic := range topics {
-		if max(h.changed[topic], h.replaced) > t.version {
+		if n.changedSince(t.version, topic) {
 			close(w.fired)
 			return w.fired
 		}
 	}
-	if h.watches == nil {
-		h.watches = map[Topic]map[*watch]struct{}{}
+	if n.watches == nil {
+		n.watches = map[Topic]map[*watch]struct{}{}
 	}
 	for _, topic := range topics {
-		if h.watches[topic] == nil {
-			h.watches[topic] = map[*watch]struct{}{}
+		if n.watches[topic] == nil {
+			n.watches[topic] = map[*watch]struct{}{}
 		}
-		h.watches[topic][w] = struct{}{}
+		n.watches[topic][w] = struct{}{}
 	}
 	w.stop = context.AfterFunc(ctx, func() {
-		h.mu.Lock()
-		defer h.mu.Unlock()
-		h.forget(w)
+		n.mu.Lock()
+		defer n.mu.Unlock()
+		n.forget(w)
 	})
 	return w.fired
+}
+
+// Signal is [Tables.Watch] for a topic that names no record, on tables that a
+// store has published. All who wait for it share one channel, so the write that
+// wakes them costs the same however many they are. The channel is closed just
+// after that write, not within it.
+func (t *Tables) Signal(topic Topic) <-chan struct{} {
+	n := t.Notifier
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if n.changedSince(t.version, topic) {
+		fired := make(chan struct{})
+		close(fired)
+		return fired
+	}
+	if n.signals == nil {
+		n.signals = map[Topic]chan struct{}{}
+	}
+	if n.signals[topic] == nil {
+		n.signals[topic] = make(chan struct{})
+	}
+	return n.signals[topic]
 }
