@@ -77,8 +77,8 @@ type replicatedLog interface {
 	// propose commits an entry. It is meant for the leader.
 	propose(ctx context.Context, entry []byte) ([]state.Outcome, error)
 
-	// submit commits one batch from a server that may not lead.
-	submit(ctx context.Context, batch []byte, weight int) (state.Outcome, error)
+	// submit commits commands, encoded as batch, from a server that may not lead.
+	submit(ctx context.Context, commands []structs.Command, batch []byte) (state.Outcome, error)
 
 	// verify confirms on the leader that its store has all that the cluster had
 	// committed. Its error never leaves an outcome unknown.

@@ -4,11 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"time"
+	"slices"
 
 	"github.com/volclaim/volclaim/internal/core/codec"
 	"github.com/volclaim/volclaim/internal/server/raftnode"
 	"github.com/volclaim/volclaim/state"
+	"github.com/volclaim/volclaim/structs"
 )
 
 // ownLog is a server's own raft node. A forwarded request is an entry of one
@@ -29,7 +30,13 @@ func (l *ownLog) propose(ctx context.Context, entry []byte) ([]state.Outcome, er
 
 func (l *ownLog) verify(ctx context.Context) error { return l.node.VerifyLeader(ctx) }
 
-func (l *ownLog) submit(ctx context.Context, batch []byte, _ int) (state.Outcome, error) {
+func (l *ownLog) submit(ctx context.Context, commands []structs.Command, batch []byte) (state.Outcome, error) {
+	if !slices.ContainsFunc(commands, is[structs.RaiseFormat]) { // which is checked against the members in handle
+		outcome, err := l.engine.commit(ctx, commands, batch)
+		if !errors.Is(err, ErrNotLeader) {
+			return outcome, err
+		}
+	}
 	response, err := l.node.OnLeader(ctx, codec.Seal(batch))
 	if err != nil {
 		return state.Outcome{}, err
@@ -87,7 +94,7 @@ func (l *ownLog) write(ctx context.Context, entry []byte) (state.Outcome, error)
 	if len(batches) != 1 {
 		return state.Outcome{}, fmt.Errorf("the forwarded write has %d batches, not one", len(batches))
 	}
-	batch, err := codec.EncodeBatch(time.Now(), batches[0].Commands...)
+	batch, err := codec.EncodeBatch(l.engine.now(), batches[0].Commands...)
 	if err != nil {
 		return state.Outcome{}, err
 	}

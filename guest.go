@@ -5,12 +5,15 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"runtime/debug"
 
 	"github.com/hashicorp/raft"
 
 	"github.com/volclaim/volclaim/fsm"
 	"github.com/volclaim/volclaim/internal/core/codec"
+	"github.com/volclaim/volclaim/internal/server/pack"
 	"github.com/volclaim/volclaim/state"
+	"github.com/volclaim/volclaim/structs"
 )
 
 // GuestConfig ties an engine to a host's raft. FSM and Propose are required.
@@ -24,13 +27,17 @@ type GuestConfig struct {
 	// [fsm.FSM.ApplyAt] gave for it. It is called concurrently, may forward to
 	// the leader, and must return when ctx ends. Its error counts as an unknown
 	// outcome unless it wraps [ErrNotLeader], [raft.ErrNotLeader] or
-	// [raft.ErrLeadershipTransferInProgress].
+	// [raft.ErrLeadershipTransferInProgress]. So does a panic, which is logged.
+	//
+	// One entry can hold the commands of many callers, so ctx never has a
+	// caller's values or deadline. It ends once they have all given up.
 	Propose func(ctx context.Context, entry []byte) ([]state.Outcome, error)
 
 	// Barrier returns once this server's FSM has applied all that the cluster
 	// had committed when it was called, or fails as Propose does. Without it
 	// everything goes through the log: a linearizable read costs an entry, and
-	// so does a command that is refused or has nothing to do.
+	// so does a command that is refused or has nothing to do. Its ctx is derived
+	// from the caller's.
 	Barrier func(ctx context.Context) error
 }
 
@@ -78,8 +85,15 @@ type hostLog struct {
 	engine *Engine
 }
 
-func (l *hostLog) propose(ctx context.Context, entry []byte) ([]state.Outcome, error) {
-	outcomes, err := l.cfg.Propose(ctx, entry)
+func (l *hostLog) propose(ctx context.Context, entry []byte) (outcomes []state.Outcome, err error) {
+	// The entry may be sent from a goroutine of ours, where the host could not recover.
+	defer func() {
+		if cause := recover(); cause != nil {
+			l.engine.cfg.Logger.Error("the host's Propose panicked", "panic", cause, "stack", string(debug.Stack()))
+			outcomes, err = nil, fmt.Errorf("%w: the host's Propose panicked: %v", ErrUnknownOutcome, cause)
+		}
+	}()
+	outcomes, err = l.cfg.Propose(ctx, entry)
 	switch {
 	case err == nil:
 		return outcomes, nil
@@ -104,8 +118,13 @@ func asNotLeader(err error) error {
 	return fmt.Errorf("%w: %w", ErrNotLeader, err)
 }
 
-func (l *hostLog) submit(ctx context.Context, batch []byte, weight int) (state.Outcome, error) {
-	return l.engine.packer.Commit(ctx, batch, weight)
+// submit leaves it to the host's Propose to reach the leader, if this server is not it.
+func (l *hostLog) submit(ctx context.Context, commands []structs.Command, batch []byte) (state.Outcome, error) {
+	outcome, err := l.engine.commit(ctx, commands, batch)
+	if !errors.Is(err, ErrNotLeader) {
+		return outcome, err
+	}
+	return l.engine.packer.Commit(ctx, batch, pack.Weight(commands))
 }
 
 // verify fails with no barrier, which sends the command to the log. A deposed
@@ -123,7 +142,7 @@ func (l *hostLog) readIndex(ctx context.Context) (uint64, error) {
 		if err != nil {
 			return 0, err
 		}
-		outcome, err := l.submit(ctx, batch, 1)
+		outcome, err := l.engine.packer.Commit(ctx, batch, 1)
 		return outcome.Result.Index, l.readFailure(ctx, err)
 	}
 	if err := l.verify(ctx); err != nil {

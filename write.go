@@ -37,14 +37,11 @@ func (e *Engine) Apply(ctx context.Context, commands ...structs.Command) (_ stru
 	if err != nil {
 		return structs.Result{}, err
 	}
-	outcome, err := e.commit(ctx, commands, batch)
-	if errors.Is(err, ErrNotLeader) {
-		outcome, err = e.log.submit(ctx, batch, pack.Weight(commands))
-	}
+	outcome, err := e.log.submit(ctx, commands, batch)
 	if outcome.Refusal != nil {
 		e.cfg.Logger.Debug("a command was refused", "reason", string(outcome.Refusal.Reason), "message", outcome.Refusal.Message)
 	}
-	if err = cmp.Or(err, outcome.Err()); err != nil {
+	if err := cmp.Or(err, outcome.Err()); err != nil {
 		return structs.Result{}, err
 	}
 	return outcome.Result, nil
@@ -61,7 +58,8 @@ func (e *Engine) commit(ctx context.Context, commands []structs.Command, batch [
 	}
 	if _, decided := precheck(snap, commands); decided {
 		// A deposed leader's answer could be out of date, so make sure and ask again.
-		if snap, err = e.confirm(ctx); err != nil {
+		snap, err = e.confirm(ctx)
+		if err != nil {
 			return state.Outcome{}, err
 		}
 		if outcome, decided := precheck(snap, commands); decided {
@@ -75,7 +73,7 @@ func (e *Engine) commit(ctx context.Context, commands []structs.Command, batch [
 func precheck(snap *state.Snapshot, commands []structs.Command) (outcome state.Outcome, decided bool) {
 	// A sync has a result even when it changes nothing, and may be as of an
 	// entry of the host's that this state knows nothing of.
-	if slices.ContainsFunc(commands, isSync) {
+	if slices.ContainsFunc(commands, is[structs.Sync]) {
 		return outcome, false
 	}
 	changes, err := snap.Check(commands...)
@@ -84,8 +82,9 @@ func precheck(snap *state.Snapshot, commands []structs.Command) (outcome state.O
 	return outcome, outcome.Refusal != nil || err == nil && !changes
 }
 
-func isSync(c structs.Command) bool {
-	_, ok := c.(structs.Sync)
+// is reports whether a command has the type C.
+func is[C structs.Command](c structs.Command) bool {
+	_, ok := c.(C)
 	return ok
 }
 
