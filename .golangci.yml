@@ -8,6 +8,7 @@ linters:
     - copyloopvar
     - durationcheck
     - errorlint
+    - exhaustive
     - gocritic
     - misspell
     - nolintlint
@@ -22,6 +23,12 @@ linters:
         - fmt.Fprint
         - fmt.Fprintf
         - fmt.Fprintln
+    exhaustive:
+      # A default does not count, so a new constant fails every switch that has not considered it.
+      # That holds for the open sets of package structs too: only hosts meet values that they do not know.
+      default-signifies-exhaustive: false
+      # No switch treats each of these in its own way: the reasons for a refusal, and the enums of dependencies.
+      ignore-enum-types: '/structs\.Reason$|^(reflect|syscall|time|go/|io/|log/|net/|crypto/|google\.golang\.org/|golang\.org/|github\.com/(hashicorp|container-storage-interface)/)'
     nolintlint:
       require-explanation: true
       require-specific: true

@@ -1,0 +1,31 @@
+# The checks that a change must pass. .ci/run makes all of them.
+
+HISTORIES ?= 5000
+LINTER ?= go run github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
+
+.PHONY: test race lint sim bench released
+
+# Every test, which includes the check of the exported API against api.txt.
+test:
+	go test ./...
+
+# One package at a time, so that the clusters in one do not starve those in another.
+race:
+	go test -race -p 1 -timeout 30m ./...
+
+lint:
+	go mod tidy -diff
+	go vet ./...
+	$(LINTER) run ./...
+
+# More seeded histories than the tests play.
+sim:
+	go test ./internal/sim -run TestHistories -timeout 0 -histories $(HISTORIES)
+
+# "make bench BENCHFLAGS=-quick" takes under a minute.
+bench:
+	go run ./internal/bench $(BENCHFLAGS)
+
+# The examples and scenario files of the first release, against today's code.
+released:
+	.ci/released
