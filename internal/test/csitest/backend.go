@@ -1,6 +1,7 @@
 // Package csitest is a CSI plugin for tests. It serves real gRPC on unix
 // sockets, needs no root, and records every breach of the specification by its
-// caller. A mount is a symbolic link to the volume's data.
+// caller. A mount is a symbolic link to the volume's data, which all instances
+// of a [Backend] share, so the data follows a volume from machine to machine.
 package csitest
 
 import (
@@ -22,18 +23,46 @@ const Name = "strict.csi.example"
 
 // Features are the capabilities of the plugin. The zero value only mounts.
 type Features struct {
-	Controller     bool
+	Controller     bool // which also creates and deletes volumes
 	Attach         bool
 	ReadOnlyAttach bool
 	Stage          bool
 	WriterModes    bool // SINGLE_NODE_MULTI_WRITER
 	List           bool
 	ListNodes      bool
+	Clone          bool
+	Snapshot       bool
+	Expand         bool
+	NodeExpand     bool
+
+	// The rest are restrictions and habits that real plugins have.
+
+	// PageSize, if set, is how many volumes a page has when its caller sets no limit.
+	PageSize int
+
+	// ExpandOffline allows an expansion only while the volume is attached nowhere.
+	ExpandOffline bool
+
+	// SlowSnapshots makes a snapshot ready only when it is asked for again.
+	SlowSnapshots bool
+
+	// NoNodeWriterModes keeps WriterModes to the controller.
+	NoNodeWriterModes bool
+
+	// HideControllers has an instance that is no controller deny that the plugin has any.
+	HideControllers bool
+
+	// RememberMounts keeps a mount that a reboot took on the plugin's list, beside
+	// any new one at that path. The unstage fails until each has had an unmount.
+	RememberMounts bool
 }
 
-// Everything returns all features.
+// Everything returns all capabilities, and none of the restrictions and habits.
 func Everything() Features {
-	return Features{Controller: true, Attach: true, ReadOnlyAttach: true, Stage: true, WriterModes: true, List: true, ListNodes: true}
+	return Features{
+		Controller: true, Attach: true, ReadOnlyAttach: true, Stage: true, WriterModes: true, List: true, ListNodes: true,
+		Clone: true, Snapshot: true, Expand: true, NodeExpand: true,
+	}
 }
 
 // Backend is the storage that all instances of the plugin share.
@@ -43,6 +72,8 @@ type Backend struct {
 
 	mu        sync.Mutex
 	volumes   map[string]*volume
+	snapshots map[string]*snapshot
+	created   int // how many volumes and snapshots there have been, for their IDs
 	instances []*Instance
 	breaches  []error
 }
@@ -53,6 +84,19 @@ type volume struct {
 	attached map[string]bool   // by machine
 	staged   map[string]string // path by machine
 	mounted  map[string]string // machine by path
+
+	// request is nil for a volume that the test made.
+	request    *spec.CreateVolumeRequest
+	topology   []*spec.Topology
+	bytes      int64
+	grownBytes int64 // what a node has last expanded it to
+
+	// drifted holds the machines on which it lost something behind the caller's
+	// back, until it is detached from them. A call out of order is no breach there.
+	drifted map[string]bool
+
+	// remembered holds the machine by path; see [Features].RememberMounts.
+	remembered map[string]string
 }
 
 // New returns a backend with no volumes, in a temporary directory whose path is
@@ -62,7 +106,7 @@ func New(features Features) (*Backend, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Backend{dir: dir, features: features, volumes: map[string]*volume{}}, nil
+	return &Backend{dir: dir, features: features, volumes: map[string]*volume{}, snapshots: map[string]*snapshot{}}, nil
 }
 
 // Dir returns a directory that lasts until Close.
@@ -92,14 +136,18 @@ func (b *Backend) Create(id string, volumeContext map[string]string, attachedTo 
 	}
 }
 
-func (b *Backend) create(id string, volumeContext map[string]string) {
+func (b *Backend) create(id string, volumeContext map[string]string) *volume {
 	b.volumes[id] = &volume{
 		data:     filepath.Join(b.dir, fmt.Sprintf("data-%x", id)),
 		context:  volumeContext,
 		attached: map[string]bool{},
 		staged:   map[string]string{},
 		mounted:  map[string]string{},
+
+		drifted:    map[string]bool{},
+		remembered: map[string]string{},
 	}
+	return b.volumes[id]
 }
 
 // InUse lists, sorted, all that is attached, staged or mounted, in lines such
@@ -147,22 +195,28 @@ type useRequest interface {
 	GetVolumeCapability() *spec.VolumeCapability
 }
 
-func (b *Backend) use(r useRequest) (*volume, error) {
+func (b *Backend) use(r useRequest, writerModes bool) (*volume, error) {
 	v, err := b.find(r.GetVolumeId())
 	if err != nil {
 		return nil, err
 	}
-	capability := r.GetVolumeCapability()
-	mode := capability.GetAccessMode().GetMode()
-	switch {
-	case !maps.Equal(r.GetVolumeContext(), v.context):
+	if !maps.Equal(r.GetVolumeContext(), v.context) {
 		return nil, b.breach("volume context %v, not %v", r.GetVolumeContext(), v.context)
-	case capability.GetAccessType() == nil || mode == spec.VolumeCapability_AccessMode_UNKNOWN:
-		return nil, b.breach("incomplete volume capability")
-	case mode >= spec.VolumeCapability_AccessMode_SINGLE_NODE_SINGLE_WRITER && !b.features.WriterModes:
-		return nil, b.breach("%s without the capability", mode)
 	}
-	return v, nil
+	return v, b.checkCapability(r.GetVolumeCapability(), writerModes)
+}
+
+func (b *Backend) checkCapability(capability *spec.VolumeCapability, writerModes bool) error {
+	mode := capability.GetAccessMode().GetMode()
+	countsWriters := mode == spec.VolumeCapability_AccessMode_SINGLE_NODE_SINGLE_WRITER ||
+		mode == spec.VolumeCapability_AccessMode_SINGLE_NODE_MULTI_WRITER
+	switch {
+	case capability.GetAccessType() == nil || mode == spec.VolumeCapability_AccessMode_UNKNOWN:
+		return b.breach("incomplete volume capability")
+	case countsWriters && !writerModes:
+		return b.breach("%s without the capability", mode)
+	}
+	return nil
 }
 
 func multiNode(c *spec.VolumeCapability) bool {

@@ -1,9 +1,9 @@
 package csitest
 
 import (
+	"cmp"
 	"context"
 	"maps"
-	"os"
 	"slices"
 
 	spec "github.com/container-storage-interface/spec/lib/go/csi"
@@ -25,6 +25,10 @@ func (c controller) ControllerGetCapabilities(context.Context, *spec.ControllerG
 		spec.ControllerServiceCapability_RPC_SINGLE_NODE_MULTI_WRITER:     c.features.WriterModes,
 		spec.ControllerServiceCapability_RPC_LIST_VOLUMES:                 c.features.List,
 		spec.ControllerServiceCapability_RPC_LIST_VOLUMES_PUBLISHED_NODES: c.features.ListNodes,
+		spec.ControllerServiceCapability_RPC_CLONE_VOLUME:                 c.features.Clone,
+		spec.ControllerServiceCapability_RPC_CREATE_DELETE_SNAPSHOT:       c.features.Snapshot,
+		spec.ControllerServiceCapability_RPC_LIST_SNAPSHOTS:               c.features.Snapshot && c.features.List,
+		spec.ControllerServiceCapability_RPC_EXPAND_VOLUME:                c.features.Expand,
 	} {
 		if has {
 			answer.Capabilities = append(answer.Capabilities, &spec.ControllerServiceCapability{
@@ -35,28 +39,8 @@ func (c controller) ControllerGetCapabilities(context.Context, *spec.ControllerG
 	return answer, nil
 }
 
-func (c controller) CreateVolume(_ context.Context, r *spec.CreateVolumeRequest) (*spec.CreateVolumeResponse, error) {
-	id := r.GetName()
-	if c.volumes[id] == nil {
-		c.create(id, map[string]string{"pool": "scratch"})
-	}
-	return &spec.CreateVolumeResponse{Volume: &spec.Volume{VolumeId: id, VolumeContext: c.volumes[id].context}}, nil
-}
-
-func (c controller) DeleteVolume(_ context.Context, r *spec.DeleteVolumeRequest) (*spec.DeleteVolumeResponse, error) {
-	v := c.volumes[r.GetVolumeId()]
-	if v == nil {
-		return &spec.DeleteVolumeResponse{}, nil
-	}
-	if len(v.attached)+len(v.staged)+len(v.mounted) > 0 {
-		return nil, c.breach("delete of %s, which is in use", r.GetVolumeId())
-	}
-	delete(c.volumes, r.GetVolumeId())
-	return &spec.DeleteVolumeResponse{}, os.RemoveAll(v.data)
-}
-
 func (c controller) ControllerPublishVolume(_ context.Context, r *spec.ControllerPublishVolumeRequest) (*spec.ControllerPublishVolumeResponse, error) {
-	v, err := c.use(r)
+	v, err := c.use(r, c.features.WriterModes)
 	switch machine := r.GetNodeId(); {
 	case err != nil:
 		return nil, err
@@ -86,6 +70,7 @@ func (c controller) ControllerUnpublishVolume(_ context.Context, r *spec.Control
 		return nil, c.breach("detach of %s while it is in use on %s", r.GetVolumeId(), machine)
 	}
 	delete(v.attached, r.GetNodeId())
+	delete(v.drifted, r.GetNodeId())
 	return &spec.ControllerUnpublishVolumeResponse{}, nil
 }
 
@@ -112,14 +97,15 @@ func (c controller) ListVolumes(_ context.Context, r *spec.ListVolumesRequest) (
 	if !found && r.GetStartingToken() != "" {
 		return nil, status.Error(codes.Aborted, "unknown token")
 	}
+	size := cmp.Or(int(r.GetMaxEntries()), c.features.PageSize, len(ids))
 	answer := &spec.ListVolumesResponse{}
 	for n, id := range ids[start:] {
-		if n > 0 && n == int(r.GetMaxEntries()) {
+		if n == size {
 			answer.NextToken = id
 			break
 		}
 		answer.Entries = append(answer.Entries, &spec.ListVolumesResponse_Entry{
-			Volume: &spec.Volume{VolumeId: id},
+			Volume: c.volumes[id].describe(id),
 			Status: &spec.ListVolumesResponse_VolumeStatus{PublishedNodeIds: slices.Sorted(maps.Keys(c.volumes[id].attached))},
 		})
 	}

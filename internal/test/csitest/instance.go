@@ -1,6 +1,7 @@
 package csitest
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net"
@@ -17,6 +18,9 @@ import (
 type Role struct {
 	Machine    string // its external node ID; empty for no node service
 	Controller bool
+
+	Zone   string // of the machine; the default is "a"
+	Socket string // the default is a new path in the backend's directory
 }
 
 // A Hook answers a call in the plugin's place. It may pass the call on to serve.
@@ -59,7 +63,7 @@ type Instance struct {
 // Serve starts an instance.
 func (b *Backend) Serve(role Role) (*Instance, error) {
 	b.mu.Lock()
-	socket := filepath.Join(b.dir, fmt.Sprintf("%d.sock", len(b.instances)))
+	socket := cmp.Or(role.Socket, filepath.Join(b.dir, fmt.Sprintf("%d.sock", len(b.instances))))
 	i := &Instance{backend: b, role: role, socket: socket, hooks: map[string]Hook{}}
 	b.instances = append(b.instances, i)
 	b.mu.Unlock()
@@ -76,12 +80,12 @@ func (i *Instance) Start() error {
 		return err
 	}
 	server := grpc.NewServer(grpc.UnaryInterceptor(i.intercept), grpc.WaitForHandlers(true))
-	spec.RegisterIdentityServer(server, identity{Backend: i.backend})
+	spec.RegisterIdentityServer(server, identity{Backend: i.backend, role: i.role})
 	if i.role.Controller && i.backend.features.Controller {
 		spec.RegisterControllerServer(server, controller{Backend: i.backend})
 	}
 	if i.role.Machine != "" {
-		spec.RegisterNodeServer(server, node{Backend: i.backend, machine: i.role.Machine})
+		spec.RegisterNodeServer(server, node{Backend: i.backend, machine: i.role.Machine, zone: cmp.Or(i.role.Zone, "a")})
 	}
 	served := make(chan struct{})
 	go func() {
@@ -147,6 +151,7 @@ func (i *Instance) intercept(ctx context.Context, request any, info *grpc.UnaryS
 type identity struct {
 	spec.UnimplementedIdentityServer
 	*Backend
+	role Role
 }
 
 func (identity) GetPluginInfo(context.Context, *spec.GetPluginInfoRequest) (*spec.GetPluginInfoResponse, error) {
@@ -159,13 +164,22 @@ func (identity) Probe(context.Context, *spec.ProbeRequest) (*spec.ProbeResponse,
 
 func (i identity) GetPluginCapabilities(context.Context, *spec.GetPluginCapabilitiesRequest) (*spec.GetPluginCapabilitiesResponse, error) {
 	services := []spec.PluginCapability_Service_Type{spec.PluginCapability_Service_VOLUME_ACCESSIBILITY_CONSTRAINTS}
-	if i.features.Controller {
+	if i.features.Controller && (i.role.Controller || !i.features.HideControllers) {
 		services = append(services, spec.PluginCapability_Service_CONTROLLER_SERVICE)
 	}
 	answer := &spec.GetPluginCapabilitiesResponse{}
 	for _, service := range services {
 		answer.Capabilities = append(answer.Capabilities, &spec.PluginCapability{
 			Type: &spec.PluginCapability_Service_{Service: &spec.PluginCapability_Service{Type: service}},
+		})
+	}
+	if i.features.Expand || i.features.NodeExpand {
+		expansion := &spec.PluginCapability_VolumeExpansion{Type: spec.PluginCapability_VolumeExpansion_ONLINE}
+		if i.features.ExpandOffline {
+			expansion.Type = spec.PluginCapability_VolumeExpansion_OFFLINE
+		}
+		answer.Capabilities = append(answer.Capabilities, &spec.PluginCapability{
+			Type: &spec.PluginCapability_VolumeExpansion_{VolumeExpansion: expansion},
 		})
 	}
 	return answer, nil

@@ -2,24 +2,28 @@ package csitest
 
 import (
 	"context"
+	"fmt"
 	"maps"
 	"os"
 	"path/filepath"
+	"slices"
 
 	spec "github.com/container-storage-interface/spec/lib/go/csi"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 )
 
 type node struct {
 	spec.UnimplementedNodeServer
 	*Backend
-	machine string
+	machine, zone string
 }
 
 func (n node) NodeGetInfo(context.Context, *spec.NodeGetInfoRequest) (*spec.NodeGetInfoResponse, error) {
 	return &spec.NodeGetInfoResponse{
 		NodeId:             n.machine,
 		MaxVolumesPerNode:  16,
-		AccessibleTopology: &spec.Topology{Segments: map[string]string{"zone": "a"}},
+		AccessibleTopology: &spec.Topology{Segments: map[string]string{"zone": n.zone}},
 	}, nil
 }
 
@@ -27,7 +31,8 @@ func (n node) NodeGetCapabilities(context.Context, *spec.NodeGetCapabilitiesRequ
 	answer := &spec.NodeGetCapabilitiesResponse{}
 	for capability, has := range map[spec.NodeServiceCapability_RPC_Type]bool{
 		spec.NodeServiceCapability_RPC_STAGE_UNSTAGE_VOLUME:     n.features.Stage,
-		spec.NodeServiceCapability_RPC_SINGLE_NODE_MULTI_WRITER: n.features.WriterModes,
+		spec.NodeServiceCapability_RPC_SINGLE_NODE_MULTI_WRITER: n.writerModes(),
+		spec.NodeServiceCapability_RPC_EXPAND_VOLUME:            n.features.NodeExpand,
 	} {
 		if has {
 			answer.Capabilities = append(answer.Capabilities, &spec.NodeServiceCapability{
@@ -38,9 +43,20 @@ func (n node) NodeGetCapabilities(context.Context, *spec.NodeGetCapabilitiesRequ
 	return answer, nil
 }
 
+func (n node) writerModes() bool { return n.features.WriterModes && !n.features.NoNodeWriterModes }
+
+// outOfOrder answers a call that needs an earlier step. That is a breach, unless
+// the step was undone behind the caller's back.
+func (n node) outOfOrder(v *volume, message string) error {
+	if v.drifted[n.machine] {
+		return status.Error(codes.FailedPrecondition, message)
+	}
+	return n.breach("%s", message)
+}
+
 // attached returns the volume of a stage or mount that comes after its attach.
 func (n node) attached(r useRequest, publishContext map[string]string) (*volume, error) {
-	v, err := n.use(r)
+	v, err := n.use(r, n.writerModes())
 	if err != nil {
 		return nil, err
 	}
@@ -50,7 +66,7 @@ func (n node) attached(r useRequest, publishContext map[string]string) (*volume,
 	}
 	switch {
 	case n.features.Attach && !v.attached[n.machine]:
-		return nil, n.breach("use of %s on %s before its attach", r.GetVolumeId(), n.machine)
+		return nil, n.outOfOrder(v, fmt.Sprintf("use of %s on %s before its attach", r.GetVolumeId(), n.machine))
 	case !maps.Equal(publishContext, want):
 		return nil, n.breach("publish context %v, not %v", publishContext, want)
 	}
@@ -82,6 +98,8 @@ func (n node) NodeUnstageVolume(_ context.Context, r *spec.NodeUnstageVolumeRequ
 		return nil, n.breach("unstage without the capability")
 	case v.mountedOn(n.machine):
 		return nil, n.breach("unstage of %s while it is mounted", r.GetVolumeId())
+	case slices.Contains(slices.Collect(maps.Values(v.remembered)), n.machine):
+		return nil, status.Errorf(codes.Internal, "%s is still listed as mounted", r.GetVolumeId())
 	case v.staged[n.machine] == r.GetStagingTargetPath():
 		delete(v.staged, n.machine)
 	}
@@ -96,7 +114,7 @@ func (n node) NodePublishVolume(_ context.Context, r *spec.NodePublishVolumeRequ
 	case err != nil:
 		return nil, err
 	case n.features.Stage && staging == "" || staging != v.staged[n.machine]:
-		return nil, n.breach("mount from %q, where %s is not staged", staging, r.GetVolumeId())
+		return nil, n.outOfOrder(v, fmt.Sprintf("mount from %q, where %s is not staged", staging, r.GetVolumeId()))
 	case !isDir(filepath.Dir(target)):
 		return nil, n.breach("the parent of %q is not a directory", target)
 	case v.mounted[target] == n.machine:
@@ -124,8 +142,27 @@ func (n node) NodeUnpublishVolume(_ context.Context, r *spec.NodeUnpublishVolume
 			return nil, n.breach("the target is the plugin's to remove: %w", err)
 		}
 		delete(v.mounted, target)
+	} else {
+		delete(v.remembered, target)
 	}
 	return &spec.NodeUnpublishVolumeResponse{}, nil
+}
+
+func (n node) NodeExpandVolume(_ context.Context, r *spec.NodeExpandVolumeRequest) (*spec.NodeExpandVolumeResponse, error) {
+	v, err := n.find(r.GetVolumeId())
+	path, bytes := r.GetVolumePath(), r.GetCapacityRange().GetRequiredBytes()
+	switch {
+	case err != nil:
+		return nil, err
+	case !n.features.NodeExpand:
+		return nil, n.breach("node expansion without the capability")
+	case path == "" || v.mounted[path] != n.machine && v.staged[n.machine] != path:
+		return nil, n.outOfOrder(v, fmt.Sprintf("expansion at %q, where %s is not", path, r.GetVolumeId()))
+	case n.features.Expand && bytes > v.bytes:
+		return nil, n.breach("node expansion of %s before the controller's", r.GetVolumeId())
+	}
+	v.bytes, v.grownBytes = max(v.bytes, bytes), max(v.grownBytes, bytes)
+	return &spec.NodeExpandVolumeResponse{CapacityBytes: v.grownBytes}, nil
 }
 
 // format makes the data of v, if it has none: a directory, or a file as a device.
