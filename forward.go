@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 
 	"github.com/volclaim/volclaim/internal/core/codec"
 	"github.com/volclaim/volclaim/internal/server/raftnode"
@@ -31,13 +30,20 @@ func (l *ownLog) propose(ctx context.Context, entry []byte) ([]state.Outcome, er
 func (l *ownLog) verify(ctx context.Context) error { return l.node.VerifyLeader(ctx) }
 
 func (l *ownLog) submit(ctx context.Context, commands []structs.Command, batch []byte) (state.Outcome, error) {
-	if !slices.ContainsFunc(commands, is[structs.RaiseFormat]) { // which is checked against the members in handle
+	level := raisedLevel(commands)
+	if level == 0 { // A raise always goes through handle, which checks it against the members.
 		outcome, err := l.engine.commit(ctx, commands, batch)
 		if !errors.Is(err, ErrNotLeader) {
 			return outcome, err
 		}
 	}
 	response, err := l.node.OnLeader(ctx, codec.Seal(batch))
+	if err != nil && !errors.Is(err, ErrUnknownOutcome) {
+		// A leader that does not know the level cannot say who else does not.
+		if refusal := levelRefusal(l.node.CheckLevel(ctx, level)); refusal != nil {
+			return state.Outcome{Refusal: refusal}, nil
+		}
+	}
 	if err != nil {
 		return state.Outcome{}, err
 	}
@@ -94,9 +100,31 @@ func (l *ownLog) write(ctx context.Context, entry []byte) (state.Outcome, error)
 	if len(batches) != 1 {
 		return state.Outcome{}, fmt.Errorf("the forwarded write has %d batches, not one", len(batches))
 	}
-	batch, err := codec.EncodeBatch(l.engine.now(), batches[0].Commands...)
+	commands := batches[0].Commands
+	batch, err := codec.EncodeBatch(l.engine.now(), commands...)
 	if err != nil {
 		return state.Outcome{}, err
 	}
-	return l.engine.commit(ctx, batches[0].Commands, batch)
+	if level := raisedLevel(commands); level > 0 {
+		return l.raise(ctx, level, commands, batch)
+	}
+	return l.engine.commit(ctx, commands, batch)
+}
+
+// raise commits commands that raise the format level, unless that could halt a member.
+func (l *ownLog) raise(ctx context.Context, level int, commands []structs.Command, batch []byte) (state.Outcome, error) {
+	var outcome state.Outcome
+	err := l.node.RaiseLevel(ctx, level, func(ctx context.Context) (err error) {
+		ctx, leave := l.engine.enter(ctx) // It may outlast its caller, but not the engine.
+		defer leave(&err)
+		outcome, err = l.engine.commit(ctx, commands, batch)
+		return err
+	})
+	if refusal := levelRefusal(err); refusal != nil {
+		return state.Outcome{Refusal: refusal}, nil
+	}
+	if err != nil {
+		return state.Outcome{}, err
+	}
+	return outcome, nil
 }

@@ -1,18 +1,18 @@
 package volclaim
 
 import (
-	"bufio"
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
 	"fmt"
-	"io"
 	"net"
 	"sync"
 	"time"
 
 	"github.com/volclaim/volclaim/fsm"
 	"github.com/volclaim/volclaim/internal/server/raftnode"
+	"github.com/volclaim/volclaim/structs"
 )
 
 // ErrDirInUse says that another server, in any process, has the directory open.
@@ -40,14 +40,16 @@ type ServerConfig struct {
 
 	// TLS turns on mutual TLS. It needs a certificate, RootCAs, ClientCAs and
 	// [tls.RequireAndVerifyClientCert]. Whoever has a certificate of those
-	// authorities is trusted as a server.
+	// authorities is trusted as a server, unless it is a node's or an operator's.
 	TLS *tls.Config
 
 	// InsecureAllowPlaintext permits listening beyond loopback without TLS.
 	// Anyone who can reach the port can then read and write everything.
 	InsecureAllowPlaintext bool
 
-	// Bootstrap founds a cluster if Dir is empty; set it on one server only.
+	// Bootstrap founds a cluster, at the newest format level, if Dir is empty.
+	// Set it on one server only.
+	//
 	// Join lists addresses of a cluster that this server asks to be let into.
 	// A server that listens and has neither waits for [Server.Join].
 	Bootstrap bool
@@ -68,13 +70,16 @@ type ServerConfig struct {
 type seams = raftnode.Seams
 
 func (cfg ServerConfig) node(machine *fsm.FSM) raftnode.Config {
+	hooks := *raftnode.HooksOf(&cfg.seams)
 	return raftnode.Config{
 		Dir: cfg.Dir, FSM: machine, ID: cfg.ID, Logger: cfg.Logger,
 		Listen: cfg.Listen, Listener: cfg.Listener, Advertise: cfg.Advertise,
 		TLS: cfg.TLS, InsecureAllowPlaintext: cfg.InsecureAllowPlaintext,
 		Bootstrap: cfg.Bootstrap, Join: cfg.Join,
 		ElectionTimeout: cfg.ElectionTimeout, SnapshotEntries: cfg.SnapshotEntries,
-		VerifySnapshot: verifyBackup, Hooks: *raftnode.HooksOf(&cfg.seams),
+		Level:        cmp.Or(hooks.Level, structs.FormatLevel),
+		CurrentLevel: func() int { return currentLevel(machine.Store()) },
+		Hooks:        hooks,
 	}
 }
 
@@ -91,7 +96,11 @@ type Server struct {
 // a leader: each call does that, until its context ends.
 func Open(cfg ServerConfig) (*Server, error) {
 	machine, log, opened := fsm.New(), new(ownLog), make(chan struct{})
+	nodeConfig := cfg.node(machine)
 	e, err := newEngine(machine.Store(), log, cfg.Config)
+	if err == nil {
+		nodeConfig.FirstEntry, err = foundingEntry(e.now(), nodeConfig.Level)
+	}
 	if err != nil {
 		if cfg.Listener != nil {
 			err = errors.Join(err, cfg.Listener.Close())
@@ -99,7 +108,6 @@ func Open(cfg ServerConfig) (*Server, error) {
 		return nil, err
 	}
 	log.engine = e
-	nodeConfig := cfg.node(machine)
 	nodeConfig.Handle = log.handle
 	nodeConfig.Lead = func(ctx context.Context) {
 		select {
@@ -108,7 +116,8 @@ func Open(cfg ServerConfig) (*Server, error) {
 		case <-ctx.Done():
 		}
 	}
-	if log.node, err = raftnode.Open(nodeConfig); err != nil {
+	log.node, err = raftnode.Open(nodeConfig)
+	if err != nil {
 		e.close()
 		return nil, err
 	}
@@ -116,6 +125,18 @@ func Open(cfg ServerConfig) (*Server, error) {
 	s := &Server{Engine: e, node: log.node, failed: make(chan struct{})}
 	s.monitor.Go(s.watchFailure)
 	return s, nil
+}
+
+var errNotOpened = errors.New("the server was not made by Open")
+
+func (s *Server) isZero() bool { return s == nil || s.node == nil }
+
+// opened is the first step of every method that takes a context. It turns what would be a panic into an error.
+func (s *Server) opened(ctx context.Context) error {
+	if s.isZero() {
+		return errNotOpened
+	}
+	return s.usable(ctx)
 }
 
 // watchFailure tells each half of the server when the other can do no more.
@@ -134,38 +155,30 @@ func (s *Server) watchFailure() {
 
 // Failed returns a channel that is closed if the server's disk fails or its FSM
 // halts. It then refuses every call, and must still be closed.
-func (s *Server) Failed() <-chan struct{} { return s.failed }
+func (s *Server) Failed() <-chan struct{} {
+	if s.isZero() {
+		failed := make(chan struct{})
+		close(failed)
+		return failed
+	}
+	return s.failed
+}
 
 // Err returns why the server has failed, or nil.
-func (s *Server) Err() error { return s.node.Err() }
+func (s *Server) Err() error {
+	if s.isZero() {
+		return errNotOpened
+	}
+	return s.node.Err()
+}
 
 // Close ends every call in progress, stops the server and frees its directory.
 // To spare the others an election, call [Server.TransferLeadership] first.
 func (s *Server) Close() error {
+	if s.isZero() {
+		return errNotOpened
+	}
 	s.close()
 	s.monitor.Wait()
 	return s.node.Close()
-}
-
-// Backup writes a snapshot of the cluster's state to w, with every write that
-// was acknowledged before. It holds the volumes' mount flags.
-func (s *Server) Backup(ctx context.Context, w io.Writer) error { return s.node.Backup(ctx, w) }
-
-// Restore replaces the state of the whole cluster with a backup, and leaves its
-// members as they are. On any server but the leader it gives [ErrNotLeader].
-// The backup is verified first, and a bad one changes nothing.
-//
-// Storage is not taken back in time. Audit it, and adopt what was attached since.
-func (s *Server) Restore(ctx context.Context, r io.Reader) error { return s.node.Restore(ctx, r) }
-
-func verifyBackup(r io.Reader) (uint64, error) {
-	buffered := bufio.NewReader(r)
-	snap, err := fsm.ReadSnapshot(buffered)
-	if err != nil {
-		return 0, err
-	}
-	if _, err := buffered.ReadByte(); !errors.Is(err, io.EOF) {
-		return 0, errors.Join(errors.New("there is more after the end of the snapshot"), err)
-	}
-	return snap.Index(), snap.Verify()
 }

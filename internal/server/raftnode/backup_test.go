@@ -3,7 +3,9 @@ package raftnode
 import (
 	"bytes"
 	"context"
+	"encoding/json"
 	"errors"
+	"fmt"
 	"io"
 	"os"
 	"strings"
@@ -20,7 +22,15 @@ func (r *rig) backupText(t *testing.T) string {
 }
 
 func (r *rig) restoreText(t *testing.T, backup string) error {
-	return r.Restore(testContext(t), strings.NewReader(backup))
+	return r.Restore(testContext(t), strings.NewReader(backup), readList)
+}
+
+func readList(r io.Reader) (Backup, error) {
+	var entries []string
+	if err := json.NewDecoder(r).Decode(&entries); err != nil {
+		return Backup{}, fmt.Errorf("not valid: %w", err)
+	}
+	return Backup{Write: func(w io.Writer) (uint64, error) { return 0, json.NewEncoder(w).Encode(entries) }}, nil
 }
 
 func TestBackupIsExactlyTheSnapshot(t *testing.T) {
@@ -61,13 +71,14 @@ func TestABadBackupChangesNothing(t *testing.T) {
 	r.write(t, "kept")
 	require.ErrorContains(t, r.restoreText(t, `["trunc`), "not valid")
 	require.ErrorContains(t, r.restoreText(t, ``), "not valid")
-	require.ErrorIs(t, r.Restore(testContext(t), iotest.ErrReader(io.ErrNoProgress)), io.ErrNoProgress)
+	require.ErrorIs(t, r.Restore(testContext(t), iotest.ErrReader(io.ErrNoProgress), readList), io.ErrNoProgress)
+	require.ErrorIs(t, r.Restore(testContext(t), nil, func(io.Reader) (Backup, error) {
+		return Backup{Write: func(io.Writer) (uint64, error) { return 0, errDiskFull }}, nil
+	}), errDiskFull)
 	r.requireState(t, "kept")
 	files, err := os.ReadDir(r.dir)
 	require.NoError(t, err)
 	require.Len(t, files, 2)
-
-	require.ErrorContains(t, ready(t, func(c *Config) { c.VerifySnapshot = nil }).restoreText(t, `[]`), "VerifySnapshot")
 }
 
 // In each of these raft.Restore would panic.

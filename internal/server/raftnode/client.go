@@ -12,13 +12,11 @@ import (
 	"github.com/volclaim/volclaim/internal/server/raftnode/wire"
 )
 
-// maxIdleConns bounds the connections that are kept for one server. Each carries one call at a time.
-const maxIdleConns = 128
-
 // errNotSent means that a request did not leave this server.
 var errNotSent = errors.New("the request was not sent")
 
-// client makes calls to other servers, over connections that it reuses.
+// client makes calls to other servers, over connections that it reuses. Each carries one
+// call at a time, so there are as many as there have been calls at once, which the callers bound.
 type client struct {
 	network *network
 
@@ -112,14 +110,8 @@ func (c *client) take(address string) *callConn {
 
 func (c *client) put(address string, conn *callConn) {
 	c.mu.Lock()
-	full := len(c.idle[address]) >= maxIdleConns
-	if !full {
-		c.idle[address] = append(c.idle[address], conn)
-	}
-	c.mu.Unlock()
-	if full {
-		_ = conn.Close()
-	}
+	defer c.mu.Unlock()
+	c.idle[address] = append(c.idle[address], conn)
 }
 
 func (c *client) discard(address string) {

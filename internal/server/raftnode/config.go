@@ -6,7 +6,6 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
-	"io"
 	"log/slog"
 	"net"
 	"strconv"
@@ -44,7 +43,8 @@ type Config struct {
 	Advertise string
 	// TLS turns on mutual TLS. It needs a certificate, RootCAs, ClientCAs and
 	// [tls.RequireAndVerifyClientCert]. Whoever has a certificate of those authorities
-	// is trusted as a server. Peers are verified against ServerName, or else the host dialled.
+	// is trusted as a server, unless it names another role.
+	// Peers are verified against ServerName, or else the host dialled.
 	TLS *tls.Config
 	// InsecureAllowPlaintext permits listening beyond loopback without TLS.
 	// Anyone who can reach the port can then read and write everything.
@@ -66,9 +66,14 @@ type Config struct {
 	// promises that it changed nothing, the request is tried again. Forwarding keeps an error's text, and
 	// its match with ErrUnknownOutcome, ErrTooLarge or a context's error; other types belong in the response.
 	Handle func(ctx context.Context, request []byte) ([]byte, error)
-	// VerifySnapshot returns an error unless the FSM can restore the stream. Restore needs it.
-	// The index is the greatest that the stream's state mentions; the log goes on beyond it.
-	VerifySnapshot func(io.Reader) (index uint64, err error)
+
+	// Level is the highest format level that the FSM understands, and CurrentLevel returns
+	// the one that it is at. No server joins unless it understands that. Both default to 1.
+	Level        int
+	CurrentLevel func() int
+	// FirstEntry, if set, begins the log of a cluster that this node founds. It is
+	// written together with the founding, so no crash can come between the two.
+	FirstEntry []byte
 
 	// ElectionTimeout is how long servers go without contact before followers call an
 	// election and the leader steps down. The default is 1 s, the minimum 10 ms.
@@ -93,6 +98,9 @@ type Hooks struct {
 	SnapshotStore func(raft.SnapshotStore) raft.SnapshotStore
 	// Dial replaces the TCP dial, beneath TLS. To intercept accepting, wrap Config.Listener.
 	Dial func(ctx context.Context, address string) (net.Conn, error)
+
+	// Level is for the layer above, which puts it in Config.Level: the server then acts as one of an older release.
+	Level int
 }
 
 func (c Config) listens() bool { return c.Listen != "" || c.Listener != nil }
@@ -103,6 +111,10 @@ func (c Config) withDefaults() Config {
 	c.SnapshotBytes = cmp.Or(c.SnapshotBytes, 64<<20)
 	c.Logger = cmp.Or(c.Logger, slog.Default())
 	c.Bootstrap = c.Bootstrap || !c.listens() && len(c.Join) == 0
+	c.Level = cmp.Or(c.Level, 1)
+	if c.CurrentLevel == nil {
+		c.CurrentLevel = func() int { return 1 }
+	}
 	if c.Hooks.Dial == nil {
 		c.Hooks.Dial = func(ctx context.Context, address string) (net.Conn, error) {
 			return new(net.Dialer).DialContext(ctx, "tcp", address)
@@ -164,7 +176,8 @@ func checkAddress(address string) error {
 	if err != nil {
 		return fmt.Errorf("address %q is not host:port", address)
 	}
-	if number, err := strconv.ParseUint(port, 10, 16); err != nil || number == 0 {
+	number, err := strconv.ParseUint(port, 10, 16)
+	if err != nil || number == 0 {
 		return fmt.Errorf("address %q needs a port from 1 to 65535", address)
 	}
 	if host == "" || net.ParseIP(host).IsUnspecified() {

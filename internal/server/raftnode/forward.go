@@ -10,7 +10,17 @@ import (
 	"github.com/volclaim/volclaim/internal/server/raftnode/wire"
 )
 
-const maxRetryDelay = 50 * time.Millisecond
+const (
+	maxRetryDelay = 50 * time.Millisecond
+	// maxForwarded bounds the calls of one kind that are in flight to the leader, and so the connections.
+	maxForwarded = 128
+)
+
+// callKind keeps calls that may take long from using up the connections of quick ones: a read never waits for writes.
+type callKind struct {
+	op         wire.Op
+	repeatable bool
+}
 
 var (
 	errNoLeader = errors.New("no leader is known")
@@ -52,7 +62,7 @@ func (n *Node) onLeader(ctx context.Context, op wire.Op, request []byte, repeata
 		return nil, err
 	}
 	for delay := time.Millisecond; ; delay = min(2*delay, maxRetryDelay) {
-		response, err := n.attempt(ctx, op, request)
+		response, err := n.attempt(ctx, callKind{op, repeatable}, request)
 		switch {
 		case err == nil:
 			return response, nil
@@ -73,18 +83,30 @@ func notExecuted(err error) bool {
 	return errors.Is(err, ErrNotLeader) || errors.Is(err, ErrClosed) || errors.Is(err, errNotSent) || errors.Is(err, errNoLeader)
 }
 
-func (n *Node) attempt(ctx context.Context, op wire.Op, request []byte) ([]byte, error) {
+func (n *Node) attempt(ctx context.Context, kind callKind, request []byte) ([]byte, error) {
 	leader, known := n.Leader()
 	if !known {
 		return nil, errNoLeader
 	}
 	if leader.ID == n.ID() {
-		return n.ops[op](ctx, request)
+		return n.ops[kind.op](ctx, request)
+	}
+	inFlight := n.forwardSlots.of(kind, maxForwarded)
+	select {
+	case inFlight <- struct{}{}:
+		defer func() { <-inFlight }()
+	case <-ctx.Done():
+		return nil, fmt.Errorf("%w: %d others are in flight", errNotSent, maxForwarded)
+	case <-n.ctx.Done():
+		return nil, errNotSent
+	}
+	if now, _ := n.Leader(); now != leader {
+		return nil, fmt.Errorf("%w to %q: %w", errNotSent, leader.Address, errDeposed)
 	}
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	n.spawn(func() { cancel(n.awaitDeposal(ctx, leader)) })
-	return n.client.call(ctx, leader.Address, op, request)
+	return n.client.call(ctx, leader.Address, kind.op, request)
 }
 
 // awaitDeposal returns once an answer from leader is no longer to be expected. One that is

@@ -71,6 +71,9 @@ func (n *Node) classify(ctx context.Context, err error) error {
 // A future that is queued at shutdown is never resolved, so a goroutine that waited for it would stay
 // for ever. But futures have an exported field, ShutdownCh, that ends the wait; raft
 // leaves it nil in those that it hands out. Setting it also saves a goroutine per call.
+//
+// That takes reflection, as the futures' types are not exported. Nor can they all be resolved before the shutdown:
+// a leader that is cut off resolves none until its lease ends. A test pins the version of raft that this was read in.
 func (n *Node) await(ctx context.Context, future raft.Future) error {
 	value := reflect.ValueOf(future)
 	if value.Kind() != reflect.Pointer {

@@ -76,7 +76,8 @@ func (g *logGuard) bound(read func() (uint64, error)) (index uint64, err error) 
 func (g *logGuard) GetLog(index uint64, entry *raft.Log) error {
 	absent := false
 	err := g.breaker.run("reading the log", func() (err error) {
-		if absent, err = g.read(index, entry); err != nil {
+		absent, err = g.read(index, entry)
+		if err != nil {
 			return fmt.Errorf("entry %d: %w", index, err)
 		}
 		return nil
@@ -148,6 +149,20 @@ func (g *logGuard) DeleteRange(first, last uint64) error {
 	})
 }
 
+// dropUnlessAt deletes the log up to a snapshot, unless it has the entry at which that was taken.
+// Its entries may then be a deposed leader's, and must never be sent to a follower.
+func (g *logGuard) dropUnlessAt(snapshot position) error {
+	first, err := g.FirstIndex()
+	if err != nil || first == 0 || first > snapshot.index {
+		return err
+	}
+	var entry raft.Log
+	if g.GetLog(snapshot.index, &entry) == nil && positionOf(&entry) == snapshot {
+		return nil
+	}
+	return g.DeleteRange(first, snapshot.index)
+}
+
 // stableGuard trips the breaker on any failure of the stable store.
 type stableGuard struct {
 	store   raft.StableStore
@@ -175,7 +190,8 @@ func (g stableGuard) GetUint64(key []byte) (uint64, error) {
 func readKey[V []byte | uint64](b *breaker, key []byte, read func([]byte) (V, error)) (value V, err error) {
 	var missing error
 	err = b.run("reading "+string(key), func() (err error) {
-		if value, err = read(key); errors.Is(err, raftboltdb.ErrKeyNotFound) {
+		value, err = read(key)
+		if errors.Is(err, raftboltdb.ErrKeyNotFound) {
 			missing, err = raftboltdb.ErrKeyNotFound, nil
 		}
 		return err

@@ -145,7 +145,6 @@ func tryStart(t testing.TB, options ...option) (*rig, error) {
 		FSM:             new(listFSM),
 		ElectionTimeout: testElection,
 		Logger:          slog.New(slog.NewTextHandler(r.logs, nil)),
-		VerifySnapshot:  func(r io.Reader) (uint64, error) { return 0, new(listFSM).verify(r) },
 		Handle: func(ctx context.Context, request []byte) ([]byte, error) {
 			<-opened
 			_, err := r.Propose(ctx, request)
@@ -169,8 +168,6 @@ func tryStart(t testing.TB, options ...option) (*rig, error) {
 	})
 	return r, nil
 }
-
-func (f *listFSM) verify(r io.Reader) error { return f.Restore(io.NopCloser(r)) }
 
 func start(t testing.TB, options ...option) *rig {
 	t.Helper()

@@ -13,8 +13,8 @@ import (
 const (
 	// catchUpRounds bounds the chase of a leader that keeps writing.
 	catchUpRounds = 10
-	// sponsorTimeout is how long one server gets to have us admitted. Catching up goes on regardless.
-	sponsorTimeout = time.Minute
+	// joinTimeout is how long one server gets to have us admitted. Catching up goes on regardless.
+	joinTimeout = time.Minute
 )
 
 // Join adds a running server, which is empty or was a member before, and returns once it is a voter.
@@ -28,8 +28,8 @@ func (n *Node) Join(ctx context.Context, server Server) error {
 	return err
 }
 
-// serveSponsor passes on the request of a server that does not know the leader yet.
-func (n *Node) serveSponsor(ctx context.Context, server Server) (nothing, error) {
+// serveRelayJoin passes on the request of a server that does not know the leader yet.
+func (n *Node) serveRelayJoin(ctx context.Context, server Server) (nothing, error) {
 	if _, known := n.Leader(); !known {
 		return nothing{}, errNoLeader
 	}
@@ -50,14 +50,18 @@ func (n *Node) admit(ctx context.Context, server Server) error {
 	if n.Address() == "" {
 		return errors.New("the leader has no address: open it with Listen")
 	}
-	if _, err := n.probeHealthy(ctx, server, 0); err != nil {
+	s, err := n.probeHealthy(ctx, server, 0)
+	if err != nil {
 		return err
 	}
-	err := n.reconfigure(ctx, func() error {
-		if err := n.checkVacancy(ctx, server); err != nil {
+	err = n.reconfigure(ctx, func() error {
+		if level := n.cfg.CurrentLevel(); s.Level < level {
+			return fmt.Errorf("it understands format level %d, and the cluster is at level %d: upgrade it first", s.Level, level)
+		}
+		if err := n.checkConflicts(ctx, server); err != nil {
 			return err
 		}
-		return n.record(ctx, server)
+		return n.addMember(ctx, server)
 	})
 	if m, _ := n.member(server.ID); err != nil || m.Voter {
 		return err
@@ -76,8 +80,8 @@ func (n *Node) admit(ctx context.Context, server Server) error {
 	})
 }
 
-// checkVacancy refuses a server whose address is another member's, or whose ID is that of a member that still runs.
-func (n *Node) checkVacancy(ctx context.Context, server Server) error {
+// checkConflicts refuses a server whose address is another member's, or whose ID is that of a member that still runs.
+func (n *Node) checkConflicts(ctx context.Context, server Server) error {
 	for _, m := range n.members() {
 		if m.ID != server.ID && m.Address == server.Address {
 			return fmt.Errorf("address %q belongs to member %q: remove that one first", m.Address, m.ID)
@@ -91,8 +95,8 @@ func (n *Node) checkVacancy(ctx context.Context, server Server) error {
 	return nil
 }
 
-// record puts server in the configuration: as a non-voter if it is new, with the vote that it has if not.
-func (n *Node) record(ctx context.Context, server Server) error {
+// addMember puts server in the configuration: as a non-voter if it is new, with the vote that it has if not.
+func (n *Node) addMember(ctx context.Context, server Server) error {
 	if m, _ := n.member(server.ID); m.Server == server {
 		return nil
 	}
@@ -111,7 +115,7 @@ func (n *Node) publishAddress(ctx context.Context) error {
 	if slices.ContainsFunc(n.members(), func(m Member) bool { return m.Address == n.Address() }) {
 		return nil
 	}
-	return n.record(ctx, n.self())
+	return n.addMember(ctx, n.self())
 }
 
 // catchUp returns once server has applied what was committed less than an election timeout before.
@@ -141,35 +145,35 @@ func (n *Node) catchUp(ctx context.Context, server Server) error {
 	return nil
 }
 
-// seated reports whether this node's log has it as a voter, at its present address if it has one.
-func (n *Node) seated() bool {
+// isVoter reports whether this node's log has it as a voter, at its present address if it has one.
+func (n *Node) isVoter() bool {
 	m, _ := n.member(n.ID())
 	return m.Voter && (m.Address == n.Address() || n.Address() == "")
 }
 
-// seekSeat asks the servers of Config.Join to admit this one. A member that has moved, or that
+// askToJoin asks the servers of Config.Join to admit this one. A member that has moved, or that
 // stopped halfway through joining, also asks the members that it knows.
-func (n *Node) seekSeat() {
-	sponsors := slices.Clone(n.cfg.Join)
+func (n *Node) askToJoin() {
+	addresses := slices.Clone(n.cfg.Join)
 	if _, ok := n.member(n.ID()); ok {
 		for _, m := range n.members() {
 			if m.ID != n.ID() {
-				sponsors = append(sponsors, m.Address)
+				addresses = append(addresses, m.Address)
 			}
 		}
 	}
-	for i := 0; len(sponsors) > 0 && !n.seated(); i++ {
-		sponsor := sponsors[i%len(sponsors)]
-		ctx, cancel := context.WithTimeout(n.ctx, sponsorTimeout)
-		_, err := n.client.call(ctx, sponsor, opSponsor, encode(n.self()))
+	for i := 0; len(addresses) > 0 && !n.isVoter(); i++ {
+		address := addresses[i%len(addresses)]
+		ctx, cancel := context.WithTimeout(n.ctx, joinTimeout)
+		_, err := n.client.call(ctx, address, opRelayJoin, encode(n.self()))
 		cancel()
 		if err == nil {
 			break
 		}
-		err = fmt.Errorf("joining through %q: %w", sponsor, err)
+		err = fmt.Errorf("joining through %q: %w", address, err)
 		n.joinFailure.Store(&err)
 		n.log.lasting("join", "cannot join the cluster", "error", err)
-		if !pause(n.ctx, n.cfg.ElectionTimeout/10<<min(i/len(sponsors), 3)) {
+		if !pause(n.ctx, n.cfg.ElectionTimeout/10<<min(i/len(addresses), 3)) {
 			return
 		}
 	}
@@ -179,7 +183,7 @@ func (n *Node) seekSeat() {
 // WaitReady returns once this node is a voter of a cluster that has a leader,
 // and its FSM has every entry that was acknowledged before the call.
 func (n *Node) WaitReady(ctx context.Context) error {
-	for !n.seated() {
+	for !n.isVoter() {
 		if err := n.sleep(ctx, pollInterval); err != nil {
 			if failure := n.joinFailure.Load(); failure != nil {
 				return fmt.Errorf("server %q is not a voter: %w; %s", n.ID(), err, (*failure).Error())

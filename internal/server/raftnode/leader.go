@@ -17,6 +17,7 @@ const pollInterval = 5 * time.Millisecond
 type term struct {
 	ctx    context.Context
 	cancel context.CancelFunc
+	began  time.Time
 	// number is raft's term. It is zero until the barrier has passed.
 	number atomic.Uint64
 }
@@ -50,13 +51,14 @@ func (n *Node) changeLeadership(change func(*leadership)) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	change(l)
-	if old := l.current.Swap(nil); old != nil {
+	old := l.current.Swap(nil)
+	if old != nil {
 		old.cancel()
 	}
 	if !l.elected || l.suspended {
 		return
 	}
-	t := new(term)
+	t := &term{began: time.Now()}
 	t.ctx, t.cancel = context.WithCancel(n.ctx)
 	l.current.Store(t)
 	previous, done := l.lastRun, make(chan struct{})

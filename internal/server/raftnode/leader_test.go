@@ -72,7 +72,7 @@ func TestVerifyLeaderDoesNotCountNonVoters(t *testing.T) {
 	var board switchboard
 	a, _, _ := trio(t, board.option)
 	learner := start(t, as("learner"), listening, board.option)
-	require.NoError(t, a.record(testContext(t), learner.self()))
+	require.NoError(t, a.addMember(testContext(t), learner.self()))
 	require.NoError(t, learner.awaitCurrent(testContext(t)))
 
 	board.isolate(a, learner)

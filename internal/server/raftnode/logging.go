@@ -19,16 +19,16 @@ const (
 	maxLogStep = 5 * time.Minute
 	// forgetAfter is the silence after which a failure counts as over.
 	forgetAfter = 10 * time.Minute
-	// blipGap is the same for one that was never reported.
-	blipGap = 2 * ioTimeout
+	// forgetUnreportedAfter is the same for one that was never reported.
+	forgetUnreportedAfter = 2 * ioTimeout
 )
 
 // logger keeps a repeating failure to one line per step, with steps that double. The rest goes to debug.
 type logger struct {
 	out       *slog.Logger
 	firstStep time.Duration
-	// hushed is set when the node stops, as every failure from then on is a consequence.
-	hushed atomic.Bool
+	// stopped is set when the node stops, as every failure from then on is a consequence.
+	stopped atomic.Bool
 
 	mu       sync.Mutex
 	episodes map[string]*episode
@@ -58,7 +58,7 @@ func (l *logger) lasting(key, msg string, args ...any) {
 
 func (l *logger) repeat(level slog.Level, key string, grace time.Duration, msg string, args []any) {
 	count, due := l.note(key, grace)
-	if !due || l.hushed.Load() {
+	if !due || l.stopped.Load() {
 		level = slog.LevelDebug
 	} else if count > 1 {
 		args = append(args, "occurrences", count)
@@ -71,7 +71,7 @@ func (l *logger) note(key string, grace time.Duration) (count int, due bool) {
 	defer l.mu.Unlock()
 	now := time.Now()
 	for k, e := range l.episodes {
-		if silence := now.Sub(e.seen); silence > forgetAfter || !e.reported && silence > blipGap+l.firstStep {
+		if silence := now.Sub(e.seen); silence > forgetAfter || !e.reported && silence > forgetUnreportedAfter+l.firstStep {
 			delete(l.episodes, k)
 		}
 	}
@@ -105,7 +105,7 @@ var (
 		"rejecting vote request", "rejecting pre-vote request", "duplicate requestVote",
 		"appendEntries rejected", "failed to get previous log", "previous log term mis-match", "clearing log suffix",
 		"failed to get log", "skipping application of old log", "found temporary snapshot",
-		"peer has newer term", "new leader elected", "failed to decode incoming command", "failed to flush response",
+		"peer has newer term", "new leader elected",
 	}
 	// peerMessages matter once they last.
 	peerMessages = []string{

@@ -45,7 +45,8 @@ func (m *machine) ApplyBatch(entries []*raft.Log) []any {
 	defer m.mu.Unlock()
 	var responses []any
 	err := m.breaker.run("applying the log", func() error {
-		if responses = m.apply(entries); len(responses) != len(entries) {
+		responses = m.apply(entries)
+		if len(responses) != len(entries) {
 			return fmt.Errorf("the FSM gave %d responses to %d entries", len(responses), len(entries))
 		}
 		return nil
@@ -121,6 +122,9 @@ func (m *machine) Restore(data io.ReadCloser) error {
 type containedSnapshot struct{ inner raft.FSMSnapshot }
 
 func (s containedSnapshot) Persist(sink raft.SnapshotSink) error {
+	if guarded, ok := sink.(*guardedSink); ok {
+		guarded.routine = true
+	}
 	return contain(func() error { return s.inner.Persist(sink) })
 }
 

@@ -1,10 +1,12 @@
 package raftnode
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/hashicorp/raft"
 )
@@ -21,6 +23,15 @@ type Member struct {
 	Server
 	Voter  bool
 	Leader bool
+
+	// LastContact is how long ago the leader last heard from it, and Lag how many of the leader's entries it lacks.
+	LastContact time.Duration
+	Lag         uint64
+
+	// Level is the highest format level that it understands, or zero if it did not answer.
+	Level int `json:"-"`
+	// Problem says why it did not answer, or why it has halted.
+	Problem string `json:"-"`
 }
 
 func serverOf(id raft.ServerID, address raft.ServerAddress) Server {
@@ -68,18 +79,39 @@ func (n *Node) voters() []Server {
 	return voters
 }
 
-// Members lists the cluster as the leader has it.
+// Members lists the cluster as the leader has it, and asks each member how it is.
 func (n *Node) Members(ctx context.Context) ([]Member, error) {
-	return askLeader[[]Member](ctx, n, opMembers, nothing{})
+	members, err := askLeader[[]Member](ctx, n, opMembers, nothing{})
+	if err != nil {
+		return nil, err
+	}
+	// This node asks, as the leader may be of a release that would not.
+	n.inspect(ctx, members)
+	if err := n.interrupted(ctx); err != nil {
+		return nil, err
+	}
+	return members, nil
 }
 
 func (n *Node) serveMembers(ctx context.Context, _ nothing) ([]Member, error) {
 	if err := n.VerifyLeader(ctx); err != nil {
 		return nil, err
 	}
+	t, err := n.leadingTerm(ctx)
+	if err != nil {
+		return nil, err
+	}
 	members := n.members()
 	for i := range members {
-		members[i].Leader = members[i].ID == n.ID()
+		m := &members[i]
+		m.Leader = m.ID == n.ID()
+		if m.Leader {
+			continue
+		}
+		p := n.transport.progressOf(raft.ServerID(m.ID), t.number.Load())
+		m.LastContact = time.Since(cmp.Or(p.lastContact, t.began))
+		last := n.raft.LastIndex()
+		m.Lag = last - min(p.stored.index, last)
 	}
 	return members, nil
 }
@@ -97,6 +129,23 @@ func (n *Node) reconfigure(ctx context.Context, decide func() error) error {
 		return err
 	}
 	return decide()
+}
+
+// reconfigureToTheEnd is reconfigure for a decision that must keep others out until it is over, even if the caller leaves.
+func (n *Node) reconfigureToTheEnd(ctx context.Context, decide func() error) error {
+	if err := n.interrupted(ctx); err != nil {
+		return err
+	}
+	done := make(chan error, 1)
+	n.spawn(func() { done <- n.reconfigure(ctx, decide) })
+	select {
+	case err := <-done:
+		return err
+	case <-ctx.Done():
+		return unknownOutcome(ctx.Err())
+	case <-n.ctx.Done():
+		return unknownOutcome(context.Cause(n.ctx))
+	}
 }
 
 // Remove takes a server out of the cluster, the leader included. It succeeds if there is no such
@@ -138,7 +187,7 @@ type transfer struct{ From, To string }
 func (n *Node) TransferLeadership(ctx context.Context, id string) error {
 	request := transfer{To: id}
 	if id == "" {
-		members, err := n.Members(ctx)
+		members, err := askLeader[[]Member](ctx, n, opMembers, nothing{})
 		if err != nil {
 			return err
 		}
@@ -158,21 +207,21 @@ func (n *Node) serveTransfer(ctx context.Context, request transfer) (nothing, er
 	if request.To == n.ID() || request.To == "" && request.From != n.ID() {
 		return nothing{}, n.VerifyLeader(ctx)
 	}
-	heir, err := n.heir(ctx, request.To)
+	next, err := n.nextLeader(ctx, request.To)
 	if err != nil {
 		return nothing{}, fmt.Errorf("cannot transfer leadership: %w", err)
 	}
 	// Raft reports success once we have stepped down, whoever wins. So in
 	// every case the caller is sent round again, for the next leader to judge.
-	err = n.await(ctx, n.raft.LeadershipTransferToServer(raft.ServerID(heir.ID), raft.ServerAddress(heir.Address)))
+	err = n.await(ctx, n.raft.LeadershipTransferToServer(raft.ServerID(next.ID), raft.ServerAddress(next.Address)))
 	if err != nil {
 		return nothing{}, unknownOutcome(err)
 	}
 	return nothing{}, ErrNotLeader
 }
 
-// heir finds a healthy voter to lead next. Raft would also pick a dead or halted one, and accept a non-voter.
-func (n *Node) heir(ctx context.Context, id string) (Server, error) {
+// nextLeader finds a healthy voter to lead next. Raft would also pick a dead or halted one, and accept a non-voter.
+func (n *Node) nextLeader(ctx context.Context, id string) (Server, error) {
 	candidates := slices.DeleteFunc(n.voters(), func(s Server) bool { return s.ID == n.ID() || id != "" && s.ID != id })
 	if len(candidates) == 0 && id != "" {
 		return Server{}, fmt.Errorf("server %q is not a voter of this cluster", id)
@@ -195,8 +244,8 @@ func (n *Node) heir(ctx context.Context, id string) (Server, error) {
 	var all error
 	for range candidates {
 		select {
-		case heir := <-healthy:
-			return heir, nil
+		case next := <-healthy:
+			return next, nil
 		case err := <-faults:
 			all = errors.Join(all, err)
 		case <-ctx.Done():

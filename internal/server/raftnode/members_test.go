@@ -65,7 +65,9 @@ func TestNoVoteUntilTheFSMHasCaughtUp(t *testing.T) {
 
 	members, err := a.Members(testContext(t))
 	require.NoError(t, err)
-	require.Equal(t, []Member{{Server: a.self(), Voter: true, Leader: true}, {Server: b.self()}}, members)
+	require.Len(t, members, 2)
+	require.Equal(t, b.self(), members[1].Server)
+	require.False(t, members[1].Voter)
 	require.ErrorContains(t, a.TransferLeadership(testContext(t), b.ID()), "not a voter")
 
 	g.open()

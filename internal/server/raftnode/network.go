@@ -10,8 +10,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/hashicorp/raft"
-
 	"github.com/volclaim/volclaim/internal/server/raftnode/wire"
 )
 
@@ -26,11 +24,10 @@ type network struct {
 	rawDial  func(ctx context.Context, address string) (net.Conn, error)
 	identity *identity
 	log      *logger
-	serve    func(net.Conn) // serves a connection that carries calls
+	serve    map[wire.Stream]func(net.Conn)
 
 	ctx     context.Context // ends when the network is sealed
 	cancel  context.CancelFunc
-	forRaft chan net.Conn
 	workers sync.WaitGroup
 
 	mu    sync.Mutex
@@ -46,7 +43,6 @@ func newNetwork(cfg Config, listener net.Listener, id *identity, log *logger) *n
 		rawDial:  cfg.Hooks.Dial,
 		identity: id,
 		log:      log,
-		forRaft:  make(chan net.Conn),
 		conns:    map[*trackedConn]struct{}{},
 	}
 	nw.ctx, nw.cancel = context.WithCancel(context.Background())
@@ -59,7 +55,7 @@ func newNetwork(cfg Config, listener net.Listener, id *identity, log *logger) *n
 }
 
 // start begins to accept connections.
-func (nw *network) start(serve func(net.Conn)) {
+func (nw *network) start(serve map[wire.Stream]func(net.Conn)) {
 	nw.serve = serve
 	if nw.listener != nil {
 		nw.workers.Go(nw.acceptLoop)
@@ -93,7 +89,7 @@ func (nw *network) cut(match func(*trackedConn) bool) {
 	}
 }
 
-// trackedConn lies beneath TLS, whose Close would wait for a peer to take its farewell.
+// trackedConn lies beneath TLS, whose Close would wait to send the peer a last alert.
 type trackedConn struct {
 	net.Conn
 	nw      *network
@@ -154,6 +150,9 @@ func (nw *network) dial(ctx context.Context, address string, stream wire.Stream)
 }
 
 func (nw *network) greet(conn net.Conn, stream wire.Stream) error {
+	if err := requireServer(conn); err != nil {
+		return err
+	}
 	if err := (wire.Hello{Stream: stream, Cluster: nw.identity.clusterID()}).Write(conn); err != nil {
 		return err
 	}
@@ -184,7 +183,7 @@ func (nw *network) acceptLoop() {
 	}
 }
 
-// route gives an accepted connection to raft or to the server of calls, and returns when they are done with it.
+// route serves an accepted connection according to what it carries.
 func (nw *network) route(raw net.Conn) {
 	tracked, err := nw.track(raw, false)
 	if err != nil {
@@ -198,22 +197,14 @@ func (nw *network) route(raw net.Conn) {
 	stream, err := nw.welcome(conn)
 	if err != nil {
 		// A health check, or a peer that is shutting down, just hangs up.
-		if op, ok := errors.AsType[*net.OpError](err); !errors.Is(err, io.EOF) && (!ok || op.Op == "remote error") {
+		op, ok := errors.AsType[*net.OpError](err)
+		hungUp := errors.Is(err, io.EOF) || ok && op.Op != "remote error"
+		if !hungUp {
 			nw.log.failure("refused", "refused a connection", "from", raw.RemoteAddr().String(), "error", err)
 		}
 		return
 	}
-	if stream == wire.Calls {
-		nw.serve(conn)
-		return
-	}
-	// Raft does not wait for its handlers at shutdown, and they use the stores. Each closes its connection last.
-	released := make(chan struct{})
-	select {
-	case nw.forRaft <- lentConn{Conn: conn, release: sync.OnceFunc(func() { close(released) })}:
-		<-released
-	case <-nw.ctx.Done():
-	}
+	nw.serve[stream](conn)
 }
 
 func (nw *network) welcome(conn net.Conn) (wire.Stream, error) {
@@ -222,64 +213,13 @@ func (nw *network) welcome(conn net.Conn) (wire.Stream, error) {
 	}
 	hello, err := wire.ReadHello(conn)
 	if err == nil {
+		err = requireServer(conn)
+	}
+	if err == nil {
 		err = nw.identity.admit(hello)
 	}
-	if err = errors.Join(err, replyOf(nil, err).Write(conn)); err != nil {
+	if err := errors.Join(err, replyOf(nil, err).Write(conn)); err != nil {
 		return 0, err
 	}
 	return hello.Stream, conn.SetDeadline(time.Time{})
 }
-
-type lentConn struct {
-	net.Conn
-	release func()
-}
-
-func (c lentConn) Close() error {
-	c.release()
-	return nil
-}
-
-// raftStream is raft's share of the network.
-type raftStream struct {
-	nw     *network
-	closed chan struct{}
-}
-
-func (nw *network) transport() *raft.NetworkTransport {
-	return raft.NewNetworkTransportWithConfig(&raft.NetworkTransportConfig{
-		Stream:  raftStream{nw: nw, closed: make(chan struct{})},
-		Logger:  nw.log.forRaft(),
-		MaxPool: 3,
-		Timeout: ioTimeout,
-		// No pipelining: when a follower rejects an append, raft stops reading the
-		// pipeline's responses, and a send that races with that blocks for ever, as Shutdown then does.
-		MaxRPCsInFlight: 1,
-	})
-}
-
-func (s raftStream) Accept() (net.Conn, error) {
-	select {
-	case conn := <-s.nw.forRaft:
-		return conn, nil
-	case <-s.closed:
-		return nil, net.ErrClosed
-	}
-}
-
-func (s raftStream) Dial(address raft.ServerAddress, _ time.Duration) (net.Conn, error) {
-	return s.nw.dial(s.nw.ctx, string(address), wire.Raft)
-}
-
-// Close is called once, by raft's transport.
-func (s raftStream) Close() error {
-	close(s.closed)
-	return nil
-}
-
-func (s raftStream) Addr() net.Addr { return advertised(s.nw.address) }
-
-type advertised string
-
-func (a advertised) Network() string { return "tcp" }
-func (a advertised) String() string  { return string(a) }

@@ -17,13 +17,14 @@ import (
 
 // Node is one raft server. Its methods are safe for concurrent use.
 type Node struct {
-	cfg     Config
-	log     *logger
-	store   *storage
-	network *network
-	client  *client
-	ops     map[wire.Op]handler
-	raft    *raft.Raft
+	cfg       Config
+	log       *logger
+	store     *storage
+	network   *network
+	client    *client
+	transport *transport
+	ops       map[wire.Op]handler
+	raft      *raft.Raft
 
 	// ctx ends when the node is closed, fails or halts. Its cause is what calls then return.
 	ctx    context.Context
@@ -34,7 +35,8 @@ type Node struct {
 	close       func() error
 
 	leadership    leadership
-	probeSlots    probeSlots
+	probeSlots    slots[string] // by server ID
+	forwardSlots  slots[callKind]
 	reconfiguring chan struct{} // a lock that can be given up on
 	installing    sync.Mutex    // held during raft.Restore
 	joinFailure   atomic.Pointer[error]
@@ -57,7 +59,8 @@ func Open(cfg Config) (_ *Node, err error) {
 	if err := cfg.validate(); err != nil {
 		return nil, err
 	}
-	if listener, err = cfg.listen(); err != nil {
+	listener, err = cfg.listen()
+	if err != nil {
 		return nil, err
 	}
 	n, err := open(cfg, listener)
@@ -85,6 +88,7 @@ func open(cfg Config, listener net.Listener) (*Node, error) {
 	}
 	n.ctx, n.cancel = context.WithCancelCause(context.Background())
 	n.client = &client{network: n.network, idle: map[string][]*callConn{}}
+	n.transport = newTransport(n.network)
 	n.ops = n.handlers()
 	n.close = sync.OnceValue(n.shutDown)
 	store.breaker.onTrip = func(cause error) {
@@ -98,42 +102,47 @@ func open(cfg Config, listener net.Listener) (*Node, error) {
 	}
 	go n.stopRaftWhenSealed()
 	n.workers.Go(func() { n.watchElections(notifications) })
-	if err := cmp.Or(store.breaker.err(), n.takePlace()); err != nil {
+	if err := cmp.Or(store.breaker.err(), n.checkMembership(), n.electIfAlone()); err != nil {
 		return nil, errors.Join(err, n.Close())
 	}
-	n.network.start(n.serveCalls)
+	n.network.start(map[wire.Stream]func(net.Conn){wire.Raft: n.serveRaft, wire.Calls: n.serveCalls})
 	n.spawn(n.compact)
-	n.spawn(n.seekSeat)
+	n.spawn(n.askToJoin)
 	return n, nil
 }
 
 func (n *Node) startRaft(notifications chan<- bool) error {
 	config := n.cfg.raftConfig(n.ID(), n.log.forRaft())
 	config.NotifyCh = notifications
-	// Leave room for takePlace to lower them.
+	// Leave room for electIfAlone to lower them.
 	config.HeartbeatTimeout++
 	config.ElectionTimeout++
-	s, transport := n.store, n.network.transport()
+	s := n.store
 	err := contain(func() (err error) {
 		if n.cfg.Bootstrap {
-			if err := s.bootstrap(config, transport); err != nil {
+			if err := s.bootstrap(raft.Server{ID: config.LocalID, Address: n.transport.LocalAddr()}, n.cfg.FirstEntry); err != nil {
 				return err
 			}
 		}
-		n.raft, err = raft.NewRaft(config, s.machine, s.logs, s.stable, s.snapshots, transport)
+		n.raft, err = raft.NewRaft(config, s.machine, s.logs, s.stable, s.snapshots, n.transport)
 		return err
 	})
 	if err != nil {
-		return errors.Join(cmp.Or(s.breaker.err(), err), transport.Close())
+		return errors.Join(cmp.Or(s.breaker.err(), err), n.transport.Close())
 	}
 	return nil
 }
 
-// takePlace checks that the node can play the part that its log gives it, and has a sole voter elect itself now.
-func (n *Node) takePlace() error {
+// checkMembership refuses a node that the other members in its log could not reach.
+func (n *Node) checkMembership() error {
 	if members := n.members(); len(members) > 1 && n.Address() == "" {
 		return fmt.Errorf("it belongs to a cluster of %d servers, so it needs Listen", len(members))
 	}
+	return nil
+}
+
+// electIfAlone spares a sole voter the wait for an election timeout.
+func (n *Node) electIfAlone() error {
 	if voters := n.voters(); len(voters) != 1 || voters[0].ID != n.ID() {
 		return nil
 	}
@@ -178,7 +187,7 @@ func (n *Node) fail(cause error) {
 	first := n.ctx.Err() == nil
 	if first {
 		n.failure = fmt.Errorf("%w: %w", ErrFailed, cause)
-		n.log.hushed.Store(true)
+		n.log.stopped.Store(true)
 		n.cancel(stoppedError{n.failure})
 	}
 	n.mu.Unlock()
@@ -196,7 +205,7 @@ func (n *Node) Close() error { return n.close() }
 
 func (n *Node) shutDown() error {
 	n.mu.Lock()
-	n.log.hushed.Store(true)
+	n.log.stopped.Store(true)
 	n.cancel(ErrClosed)
 	n.mu.Unlock()
 	n.network.seal()

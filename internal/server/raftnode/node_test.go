@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"reflect"
 	"strings"
@@ -119,6 +120,14 @@ func TestCloseReleasesQueuedProposals(t *testing.T) {
 	eventually(t, "shutdown", func() bool { return r.raft.State() == raft.Shutdown })
 	g.open()
 	require.NoError(t, receive(t, closed))
+}
+
+// await and serveRaft rest on what one version of raft does inside. Before you change
+// this one, read the next one's future.go, net_transport.go and appendEntries.
+func TestRaftIsOfTheVersionThatWasRead(t *testing.T) {
+	version, err := exec.CommandContext(t.Context(), "go", "list", "-m", "-f", "{{.Version}}", "github.com/hashicorp/raft").Output()
+	require.NoError(t, err)
+	require.Equal(t, "v1.7.3\n", string(version))
 }
 
 func TestRaftFuturesHaveTheFieldThatEndsAWait(t *testing.T) {

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
+
+	"github.com/volclaim/volclaim/internal/server/role"
 )
 
 // checkTLS refuses a configuration under which either end would go unverified.
@@ -51,6 +53,18 @@ func hardenTLS(c *tls.Config) *tls.Config {
 		}
 	}
 	return c
+}
+
+// requireServer refuses a peer whose certificate, although of the cluster's authority, is not a server's.
+func requireServer(conn net.Conn) error {
+	secured, ok := conn.(*tls.Conn)
+	if !ok {
+		return nil
+	}
+	if err := secured.Handshake(); err != nil {
+		return err
+	}
+	return role.RequireServer(secured.ConnectionState())
 }
 
 // listen returns the listener that c asks for, if any. What it refuses, it never binds.

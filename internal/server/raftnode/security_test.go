@@ -55,6 +55,31 @@ func TestAPeerWithoutAValidCertificateCanNeitherJoinNorWrite(t *testing.T) {
 	require.Contains(t, a.logs.String(), "refused a connection")
 }
 
+// Agents and operators have certificates of the same authority.
+func TestOnlyAServersCertificateIsAPeer(t *testing.T) {
+	ca, err := testcert.NewCA()
+	require.NoError(t, err)
+	issued := func(config *tls.Config, err error) *tls.Config {
+		require.NoError(t, err)
+		return config
+	}
+	server := issued(ca.Config())
+	a := ready(t, founding, secured(server))
+	for name, other := range map[string]*tls.Config{"node": issued(ca.NodeConfig("n1")), "operator": issued(ca.OperatorConfig("o1"))} {
+		config := server.Clone()
+		config.Certificates = other.Certificates
+		stranger := start(t, listening, secured(config))
+		for _, stream := range []wire.Stream{wire.Raft, wire.Calls} {
+			_, err := stranger.network.dial(testContext(t), a.Address(), stream)
+			require.ErrorContains(t, err, "certificate is that of "+name)
+			_, err = a.network.dial(testContext(t), stranger.Address(), stream)
+			require.Error(t, err, name)
+		}
+		require.ErrorContains(t, a.Join(testContext(t), stranger.self()), "certificate", name)
+	}
+	a.requireVoters(t, a)
+}
+
 func TestTLSThatVerifiesNobodyIsRefused(t *testing.T) {
 	for want, weaken := range map[string]func(*tls.Config){
 		"ClientAuth":         func(c *tls.Config) { c.ClientAuth = tls.VerifyClientCertIfGiven },

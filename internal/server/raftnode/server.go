@@ -14,8 +14,8 @@ import (
 // The calls between servers. Their values are part of the protocol.
 const (
 	// Any server answers these.
-	opStatus  wire.Op = 1
-	opSponsor wire.Op = 2
+	opStatus    wire.Op = 1
+	opRelayJoin wire.Op = 2
 	// Only the leader answers these.
 	opHandle    wire.Op = 3
 	opMembers   wire.Op = 4
@@ -30,7 +30,7 @@ type handler func(ctx context.Context, request []byte) ([]byte, error)
 func (n *Node) handlers() map[wire.Op]handler {
 	return map[wire.Op]handler{
 		opStatus:    typed(n.serveStatus),
-		opSponsor:   typed(n.serveSponsor),
+		opRelayJoin: typed(n.serveRelayJoin),
 		opHandle:    n.asLeader(n.serveHandle),
 		opMembers:   n.asLeader(typed(n.serveMembers)),
 		opJoin:      n.asLeader(typed(n.serveJoin)),
@@ -84,10 +84,11 @@ func (n *Node) serveHandle(ctx context.Context, request []byte) (response []byte
 	if n.cfg.Handle == nil {
 		return nil, errors.New("the leader has no Config.Handle")
 	}
-	if crash := contain(func() error {
+	crash := contain(func() error {
 		response, err = n.cfg.Handle(ctx, request)
 		return nil
-	}); crash != nil {
+	})
+	if crash != nil {
 		n.log.failure("handle", "a request failed", errorAttrs(crash)...)
 		return nil, fmt.Errorf("the leader's handler failed: %w", unknownOutcome(crash))
 	}

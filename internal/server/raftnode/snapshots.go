@@ -30,8 +30,11 @@ type snapshotGuard struct {
 	// restoring is set during raft.Restore, which panics on an error of Open or of the FSM.
 	restoring atomic.Bool
 
+	// finishing is held while a snapshot is completed, so that they are completed one at a time.
+	finishing sync.Mutex
+
 	mu     sync.Mutex
-	newest uint64
+	newest position
 }
 
 // snapshotRecord describes the newest snapshot, in the stable store. Raft's own
@@ -42,7 +45,9 @@ type snapshotRecord struct {
 	Servers []raft.Server
 }
 
-func (g *snapshotGuard) newestIndex() uint64 {
+func (g *snapshotGuard) newestIndex() uint64 { return g.newestPosition().index }
+
+func (g *snapshotGuard) newestPosition() position {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	return g.newest
@@ -91,9 +96,10 @@ func (g *snapshotGuard) Create(version raft.SnapshotVersion, index, term uint64,
 	if err := g.breaker.err(); err != nil {
 		return nil, err
 	}
-	sink := &guardedSink{guard: g}
+	sink := &guardedSink{guard: g, term: term}
 	err := contain(func() (err error) {
-		if sink.SnapshotSink, err = g.store.Create(version, index, term, members, membersIndex, transport); err == nil {
+		sink.SnapshotSink, err = g.store.Create(version, index, term, members, membersIndex, transport)
+		if err == nil {
 			sink.record = snapshotRecord{ID: sink.ID(), Index: index, Servers: members.Servers}
 		}
 		return err
@@ -104,13 +110,13 @@ func (g *snapshotGuard) Create(version raft.SnapshotVersion, index, term uint64,
 	return sink, nil
 }
 
-func (g *snapshotGuard) remember(record snapshotRecord) error {
+func (g *snapshotGuard) remember(record snapshotRecord, term uint64) error {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if record.Index < g.newest {
+	if record.Index < g.newest.index {
 		return nil
 	}
-	g.newest = record.Index
+	g.newest = position{record.Index, term}
 	data, err := json.Marshal(record)
 	if err != nil {
 		return err
@@ -124,8 +130,11 @@ type guardedSink struct {
 	raft.SnapshotSink
 	guard  *snapshotGuard
 	record snapshotRecord
-	done   bool
-	err    error
+	term   uint64
+	// routine means that the snapshot is of this node's FSM, and comes from neither a leader nor a backup.
+	routine bool
+	done    bool
+	err     error
 }
 
 func (s *guardedSink) Write(p []byte) (n int, err error) {
@@ -142,6 +151,12 @@ func (s *guardedSink) Close() error {
 	if s.done {
 		return s.err
 	}
+	s.guard.finishing.Lock()
+	defer s.guard.finishing.Unlock()
+	// Raft takes the snapshot that is completed last for the newest, and would lose track of the other.
+	if newest := s.guard.newestIndex(); s.err == nil && s.routine && s.record.Index < newest {
+		s.err = fmt.Errorf("it was superseded by the snapshot at index %d", newest)
+	}
 	if s.err == nil {
 		s.err = contain(s.SnapshotSink.Close)
 	}
@@ -149,7 +164,7 @@ func (s *guardedSink) Close() error {
 		return errors.Join(s.err, s.Cancel())
 	}
 	s.done = true
-	s.err = s.guard.remember(s.record)
+	s.err = s.guard.remember(s.record, s.term)
 	return s.err
 }
 
@@ -183,7 +198,7 @@ func (g *snapshotGuard) inspect() (newest *raft.SnapshotMeta, reached uint64, er
 	}
 	if len(metas) > 0 {
 		newest = metas[0]
-		g.newest = newest.Index
+		g.newest = position{newest.Index, newest.Term}
 		if !strings.HasPrefix(newest.ID, fmt.Sprintf("%d-%d-", newest.Term, newest.Index)) ||
 			newest.ID == record.ID && !slices.Equal(newest.Configuration.Servers, record.Servers) {
 			return nil, 0, g.damaged(newest.ID, errors.New("its meta.json was altered"))

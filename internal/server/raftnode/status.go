@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"sync"
+	"time"
 )
 
 // maxProbes bounds the questions in flight to one server, so that a silent one does not gather connections.
@@ -18,31 +19,45 @@ type status struct {
 	Applied bool
 	// Failure is why it has halted, if it has.
 	Failure string
+	// Level is the highest format level that it understands.
+	Level int
 }
 
 func (n *Node) serveStatus(_ context.Context, index uint64) (status, error) {
-	s := status{ID: n.ID(), Term: n.raft.CurrentTerm(), Applied: n.hasApplied(index)}
+	s := status{ID: n.ID(), Term: n.raft.CurrentTerm(), Applied: n.hasApplied(index), Level: n.cfg.Level}
 	if err := n.Err(); err != nil {
 		s.Failure = err.Error()
 	}
 	return s, nil
 }
 
-// probe asks server for its status.
+// probe asks server for its status, which is zero after an error.
 func (n *Node) probe(ctx context.Context, server Server, index uint64) (status, error) {
 	ctx, cancel := context.WithTimeout(ctx, ioTimeout)
 	defer cancel()
-	var s status
+	inFlight := n.probeSlots.of(server.ID, maxProbes)
+	select {
+	case inFlight <- struct{}{}:
+		defer func() { <-inFlight }()
+	case <-ctx.Done():
+		return status{}, fmt.Errorf("server %q does not answer", server.ID)
+	}
+	return n.askStatus(ctx, server, index)
+}
+
+// askStatus is probe for a caller that has taken one of the server's probeSlots.
+func (n *Node) askStatus(ctx context.Context, server Server, index uint64) (status, error) {
+	s := status{Level: 1} // The first release does not say.
 	response, err := n.client.call(ctx, server.Address, opStatus, encode(index))
 	if err == nil {
 		err = json.Unmarshal(response, &s)
 	}
 	if err != nil {
 		// As text: the call that probes has not met the same fate, and is not to be retried for it.
-		return s, fmt.Errorf("server %q does not answer: %s", server.ID, err.Error())
+		return status{}, fmt.Errorf("server %q does not answer: %s", server.ID, err.Error())
 	}
 	if s.ID != server.ID {
-		return s, fmt.Errorf("the server at %q is %q, not %q", server.Address, s.ID, server.ID)
+		return status{}, fmt.Errorf("the server at %q is %q, not %q", server.Address, s.ID, server.ID)
 	}
 	return s, nil
 }
@@ -65,13 +80,15 @@ func (n *Node) quorumAgrees(ctx context.Context, t *term, voters []Server, ok fu
 			answers <- true
 			continue
 		}
-		slots := n.probeSlots.of(voter.ID)
+		inFlight := n.probeSlots.of(voter.ID, maxProbes)
 		n.spawn(func() {
 			select {
-			case slots <- struct{}{}:
+			case inFlight <- struct{}{}:
 				// A late answer is still awaited, since to abandon it would cost the connection.
-				s, err := n.probe(t.ctx, voter, 0)
-				<-slots
+				ctx, cancel := context.WithTimeout(t.ctx, ioTimeout)
+				defer cancel()
+				s, err := n.askStatus(ctx, voter, 0)
+				<-inFlight
 				answers <- err == nil && ok(s)
 			case <-decided:
 			}
@@ -93,20 +110,46 @@ func (n *Node) quorumAgrees(ctx context.Context, t *term, voters []Server, ok fu
 	return needed == 0
 }
 
-// probeSlots has a semaphore for each server.
-type probeSlots struct {
-	mu    sync.Mutex
-	slots map[string]chan struct{}
+// inspect asks all members for their status at once, and fills in their Level and Problem.
+func (n *Node) inspect(ctx context.Context, members []Member) {
+	patience := 2 * time.Second
+	if deadline, ok := ctx.Deadline(); ok {
+		patience = min(patience, time.Until(deadline)/2) // A silent member must not use up the caller's time.
+	}
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	var probes sync.WaitGroup
+	for i := range members {
+		m := &members[i]
+		if m.ID == n.ID() {
+			m.Level = n.cfg.Level
+			continue
+		}
+		probes.Go(func() {
+			s, err := n.probeHealthy(ctx, m.Server, 0)
+			m.Level = s.Level
+			if err != nil {
+				m.Problem = err.Error()
+			}
+		})
+	}
+	probes.Wait()
 }
 
-func (p *probeSlots) of(id string) chan struct{} {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if p.slots == nil {
-		p.slots = map[string]chan struct{}{}
+// slots has a semaphore for each key.
+type slots[K comparable] struct {
+	mu    sync.Mutex
+	byKey map[K]chan struct{}
+}
+
+func (s *slots[K]) of(key K, limit int) chan struct{} {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.byKey == nil {
+		s.byKey = map[K]chan struct{}{}
 	}
-	if p.slots[id] == nil {
-		p.slots[id] = make(chan struct{}, maxProbes)
+	if s.byKey[key] == nil {
+		s.byKey[key] = make(chan struct{}, limit)
 	}
-	return p.slots[id]
+	return s.byKey[key]
 }

@@ -2,7 +2,7 @@ package raftnode
 
 import (
 	"bytes"
-	"cmp"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"os"
@@ -43,12 +43,14 @@ type storage struct {
 
 // openStorage locks cfg.Dir, checks it, and gives the FSM the newest snapshot.
 func openStorage(cfg Config, log *logger) (*storage, error) {
-	bolt, err := openBolt(cfg.Dir)
+	sizes := entrySizes{}
+	bolt, err := openBolt(cfg.Dir, sizes)
 	if err != nil {
 		return nil, err
 	}
 	s := &storage{bolt: bolt, breaker: new(breaker)}
-	if err = s.assemble(cfg, log); err == nil {
+	err = s.assemble(cfg, &presizedLog{LogStore: bolt, sizes: sizes}, log)
+	if err == nil {
 		err = s.load(cfg.ID)
 	}
 	if err != nil {
@@ -59,13 +61,14 @@ func openStorage(cfg Config, log *logger) (*storage, error) {
 
 func (s *storage) close() error { return s.bolt.Close() }
 
-func openBolt(dir string) (bolt *raftboltdb.BoltStore, err error) {
+// openBolt notes in sizes the large entries that it finds.
+func openBolt(dir string, sizes entrySizes) (bolt *raftboltdb.BoltStore, err error) {
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return nil, err
 	}
 	path := filepath.Join(dir, logFile)
 	err = contain(func() (err error) {
-		if err := walkBolt(path); err != nil {
+		if err := walkBolt(path, sizes); err != nil {
 			return err
 		}
 		bolt, err = raftboltdb.New(raftboltdb.Options{Path: path, BoltOptions: &bbolt.Options{
@@ -85,7 +88,7 @@ func openBolt(dir string) (bolt *raftboltdb.BoltStore, err error) {
 
 // walkBolt visits every page of an existing database. Opening it for writing does
 // the same in a goroutine of bolt's, where the panic on a damaged page cannot be recovered.
-func walkBolt(path string) error {
+func walkBolt(path string, sizes entrySizes) error {
 	info, err := os.Stat(path)
 	if err != nil || info.Size() == 0 {
 		return nil // Bolt creates it, or says why not.
@@ -104,7 +107,7 @@ func walkBolt(path string) error {
 			if err := boltcheck.Pages(tx, file, info.Size()); err != nil {
 				return err
 			}
-			return tx.ForEach(func(_ []byte, bucket *bbolt.Bucket) error { return walkBucket(bucket) })
+			return tx.ForEach(func(_ []byte, bucket *bbolt.Bucket) error { return walkBucket(bucket, sizes) })
 		})
 	})
 	if err != nil {
@@ -113,13 +116,16 @@ func walkBolt(path string) error {
 	return errors.Join(err, db.Close())
 }
 
-func walkBucket(bucket *bbolt.Bucket) error {
+func walkBucket(bucket *bbolt.Bucket, sizes entrySizes) error {
 	var previous []byte
-	return bucket.ForEach(func(key, _ []byte) error {
+	return bucket.ForEach(func(key, value []byte) error {
 		if bytes.Compare(previous, key) >= 0 {
 			return errors.New("its keys are out of order")
 		}
 		previous = key
+		if len(key) == 8 { // an entry's index; the stable store has nothing large
+			sizes.note(binary.BigEndian.Uint64(key), len(value))
+		}
 		return nil
 	})
 }
@@ -131,12 +137,12 @@ func wrapped[S any](store S, hook func(S) S) S {
 	return hook(store)
 }
 
-func (s *storage) assemble(cfg Config, log *logger) error {
+func (s *storage) assemble(cfg Config, entries raft.LogStore, log *logger) error {
 	files, err := raft.NewFileSnapshotStoreWithLogger(cfg.Dir, keptSnaps, log.forRaft())
 	if err != nil {
 		return err
 	}
-	cache, err := raft.NewLogCache(logCacheSize, s.bolt)
+	cache, err := raft.NewLogCache(logCacheSize, entries)
 	if err != nil {
 		return err
 	}
@@ -190,13 +196,16 @@ func (s *storage) load(wantID string) error {
 	if err != nil {
 		return fmt.Errorf("%w; %s", err, rebuildAdvice)
 	}
-	if server, err := get(s.stable, keyServerID); err == nil && server == nil && snapshot != nil {
+	server, err := get(s.stable, keyServerID)
+	if err == nil && server == nil && snapshot != nil {
 		return fmt.Errorf("it has snapshots, but its %s was lost; %s", logFile, rebuildAdvice)
 	}
-	if s.identity, err = loadIdentity(s.stable, wantID); err != nil {
+	s.identity, err = loadIdentity(s.stable, wantID)
+	if err != nil {
 		return err
 	}
-	if s.logs.last, err = s.logs.LastIndex(); err != nil {
+	s.logs.last, err = s.logs.LastIndex()
+	if err != nil {
 		return err
 	}
 	for index := s.snapshots.newestIndex() + 1; index <= s.logs.last && s.breaker.err() == nil; index++ {
@@ -223,19 +232,22 @@ func (s *storage) load(wantID string) error {
 }
 
 // bootstrap makes an empty directory a cluster of one, and leaves any other alone.
-func (s *storage) bootstrap(config *raft.Config, transport raft.Transport) error {
+//
+// It writes what [raft.BootstrapCluster] would, and firstEntry in the same transaction. The log comes
+// last, so after a crash the directory is either founded or can be founded again.
+func (s *storage) bootstrap(self raft.Server, firstEntry []byte) error {
 	term, _ := s.stable.GetUint64([]byte(keyTerm)) // It is missing, or the breaker has tripped.
 	if s.logs.last > 0 || s.snapshots.newestIndex() > 0 || term > 1 {
 		return nil
 	}
-	// Raft saves term 1, then the first entry. After a crash in between it would refuse to try again.
-	if term == 1 {
-		_ = s.stable.SetUint64([]byte(keyTerm), 0) // Likewise.
-	}
 	if err := s.identity.found(); err != nil {
 		return err
 	}
-	self := raft.Server{ID: config.LocalID, Address: transport.LocalAddr()}
-	err := raft.BootstrapCluster(config, s.logs, s.stable, s.snapshots, transport, raft.Configuration{Servers: []raft.Server{self}})
-	return cmp.Or(s.breaker.err(), err)
+	members := raft.EncodeConfiguration(raft.Configuration{Servers: []raft.Server{self}})
+	entries := []*raft.Log{{Index: 1, Term: 1, Type: raft.LogConfiguration, Data: members}}
+	if firstEntry != nil {
+		entries = append(entries, &raft.Log{Index: 2, Term: 1, Type: raft.LogCommand, Data: firstEntry})
+	}
+	_ = s.stable.SetUint64([]byte(keyTerm), 1) // A failure trips the breaker, and so fails the next write.
+	return s.logs.StoreLogs(entries)
 }
