@@ -1,0 +1,60 @@
+package role
+
+import (
+	"crypto/tls"
+	"errors"
+)
+
+// CheckListener refuses a configuration under which a caller would go unverified.
+func CheckListener(c *tls.Config) error {
+	var missing error
+	if len(c.Certificates) == 0 && c.GetCertificate == nil {
+		missing = errors.New("TLS needs Certificates or GetCertificate")
+	}
+	return errors.Join(checkClientAuth(c), missing)
+}
+
+// CheckDialer refuses a configuration under which a server would go unverified.
+func CheckDialer(c *tls.Config) error {
+	var faults []error
+	if len(c.Certificates) == 0 && c.GetClientCertificate == nil {
+		faults = append(faults, errors.New("TLS needs Certificates or GetClientCertificate"))
+	}
+	if c.InsecureSkipVerify {
+		faults = append(faults, errors.New("TLS.InsecureSkipVerify would trust any server"))
+	}
+	if c.RootCAs == nil {
+		faults = append(faults, errors.New("TLS.RootCAs is nil, which would trust every public authority"))
+	}
+	return errors.Join(faults...)
+}
+
+func checkClientAuth(c *tls.Config) error {
+	var faults []error
+	if c.ClientAuth != tls.RequireAndVerifyClientCert {
+		faults = append(faults, errors.New("TLS.ClientAuth must be RequireAndVerifyClientCert"))
+	}
+	if c.ClientCAs == nil {
+		faults = append(faults, errors.New("TLS.ClientCAs is nil, which would trust every public authority"))
+	}
+	return errors.Join(faults...)
+}
+
+// Harden copies c, and holds what it picks per connection to the same rules as c itself.
+func Harden(c *tls.Config) *tls.Config {
+	if c == nil {
+		return nil
+	}
+	c = c.Clone()
+	c.MinVersion = max(c.MinVersion, tls.VersionTLS12)
+	if pick := c.GetConfigForClient; pick != nil {
+		c.GetConfigForClient = func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
+			picked, err := pick(hello)
+			if err == nil && picked != nil {
+				err = checkClientAuth(picked)
+			}
+			return picked, err
+		}
+	}
+	return c
+}
