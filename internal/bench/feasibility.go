@@ -25,23 +25,43 @@ func bareTable(rows int) *memdb.MemDB {
 	return db
 }
 
-// measureFeasibility ranks every node for three volumes: one that is free, one
-// that is shared, and one whose last claim is past but not yet released.
 func measureFeasibility(r *report, size sizes) {
-	s, bare := newStore(size.fleet), bareTable(size.fleet)
-	s.apply(addVolume(0, structs.SingleNodeWriter), addVolume(1, structs.MultiNodeMultiWriter), addVolume(2, structs.SingleNodeWriter))
+	s := newStore(size.fleet)
+	times := s.rankAll(size, plugin)
+	r.add("feasibility", times.ratio(), "≤ 3", "%v, over %d nodes", times, size.fleet)
+
+	const otherPlugin = "efs.csi.example.com"
+	s = newStore(size.fleet)
+	s.apply(structs.UpsertPlugin{ID: otherPlugin})
+	for node := range size.fleet {
+		first := addInstance(node)
+		first.Topology["host"] = first.Node
+		second := first
+		second.Plugin = otherPlugin
+		s.apply(first, second)
+	}
+	times = s.rankAll(size, otherPlugin)
+	r.add("feasibility_distinct", times.ratio(), "≤ 5", "%v, with a segment for each node and two plugins", times)
+}
+
+// rankAll ranks every node for three volumes: one that is free, one that is
+// shared, and one whose last claim is past but not yet released.
+func (s *store) rankAll(size sizes, pluginOfShared string) *pairs {
+	shared := addVolume(1, structs.MultiNodeMultiWriter)
+	shared.Plugin = pluginOfShared
+	s.apply(addVolume(0, structs.SingleNodeWriter), shared, addVolume(2, structs.SingleNodeWriter))
 	for range 5 {
-		s.settle(s.next(1).place())
+		s.run(s.next(1).place())
 	}
 	past := s.next(2)
-	s.settle(past.place())
+	s.run(past.place())
 	s.apply(past.end(structs.AllocationComplete))
 	request := structs.Placement{Allocation: structs.Allocation{Namespace: past.Namespace}}
 	for i := range 3 {
 		request.Volumes = append(request.Volumes, structs.VolumeRequest{ID: volumeKey(i).ID})
 	}
 
-	var times pairs
+	times, bare := new(pairs), bareTable(size.fleet)
 	runtime.GC()
 	for range size.rounds * size.samples / 4 {
 		var verdicts []scheduler.Verdict
@@ -57,5 +77,5 @@ func measureFeasibility(r *report, size sizes) {
 			check(fmt.Errorf("%d verdicts for %d rows, or not all of them feasible", len(verdicts), rows))
 		}
 	}
-	r.add("feasibility", times.ratio(), "≤ 5", "%v, over %d nodes", &times, size.fleet)
+	return times
 }

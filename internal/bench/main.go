@@ -1,7 +1,7 @@
 // Command bench measures volclaim against baselines taken in the same run. The
 // method is in docs/performance.md.
 //
-//	go run ./internal/bench [-quick] [-json]
+//	go run ./internal/bench [-quick] [-huge] [-json] [-only NAME,…]
 package main
 
 import (
@@ -14,7 +14,6 @@ import (
 	"runtime/debug"
 	"runtime/pprof"
 	"slices"
-	"strconv"
 	"strings"
 	"text/tabwriter"
 	"time"
@@ -22,18 +21,52 @@ import (
 
 // sizes is how much work a run does.
 type sizes struct {
-	rounds, samples int // of the rows on raft
-	burst           int // plans per round of throughput
-	volumes, nodes  int // of the large store; the small one has a tenth
-	crowd           int // other claims on the crowded volume; likewise
-	fleet           int // nodes to rank
+	rounds, samples int           // of the rows that time one thing at a time
+	loadRounds      int           // of the rows under load
+	burst           int           // plans or lives in such a round
+	steady          time.Duration // how long a steady load lasts
+	volumes, nodes  int           // of the large store; the small one has a tenth
+	crowd           int           // other claims on the crowded volume; likewise
+	shape           int           // the larger size of each shape; likewise
+	fleet           int           // nodes to rank
 	stormNodes      int
+	huge            bool
 }
 
 var (
-	full  = sizes{rounds: 9, samples: 200, burst: 6400, volumes: 100_000, nodes: 5000, crowd: 10_000, fleet: 5000, stormNodes: 1000}
-	quick = sizes{rounds: 5, samples: 80, burst: 1920, volumes: 10_000, nodes: 500, crowd: 2000, fleet: 5000, stormNodes: 100}
+	full = sizes{
+		rounds: 9, samples: 200, loadRounds: 5, burst: 6400, steady: 4 * time.Second,
+		volumes: 100_000, nodes: 5000, crowd: 10_000, shape: 10_000, fleet: 5000, stormNodes: 1000,
+	}
+	quick = sizes{
+		rounds: 5, samples: 80, loadRounds: 1, burst: 1920, steady: time.Second,
+		volumes: 10_000, nodes: 500, crowd: 2000, shape: 1000, fleet: 5000, stormNodes: 100,
+	}
 )
+
+// group is rows that share their set-up.
+type group struct {
+	name    string
+	measure func(*report, sizes)
+	rows    []string
+}
+
+var groups = []group{
+	{"raft", measureRaft, []string{
+		"claim_latency", "claim_latency_mean", "mount_latency", "release_latency", "entries_per_life",
+		"claim_throughput", "life_throughput", "claim_lives_per_second", "mount_latency_p99",
+	}},
+	{"storm", measureStorm, []string{"storm_pause"}},
+	{"feasibility", measureFeasibility, []string{"feasibility", "feasibility_distinct"}},
+	{"growth", measureGrowth, []string{
+		"growth", "growth_claim", "growth_release", "growth_verdict", "growth_crowded_claim", "growth_new_leader",
+		"idle_volume_bytes", "claimed_volume_bytes",
+		"growth_snapshot", "growth_restore", "snapshot_seconds", "restore_seconds", "restore_cost",
+	}},
+	{"shapes", measureShapes, append(shapeNames(), "growth_shapes")},
+	{"readers", measureReaders, append(readerNames(), "blocked_readers")},
+	{"csi", measureCSI, []string{"csi_call"}},
+}
 
 // row is one figure. One without a target is there to explain another.
 type row struct {
@@ -43,7 +76,15 @@ type row struct {
 	detail string
 }
 
-type report struct{ rows []row }
+type report struct {
+	wanted []string // the names of the rows to measure
+	rows   []row
+}
+
+// wants reports whether any of the rows is to be measured.
+func (r *report) wants(names ...string) bool {
+	return slices.ContainsFunc(names, func(name string) bool { return slices.Contains(r.wanted, name) })
+}
 
 func (r *report) add(name string, value float64, target, format string, args ...any) {
 	r.rows = append(r.rows, row{name, math.Round(value*1000) / 1000, target, fmt.Sprintf(format, args...)})
@@ -66,35 +107,56 @@ func (r *report) print(w io.Writer, asJSON bool) error {
 }
 
 func main() {
-	small := flag.Bool("quick", false, "use smaller sizes, and finish within 40 seconds")
+	small := flag.Bool("quick", false, "use smaller sizes, and finish within 50 seconds")
+	huge := flag.Bool("huge", false, "measure growth at 1,000,000 volumes against 100,000, which takes about 16 GB")
 	asJSON := flag.Bool("json", false, "print one JSON object, with a number for each name")
-	only := flag.String("only", "raft,storm,feasibility,growth", "the groups of rows to measure")
-	profile := flag.String("cpuprofile", "", "write a CPU profile to this `file`")
+	only := flag.String("only", "", "measure only these rows or groups of rows, and what comes with them: `names`, with commas between")
+	cpuProfile := flag.String("cpuprofile", "", "write a CPU profile to this `file`")
 	flag.Parse()
+	if flag.NArg() > 0 {
+		check(fmt.Errorf("unexpected argument %q: name rows with -only", flag.Arg(0)))
+	}
 	size := full
 	if *small {
 		size = quick
 	}
-	if *profile != "" {
-		check(pprof.StartCPUProfile(must(os.Create(*profile))))
+	if *huge {
+		size.volumes, size.nodes, size.huge = 1_000_000, 50_000, true
+	}
+	r := &report{wanted: must(selectRows(*only))}
+	if *cpuProfile != "" {
+		check(pprof.StartCPUProfile(must(os.Create(*cpuProfile))))
 		defer pprof.StopCPUProfile()
 	}
-	check(measure(size, strings.Split(*only, ",")).print(os.Stdout, *asJSON))
+	for _, g := range groups {
+		if r.wants(g.rows...) {
+			g.measure(r, size)
+			debug.FreeOSMemory() // so that no group pays for the one before
+		}
+	}
+	check(r.print(os.Stdout, *asJSON))
 }
 
-func measure(size sizes, groups []string) *report {
-	all := map[string]func(*report, sizes){
-		"raft": measureRaft, "storm": measureStorm, "feasibility": measureFeasibility, "growth": measureGrowth,
-	}
-	r := new(report)
-	for _, name := range groups {
-		if all[name] == nil {
-			check(fmt.Errorf("there is no group %q: choose from raft, storm, feasibility and growth", name))
+// selectRows returns the rows that a list of rows and groups names, or all if it
+// is empty. A name that is both means the group.
+func selectRows(list string) ([]string, error) {
+	rowsOf := map[string][]string{}
+	var choices strings.Builder
+	for _, g := range groups {
+		for _, name := range g.rows {
+			rowsOf[name] = []string{name}
 		}
-		all[name](r, size)
-		debug.FreeOSMemory() // so that no group pays for the one before
+		rowsOf[g.name], rowsOf[""] = g.rows, append(rowsOf[""], g.rows...)
+		fmt.Fprintf(&choices, "\n  %s: %s", g.name, strings.Join(g.rows, " "))
 	}
-	return r
+	var rows []string
+	for name := range strings.SplitSeq(list, ",") {
+		if rowsOf[name] == nil {
+			return nil, fmt.Errorf("there is no row or group %q; there are:%s", name, &choices)
+		}
+		rows = append(rows, rowsOf[name]...)
+	}
+	return rows, nil
 }
 
 // check ends the run on any error: a figure from a run that went wrong is worthless.
@@ -108,53 +170,4 @@ func check(err error) {
 func must[T any](value T, err error) T {
 	check(err)
 	return value
-}
-
-func timed(f func()) time.Duration {
-	began := time.Now()
-	f()
-	return time.Since(began)
-}
-
-func median[T time.Duration | float64](values []T) T {
-	sorted := slices.Sorted(slices.Values(values))
-	return (sorted[(len(sorted)-1)/2] + sorted[len(sorted)/2]) / 2
-}
-
-func mean(all []time.Duration) (sum time.Duration) {
-	for _, d := range all {
-		sum += d
-	}
-	return sum / time.Duration(len(all))
-}
-
-func sample(n int, take func(i int) time.Duration) []time.Duration {
-	all := make([]time.Duration, n)
-	for i := range all {
-		all[i] = take(i)
-	}
-	return all
-}
-
-// pairs holds measurements that were taken in turn with their baselines.
-type pairs struct{ ours, base []time.Duration }
-
-func (p *pairs) add(ours, base time.Duration) {
-	p.ours, p.base = append(p.ours, ours), append(p.base, base)
-}
-
-// ratio is the median of the ratios, so that a slow spell hits both sides alike.
-func (p *pairs) ratio() float64 {
-	ratios := make([]float64, len(p.ours))
-	for i := range ratios {
-		ratios[i] = float64(p.ours[i]) / float64(p.base[i])
-	}
-	return median(ratios)
-}
-
-func (p *pairs) String() string { return short(median(p.ours)) + " ÷ " + short(median(p.base)) }
-
-// short keeps three digits.
-func short(d time.Duration) string {
-	return d.Round(time.Duration(math.Pow10(max(0, len(strconv.Itoa(int(d)))-3)))).String()
 }

@@ -5,8 +5,6 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
-	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/volclaim/volclaim"
@@ -15,6 +13,7 @@ import (
 	"github.com/volclaim/volclaim/structs"
 )
 
+// callers is how many call at once in the rows under load, on both sides.
 const callers = 64
 
 // host drives an engine on the leader.
@@ -22,8 +21,23 @@ type host struct{ *volclaim.Engine }
 
 func (h host) apply(commands ...structs.Command) { must(h.Apply(background, commands...)) }
 
-func (h host) index() uint64 {
-	return must(h.Read(background, volclaim.ReadOptions{Local: true})).Index()
+func (h host) index() uint64 { return must(h.Read(background, local)).Index() }
+
+// mount places a claim, and returns the time until it is mounted.
+func (h host) mount(c claim) time.Duration {
+	plan := c.place()
+	return timed(func() {
+		h.apply(plan)
+		must(h.WaitMounted(background, volclaim.MountQuery{Allocation: c.ID, ReadOptions: local}))
+	})
+}
+
+// release ends a claim's allocation, and returns the time until its volume is free.
+func (h host) release(c claim) time.Duration {
+	return timed(func() {
+		h.apply(c.end(structs.AllocationComplete))
+		check(h.WaitFree(background, volclaim.FreeQuery{Volume: c.volume, ReadOptions: local}))
+	})
 }
 
 // await blocks until so many claims are mounted, and there is no other.
@@ -32,20 +46,6 @@ func (h host) await(mounted int) {
 		counts := tables.Of(s).Counts
 		return counts == tables.Counts{Nodes: counts.Nodes, Mounted: mounted}
 	}))
-}
-
-// together has the callers share n pieces of work.
-func together(callers, n int, do func(i int)) {
-	var next atomic.Int64
-	var all sync.WaitGroup
-	for range callers {
-		all.Go(func() {
-			for i := int(next.Add(1)) - 1; i < n; i = int(next.Add(1)) - 1 {
-				do(i)
-			}
-		})
-	}
-	all.Wait()
 }
 
 // cluster is three servers and what they are compared with.
@@ -85,70 +85,120 @@ func measureRaft(r *report, size sizes) {
 		cfg := volclaim.ServerConfig{Config: instantly, Dir: filepath.Join(root, fmt.Sprint(i)), Listen: "127.0.0.1:0", Bootstrap: i == 0}
 		s := must(volclaim.Open(cfg))
 		defer func() { check(s.Close()) }()
-		if c.servers = append(c.servers, s); i > 0 {
+		c.servers = append(c.servers, s)
+		if i > 0 {
 			check(c.servers[0].Join(background, s.Self()))
 		}
 	}
 	c.host = host{c.servers[0].Engine}
 	inChunks(append(addFleet(c.nodes), addVolumes(size.burst)...), c.apply)
 
-	var latency, meanLatency, release, throughput pairs
-	var entries, lives []float64
-	for range size.rounds {
-		ours, base := c.claimLatencies(size.samples), c.stock.latencies(size.samples)
-		latency.add(median(ours), median(base))
-		meanLatency.add(mean(ours), mean(base))
-		took, perLife := c.releaseLatency(size.samples / 4)
-		release.add(took, median(c.stock.latencies(size.samples)))
-		entries = append(entries, perLife)
-
-		placing, living := c.burst(size.burst)
-		throughput.add(placing, timed(func() { together(callers, size.burst, func(int) { c.stock.commit() }) }))
-		lives = append(lives, float64(size.burst)/living.Seconds())
+	if r.wants("claim_latency", "claim_latency_mean") {
+		c.measurePlans(r, size)
 	}
-	perSecond := func(d []time.Duration) float64 { return float64(size.burst) / median(d).Seconds() }
-	r.add("claim_latency", latency.ratio(), "≤ 1.3", "%v", &latency)
-	r.add("claim_latency_mean", meanLatency.ratio(), "", "%v; counts the plans that the watcher's results ride with", &meanLatency)
-	r.add("claim_throughput", 1/throughput.ratio(), "≥ 0.5", "%.0f plans/s ÷ %.0f entries/s", perSecond(throughput.ours), perSecond(throughput.base))
-	r.add("claim_lives_per_second", median(lives), "", "placed, mounted, ended and free")
-	r.add("release_latency", release.ratio(), "≤ 6", "%v", &release)
+	if r.wants("mount_latency", "release_latency", "entries_per_life") {
+		c.measureOneLife(r, size)
+	}
+	if r.wants("claim_throughput") {
+		c.measureBurst(r, size)
+	}
+	if r.wants("life_throughput", "claim_lives_per_second", "mount_latency_p99") {
+		perLife, perEntry := c.measureLives(r, size)
+		if r.wants("mount_latency_p99") {
+			c.measureHalfLoad(r, size, perLife, perEntry)
+		}
+	}
+}
+
+// measurePlans commits plans back to back, while the watcher mounts them.
+func (c *cluster) measurePlans(r *report, size sizes) {
+	var medians, means pairs
+	for range size.rounds {
+		claims := c.fresh(size.samples)
+		ours := sample(size.samples, func(i int) time.Duration {
+			plan := claims[i].place()
+			return timed(func() { c.apply(plan) })
+		})
+		c.clear(claims)
+		base := c.stock.latencies(size.samples)
+		medians.add(median(ours), median(base))
+		means.add(mean(ours), mean(base))
+	}
+	r.add("claim_latency", medians.ratio(), "", "%v, by the median", &medians)
+	r.add("claim_latency_mean", means.ratio(), "≤ 1.5", "%v", &means)
+}
+
+// measureOneLife takes one claim at a time from its plan to a free volume.
+func (c *cluster) measureOneLife(r *report, size sizes) {
+	var mounting, releasing pairs
+	var entries []float64
+	for range size.rounds {
+		claims, first := c.fresh(size.samples/4), c.index()
+		var mounts, releases []time.Duration
+		for _, claim := range claims {
+			mounts = append(mounts, c.mount(claim))
+			releases = append(releases, c.release(claim))
+		}
+		entries = append(entries, float64(c.index()-first)/float64(len(claims)))
+		c.clear(claims)
+		commit := median(c.stock.latencies(size.samples))
+		mounting.add(median(mounts), commit)
+		releasing.add(median(releases), commit)
+	}
+	r.add("mount_latency", mounting.ratio(), "≤ 6", "%v", &mounting)
+	r.add("release_latency", releasing.ratio(), "≤ 5", "%v", &releasing)
 	r.add("entries_per_life", median(entries), "≤ 8", "one claim at a time, so nothing is packed")
 }
 
-// claimLatencies commits plans back to back, while the watcher mounts them.
-func (c *cluster) claimLatencies(samples int) []time.Duration {
-	claims := c.fresh(samples)
-	defer c.clear(claims)
-	return sample(samples, func(i int) time.Duration {
-		plan := claims[i].place()
-		return timed(func() { c.apply(plan) })
-	})
+// measureBurst counts plans that are committed, whether or not they are mounted yet.
+func (c *cluster) measureBurst(r *report, size sizes) {
+	var times pairs
+	for range size.loadRounds {
+		claims := c.fresh(size.burst)
+		placing := timed(func() { together(callers, size.burst, func(i int) { c.apply(claims[i].place()) }) })
+		c.clear(claims)
+		times.add(placing, c.stock.burst(size.burst))
+	}
+	r.add("claim_throughput", 1/times.ratio(), "", "%.0f plans/s ÷ %.0f entries/s", perSecond(size.burst, times.ours), perSecond(size.burst, times.base))
 }
 
-func (c *cluster) releaseLatency(samples int) (took time.Duration, entriesPerLife float64) {
-	claims, local := c.fresh(samples), volclaim.ReadOptions{Local: true}
-	defer c.clear(claims)
-	first := c.index()
-	all := sample(samples, func(i int) time.Duration {
-		c.apply(claims[i].place())
-		must(c.WaitMounted(background, volclaim.MountQuery{Allocation: claims[i].ID, ReadOptions: local}))
-		return timed(func() {
-			c.apply(claims[i].end(structs.AllocationComplete))
-			check(c.WaitFree(background, volclaim.FreeQuery{Volume: claims[i].volume, ReadOptions: local}))
+// measureLives has each caller wait for the mount, and then for the free volume,
+// before it begins another life. So no backlog can grow. It returns the time
+// between two lives at that load, and between two of stock's entries at its own.
+func (c *cluster) measureLives(r *report, size sizes) (perLife, perEntry time.Duration) {
+	var times pairs
+	for range size.loadRounds {
+		claims := c.fresh(size.burst)
+		living := timed(func() {
+			together(callers, size.burst, func(i int) {
+				c.mount(claims[i])
+				c.release(claims[i])
+			})
 		})
-	})
-	return median(all), float64(c.index()-first) / float64(samples)
+		c.clear(claims)
+		times.add(living, c.stock.burst(4*size.burst)/4) // longer, as it would otherwise be over in a moment
+	}
+	lives := perSecond(size.burst, times.ours)
+	r.add("life_throughput", 1/times.ratio(), "≥ 0.25", "%.0f lives/s ÷ %.0f entries/s", lives, perSecond(size.burst, times.base))
+	r.add("claim_lives_per_second", lives, "", "placed, mounted, ended and free")
+	return median(times.ours) / time.Duration(size.burst), median(times.base) / time.Duration(size.burst)
 }
 
-// burst returns how long it takes to commit n plans, and to see all n claims
-// mounted, ended and free.
-func (c *cluster) burst(n int) (placing, living time.Duration) {
-	claims := c.fresh(n)
-	defer c.clear(claims)
-	placing = timed(func() { together(callers, n, func(i int) { c.apply(claims[i].place()) }) })
-	return placing, placing + timed(func() {
-		c.await(n)
-		together(callers, n, func(i int) { c.apply(claims[i].end(structs.AllocationComplete)) })
-		c.await(0)
-	})
+// measureHalfLoad begins whole lives at half the greatest rate, and stock's
+// entries at half of theirs.
+func (c *cluster) measureHalfLoad(r *report, size sizes, perLife, perEntry time.Duration) {
+	var tails pairs
+	for range size.loadRounds {
+		claims := c.fresh(min(int(size.steady/(2*perLife)), size.burst)) // each needs a volume of its own
+		ours := steadily(2*perLife, len(claims), func(i int) time.Duration {
+			defer c.release(claims[i])
+			return c.mount(claims[i])
+		})
+		c.clear(claims)
+		base := steadily(2*perEntry, int(size.steady/(2*perEntry)), func(int) time.Duration { return timed(c.stock.commit) })
+		tails.add(percentile(ours, 99), percentile(base, 99))
+	}
+	r.add("mount_latency_p99", tails.ratio(), "≤ 10", "%v, at %.0f lives/s and %.0f entries/s", &tails, 0.5/perLife.Seconds(), 0.5/perEntry.Seconds())
 }
+
+func perSecond(n int, times []time.Duration) float64 { return float64(n) / median(times).Seconds() }

@@ -68,6 +68,11 @@ func (s *stock) latencies(samples int) []time.Duration {
 	return sample(samples, func(int) time.Duration { return timed(s.commit) })
 }
 
+// burst returns how long the callers take to commit n entries between them.
+func (s *stock) burst(n int) time.Duration {
+	return timed(func() { together(callers, n, func(int) { s.commit() }) })
+}
+
 func (s *stock) close() {
 	for i, node := range s.nodes {
 		check(node.Shutdown().Error())

@@ -2,10 +2,12 @@ package main
 
 import (
 	"context"
+	"fmt"
 	"runtime"
 	"time"
 
 	"github.com/volclaim/volclaim/fsm"
+	"github.com/volclaim/volclaim/internal/core/tables"
 	"github.com/volclaim/volclaim/state"
 	"github.com/volclaim/volclaim/structs"
 	"github.com/volclaim/volclaim/watcher"
@@ -22,6 +24,7 @@ type store struct {
 
 func newStore(nodes int) *store {
 	s := &store{machine: fsm.New(), nodes: nodes, depose: func() {}}
+	s.apply(newestLevel)
 	s.elect()
 	inChunks(addFleet(nodes), s.apply)
 	return s
@@ -42,7 +45,7 @@ func (s *store) elect() {
 	ctx, depose := context.WithCancel(background)
 	s.depose = depose
 	s.watcher = must(watcher.Start(ctx, watcher.Config{
-		Store: s.machine.Store(), ControllerDriver: instant{}, NodeDriver: instant{}, Logger: silent,
+		Store: s.machine.Store(), ControllerDriver: instant{}, NodeDriver: instant{}, Fencer: instant{}, Logger: silent,
 		Propose: func(_ context.Context, c structs.Command) (structs.Result, error) { return s.commit(c), nil },
 	}))
 }
@@ -53,9 +56,9 @@ func (s *store) pull() func() {
 	return job
 }
 
-// settle applies a command, and lets the watcher do all that follows from it.
-func (s *store) settle(command structs.Command) {
-	s.apply(command)
+// run applies commands, and lets the watcher do all that follows from them.
+func (s *store) run(commands ...structs.Command) {
+	s.apply(commands...)
 	for job := s.pull(); job != nil; job = s.pull() {
 		job()
 	}
@@ -65,6 +68,15 @@ func (s *store) settle(command structs.Command) {
 func (s *store) next(volume int) claim {
 	s.made++
 	return newClaim(s.made, s.made%s.nodes, volume)
+}
+
+// expect ends the run unless the store has so many claims in each state.
+func (s *store) expect(want tables.Counts) {
+	got := tables.Of(s.snapshot()).Counts
+	want.Nodes = got.Nodes
+	if got != want {
+		check(fmt.Errorf("the claims are %+v, and should be %+v", got, want))
+	}
 }
 
 func liveHeap() float64 {

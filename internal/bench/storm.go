@@ -88,6 +88,7 @@ func measureStorm(r *report, size sizes) {
 	h, stop := startTimed(root, watch)
 
 	nodes, total := size.stormNodes, size.stormNodes*claimsPerNode
+	h.apply(newestLevel)
 	inChunks(append(addFleet(nodes), addVolumes(total)...), h.apply)
 	together(callers, total, func(i int) { h.apply(newClaim(i, i%nodes, i).place()) })
 	h.await(total)

@@ -21,6 +21,7 @@ const (
 var (
 	background = context.Background()
 	silent     = slog.New(slog.DiscardHandler)
+	local      = volclaim.ReadOptions{Local: true}
 	instantly  = volclaim.Config{ControllerDriver: instant{}, NodeDriver: instant{}, Logger: silent}
 )
 
@@ -36,6 +37,8 @@ func (instant) Mount(context.Context, structs.NodeRequest) error        { return
 func (instant) Unmount(context.Context, structs.NodeRequest) error      { return nil }
 func (instant) Unstage(context.Context, structs.NodeRequest) error      { return nil }
 
+func (instant) Fence(context.Context, structs.FenceRequest) error { return nil }
+
 func hash(kind string, i int) [sha256.Size]byte { return sha256.Sum256(fmt.Append(nil, kind, i)) }
 
 func uuid(kind string, i int) string {
@@ -47,19 +50,26 @@ func volumeKey(i int) structs.VolumeKey {
 	return structs.VolumeKey{Namespace: "production", ID: fmt.Sprintf("data-%d", i)}
 }
 
+// newestLevel is the first command of a cluster that no server has founded.
+var newestLevel = structs.RaiseFormat{Level: structs.FormatLevel}
+
 func addFleet(nodes int) []structs.Command {
 	commands := []structs.Command{
 		structs.UpsertPlugin{ID: plugin, Attach: true, Stage: true},
 		structs.UpsertController{Plugin: plugin, ID: "controller", Healthy: true},
 	}
 	for i := range nodes {
-		h := hash("machine", i)
-		commands = append(commands, structs.UpsertNode{ID: uuid("node", i), BootID: uuid("boot", i)}, structs.UpsertNodePlugin{
-			Plugin: plugin, Node: uuid("node", i), ExternalNodeID: fmt.Sprintf("i-%x", h[:8]), Healthy: true,
-			Topology: structs.Topology{"region": "east", "zone": fmt.Sprint("east-", i%3)}, MaxVolumes: 39,
-		})
+		commands = append(commands, structs.UpsertNode{ID: uuid("node", i), BootID: uuid("boot", i)}, addInstance(i))
 	}
 	return commands
+}
+
+func addInstance(node int) structs.UpsertNodePlugin {
+	h := hash("machine", node)
+	return structs.UpsertNodePlugin{
+		Plugin: plugin, Node: uuid("node", node), ExternalNodeID: fmt.Sprintf("i-%x", h[:8]), Healthy: true,
+		Topology: structs.Topology{"region": "east", "zone": fmt.Sprint("east-", node%3)}, MaxVolumes: 39,
+	}
 }
 
 func addVolume(i int, mode structs.AccessMode) structs.Register {
@@ -96,8 +106,12 @@ func newClaim(allocation, node, volume int) claim {
 	}}
 }
 
+func (c claim) placement() structs.Placement {
+	return structs.Placement{Allocation: c.Allocation, Volumes: []structs.VolumeRequest{{ID: c.volume.ID}}}
+}
+
 func (c claim) place() structs.Command {
-	return structs.Plan{Place: []structs.Placement{{Allocation: c.Allocation, Volumes: []structs.VolumeRequest{{ID: c.volume.ID}}}}}
+	return structs.Plan{Place: []structs.Placement{c.placement()}}
 }
 
 func (c claim) end(status structs.AllocationStatus) structs.Command {

@@ -1,0 +1,186 @@
+package main
+
+import (
+	"fmt"
+	"runtime"
+	"time"
+
+	"github.com/volclaim/volclaim/internal/core/tables"
+	"github.com/volclaim/volclaim/scheduler"
+	"github.com/volclaim/volclaim/state"
+	"github.com/volclaim/volclaim/structs"
+)
+
+// shapes are clusters in which a careless rule costs quadratic time. Each builds
+// one of size n, and returns the work to time on it.
+var shapes = []struct {
+	name  string
+	build func(n int) (work func())
+}{
+	{"shape_waiting_on_volume", waitingOnVolume},
+	{"shape_waiting_on_node", waitingOnNode},
+	{"shape_controllers", controllerOnEveryNode},
+	{"shape_rolling_update", rollingUpdate},
+	{"shape_down_node", downNode},
+	{"shape_volumes_by_node", volumesByNode},
+}
+
+func shapeNames() (names []string) {
+	for _, shape := range shapes {
+		names = append(names, shape.name)
+	}
+	return names
+}
+
+// measureShapes times the large size once and ten small ones in a row, so that
+// both sides have as much in memory and meet as many garbage collections.
+func measureShapes(r *report, size sizes) {
+	took := func(build func(int) func(), n, times int) time.Duration {
+		var all []func()
+		for range times {
+			all = append(all, build(n))
+		}
+		runtime.GC()
+		defer runtime.KeepAlive(all)
+		return mean(sample(times, func(i int) time.Duration { return timed(all[i]) }))
+	}
+	worst, worstName := 0.0, ""
+	for _, shape := range shapes {
+		if !r.wants(shape.name, "growth_shapes") {
+			continue
+		}
+		var times pairs
+		for range min(size.loadRounds, 3) {
+			times.add(took(shape.build, size.shape, 1), took(shape.build, size.shape/10, 10))
+		}
+		r.add(shape.name, times.ratio(), "", "%v, at sizes %d and %d; linear is 10", &times, size.shape, size.shape/10)
+		if times.ratio() > worst {
+			worst, worstName = times.ratio(), shape.name
+		}
+	}
+	if r.wants("growth_shapes") {
+		r.add("growth_shapes", worst, "≤ 15", "the worst is %s", worstName)
+	}
+}
+
+// mountAll mounts n claims, each on the volume that volumeOf gives.
+func (s *store) mountAll(n int, volumeOf func(i int) int) []claim {
+	claims := make([]claim, n)
+	for i := range claims {
+		claims[i] = s.next(volumeOf(i))
+		s.run(claims[i].place())
+	}
+	s.expect(tables.Counts{Mounted: n})
+	return claims
+}
+
+func ownVolume(i int) int { return i }
+
+// endAll ends the claims' allocations, one after the other.
+func (s *store) endAll(claims []claim) {
+	for _, c := range claims {
+		s.run(c.end(structs.AllocationComplete))
+	}
+}
+
+// waitingOnVolume has n readers wait for n writers to leave a shared volume.
+func waitingOnVolume(n int) func() {
+	s, volume := newStore(n/10), addVolume(0, structs.MultiNodeMultiWriter)
+	reading := structs.Capability{Mode: structs.MultiNodeReaderOnly}
+	volume.Capabilities = append(volume.Capabilities, reading)
+	s.apply(volume)
+	writers := s.mountAll(n, func(int) int { return 0 })
+	for _, c := range writers {
+		s.apply(structs.Plan{Stop: []string{c.ID}})
+	}
+	for range n {
+		reader := s.next(0).placement()
+		reader.Volumes[0].Capability = reading
+		s.run(structs.Plan{Place: []structs.Placement{reader}})
+	}
+	s.expect(tables.Counts{Mounted: n, Waiting: n})
+	return func() {
+		s.endAll(writers)
+		s.expect(tables.Counts{Mounted: n})
+	}
+}
+
+// oneLargeNode returns a store whose only node has n slots, all of them mounted.
+func oneLargeNode(n, volumes int) (*store, []claim) {
+	s, instance := newStore(1), addInstance(0)
+	instance.MaxVolumes = n
+	s.apply(instance)
+	inChunks(addVolumes(volumes), s.apply)
+	return s, s.mountAll(n, ownVolume)
+}
+
+// waitingOnNode has n claims wait for the slots of a full node.
+func waitingOnNode(n int) func() {
+	s, leaving := oneLargeNode(n, 2*n)
+	for i, c := range leaving {
+		s.run(structs.Plan{Stop: []string{c.ID}, Place: []structs.Placement{s.next(n + i).placement()}})
+	}
+	s.expect(tables.Counts{Mounted: n, Waiting: n})
+	return func() {
+		s.endAll(leaving)
+		s.expect(tables.Counts{Mounted: n})
+	}
+}
+
+// controllerOnEveryNode registers a controller on each of n nodes, and mounts a
+// volume on each.
+func controllerOnEveryNode(n int) func() {
+	s := newStore(n)
+	s.apply(structs.DeleteController{Plugin: plugin, ID: "controller"})
+	inChunks(addVolumes(n), s.apply)
+	return func() {
+		for i := range n {
+			s.run(structs.UpsertController{Plugin: plugin, ID: uuid("controller", i), Node: uuid("node", i), Healthy: true})
+		}
+		s.mountAll(n, ownVolume)
+	}
+}
+
+// rollingUpdate plans n steps: it stops an allocation, places its successor, and so on.
+func rollingUpdate(n int) func() {
+	s := newStore(n/claimsPerNode + 1)
+	inChunks(addVolumes(n/2), s.apply)
+	old := s.mountAll(n/2, ownVolume)
+	return func() {
+		planner := scheduler.NewPlanner(s.snapshot())
+		for i, c := range old {
+			check(planner.Stop(c.ID))
+			check(planner.Place(s.next(i).placement()))
+		}
+	}
+}
+
+// downNode loses a node with n claims, under a policy that fences after an hour.
+// The watcher looks at each claim as its allocation is declared lost.
+func downNode(n int) func() {
+	s, claims := oneLargeNode(n, n)
+	s.run(structs.SetPolicy{FenceAfter: time.Hour})
+	return func() {
+		s.run(structs.UpsertNode{ID: claims[0].Node, Down: true})
+		for _, c := range claims {
+			s.run(c.end(structs.AllocationLost))
+		}
+		s.expect(tables.Counts{Past: n})
+	}
+}
+
+// volumesByNode lists the volumes of each node, with n in all.
+func volumesByNode(n int) func() {
+	s := newStore(n / 10)
+	inChunks(addVolumes(n), s.apply)
+	s.mountAll(n, ownVolume)
+	return func() {
+		found := 0
+		for node := range s.nodes {
+			found += len(must(s.snapshot().Volumes(state.VolumeQuery{Node: uuid("node", node)})).Items)
+		}
+		if found != n {
+			check(fmt.Errorf("the nodes have %d volumes, and should have %d", found, n))
+		}
+	}
+}
