@@ -2,156 +2,165 @@ package watcher
 
 import (
 	"errors"
+	"fmt"
+	"time"
 
-	"github.com/volclaim/volclaim/internal/core/invariant"
 	"github.com/volclaim/volclaim/internal/core/tables"
-	"github.com/volclaim/volclaim/internal/core/work"
 	"github.com/volclaim/volclaim/internal/server/queue"
 	"github.com/volclaim/volclaim/structs"
 )
 
-// plan returns the job that a key needs now. If there is none, it has arranged
-// for the key to come back when there may be.
-func (w *Watcher) plan(t *tables.Tables, k key, now tables.Time) func() {
+// key names a piece of work. The queue gives it to one job at a time.
+type key struct {
+	kind keyKind
+	site tables.SiteKey
+	name string
+}
+
+type keyKind uint8
+
+const (
+	siteKind    keyKind = iota
+	fenceKind           // of the node that the key names
+	sweepKind           // there is one
+	summaryKind         // there is one, for the failures that were not logged singly
+)
+
+func siteKey(site tables.SiteKey) key { return key{kind: siteKind, site: site} }
+
+// plan is what a key needs. The zero value is nothing, until the store changes.
+type plan struct {
+	// do is the work that is due now, if any. It returns the command that reports
+	// on it, or nil. It runs once one of the routes has room.
+	do     func() structs.Command
+	routes []queue.Route
+
+	// wake is when to look at the key again, if time alone will change the plan.
+	wake time.Time
+
+	// call is the call that do makes, or that will be due at wake.
+	call  structs.Call
+	claim structs.ClaimKey
+
+	// retry says that the call has failed before. It then goes last, and counts
+	// against the retry budget of its plugin.
+	retry  bool
+	plugin string
+}
+
+// commitPlan is a plan with no call.
+func commitPlan(command structs.Command) plan {
+	return plan{routes: commitRoutes, do: func() structs.Command { return command }}
+}
+
+func (w *Watcher) plan(t *tables.Tables, k key, now moment) plan {
 	// Until the log has the last result, no other call may be made for the key.
-	if r, ok := w.takeUnsent(k); ok {
-		return func() { w.send(k, r) }
+	if r, ok := w.unsentReport(k); ok {
+		if r.retryAt.After(now.steady) {
+			return plan{wake: r.retryAt}
+		}
+		return commitPlan(r.command)
 	}
-	switch {
-	case k.node != "":
+	if call, ok := w.running.await(k); ok {
+		if call.report == nil {
+			return plan{} // its return queues the key again
+		}
+		return plan{routes: commitRoutes, do: func() structs.Command {
+			w.running.forget(k)
+			return call.report
+		}}
+	}
+
+	switch k.kind {
+	case siteKind:
+		return w.planSite(t, k, now)
+	case fenceKind:
 		return w.planFence(t, k, now)
-	case k == key{}:
-		return func() { w.sweep(t) }
+	case sweepKind:
+		return w.planSweep(t, now)
+	case summaryKind:
+		w.failures.flush()
+		return plan{}
 	}
-	site := t.Site(k.site)
-	if site == nil || !site.Unfinished {
-		w.forgetRetry(k)
-		return nil
-	}
-	return w.planSite(work.NewSurvey(t, site), t, k, now)
+	panic(fmt.Sprintf("a key of kind %d", k.kind))
 }
 
-func (w *Watcher) planSite(s *work.Survey, t *tables.Tables, k key, now tables.Time) func() {
-	if s.Node.Down() && t.Policy.FenceAfter > 0 {
-		w.queue.Add(key{node: s.Node.Ref.ID})
-	}
-	checkpoint, review := w.checkpoint(s.Site), s.ReviewAt(now)
-	task, found, wake := s.Next(now)
-	if review != 0 && review <= now || found && !task.Intended() {
-		return w.job(k, reviewGates, func() structs.Command { return checkpoint })
-	}
-	if found && task.Step.Failure != nil {
-		wake = w.retryTurn(k, now)
-		found = wake <= now
-	}
-	if !found {
-		if wake = work.Earliest(wake, review); wake != 0 {
-			w.queue.AddAt(k, wake.Std())
-		}
-		return nil
-	}
-	return w.job(k, callGates(s.Site, task), func() structs.Command {
-		checkpoint.Result = w.callStorage(t, s.Site, task)
-		return checkpoint
-	})
-}
-
-func (w *Watcher) checkpoint(site *tables.Site) work.Checkpoint {
-	return work.Checkpoint{Site: site.Key(), SiteID: site.ID, Epoch: w.term, Turn: site.Turn, Boots: site.Boots}
-}
-
-func (w *Watcher) planFence(t *tables.Tables, k key, now tables.Time) func() {
-	n := t.Node(k.node)
-	at := work.FenceAt(t, n)
-	if at == 0 {
-		return nil
-	}
-	if at <= now && n.FenceFailure != nil {
-		at = w.retryTurn(k, now)
-	}
-	if at > now {
-		w.queue.AddAt(k, at.Std())
-		return nil
-	}
-	return w.job(k, fenceGates, func() structs.Command { return w.callFencer(t, n) })
-}
-
-// job wraps work that ends in a command. It returns nil if a gate is full.
-func (w *Watcher) job(k key, gates []queue.Gate, do func() structs.Command) func() {
-	if !w.gates.Enter(k, gates) {
-		return nil
-	}
-	w.forgetRetry(k)
-	return func() {
-		command := do()
-		if w.commitOrKeep(k, report{command: command}) {
-			w.gates.Leave(gates)
-			w.queue.Done(k)
+// jobFor returns the job that a key needs now. If there is none, it has arranged
+// for the key to come back when there may be.
+func (w *Watcher) jobFor(t *tables.Tables, k key, now moment) func() {
+	p := w.plan(t, k, now)
+	priority := queue.Normal
+	if p.retry {
+		priority = queue.Low
+		if turn := w.retries.turn(k, p.plugin, now.steady); turn.After(now.steady) {
+			p.do, p.wake = nil, earlier(p.wake, turn)
 		}
 	}
+
+	if p.do == nil {
+		w.gates.Cancel(k)
+	} else if route, ok := w.gates.Enter(k, priority, p.routes...); ok {
+		w.retries.forget(k)
+		return func() { w.finish(k, route, p.do()) }
+	}
+	if !p.wake.IsZero() {
+		w.queue.AddAt(k, p.wake)
+	}
+	return nil
 }
 
-// report is a command on its way to the log.
+// forget drops what is remembered of a key that needs nothing more.
+func (w *Watcher) forget(k key, now moment) {
+	w.retries.forget(k)
+	w.controllers.forget(k)
+	w.waits.prune(k, now)
+}
+
+// report is a command that could not be written to the log.
 type report struct {
 	command  structs.Command
 	attempts int
+	retryAt  time.Time
 }
 
-func (w *Watcher) send(k key, r report) {
-	if w.commitOrKeep(k, r) {
-		w.queue.Done(k)
-	}
-}
-
-// commitOrKeep commits a report, or keeps it to try again; the store takes a
-// second copy as stale. It returns false if the term ended first. The key then
-// stays busy, which tells Resign that the log does not know all.
-func (w *Watcher) commitOrKeep(k key, r report) bool {
+// finish commits what a job has to report, or keeps it to try again; the store
+// takes a second copy as stale.
+func (w *Watcher) finish(k key, route queue.Route, command structs.Command) {
 	err := w.ctx.Err()
-	if err == nil {
-		err = w.commit(w.ctx, r.command)
+	if err == nil && command != nil {
+		err = w.commit(w.ctx, command)
 	}
-	if _, refused := errors.AsType[*structs.Refusal](err); err == nil || refused {
-		w.queue.Add(k)
-		return true
+	_, refused := errors.AsType[*structs.Refusal](err)
+	switch {
+	case err == nil || refused:
+		w.mu.Lock()
+		delete(w.unsent, k)
+		w.mu.Unlock()
+	case w.ctx.Err() != nil:
+		return // The key stays busy, which tells Resign that the log does not know all.
+	default:
+		w.keepUnsent(k, command, err)
 	}
-	if w.ctx.Err() != nil {
-		return false
-	}
-	r.attempts++
-	delay := w.backoff(r.attempts)
-	w.cfg.Logger.Warn("the watcher cannot write to the log", "command", r.command.String(), "error", err, "retry_in", delay)
+	w.gates.Leave(route)
+	w.queue.Add(k)
+	w.queue.Done(k)
+}
+
+func (w *Watcher) keepUnsent(k key, command structs.Command, err error) {
+	last, _ := w.unsentReport(k)
+	delay := w.retries.delay(last.attempts + 1)
+	w.logFailure(event{
+		message: "the watcher cannot write to the log", cause: err.Error(),
+		details: []any{"command", command.String(), "error", err, "retry_in", delay},
+	})
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.unsent[k] = r
-	w.queue.AddAt(k, w.cfg.Now().Add(delay))
-	return true
+	w.unsent[k] = report{command, last.attempts + 1, w.clock.now().steady.Add(delay)}
 }
 
-func (w *Watcher) takeUnsent(k key) (report, bool) {
+func (w *Watcher) unsentReport(k key) (report, bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	r, ok := w.unsent[k]
-	delete(w.unsent, k)
 	return r, ok
-}
-
-// sweep is the safety net. It finds nothing unless volclaim has a fault.
-func (w *Watcher) sweep(t *tables.Tables) {
-	mended := map[structs.VolumeKey]bool{}
-	for c := range t.Claims().All {
-		if mended[c.Key.Volume] || !invariant.Missed(t, c) {
-			continue
-		}
-		mended[c.Key.Volume] = true
-		err := w.commit(w.ctx, work.Reconcile{Volume: c.Key.Volume})
-		w.cfg.Logger.Warn("the sweep found a claim that was overlooked",
-			"volume", c.Key.Volume.String(), "allocation", c.Key.Allocation, "error", err)
-		if err != nil {
-			break
-		}
-	}
-	w.queueUnfinished(t)
-	w.queue.AddAt(key{}, w.cfg.Now().Add(w.cfg.SweepInterval))
-	w.queue.Done(key{})
 }

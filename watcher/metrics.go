@@ -6,7 +6,7 @@ import (
 	metrics "github.com/hashicorp/go-metrics/compat"
 
 	"github.com/volclaim/volclaim/internal/core/tables"
-	"github.com/volclaim/volclaim/internal/core/work"
+	"github.com/volclaim/volclaim/internal/server/backlog"
 	"github.com/volclaim/volclaim/structs"
 )
 
@@ -20,29 +20,65 @@ func countCall(call structs.Call, failed bool) {
 	}
 }
 
-// emitGauges reads unfinished work only, so it costs nothing when idle.
-func (w *Watcher) emitGauges() {
-	t, err := w.read()
-	if err != nil {
-		return
+// gauge is a metric's name, with its label if it has one.
+type gauge struct{ name, label, value string }
+
+func (g gauge) set(value float64) {
+	var labels []metrics.Label
+	if g.label != "" {
+		labels = []metrics.Label{{Name: g.label, Value: g.value}}
 	}
-	for state, count := range map[structs.ClaimState]int{
-		structs.ClaimWaiting: t.Counts.Waiting, structs.ClaimStarting: t.Counts.Starting,
-		structs.ClaimMounted: t.Counts.Mounted, structs.ClaimPast: t.Counts.Past,
-	} {
-		metrics.SetGaugeWithLabels([]string{"volclaim", "claims"}, float32(count), []metrics.Label{{Name: "state", Value: string(state)}})
-	}
-	now := tables.At(w.cfg.Now())
-	oldest := now
-	for site := range t.Unfinished().All {
-		if t.Counts.Past == 0 {
-			break
+	metrics.SetGaugeWithLabels([]string{"volclaim", g.name}, float32(value), labels)
+}
+
+// reportGauges sets the gauges until the epoch ends. A sink keeps a gauge's last
+// value, so one that no longer applies is set to zero, as all are in the end.
+func (w *Watcher) reportGauges() {
+	var last map[gauge]float64
+	replace := func(values map[gauge]float64) {
+		for g := range last {
+			if _, ok := values[g]; !ok {
+				g.set(0)
+			}
 		}
-		for _, c := range work.NewSurvey(t, site).List(tables.Interrupted, tables.Unmounted) {
-			oldest = min(oldest, c.Since)
+		for g, value := range values {
+			g.set(value)
+		}
+		last = values
+	}
+	defer replace(nil)
+
+	ticker := time.NewTicker(gaugeInterval)
+	defer ticker.Stop()
+	for {
+		t, err := w.read()
+		if err != nil {
+			return
+		}
+		replace(w.measure(t))
+		select {
+		case <-ticker.C:
+		case <-w.ctx.Done():
 		}
 	}
-	metrics.SetGauge([]string{"volclaim", "oldest_past_claim_seconds"}, float32(time.Duration(now-oldest).Seconds()))
-	// The queue always holds the next sweep.
-	metrics.SetGauge([]string{"volclaim", "queue_depth"}, float32(w.queue.Len()+w.gates.Waiting()-1))
+}
+
+func (w *Watcher) measure(t *tables.Tables) map[gauge]float64 {
+	sum := backlog.Measure(t, w.clock.now().wall)
+	queued := w.gates.Waiting() + w.queue.Count(func(k key) bool { return k.kind == siteKind || k.kind == fenceKind })
+	values := map[gauge]float64{
+		{"claims", "state", string(structs.ClaimWaiting)}:  float64(t.Counts.Waiting),
+		{"claims", "state", string(structs.ClaimStarting)}: float64(t.Counts.Starting),
+		{"claims", "state", string(structs.ClaimMounted)}:  float64(t.Counts.Mounted),
+		{"claims", "state", string(structs.ClaimPast)}:     float64(t.Counts.Past),
+
+		{name: "oldest_blocked_claim_seconds"}: sum.OldestBlocked.Seconds(),
+		{name: "oldest_past_claim_seconds"}:    sum.OldestPast.Seconds(),
+		{name: "queue_depth"}:                  float64(queued),
+		{name: "calls_overdue"}:                float64(w.running.countOverdue()),
+	}
+	for obstacle, n := range sum.Blocked {
+		values[gauge{"blocked_claims", "obstacle", string(obstacle)}] = float64(n)
+	}
+	return values
 }

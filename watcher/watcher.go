@@ -19,7 +19,7 @@ import (
 )
 
 // ErrSuperseded says that the store has another watcher, or was restored.
-var ErrSuperseded = errors.New("the watcher's term is over")
+var ErrSuperseded = errors.New("the watcher's epoch is over")
 
 // DefaultCallTimeout is how long a storage call may take, unless configured.
 const DefaultCallTimeout = 2 * time.Minute
@@ -48,41 +48,49 @@ type Config struct {
 	Logger *slog.Logger
 
 	// Now and Random default to the system's. With its own, a caller of
-	// [Watcher.Pull] gets runs that repeat exactly.
+	// [Watcher.Pull] gets runs that repeat exactly, and its Now must not go back.
+	// [Watcher.Run] takes only dates from Now, which may then step either way:
+	// it counts waits on the system's monotonic clock.
 	Now    func() time.Time
 	Random rand.Source
 }
 
-// Watcher serves one term of leadership.
+// Watcher serves one epoch: the time from one watcher's taking over until the next one's.
 type Watcher struct {
 	cfg      Config
-	ctx      context.Context // the term's
+	ctx      context.Context // ends with the epoch
 	cancel   context.CancelCauseFunc
-	term     uint64
+	epoch    uint64
 	replaced atomic.Bool
+
+	clock    *clock
+	tookOver moment
 
 	queue *queue.Queue[key]
 	gates queue.Gates[key]
 
-	mu       sync.Mutex
-	random   *rand.Rand
-	retries  pacer
-	unsent   map[key]report   // results that the log has not acknowledged
-	inFlight map[callKey]bool // calls that have not returned, even if given up on
+	// running is shared with the store's earlier and later watchers.
+	running *runningCalls
+
+	waits       waits
+	retries     retries
+	controllers controllers
+	failures    failureLog
+
+	// These belong to Pull.
+	fences    map[string]fenceBasis // by node
+	nextSweep time.Time
+
+	mu     sync.Mutex
+	unsent map[key]report // results that the log has not acknowledged
 }
 
-// key is a piece of work: a site, the fencing of a node, or if zero, the sweep.
-type key struct {
-	site tables.SiteKey
-	node string
-}
-
-// Start opens a term, which lasts until ctx ends. It commits one entry, which is
+// Start opens an epoch, which lasts until ctx ends. It commits one entry, which is
 // its barrier, and queues all that is unfinished. No call is made before
 // [Watcher.Run] or [Watcher.Pull].
 func Start(ctx context.Context, cfg Config) (*Watcher, error) {
-	if cfg.Store == nil || cfg.Propose == nil || cfg.CallTimeout < 0 || cfg.SweepInterval < 0 {
-		return nil, errors.New("a watcher needs a store, a way to propose, and times that are not negative")
+	if ctx == nil || cfg.Store == nil || cfg.Propose == nil || cfg.CallTimeout < 0 || cfg.SweepInterval < 0 {
+		return nil, errors.New("a watcher needs a context, a store, a way to propose, and times that are not negative")
 	}
 	cfg.CallTimeout = cmp.Or(cfg.CallTimeout, DefaultCallTimeout)
 	cfg.SweepInterval = cmp.Or(cfg.SweepInterval, 30*time.Minute)
@@ -93,27 +101,36 @@ func Start(ctx context.Context, cfg Config) (*Watcher, error) {
 	if cfg.Random == nil {
 		cfg.Random = rand.NewPCG(rand.Uint64(), rand.Uint64())
 	}
-	w := &Watcher{
-		cfg: cfg, queue: queue.New[key](), random: rand.New(cfg.Random),
-		unsent: map[key]report{}, inFlight: map[callKey]bool{},
-	}
-	w.term = w.random.Uint64() | 1
-
 	snap, err := cfg.Store.Snapshot()
 	if err != nil {
 		return nil, err
 	}
+	before := tables.Of(snap)
+
+	random := rand.New(cfg.Random)
+	w := &Watcher{
+		cfg: cfg, epoch: random.Uint64() | 1, clock: newClock(cfg.Now), queue: queue.New[key](),
+		running: runningCallsOf(before), retries: retries{random: random}, failures: failureLog{logger: cfg.Logger},
+		fences: map[string]fenceBasis{}, unsent: map[key]report{},
+	}
 	w.ctx, w.cancel = context.WithCancelCause(ctx)
-	context.AfterFunc(w.ctx, tables.Of(snap).Notifier.Listen(w.wake))
-	if err = w.commit(ctx, work.Lead{Epoch: w.term}); err == nil {
+	context.AfterFunc(w.ctx, before.Notifier.Listen(w.wake))
+	err = w.commit(ctx, work.Lead{Epoch: w.epoch})
+	if err == nil {
 		snap, err = cfg.Store.Snapshot()
 	}
 	if err != nil {
 		w.cancel(err)
-		return nil, fmt.Errorf("opening the watcher's term: %w", err)
+		return nil, fmt.Errorf("opening the watcher's epoch: %w", err)
 	}
-	w.queueUnfinished(tables.Of(snap))
-	w.queue.AddAt(key{}, cfg.Now().Add(cfg.SweepInterval))
+
+	t := tables.Of(snap)
+	w.tookOver = w.clock.now()
+	w.inheritDeadlines(t, before.Now)
+	w.queueUnfinished(t)
+	w.running.announceTo(w.queue)
+	w.nextSweep = w.tookOver.steady.Add(cfg.SweepInterval)
+	w.queue.AddAt(key{kind: sweepKind}, w.nextSweep)
 	return w, nil
 }
 
@@ -123,7 +140,7 @@ func (w *Watcher) wake(wake tables.Wake) {
 		w.replaced.Store(true)
 	}
 	for _, site := range wake.Sites {
-		w.queue.Add(key{site: site})
+		w.queue.Add(siteKey(site))
 	}
 	if wake.Replaced || wake.Epoch {
 		w.queue.Add() // no key, but Run looks up
@@ -132,19 +149,24 @@ func (w *Watcher) wake(wake tables.Wake) {
 
 func (w *Watcher) queueUnfinished(t *tables.Tables) {
 	for site := range t.Unfinished().All {
-		w.queue.Add(key{site: site.Key()})
+		w.queue.Add(siteKey(site.Key()))
 	}
 }
 
-// Run pulls jobs and runs each on a goroutine of its own, until the term is
+// Run pulls jobs and runs each on a goroutine of its own, until the epoch is
 // over or the store halts. It then cancels them, waits, and returns the cause.
 func (w *Watcher) Run() error {
+	if !w.started() {
+		return errNotStarted
+	}
+	w.clock.onSystem.Store(true)
+	defer w.failures.flush()
 	var jobs sync.WaitGroup
 	defer jobs.Wait()
-	timer, gauges := time.NewTimer(time.Hour), time.NewTicker(gaugeInterval)
+	jobs.Go(w.reportGauges)
+
+	timer := time.NewTimer(time.Hour)
 	defer timer.Stop()
-	defer gauges.Stop()
-	w.emitGauges()
 	for {
 		job, next, err := w.Pull()
 		switch {
@@ -154,13 +176,11 @@ func (w *Watcher) Run() error {
 			jobs.Go(job)
 			continue
 		case !next.IsZero():
-			timer.Reset(next.Sub(w.cfg.Now()))
+			timer.Reset(next.Sub(w.clock.now().steady))
 		}
 		select {
 		case <-w.queue.Signal():
 		case <-timer.C:
-		case <-gauges.C:
-			w.emitGauges()
 		case <-w.ctx.Done():
 		}
 	}
@@ -171,25 +191,30 @@ func (w *Watcher) Run() error {
 // be run; jobs may run together, but calls to Pull may not.
 //
 // With no job, next is when there will be one if nothing changes and no job
-// ends. An error means that the term is over.
+// ends. An error means that the epoch is over.
 func (w *Watcher) Pull() (job func(), next time.Time, err error) {
+	if !w.started() {
+		return nil, time.Time{}, errNotStarted
+	}
 	for {
 		admitted, inLine := w.gates.Next()
 		if inLine {
 			w.queue.AddFirst(admitted)
 		}
-		now := w.cfg.Now()
-		k, ok, next := w.queue.Pull(now)
+		now := w.clock.now()
+		k, ok, next := w.queue.Pull(now.steady)
 		// Read after pulling: whatever changes later queues the key again.
 		t, err := w.read()
-		switch {
-		case err != nil:
-			if w.cancel(err); ok {
+		if err != nil {
+			w.cancel(err)
+			if ok {
 				w.queue.Done(k)
 			}
 			return nil, time.Time{}, err
+		}
+		switch {
 		case ok:
-			if job := w.plan(t, k, tables.At(now)); job != nil {
+			if job := w.jobFor(t, k, now); job != nil {
 				return job, time.Time{}, nil
 			}
 			w.queue.Done(k)
@@ -199,6 +224,10 @@ func (w *Watcher) Pull() (job func(), next time.Time, err error) {
 	}
 }
 
+var errNotStarted = errors.New("a watcher has to come from watcher.Start")
+
+func (w *Watcher) started() bool { return w != nil && w.ctx != nil }
+
 // read returns the newest state, as long as this watcher is in charge of it.
 func (w *Watcher) read() (*tables.Tables, error) {
 	snap, err := w.cfg.Store.Snapshot()
@@ -207,7 +236,7 @@ func (w *Watcher) read() (*tables.Tables, error) {
 		return nil, err
 	case w.ctx.Err() != nil:
 		return nil, context.Cause(w.ctx)
-	case w.replaced.Load() || tables.Of(snap).Epoch != w.term:
+	case w.replaced.Load() || tables.Of(snap).Epoch != w.epoch:
 		return nil, ErrSuperseded
 	}
 	return tables.Of(snap), nil
@@ -215,16 +244,22 @@ func (w *Watcher) read() (*tables.Tables, error) {
 
 // Resign withdraws the intents that this watcher never acted on, so that the
 // next one need not wait for them to settle. It is a courtesy for a leader that
-// stops on purpose: call it once the term's context has ended, and no job runs.
+// stops on purpose: call it once the epoch's context has ended, and no job runs.
+// It is safe to repeat.
 func (w *Watcher) Resign(ctx context.Context) error {
+	if !w.started() {
+		return errNotStarted
+	}
+	if ctx == nil {
+		return errors.New("resigning needs a context")
+	}
 	snap, err := w.cfg.Store.Snapshot()
-	if err != nil || w.ctx.Err() == nil || w.replaced.Load() || tables.Of(snap).Epoch != w.term {
+	if err != nil || w.ctx.Err() == nil || w.replaced.Load() || tables.Of(snap).Epoch != w.epoch {
 		return cmp.Or(err, ErrSuperseded)
 	}
 	t := tables.Of(snap)
 	for site := range t.Unfinished().All {
-		k := key{site: site.Key()}
-		if _, unsent := w.takeUnsent(k); unsent || w.queue.Busy(k) || !work.NewSurvey(t, site).HasUntriedIntent() {
+		if w.mayHaveCalled(siteKey(site.Key())) || !work.NewSurvey(t, site).HasUntriedIntent() {
 			continue
 		}
 		resignation := w.checkpoint(site)
@@ -234,6 +269,14 @@ func (w *Watcher) Resign(ctx context.Context) error {
 		}
 	}
 	return nil
+}
+
+// mayHaveCalled reports whether a call was made for k that the log does not know all about.
+func (w *Watcher) mayHaveCalled(k key) bool {
+	w.mu.Lock()
+	_, unsent := w.unsent[k]
+	w.mu.Unlock()
+	return unsent || w.queue.Busy(k) || w.running.has(k)
 }
 
 // commit returns once the store that the watcher reads has applied the command.

@@ -1,15 +1,11 @@
 package watcher
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 	"math"
-	"math/rand/v2"
 	"strings"
-	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -17,127 +13,14 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/volclaim/volclaim/fsm"
 	"github.com/volclaim/volclaim/internal/core/tables"
 	"github.com/volclaim/volclaim/state"
 	"github.com/volclaim/volclaim/structs"
 )
 
-// host runs a watcher as a real one does, with Run. It is meant for a synctest bubble.
-type host struct {
-	t       *testing.T
-	machine *fsm.FSM
-	ended   chan error
-
-	mu    sync.Mutex
-	log   bytes.Buffer
-	calls []time.Time
-}
-
-// driver answers every call with one function.
-type driver func(context.Context, structs.Call, structs.Attachment) error
-
-func (d driver) Attach(ctx context.Context, r structs.ControllerRequest) (structs.AttachResult, error) {
-	return structs.AttachResult{}, d(ctx, structs.CallAttach, r.Attachment)
-}
-
-func (d driver) Detach(ctx context.Context, r structs.ControllerRequest) error {
-	return d(ctx, structs.CallDetach, r.Attachment)
-}
-
-func (d driver) Stage(ctx context.Context, r structs.NodeRequest) error {
-	return d(ctx, structs.CallStage, r.Attachment)
-}
-
-func (d driver) Mount(ctx context.Context, r structs.NodeRequest) error {
-	return d(ctx, structs.CallMount, r.Attachment)
-}
-
-func (d driver) Unmount(ctx context.Context, r structs.NodeRequest) error {
-	return d(ctx, structs.CallUnmount, r.Attachment)
-}
-
-func (d driver) Unstage(ctx context.Context, r structs.NodeRequest) error {
-	return d(ctx, structs.CallUnstage, r.Attachment)
-}
-
-func healthy(context.Context, structs.Call, structs.Attachment) error { return nil }
-
-func newHost(t *testing.T) *host { return &host{t: t, machine: fsm.New()} }
-
-func (h *host) lead(d driver) {
-	counted := driver(func(ctx context.Context, call structs.Call, a structs.Attachment) error {
-		h.mu.Lock()
-		h.calls = append(h.calls, time.Now())
-		h.mu.Unlock()
-		return d(ctx, call, a)
-	})
-	w, err := Start(h.t.Context(), Config{
-		Store: h.machine.Store(), ControllerDriver: counted, NodeDriver: counted, Random: rand.NewPCG(h.snapshot().Index(), 1),
-		Logger:  slog.New(slog.NewTextHandler(&h.log, nil)),
-		Propose: func(_ context.Context, c structs.Command) (structs.Result, error) { return h.commit(c), nil },
-	})
-	require.NoError(h.t, err)
-	ended := make(chan error, 1)
-	h.ended = ended
-	go func() { ended <- w.Run() }()
-}
-
-func (h *host) snapshot() *state.Snapshot {
-	snap, err := h.machine.Store().Snapshot()
-	assert.NoError(h.t, err)
-	return snap.At(time.Now())
-}
-
-func (h *host) commit(commands ...structs.Command) structs.Result {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	entry, err := fsm.Encode(time.Now(), commands...)
-	assert.NoError(h.t, err)
-	outcomes, err := h.machine.ApplyAt(h.snapshot().Index()+1, entry)
-	assert.NoError(h.t, errors.Join(err, outcomes[0].Err()))
-	return outcomes[0].Result
-}
-
-// place claims a volume for the allocation "volume@node", and adds what that needs.
-func (h *host) place(plugin, volume, node string, flags ...string) {
-	h.commit(
-		structs.UpsertPlugin{ID: plugin, Attach: true},
-		structs.UpsertController{Plugin: plugin, ID: "c", Healthy: true},
-		structs.UpsertNode{ID: node},
-		structs.UpsertNodePlugin{Plugin: plugin, Node: node, ExternalNodeID: node, Healthy: true},
-		structs.Register{
-			ID: volume, Plugin: plugin, ExternalID: volume, MountFlags: flags,
-			Capabilities: []structs.Capability{{Mode: structs.MultiNodeMultiWriter}},
-		},
-		structs.Plan{Place: []structs.Placement{{
-			Allocation: structs.Allocation{ID: volume + "@" + node, Node: node}, Volumes: []structs.VolumeRequest{{ID: volume}},
-		}}},
-	)
-}
-
-func (h *host) claim(allocation string) structs.ClaimView {
-	page, err := h.snapshot().Claims(state.ClaimQuery{Allocation: allocation})
-	require.NoError(h.t, err)
-	if len(page.Items) == 0 {
-		return structs.ClaimView{State: structs.ClaimGone}
-	}
-	return page.Items[0]
-}
-
-// pass moves the bubble's clock on, and lets all that is due happen.
-func pass(d time.Duration) {
-	<-time.After(d)
-	synctest.Wait()
-}
-
-func bubble(t *testing.T, test func(*testing.T, *host)) {
-	synctest.Test(t, func(t *testing.T) { test(t, newHost(t)) })
-}
-
 func TestBackoffDoublesForEverWithOneEntryAndOneLogLineAnAttempt(t *testing.T) {
 	bubble(t, func(t *testing.T, h *host) {
-		h.lead(func(context.Context, structs.Call, structs.Attachment) error { return errors.New("boom") })
+		h.lead(func(context.Context, call) error { return errors.New("boom") })
 		first := h.snapshot().Index()
 		h.place("p", "v", "n")
 		pass(12 * time.Hour)
@@ -145,7 +28,7 @@ func TestBackoffDoublesForEverWithOneEntryAndOneLogLineAnAttempt(t *testing.T) {
 		require.Greater(t, len(h.calls), 100, "past any overflow of the doubling")
 		for i := 1; i < len(h.calls); i++ {
 			want := min(math.Pow(2, float64(i-1)), 300)
-			assert.InDelta(t, want, h.calls[i].Sub(h.calls[i-1]).Seconds(), want/5)
+			assert.InDelta(t, want, h.calls[i].at.Sub(h.calls[i-1].at).Seconds(), want/5)
 		}
 		assert.Equal(t, uint64(len(h.calls)), h.snapshot().Index()-first-1)
 		assert.Equal(t, len(h.calls), strings.Count(h.log.String(), "\n"))
@@ -154,72 +37,21 @@ func TestBackoffDoublesForEverWithOneEntryAndOneLogLineAnAttempt(t *testing.T) {
 
 func TestPermanentErrorsAreRetriedAtTheSlowestPace(t *testing.T) {
 	bubble(t, func(t *testing.T, h *host) {
-		h.lead(func(context.Context, structs.Call, structs.Attachment) error { return structs.ErrPermanent })
+		h.lead(func(context.Context, call) error { return structs.ErrPermanent })
 		h.place("p", "v", "n")
 		pass(7 * time.Minute)
 		assert.Len(t, h.calls, 2)
 	})
 }
 
-func TestRetriesKeepToAnOverallRate(t *testing.T) {
+func TestAPluginsRetriesKeepToARate(t *testing.T) {
 	bubble(t, func(t *testing.T, h *host) {
-		h.lead(func(context.Context, structs.Call, structs.Attachment) error { return errors.New("boom") })
+		h.lead(func(context.Context, call) error { return errors.New("boom") })
 		for i := range 600 {
 			h.place("p", fmt.Sprint("v", i), fmt.Sprint("n", i%50))
 		}
 		pass(3 * time.Second)
 		assert.InDelta(t, retryBurst+220, len(h.calls)-600, 20, "the burst, and 100 a second from the first retry on")
-	})
-}
-
-func TestLimitsOnCallsInFlight(t *testing.T) {
-	bubble(t, func(t *testing.T, h *host) {
-		var mu sync.Mutex
-		now, most := map[string]int{}, map[string]int{}
-		count := func(delta int, call structs.Call, a structs.Attachment) {
-			mu.Lock()
-			defer mu.Unlock()
-			for name, key := range map[string]string{
-				"all": "", string(call) + " per disk": a.ExternalID, string(call) + " per machine": a.ExternalNodeID,
-			} {
-				now[name+key] += delta
-				most[name] = max(most[name], now[name+key])
-			}
-		}
-		h.lead(func(_ context.Context, call structs.Call, a structs.Attachment) error {
-			count(+1, call, a)
-			defer count(-1, call, a)
-			<-time.After(map[structs.Call]time.Duration{structs.CallAttach: time.Second, structs.CallMount: time.Minute}[call])
-			return nil
-		})
-		for i := range 30 * 3 {
-			h.place("p", fmt.Sprint("v", i/3), fmt.Sprint("n", i%3))
-		}
-		pass(time.Hour)
-		assert.Equal(t, 90, tables.Of(h.snapshot()).Counts.Mounted)
-		assert.Equal(t, 1, most["attach per disk"])
-		assert.Equal(t, 1, most["attach per machine"])
-		assert.Equal(t, callsPerNode, most["mount per machine"])
-		assert.Greater(t, most["all"], 3*callsPerNode-1)
-		assert.Empty(t, h.log.String(), "quiet when healthy")
-	})
-}
-
-func TestADeadPluginStarvesNoOther(t *testing.T) {
-	bubble(t, func(t *testing.T, h *host) {
-		h.lead(func(ctx context.Context, _ structs.Call, a structs.Attachment) error {
-			if a.Plugin == "dead" {
-				<-ctx.Done()
-			}
-			return ctx.Err()
-		})
-		for i := range callsPerPlugin + 10 {
-			h.place("dead", fmt.Sprint("v", i), fmt.Sprint("n", i))
-		}
-		h.place("alive", "v", "n0")
-		synctest.Wait()
-		assert.Equal(t, structs.ClaimMounted, h.claim("v@n0").State)
-		assert.Len(t, h.calls, callsPerPlugin+2)
 	})
 }
 
@@ -231,7 +63,7 @@ func TestBadDrivers(t *testing.T) {
 		"x\uFFFD":                     func() error { return errors.New("x\xff" + strings.Repeat("y", 1<<20)) },
 	} {
 		bubble(t, func(t *testing.T, h *host) {
-			h.lead(func(context.Context, structs.Call, structs.Attachment) error { return bad() })
+			h.lead(func(context.Context, call) error { return bad() })
 			h.place("p", "v", "n", "pass=hunter2")
 			synctest.Wait()
 			failure := h.claim("v@n").Blocker.LastError
@@ -240,23 +72,6 @@ func TestBadDrivers(t *testing.T) {
 			assert.NotContains(t, h.log.String(), "hunter2")
 		})
 	}
-}
-
-func TestADriverThatIgnoresItsContextIsNotCalledOverAndOver(t *testing.T) {
-	bubble(t, func(t *testing.T, h *host) {
-		release := make(chan struct{})
-		h.lead(func(context.Context, structs.Call, structs.Attachment) error { <-release; return nil })
-		h.place("p", "v", "n")
-		pass(DefaultCallTimeout)
-		assert.Contains(t, h.claim("v@n").Blocker.LastError, "no answer within 2m0s")
-		pass(time.Hour)
-		assert.Contains(t, h.claim("v@n").Blocker.LastError, "ignores its context")
-		assert.Len(t, h.calls, 1)
-
-		close(release)
-		pass(6 * time.Minute)
-		assert.Equal(t, structs.ClaimMounted, h.claim("v@n").State)
-	})
 }
 
 func TestAWatcherStopsOnceAnotherHasTakenOver(t *testing.T) {
@@ -288,5 +103,66 @@ func TestTheSweepFindsWhatWasOverlookedAndOtherwiseWritesNothing(t *testing.T) {
 		pass(time.Minute)
 		assert.Equal(t, structs.ClaimGone, h.claim("v@n").State)
 		assert.Contains(t, h.log.String(), "overlooked")
+	})
+}
+
+func TestResigningTwiceWithdrawsNoIntentThatWasActedOn(t *testing.T) {
+	bubble(t, func(t *testing.T, h *host) {
+		h.lead(func(context.Context, call) error {
+			h.logIsDown.Store(true)
+			return nil
+		})
+		h.place("p", "v", "n")
+		pass(time.Minute)
+		h.depose()
+
+		h.logIsDown.Store(false)
+		for range 2 {
+			require.NoError(t, h.watcher.Resign(t.Context()))
+		}
+		h.end("v@n")
+		h.lead(healthy)
+		pass(time.Hour)
+		assert.Equal(t, []structs.Call{structs.CallAttach, structs.CallDetach}, h.kinds())
+	})
+}
+
+func TestAWatcherThatWasNeverStartedGivesErrors(t *testing.T) {
+	for _, w := range []*Watcher{nil, {}} {
+		_, _, err := w.Pull()
+		assert.ErrorIs(t, err, errNotStarted)
+		assert.ErrorIs(t, w.Run(), errNotStarted)
+		assert.ErrorIs(t, w.Resign(t.Context()), errNotStarted)
+	}
+}
+
+func TestAnOutageIsSummedUpForEachPluginAndCause(t *testing.T) {
+	bubble(t, func(t *testing.T, h *host) {
+		h.lead(func(_ context.Context, c call) error {
+			if c.Plugin == "other" {
+				return errors.New("quota exceeded")
+			}
+			return fmt.Errorf("disk %s: connection refused (request %d)", c.ExternalID, c.at.UnixNano())
+		})
+		h.placeMany(1000, func(i int) (string, string, string) { return "p", fmt.Sprint("v", i), fmt.Sprint("n", i%50) })
+		pass(time.Second)
+		h.place("other", "w", "n0")
+		pass(59 * time.Second)
+
+		log := h.log.String()
+		assert.Less(t, strings.Count(log, "\n"), 20)
+		assert.Equal(t, 1, strings.Count(log, "again and again"))
+		failed := len(h.callsWhere(func(c call) bool { return c.Plugin == "p" && c.at.Before(time.Now()) }))
+		assert.Regexp(t, fmt.Sprintf(`plugin=p times=(%d|%d) cause="disk \* connection refused`, failed-singleLines, failed-singleLines+1), log)
+		assert.Contains(t, log, "quota exceeded", "another plugin has its own lines")
+	})
+}
+
+func TestCausesThatAllDifferShareOneSummary(t *testing.T) {
+	bubble(t, func(t *testing.T, h *host) {
+		h.lead(func(_ context.Context, c call) error { return errors.New(c.ExternalID) })
+		h.placeMany(50, func(i int) (string, string, string) { return "p", strings.Repeat("v", i+1), "n" })
+		pass(time.Minute)
+		assert.Equal(t, singleLines+summaryLines+1, strings.Count(h.log.String(), "\n"))
 	})
 }

@@ -51,7 +51,8 @@ func (q *Queue[K]) Add(keys ...K) {
 func (q *Queue[K]) AddFirst(k K) {
 	defer q.lock()()
 	it := q.item(k)
-	if q.enqueue(it); it.place != nil {
+	q.enqueue(it)
+	if it.place != nil {
 		q.ready.MoveToFront(it.place)
 	}
 }
@@ -108,11 +109,17 @@ func (q *Queue[K]) Busy(k K) bool {
 	return it != nil && it.busy
 }
 
-// Len counts the keys that are ready, busy or waiting for their time.
-func (q *Queue[K]) Len() int {
+// Count returns how many of the keys that are ready, busy or waiting for their
+// time match.
+func (q *Queue[K]) Count(match func(K) bool) (n int) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	return len(q.items)
+	for k := range q.items {
+		if match(k) {
+			n++
+		}
+	}
+	return n
 }
 
 // lock returns the function that unlocks and signals.

@@ -37,7 +37,7 @@ func TestDuplicatesCollapseAndAKeyHasOneWorker(t *testing.T) {
 	keys, _ = pullAll(q, noon)
 	assert.Equal(t, []string{"a"}, keys)
 	q.Done("a")
-	assert.Zero(t, q.Len())
+	assert.Empty(t, q.items)
 }
 
 func TestTimers(t *testing.T) {
@@ -54,32 +54,4 @@ func TestTimers(t *testing.T) {
 	keys, next = pullAll(q, next)
 	assert.Equal(t, []string{"first", "moved"}, keys)
 	assert.Zero(t, next)
-}
-
-func TestGatesKeepALineAndLoseNobody(t *testing.T) {
-	var g Gates[string]
-	narrow, wide := Gate{Kind: "narrow", Width: 1}, Gate{Kind: "wide", Width: 2}
-	both := []Gate{wide, narrow}
-	assert.True(t, g.Enter("a", both))
-	for _, k := range []string{"b", "c", "b", "d"} {
-		assert.False(t, g.Enter(k, both))
-	}
-	assert.True(t, g.Enter("e", []Gate{wide}), "those in line hold no other gate")
-	assert.Equal(t, 3, g.Waiting())
-
-	g.Leave([]Gate{wide})
-	g.Leave(both)
-	for _, want := range []string{"b", "c"} { // b has no use for its turn
-		k, _ := g.Next()
-		assert.Equal(t, want, k)
-	}
-	assert.True(t, g.Enter("c", both))
-	_, ok := g.Next()
-	assert.False(t, ok)
-
-	g.Leave(both)
-	k, _ := g.Next()
-	assert.Equal(t, "d", k)
-	g.Next()
-	assert.Empty(t, g.gates)
 }

@@ -1,0 +1,86 @@
+package watcher
+
+import (
+	"slices"
+
+	"github.com/volclaim/volclaim/internal/core/tables"
+	"github.com/volclaim/volclaim/internal/core/work"
+	"github.com/volclaim/volclaim/internal/server/queue"
+	"github.com/volclaim/volclaim/structs"
+)
+
+// The limits on calls in flight. Each holds for one plugin, once for its
+// controllers and once for its nodes.
+const (
+	callsPerMachine   = 16
+	retriesPerMachine = 8
+
+	// A shared disk is attached to many machines at once.
+	callsPerSharedDisk   = 128
+	retriesPerSharedDisk = 64
+
+	// A plugin's calls are split into pools, so that those which hang or fail
+	// cannot take the room of the others.
+	soleCallsPerController = 512 // first attempts, one for each machine
+	furtherCallsPerPlugin  = 256 // first attempts beyond that one
+	retriesPerPlugin       = 64  // after an error
+	hungRetriesPerPlugin   = 128 // after a timeout
+)
+
+var (
+	openRoutes   = []queue.Route{nil}
+	commitRoutes = []queue.Route{{{Kind: "commits", Width: 256}}}
+	fenceRoutes  = []queue.Route{{{Kind: "fences", Width: 64}}}
+)
+
+func onController(call structs.Call) bool {
+	return call == structs.CallAttach || call == structs.CallDetach
+}
+
+// siteRoutes returns the limits that a task's call counts against, the narrowest first.
+func (w *Watcher) siteRoutes(site *tables.Site, task work.Task, now moment) []queue.Route {
+	plugin, disk, retry := site.Volume.Plugin, site.Volume.ExternalID, task.Step.Failure != nil
+	side, machine := "controller", site.ExternalNodeID
+	if !onController(task.Call) {
+		side, machine = "node", task.Node.Ref.ID
+	}
+	gate := func(kind, name string, width int) queue.Gate {
+		return queue.Gate{Kind: kind, Side: side, Plugin: plugin, Name: name, Width: width}
+	}
+
+	route := make(queue.Route, 0, 5)
+	switch {
+	case !onController(task.Call):
+	case !shared(site.Capability.Mode) || w.controllers.oneAtATime(plugin, now.steady):
+		route = append(route, gate("disk", disk, 1))
+	case retry:
+		route = append(route, gate("retries of a shared disk", disk, retriesPerSharedDisk))
+	default:
+		route = append(route, gate("shared disk", disk, callsPerSharedDisk))
+	}
+	if task.Call == structs.CallAttach {
+		// Backends pick a free device name for each attach, and two would pick the same.
+		route = append(route, gate("attaches of a machine", machine, 1))
+	}
+	route = append(route, gate("machine", machine, callsPerMachine))
+
+	if retry {
+		pool := gate("retries", "", retriesPerPlugin)
+		if w.controllers.timedOut(siteKey(site.Key())) {
+			pool = gate("hung retries", "", hungRetriesPerPlugin)
+		}
+		return []queue.Route{append(route, gate("retries of a machine", machine, retriesPerMachine), pool)}
+	}
+
+	// Every machine may have one call, however many others hang. Only further calls
+	// compete. A controller serves all machines, so there even the one has a limit.
+	sole := append(slices.Clone(route), gate("sole call", machine, 1))
+	if onController(task.Call) {
+		sole = append(sole, gate("sole calls", "", soleCallsPerController))
+	}
+	return []queue.Route{sole, append(route, gate("further calls", "", furtherCallsPerPlugin))}
+}
+
+func shared(mode structs.AccessMode) bool {
+	return mode == structs.MultiNodeReaderOnly || mode == structs.MultiNodeSingleWriter || mode == structs.MultiNodeMultiWriter
+}

@@ -1,0 +1,81 @@
+package watcher
+
+import (
+	"math"
+
+	"github.com/volclaim/volclaim/internal/core/redact"
+	"github.com/volclaim/volclaim/internal/core/tables"
+	"github.com/volclaim/volclaim/internal/core/work"
+	"github.com/volclaim/volclaim/structs"
+)
+
+// attempt describes a call for its result, the log and the metrics.
+type attempt struct {
+	key   key
+	call  structs.Call
+	claim structs.ClaimKey
+	began moment
+	last  *tables.Failure // of the attempt before, or nil
+
+	// Those that do not apply are empty.
+	plugin, node string
+	volume       structs.VolumeKey
+	flags        structs.MountFlags // to keep out of the error
+}
+
+func attempts(f *tables.Failure) int {
+	if f == nil {
+		return 0
+	}
+	return f.Attempts
+}
+
+// conclude turns an answer into a result for the log, and starts the backoff.
+func (w *Watcher) conclude(at attempt, a answer) work.Result {
+	r := work.Result{Call: at.call, Claim: at.claim, Began: at.began.wall, Outcome: work.Unknown}
+	if w.ctx.Err() != nil && a.err != nil {
+		return r // the epoch is over, and the result goes nowhere
+	}
+	countCall(at.call, a.err != nil)
+	number := attempts(at.last) + 1
+	if a.err == nil {
+		r.Outcome = work.Succeeded
+		if at.last != nil {
+			w.logFailure(event{
+				message: "a failing call has succeeded", recovered: true, plugin: at.plugin, call: at.call,
+				details: append(at.subject(), "attempt", number),
+			})
+		}
+		return r
+	}
+
+	if a.is(structs.ErrNoEffect) {
+		r.Outcome = work.Refused
+	}
+	doublings := number
+	if a.is(structs.ErrPermanent) {
+		doublings = math.MaxInt
+	}
+	now, delay := w.clock.now(), w.retries.delay(doublings)
+	r.NextTry = now.wall.Add(delay)
+	w.waits.set(at.key, waitID{backoffWait, at.call, at.claim}, r.NextTry, now.steady.Add(delay))
+
+	r.Error = redact.Text(a.err.Message, nil, at.flags)
+	w.logFailure(event{
+		message: "a call failed", plugin: at.plugin, call: at.call, cause: r.Error,
+		details: append(at.subject(), "attempt", number, "error", r.Error, "retry_in", delay),
+	})
+	return r
+}
+
+// subject returns the attributes of a log line that say which call it is about.
+func (at attempt) subject() []any {
+	attributes := []any{"call", string(at.call)}
+	if at.node != "" {
+		attributes = append(attributes, "node", at.node)
+	}
+	if at.volume.ID != "" {
+		attributes = append(attributes, "volume", at.volume.String())
+	}
+	return attributes
+}
