@@ -4,10 +4,14 @@
 //
 // testdata/levelN.cbor.gz is a corpus of logs, recorded by the release that
 // introduced level N. It has the outcome of every entry, the digest of the state
-// after it, and a snapshot from the middle of some logs. Half the logs are the
-// simulator's histories. The others come from a random host (host_test.go), which sends
-// what no scenario can say: syncs, several controllers, changed capabilities,
-// entries with several batches, and times from a clock that steps.
+// after it, and a snapshot from the middle of some logs. The logs have three sources:
+//
+//   - the simulator's histories
+//   - a random host (host_test.go), which sends what no scenario can say: syncs, several
+//     controllers, changed capabilities, entries with several batches, and times from a
+//     clock that steps
+//   - the scenario files of volclaimtest, and those in testdata, each of which reaches a
+//     rule that could be broken without any other log noticing
 //
 // Level 1 was recorded at commit 95534d3, with this directory copied into it. To
 // freeze the next level, teach the random host its commands, and run this once, at

@@ -6,6 +6,7 @@ import (
 	"flag"
 	"fmt"
 	"os"
+	"path/filepath"
 	"testing"
 
 	"github.com/fxamacker/cbor/v2"
@@ -13,6 +14,8 @@ import (
 
 	"github.com/volclaim/volclaim/fsm"
 	"github.com/volclaim/volclaim/internal/sim"
+	"github.com/volclaim/volclaim/internal/sim/rig"
+	"github.com/volclaim/volclaim/internal/sim/scenario"
 	"github.com/volclaim/volclaim/structs"
 )
 
@@ -37,6 +40,15 @@ func TestRecord(t *testing.T) {
 			recordLog(t, fmt.Sprint("host seed ", seed), runHost(t, seed), seed%2 == 0))
 	}
 
+	for _, pattern := range []string{"testdata/*.scenario", "../../../volclaimtest/testdata/scenarios/*/*.scenario"} {
+		paths, err := filepath.Glob(pattern)
+		require.NoError(t, err)
+		for _, path := range paths {
+			played := playScenario(t, path)
+			logs = append(logs, recordLog(t, filepath.Base(path), played[:min(len(played), longestHistory)], false))
+		}
+	}
+
 	var packed bytes.Buffer
 	packer, err := gzip.NewWriterLevel(&packed, gzip.BestCompression)
 	require.NoError(t, err)
@@ -44,6 +56,15 @@ func TestRecord(t *testing.T) {
 	require.NoError(t, packer.Close())
 	require.Less(t, packed.Len(), 3_000_000)
 	require.NoError(t, os.WriteFile(path, packed.Bytes(), 0o644))
+}
+
+func playScenario(t *testing.T, path string) [][]byte {
+	s, err := scenario.ReadFile(path)
+	require.NoError(t, err)
+	r := rig.New(rig.Config{})
+	defer r.Close()
+	require.NoError(t, s.Play(r, nil))
+	return r.Log()
 }
 
 func recordLog(t *testing.T, name string, entries [][]byte, withSnapshot bool) recordedLog {
