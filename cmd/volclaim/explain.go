@@ -1,10 +1,10 @@
 package main
 
 import (
-	"bufio"
 	"context"
+	"errors"
 	"fmt"
-	"os"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -14,84 +14,101 @@ import (
 	"github.com/volclaim/volclaim/state"
 )
 
+type explainOptions struct {
+	to          indexFlag
+	check, json bool
+}
+
 func newExplainCommand() *cobra.Command {
-	var asJSON bool
+	var opts explainOptions
 	cmd := &cobra.Command{
 		Use:   "explain SOURCE [VOLUME]",
 		Short: "Say what each volume's claims are waiting for",
 		Long: `Explain lists volumes, stuck ones first, each with its claims, what they wait
-for, and the remedy. It exits with 0 if it could read the source.
+for, and the remedy. It exits with 0 if it could read the source, or with --check,
+only if nothing is stuck.
 
-SOURCE is a stopped server's raft directory, a backup, or the file that
-"nomad operator snapshot save" writes. VOLUME is an ID, or NAMESPACE/ID.`,
+SOURCE is a stopped server's raft directory or a backup. It may also be Nomad's
+state: a .snap file, gzipped or zipped too, a state.bin, or a server's directory.
+"-" reads standard input. VOLUME is an ID, or NAMESPACE/ID.`,
 		Example: `  volclaim explain /var/lib/orchestrator/raft
   volclaim explain monday.backup prod/db --json
-  volclaim explain nomad.snap`,
+  volclaim explain nomad.snap.zip --check`,
 		Args: cobra.RangeArgs(1, 2),
-		RunE: func(cmd *cobra.Command, args []string) error {
-			out := newPrinter(cmd)
-			report, err := explainSource(cmd.Context(), args[0], out.bar)
-			if err != nil {
-				return out.finish(err)
-			}
-			if len(args) == 2 {
-				report.only(history.Name(args[1]))
-			}
-			if report.sort(); asJSON {
-				out.document(report)
-			} else {
-				report.print(out)
-			}
-			return out.finish(nil)
-		},
+		RunE: opts.run,
 	}
-	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")
+	cmd.Flags().Var(&opts.to, "to", "explain the state after the entry at this index")
+	cmd.Flags().BoolVar(&opts.check, "check", false, "exit with 1 if anything is stuck")
+	cmd.Flags().BoolVar(&opts.json, "json", false, "print JSON")
 	return cmd
 }
 
-func explainSource(ctx context.Context, path string, bar *progressBar) (*explanation, error) {
-	if isNomadFile(path) {
-		return explainNomad(ctx, path, bar)
+func (opts *explainOptions) run(cmd *cobra.Command, args []string) error {
+	out := newPrinter(cmd)
+	var report *explanation
+	err := withSource(cmd, args[0], func(path string) (err error) {
+		if nomad.Recognize(path) {
+			report, err = opts.explainNomad(cmd.Context(), path, out.bar)
+			return err
+		}
+		return withReplay(cmd, path, replay.Config{Progress: out.bar.update}, func(r *replay.Replay) error {
+			report, err = opts.explainOwn(cmd.Context(), r)
+			return err
+		})
+	})
+	if err != nil {
+		return out.finish(err)
 	}
-	report, err := explainOwn(ctx, path, bar)
-	return report, withWrappingHint(err)
+	if len(args) == 2 {
+		found := report.only(history.Name(args[1]))
+		if !found && opts.check { // or a misspelt name would pass
+			return out.finish(fmt.Errorf("no volume is called %q, so there is nothing to check", args[1]))
+		}
+	}
+	report.sort()
+	if opts.json {
+		out.document(report)
+	} else {
+		report.print(out)
+	}
+	if err := out.finish(nil); err != nil || !opts.check || !report.anyStuck() {
+		return err
+	}
+	return exitError{status: exitFailed}
 }
 
-// isNomadFile goes by content. It leaves all that it cannot read to package
-// replay, which says why.
-func isNomadFile(path string) bool {
-	if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() {
-		return false
-	}
-	file, err := os.Open(path)
+func (opts *explainOptions) explainOwn(ctx context.Context, r *replay.Replay) (*explanation, error) {
+	to, err := opts.to.end(r)
 	if err != nil {
-		return false
+		return nil, err
 	}
-	defer func() { _ = file.Close() }()
-	head, _ := bufio.NewReader(file).Peek(nomad.HeadSize) // a short file gives what it has
-	return nomad.Recognize(head)
+	step, err := r.Seek(ctx, to)
+	if err != nil {
+		return nil, err
+	}
+	report, err := explainState(step.State)
+	if err != nil {
+		return nil, err
+	}
+	report.position = positionOf(r, step.Index)
+	if !report.Time.IsZero() {
+		report.Notes = append(report.Notes, fmt.Sprintf(
+			"Durations count to %s, when that state was last written, and not to now.", report.Time.Format(time.RFC3339)))
+	}
+	report.Notes = append(report.Notes, report.notes()...)
+	return report, nil
 }
 
-func explainOwn(ctx context.Context, path string, bar *progressBar) (*explanation, error) {
-	r, err := replay.Open(ctx, path, replay.Config{Progress: bar.update})
+func explainState(snap *state.Snapshot) (*explanation, error) {
+	volumes, err := snap.Volumes(state.VolumeQuery{})
 	if err != nil {
 		return nil, err
 	}
-	defer func() { _ = r.Close() }() // it was only read
-	step, err := r.Seek(ctx, r.LastIndex())
+	leftovers, err := snap.Leftovers(state.Paging{})
 	if err != nil {
 		return nil, err
 	}
-	volumes, err := step.State.Volumes(state.VolumeQuery{})
-	if err != nil {
-		return nil, err
-	}
-	leftovers, err := step.State.Leftovers(state.Paging{})
-	if err != nil {
-		return nil, err
-	}
-	at := positionOf(r, step.Index)
-	report := &explanation{Source: "volclaim", position: at, Time: step.State.Time(), Notes: at.notes(), Volumes: []volumeReport{}}
+	report := &explanation{Source: "volclaim", Time: snap.Time(), Volumes: []volumeReport{}}
 	registered := map[[2]string]bool{}
 	for _, view := range volumes.Items {
 		report.Volumes = append(report.Volumes, reportVolume(view))
@@ -105,21 +122,15 @@ func explainOwn(ctx context.Context, path string, bar *progressBar) (*explanatio
 	return report, nil
 }
 
-func explainNomad(ctx context.Context, path string, bar *progressBar) (*explanation, error) {
-	file, err := os.Open(path)
-	if err != nil {
-		return nil, err
+func (opts *explainOptions) explainNomad(ctx context.Context, path string, bar *progressBar) (*explanation, error) {
+	if opts.to.given {
+		return nil, errors.New("--to needs a log of volclaim's, and Nomad's state has no history")
 	}
-	defer func() { _ = file.Close() }()
-	info, err := file.Stat()
-	if err != nil {
-		return nil, err
-	}
-	snap, err := nomad.Read(ctx, &progressReader{r: file, bar: bar, size: uint64(info.Size())})
+	snap, err := nomad.Open(ctx, path, func(done, total uint64) { bar.update("snapshot", done, total) })
 	if err != nil {
 		return nil, fmt.Errorf("%q: %w", path, err)
 	}
-	report := &explanation{Source: "nomad", position: position{snap.Index, snap.Index}, Volumes: []volumeReport{}}
+	report := &explanation{Source: "nomad", position: position{snap.Index, snap.Index}, Volumes: []volumeReport{}, Notes: snap.Notes}
 	for _, v := range snap.Volumes {
 		volume := reportVolume(v.VolumeView)
 		volume.StoredMode, volume.Findings = v.StoredMode, v.Findings

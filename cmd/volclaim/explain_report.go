@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/volclaim/volclaim/internal/admin/action"
 	"github.com/volclaim/volclaim/internal/cli/history"
 	"github.com/volclaim/volclaim/internal/cli/nomad"
 	"github.com/volclaim/volclaim/structs"
@@ -15,7 +16,7 @@ import (
 type explanation struct {
 	Source string `json:"source"` // "volclaim" or "nomad"
 	position
-	Time    time.Time      `json:"time,omitzero"` // of the last entry
+	Time    time.Time      `json:"time,omitzero"` // of the last entry; durations count to it
 	Volumes []volumeReport `json:"volumes"`
 
 	// Leftovers are those of disks that are no longer registered.
@@ -35,6 +36,9 @@ type volumeReport struct {
 	Stuck      bool                   `json:"stuck"`
 	Claims     []claimReport          `json:"claims"`
 	Leftovers  []structs.LeftoverView `json:"leftovers,omitempty"`
+
+	Provisioning *structs.ProvisioningView `json:"provisioning,omitempty"`
+	Drift        []structs.Finding         `json:"drift,omitempty"`
 
 	// These are for Nomad only.
 	StoredMode structs.AccessMode `json:"stored_mode,omitempty"`
@@ -56,7 +60,8 @@ func reportVolume(view structs.VolumeView) volumeReport {
 	report := volumeReport{
 		VolumeKey: view.Volume.Key(), Plugin: view.Volume.Plugin, ExternalID: view.Volume.ExternalID, Status: view.Status,
 		Mode: cmp.Or(view.Capability.Mode, "none"), Block: view.Capability.Block,
-		Claims: []claimReport{}, Leftovers: view.Leftovers,
+		Claims: []claimReport{}, Leftovers: view.Leftovers, Provisioning: view.Provisioning, Drift: view.Findings,
+		Stuck: view.Provisioning != nil && view.Provisioning.Blocker != nil,
 	}
 	for _, c := range view.Claims() {
 		claim := claimReport{ClaimView: c, Generation: c.Generation, Since: c.Since}
@@ -69,12 +74,18 @@ func reportVolume(view structs.VolumeView) volumeReport {
 	return report
 }
 
-func (e *explanation) only(name history.Name) {
+// only keeps what is about a volume, and reports whether anything is.
+func (e *explanation) only(name history.Name) bool {
 	e.Volumes = slices.DeleteFunc(e.Volumes, func(v volumeReport) bool { return !name.Matches(v.VolumeKey) })
 	e.Leftovers = slices.DeleteFunc(e.Leftovers, func(l structs.LeftoverView) bool { return !name.Matches(l.Volume) })
 	if len(e.Volumes) == 0 {
 		e.Notes = append(e.Notes, fmt.Sprintf("No volume is called %q.", name))
 	}
+	return len(e.Volumes)+len(e.Leftovers) > 0
+}
+
+func (e *explanation) anyStuck() bool {
+	return slices.ContainsFunc(e.Volumes, func(v volumeReport) bool { return v.Stuck })
 }
 
 // sort puts stuck volumes first, and then those with something else to look at.
@@ -83,7 +94,7 @@ func (e *explanation) sort() {
 		switch {
 		case v.Stuck:
 			return 0
-		case len(v.Findings)+len(v.Leftovers) > 0:
+		case len(v.Findings)+len(v.Drift)+len(v.Leftovers) > 0:
 			return 1
 		}
 		return 2
@@ -92,16 +103,18 @@ func (e *explanation) sort() {
 }
 
 func (e *explanation) print(out *printer) {
+	p := reportPrinter{out, e.Index}
 	stuck := 0
 	for _, v := range e.Volumes {
-		if v.print(out); v.Stuck {
+		p.volume(v)
+		if v.Stuck {
 			stuck++
 		}
 		out.line("")
 	}
 	for _, l := range e.Leftovers {
 		out.line("volume %q: deregistered", l.Volume)
-		printLeftover(out, l)
+		p.leftover(l)
 		out.line("")
 	}
 	where := fmt.Sprintf("index %d", e.Index)
@@ -116,7 +129,16 @@ func (e *explanation) print(out *printer) {
 	}
 }
 
-func (v volumeReport) print(out *printer) {
+// reportPrinter prints the parts of an explanation.
+type reportPrinter struct {
+	*printer
+
+	// index is that of the state. A remedy quotes it, so that the cluster refuses
+	// one that later events have overtaken.
+	index uint64
+}
+
+func (p reportPrinter) volume(v volumeReport) {
 	summary := "no claims"
 	if len(v.Claims) > 0 {
 		summary = "in use as " + structs.Capability{Mode: v.Mode, Block: v.Block}.String()
@@ -127,29 +149,50 @@ func (v volumeReport) print(out *printer) {
 	if v.Stuck {
 		summary = "STUCK, " + summary
 	}
-	out.line("volume %q: %s", v.VolumeKey, summary)
+	p.line("volume %q: %s", v.VolumeKey, summary)
+	if v.Provisioning != nil {
+		p.line("  disk: %s", v.Provisioning)
+		p.blocker(v.Provisioning.Blocker)
+	}
 	for _, c := range v.Claims {
-		out.line("  %s", c.ClaimView)
-		printBlocker(out, c.Blocker)
+		p.line("  %s", c.ClaimView)
+		p.blocker(c.Blocker)
 	}
 	for _, l := range v.Leftovers {
-		printLeftover(out, l)
+		p.leftover(l)
+	}
+	for _, f := range v.Drift {
+		p.drift(f)
 	}
 	for _, f := range v.Findings {
-		out.line("  %s: %s", f.Kind, f.Message)
+		p.line("  %s: %s", f.Kind, f.Message)
 	}
 }
 
-func printLeftover(out *printer, l structs.LeftoverView) {
-	out.line("  leftover on machine %q, made under node %q", l.ExternalNodeID, l.Node)
-	printBlocker(out, l.Blocker)
+func (p reportPrinter) leftover(l structs.LeftoverView) {
+	p.line("  leftover on machine %q, made under node %q", l.ExternalNodeID, l.Node)
+	p.blocker(l.Blocker)
 }
 
-func printBlocker(out *printer, b *structs.Blocker) {
+func (p reportPrinter) drift(f structs.Finding) {
+	p.line("  %s: %s", f.Kind, f.Message)
+	p.remedy(f.Remedy, f.Remedies)
+}
+
+func (p reportPrinter) blocker(b *structs.Blocker) {
 	for ; b != nil; b = b.Behind {
-		out.line("    waits for %s: %s", b.Obstacle, b.Message)
-		if b.Behind == nil && b.Remedy != "" {
-			out.line("    remedy: %s", b.Remedy)
+		p.line("    waits for %s: %s", b.Obstacle, b.Message)
+		if b.Behind == nil {
+			p.remedy(b.Remedy, b.Remedies)
 		}
+	}
+}
+
+func (p reportPrinter) remedy(sentence string, remedies []structs.Remedy) {
+	if sentence != "" {
+		p.line("    remedy: %s", sentence)
+	}
+	for _, command := range action.Commands(remedies, p.index) {
+		p.line("      %s", command)
 	}
 }

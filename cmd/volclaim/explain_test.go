@@ -30,6 +30,53 @@ func sourceFile(t *testing.T, content []byte) string {
 	return path
 }
 
+// giveInput sets standard input.
+func giveInput(t *testing.T, content []byte) {
+	file, err := os.Open(sourceFile(t, content))
+	require.NoError(t, err)
+	saved := os.Stdin
+	os.Stdin = file
+	t.Cleanup(func() {
+		os.Stdin = saved
+		assert.NoError(t, file.Close())
+	})
+}
+
+// exited runs a command line that must end with a status.
+func exited(t *testing.T, status int, args ...string) (output, message string) {
+	t.Helper()
+	var stdout, stderr strings.Builder
+	require.Equal(t, status, execute(t.Context(), args, &stdout, &stderr), stderr.String())
+	return stdout.String(), stderr.String()
+}
+
+func TestExplainChecks(t *testing.T) {
+	output, _ := exited(t, exitFailed, "explain", incidentDir, "--check")
+	assert.Equal(t, printed(t, "explain", incidentDir), output)
+	printed(t, "explain", incidentDir, "assets", "--check")
+	printed(t, "explain", incidentDir, "db", "--check", "--to", "051")
+	exited(t, exitFailed, "explain", incidentDir, "db", "--check", "--to", "052")
+	_, message := refused(t, "explain", incidentDir, "bd", "--check")
+	assert.Contains(t, message, `no volume is called "bd"`)
+}
+
+func TestExplainSaysWhichTimeItCountsTo(t *testing.T) {
+	assert.Contains(t, printed(t, "explain", incidentDir, "--to", "52"), "Durations count to 2026-01-05T09:08:35Z")
+}
+
+func TestStandardInputLeavesNoCopy(t *testing.T) {
+	copies := t.TempDir()
+	for want, input := range map[string]string{"reading standard input: it is empty": "", "opening standard input": "hello"} {
+		giveInput(t, []byte(input))
+		t.Setenv("TMPDIR", copies)
+		_, message := refused(t, "explain", "-")
+		assert.Contains(t, message, want)
+	}
+	left, err := os.ReadDir(copies)
+	require.NoError(t, err)
+	assert.Empty(t, left)
+}
+
 func TestExplainADirectory(t *testing.T) {
 	text := printed(t, "explain", incidentDir)
 	assert.True(t, strings.HasPrefix(text, `volume "default/db": STUCK`), text)
@@ -78,15 +125,23 @@ func TestExplainANomadSnapshot(t *testing.T) {
 	text, asJSON := printed(t, "explain", path), printed(t, "explain", path, "--json")
 	volumes := parsed[explained](t, asJSON).Volumes
 	require.Len(t, volumes, 3)
-	assert.Equal(t, []explainedClaim{{"a2", "n1", "past", "node-down"}}, volumes[0].Claims)
+	assert.Equal(t, []explainedClaim{{"a2", "n1", "past", ""}}, volumes[0].Claims)
 	assert.Equal(t, []struct{ Kind string }{{"stale-mode"}}, volumes[1].Findings)
+	assert.Equal(t, []struct{ Kind string }{{"unmount-skipped"}}, volumes[0].Findings)
 	assert.Equal(t, "a-fine", volumes[2].ID)
 	assert.Contains(t, text, `stale-mode: The volume's stored access mode is "multi-node-multi-writer"`)
-	for _, unwanted := range []string{"hunter2", "remedy", "force-release", "ence the node", "since", "\x1b", "\xff"} {
+	for _, unwanted := range []string{"hunter2", "remedy", "force-release", "ence the node", "past since", "\x1b", "\xff"} {
 		assert.NotContains(t, text+asJSON, unwanted)
 	}
 
-	_, message := refused(t, "replay", path)
+	snap, err := os.ReadFile(path)
+	require.NoError(t, err)
+	giveInput(t, nomadtest.Gzip(t, snap))
+	assert.Equal(t, text, printed(t, "explain", "-"))
+
+	_, message := refused(t, "explain", path, "--to", "1")
+	assert.Contains(t, message, "has no history")
+	_, message = refused(t, "replay", path)
 	assert.Contains(t, message, "`volclaim explain` reads it")
 }
 

@@ -29,10 +29,16 @@ func newPrinter(cmd *cobra.Command) *printer {
 }
 
 func (p *printer) line(format string, args ...any) {
-	p.pending.WriteString(visible(fmt.Sprintf(format, args...)) + "\n")
+	fmt.Fprintln(p, visible(fmt.Sprintf(format, args...)))
+}
+
+// Write takes whole lines that are safe to print already, such as a timeline's.
+func (p *printer) Write(lines []byte) (int, error) {
+	p.pending.Write(lines)
 	if p.bar != nil || p.pending.Len() > 32<<10 { // with a bar, someone is watching
 		p.flush()
 	}
+	return len(lines), p.err
 }
 
 // compact returns value as JSON, to be part of a line.
@@ -64,7 +70,8 @@ func (p *printer) flush() {
 
 // finish ends a command, given its error in reading the source, if any.
 func (p *printer) finish(err error) error {
-	switch p.flush(); {
+	p.flush()
+	switch {
 	case errors.Is(err, context.Canceled):
 		return exitError{exitFailed, errors.New("interrupted")}
 	case err != nil:

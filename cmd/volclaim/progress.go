@@ -50,17 +50,3 @@ func (b *progressBar) clear() {
 		b.width = 0
 	}
 }
-
-// progressReader moves a bar as a snapshot file is read.
-type progressReader struct {
-	r          io.Reader
-	bar        *progressBar
-	done, size uint64
-}
-
-func (p *progressReader) Read(data []byte) (int, error) {
-	n, err := p.r.Read(data)
-	p.done += uint64(n)
-	p.bar.update("snapshot", p.done, p.size)
-	return n, err
-}

@@ -9,14 +9,12 @@ import (
 
 	"github.com/volclaim/volclaim/fsm/replay"
 	"github.com/volclaim/volclaim/internal/cli/history"
-	"github.com/volclaim/volclaim/internal/core/codec"
 )
 
 type replayOptions struct {
-	to           uint64
-	toEnd        bool
-	volume       string
-	digest, json bool
+	from, to             indexFlag
+	volume               string
+	digest, verify, json bool
 }
 
 func newReplayCommand() *cobra.Command {
@@ -26,47 +24,60 @@ func newReplayCommand() *cobra.Command {
 		Short: "Print the history in a raft directory",
 		Long: `Replay runs a stopped server's raft directory through the state machine, and
 prints each command with its result and the claims that it changed. It writes
-nothing there. DIR may also be a backup.`,
+nothing there. DIR may also be a backup, or "-" for one on standard input.`,
 		Example: `  volclaim replay /var/lib/orchestrator/raft
-  volclaim replay /var/lib/orchestrator/raft --volume prod/db --to 5120
-  volclaim replay /var/lib/orchestrator/raft --digest`,
+  volclaim replay /var/lib/orchestrator/raft --volume prod/db --from 5000 --to 5120
+  volclaim replay /var/lib/orchestrator/raft --digest
+  volclaim replay /var/lib/orchestrator/raft --verify`,
 		Args: cobra.ExactArgs(1),
-		RunE: func(cmd *cobra.Command, args []string) error {
-			if cmd.Flags().Changed("volume") && opts.volume == "" {
-				return errors.New("--volume needs the name of a volume")
-			}
-			opts.toEnd = !cmd.Flags().Changed("to")
-			out := newPrinter(cmd)
-			return out.finish(opts.run(cmd.Context(), args[0], out))
-		},
+		RunE: opts.run,
 	}
-	cmd.Flags().Uint64Var(&opts.to, "to", 0, "stop after the entry at this `INDEX`")
+	cmd.Flags().Var(&opts.from, "from", "begin with the entry at this index")
+	cmd.Flags().Var(&opts.to, "to", "stop after the entry at this index")
 	cmd.Flags().StringVar(&opts.volume, "volume", "", "print only what concerns this `VOLUME`: an ID, or NAMESPACE/ID")
 	cmd.Flags().BoolVar(&opts.digest, "digest", false, "print only the digest of the final state")
+	cmd.Flags().BoolVar(&opts.verify, "verify", false, "check every state and snapshot, and exit with 1 at the first fault")
 	cmd.Flags().BoolVar(&opts.json, "json", false, "print JSON")
-	cmd.MarkFlagsMutuallyExclusive("volume", "digest")
+	cmd.MarkFlagsMutuallyExclusive("volume", "digest", "verify")
+	cmd.MarkFlagsMutuallyExclusive("from", "digest")
 	return cmd
 }
 
-func (opts replayOptions) run(ctx context.Context, path string, out *printer) error {
-	r, err := replay.Open(ctx, path, replay.Config{Unapplied: true, Progress: out.bar.update})
-	if err != nil {
-		if isNomadFile(path) {
-			return fmt.Errorf("%q is neither a raft directory nor a backup; a Nomad snapshot has no history, but `volclaim explain` reads it", path)
+func (opts *replayOptions) run(cmd *cobra.Command, args []string) error {
+	if cmd.Flags().Changed("volume") && opts.volume == "" {
+		return errors.New("--volume needs the name of a volume")
+	}
+	ctx, out := cmd.Context(), newPrinter(cmd)
+	sound := true
+	err := withReplay(cmd, args[0], replay.Config{Unapplied: true, Progress: out.bar.update}, func(r *replay.Replay) error {
+		to, err := opts.to.end(r)
+		switch {
+		case err != nil:
+			return err
+		case opts.from.value > to:
+			return fmt.Errorf("--from %d is past the end, which is index %d", opts.from.value, to)
+		case opts.digest:
+			return opts.printDigest(ctx, r, to, out)
+		case opts.verify:
+			sound, err = opts.printVerdict(ctx, r, to, out)
+			return err
 		}
-		return withWrappingHint(err)
+		return opts.printHistory(ctx, r, to, out)
+	})
+	if err := out.finish(err); err != nil || sound {
+		return err
 	}
-	defer func() { _ = r.Close() }() // it was only read
-	if opts.toEnd {
-		opts.to = r.LastIndex()
+	return exitError{status: exitFailed}
+}
+
+// skipAhead moves to the step before --from. If the state there is not known, it stays
+// at the start, from where the entries can still be listed.
+func (opts *replayOptions) skipAhead(ctx context.Context, r *replay.Replay) (replay.Step, error) {
+	step, err := r.Seek(ctx, max(opts.from.value, 1)-1)
+	if errors.Is(err, replay.ErrLogGap) {
+		return r.Seek(ctx, 0)
 	}
-	if opts.to > r.LastIndex() {
-		return fmt.Errorf("--to %d is past the end: the last index is %d", opts.to, r.LastIndex())
-	}
-	if opts.digest {
-		return withWrappingHint(opts.printDigest(ctx, r, out))
-	}
-	return withWrappingHint(opts.printHistory(ctx, r, out))
+	return step, err
 }
 
 // position says where a replay ended, and how far that is known to be committed.
@@ -90,8 +101,8 @@ func (p position) notes() []string {
 	return []string{"The tail of the log may be uncommitted: raft does not record how many of " + entries + " were committed."}
 }
 
-func (opts replayOptions) printDigest(ctx context.Context, r *replay.Replay, out *printer) error {
-	step, err := r.Seek(ctx, opts.to)
+func (opts *replayOptions) printDigest(ctx context.Context, r *replay.Replay, to uint64, out *printer) error {
+	step, err := r.Seek(ctx, to)
 	switch {
 	case err != nil:
 		return err
@@ -106,22 +117,67 @@ func (opts replayOptions) printDigest(ctx context.Context, r *replay.Replay, out
 	return nil
 }
 
-func (opts replayOptions) printHistory(ctx context.Context, r *replay.Replay, out *printer) error {
-	var w historyWriter = &textHistory{out: out, width: len(fmt.Sprint(opts.to))}
+// printVerdict reports whether the source is sound. Damage is a finding here, not an error.
+func (opts *replayOptions) printVerdict(ctx context.Context, r *replay.Replay, to uint64, out *printer) (bool, error) {
+	_, err := opts.skipAhead(ctx, r)
+	if err == nil {
+		err = r.Verify(ctx)
+	}
+	fault, found := errors.AsType[*replay.Error](err)
+	if err != nil && !found {
+		return false, err
+	}
+	verdict := struct {
+		position
+		Sound bool   `json:"sound"`
+		Fault string `json:"fault,omitempty"`
+	}{position: positionOf(r, to), Sound: true}
+	if found && fault.Index <= to {
+		verdict.position, verdict.Sound, verdict.Fault = positionOf(r, fault.Index), false, fault.Err.Error()
+	}
+	switch {
+	case opts.json:
+		out.document(verdict)
+	case verdict.Sound:
+		out.line("Sound up to index %d: every known state keeps the invariants, and no snapshot differs from the log.", to)
+	default:
+		out.line("Fault at index %d: %s", verdict.Index, verdict.Fault)
+	}
+	return verdict.Sound, nil
+}
+
+func (opts *replayOptions) printHistory(ctx context.Context, r *replay.Replay, to uint64, out *printer) error {
+	start, err := opts.skipAhead(ctx, r)
+	if err != nil {
+		return err
+	}
+	var w historyWriter = &textHistory{out: out, width: len(fmt.Sprint(to))}
 	if opts.json {
 		w = newJSONHistory(out)
 	}
 	filter := history.NewFilter(history.Name(opts.volume))
-	reached, err := walk(ctx, r, opts.to, func(before, step replay.Step) bool {
+	filter.Keep(replay.Step{Snapshot: true, State: start.State})
+	reached, err := walk(ctx, r, start, to, func(before, step replay.Step) bool {
 		keep := step.Snapshot || len(step.Batches) > 0
 		if opts.volume != "" {
 			step, keep = filter.Keep(step)
 		}
-		if step.Index > before.Index+1 || step.Snapshot && step.Index > before.Index {
-			w.write(gapRecord(before, step))
+		if step.Index < opts.from.value {
+			return true
+		}
+		afterGap := step.Index > before.Index+1 || step.Snapshot && step.Index > before.Index
+		if afterGap {
+			w.write(gapRecord(before, step, r.FirstIndex()))
 		}
 		if keep {
-			w.write(stepRecord(step))
+			record := stepRecord(step)
+			// No entry has told how the volume came to this state.
+			if opts.volume != "" && step.Snapshot && (afterGap || before.State == nil) {
+				for _, view := range filter.Volumes(step.State) {
+					record.Volumes = append(record.Volumes, reportVolume(view))
+				}
+			}
+			w.write(record)
 		}
 		return out.err == nil
 	})
@@ -134,10 +190,9 @@ func (opts replayOptions) printHistory(ctx context.Context, r *replay.Replay, ou
 	return err
 }
 
-// walk visits the steps up to an index, and returns how far it got. It fails if
-// the state at that index is not known.
-func walk(ctx context.Context, r *replay.Replay, to uint64, visit func(before, step replay.Step) bool) (uint64, error) {
-	var at replay.Step
+// walk visits the steps after at, up to an index, and returns how far it got. It
+// fails if the state at that index is not known.
+func walk(ctx context.Context, r *replay.Replay, at replay.Step, to uint64, visit func(before, step replay.Step) bool) (uint64, error) {
 	// The state at an unapplied entry may still come, from a snapshot at its index.
 	for at.Index < to || at.Index > 0 && at.State == nil {
 		step, err := r.Next(ctx)
@@ -154,13 +209,4 @@ func walk(ctx context.Context, r *replay.Replay, to uint64, visit func(before, s
 		at = step
 	}
 	return at.Index, nil
-}
-
-// withWrappingHint adds to an error about data that is foreign, not just damaged.
-func withWrappingHint(err error) error {
-	if errors.Is(err, codec.ErrForeign) {
-		return fmt.Errorf("%w. Give a raft directory or a backup of volclaim, or to explain, a Nomad snapshot. "+
-			"If a host wraps volclaim's data in its own, read it with package fsm/replay and unwrap functions", err)
-	}
-	return err
 }

@@ -21,7 +21,14 @@ type historyRecord struct {
 	Through   uint64 `json:"through,omitempty"`
 	Unapplied bool   `json:"unapplied,omitempty"`
 
-	At      time.Time            `json:"at,omitzero"` // of a snapshot's last entry
+	// LogBegins is the index of the first entry that is left, in the gap before it.
+	LogBegins uint64 `json:"log_begins,omitempty"`
+
+	// At is the time of a snapshot's last entry. Volumes has the state of the
+	// volume that was asked for, in a snapshot that no entries lead to.
+	At      time.Time      `json:"at,omitzero"`
+	Volumes []volumeReport `json:"volumes,omitempty"`
+
 	Batches []batchRecord        `json:"batches,omitempty"`
 	Events  []structs.ClaimEvent `json:"events,omitempty"`
 }
@@ -40,10 +47,13 @@ type commandRecord struct {
 	Text string `json:"text"`
 }
 
-func gapRecord(before, after replay.Step) historyRecord {
+func gapRecord(before, after replay.Step, firstIndex uint64) historyRecord {
 	gap := historyRecord{Kind: "gap", Index: before.Index + 1, Through: after.Index, Unapplied: !after.Snapshot}
 	if !after.Snapshot {
 		gap.Through--
+	}
+	if gap.Index < firstIndex {
+		gap.LogBegins = firstIndex
 	}
 	return gap
 }
@@ -94,8 +104,14 @@ func (h *textHistory) write(r historyRecord) {
 		} else {
 			h.out.line("(%s not in the log)", gone)
 		}
+		if r.LogBegins != 0 {
+			h.out.line("(the log begins at index %d)", r.LogBegins)
+		}
 	case "snapshot":
 		h.out.line("(snapshot at index %d)", r.Index)
+		for _, v := range r.Volumes {
+			reportPrinter{h.out, r.Index}.volume(v)
+		}
 	}
 	indent := strings.Repeat(" ", h.width+len(historyTime)+4)
 	for _, batch := range r.Batches {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -106,7 +107,7 @@ func TestReplayToAnIndex(t *testing.T) {
 func TestReplayOfACompactedLog(t *testing.T) {
 	dir, snapshot := changedIncident(t, func(logs *raftboltdb.BoltStore, _ uint64) error { return logs.DeleteRange(1, 6) })
 	steps := parsed[historyJSON](t, printed(t, "replay", dir, "--json")).Steps
-	assert.Equal(t, historyRecord{Kind: "gap", Index: 1, Through: 6, Unapplied: true}, steps[0])
+	assert.Equal(t, historyRecord{Kind: "gap", Index: 1, Through: 6, Unapplied: true, LogBegins: 7}, steps[0])
 	for _, step := range steps[1:] {
 		for _, batch := range step.Batches {
 			assert.Equal(t, step.Index <= snapshot, batch.Result == "unknown", "at index %d", step.Index)
@@ -123,6 +124,50 @@ func TestReplayOfACompactedLog(t *testing.T) {
 			assert.Contains(t, message, fmt.Sprintf("the state at index %s is no longer known, and the next that is known is at index %d", to, snapshot))
 		}
 	}
+}
+
+func TestReplayShowsAVolumeWhereTheLogBegins(t *testing.T) {
+	dir, snapshot := changedIncident(t, func(logs *raftboltdb.BoltStore, snapshot uint64) error { return logs.DeleteRange(1, snapshot) })
+	text := printed(t, "replay", dir, "--volume", "db")
+	assert.Contains(t, text, fmt.Sprintf("(the log begins at index %d)\n(snapshot at index %d)\nvolume \"default/db\": in use", snapshot+1, snapshot))
+	steps := parsed[historyJSON](t, printed(t, "replay", dir, "--volume", "db", "--json")).Steps
+	require.Len(t, steps[1].Volumes, 1)
+	assert.Equal(t, structs.ClaimMounted, steps[1].Volumes[0].Claims[0].State)
+}
+
+func TestReplayFromAnIndex(t *testing.T) {
+	compacted, _ := changedIncident(t, func(logs *raftboltdb.BoltStore, _ uint64) error { return logs.DeleteRange(1, 6) })
+	for _, dir := range []string{incidentDir, compacted} {
+		for _, filter := range []string{"--json", "--volume=db"} {
+			all := parsed[historyJSON](t, printed(t, "replay", dir, "--json", filter)).Steps
+			for _, from := range []uint64{9, 40, 41, 50} {
+				want := slices.DeleteFunc(slices.Clone(all), func(r historyRecord) bool { return r.Index < from })
+				assert.Equal(t, want, parsed[historyJSON](t, printed(t, "replay", dir, "--json", filter, "--from", fmt.Sprintf("%04d", from))).Steps)
+			}
+		}
+	}
+	_, message := refused(t, "replay", incidentDir, "--from", "9", "--to", "8")
+	assert.Contains(t, message, "--from 9 is past the end")
+	_, message = refused(t, "replay", incidentDir, "--from", "-1")
+	assert.Contains(t, message, "a whole number")
+}
+
+func TestReplayVerifies(t *testing.T) {
+	assert.Contains(t, printed(t, "replay", incidentDir, "--verify"), "Sound up to index")
+
+	// The log no longer leads to the snapshot.
+	dir, snapshot := changedIncident(t, func(logs *raftboltdb.BoltStore, snapshot uint64) error {
+		var log raft.Log
+		require.NoError(t, logs.GetLog(snapshot, &log))
+		entry, err := fsm.Encode(time.Unix(1, 0), structs.UpsertNode{ID: "stranger"})
+		require.NoError(t, err)
+		log.Data = entry
+		return logs.StoreLog(&log)
+	})
+	output, _ := exited(t, exitFailed, "replay", dir, "--verify")
+	assert.Contains(t, output, fmt.Sprintf("Fault at index %d: the snapshot has digest", snapshot))
+	printed(t, "replay", dir, "--verify", "--to", fmt.Sprint(snapshot-1))
+	assert.Contains(t, printed(t, "replay", dir, "--verify", "--from", fmt.Sprint(snapshot+1), "--json"), `"sound": true`)
 }
 
 func TestReplayStopsAtDamage(t *testing.T) {

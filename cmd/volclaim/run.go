@@ -1,10 +1,12 @@
 package main
 
 import (
-	"bufio"
-	"cmp"
+	"errors"
 	"fmt"
-	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -12,62 +14,173 @@ import (
 	"github.com/volclaim/volclaim/internal/sim/scenario"
 )
 
+type runOptions struct{ quiet, json, strict bool }
+
 func newRunCommand() *cobra.Command {
-	var quiet bool
-	command := &cobra.Command{
+	var opts runOptions
+	cmd := &cobra.Command{
 		Use:   "run FILE...",
 		Short: "Play scenario files and print their timelines",
 		Long: `Run plays each scenario file against the real FSM, store, watcher and scheduler,
 on a fake clock and simulated storage. The same file always prints the same timeline.
+A folder stands for every .scenario file in and below it, and "-" for standard input.
 
 The exit status is 0 if all held, 1 if an expectation or a promise failed, and 2 if a
 file is malformed or cannot be read.`,
 		Example: `  volclaim run incident.scenario
-  volclaim run --quiet volclaimtest/testdata/scenarios/*/*.scenario`,
+  volclaim run --quiet --strict testdata/scenarios
+  volclaim extract /var/lib/orchestrator/raft db | volclaim run -`,
 		Args: cobra.MinimumNArgs(1),
-		RunE: func(command *cobra.Command, paths []string) error {
-			status := 0
-			for _, path := range paths {
-				if err := command.Context().Err(); err != nil {
-					return exitError{exitFailed, err}
-				}
-				failure, err := runFile(path, command.OutOrStdout(), quiet)
-				if status = max(status, failure); err != nil {
-					fmt.Fprintln(command.ErrOrStderr(), err)
-				}
-			}
-			if status != 0 {
-				return exitError{status: status}
-			}
-			return nil
-		},
+		RunE: opts.run,
 	}
-	command.Flags().BoolVarP(&quiet, "quiet", "q", false, "print the result of each file, but no timeline")
-	return command
+	cmd.Flags().BoolVarP(&opts.quiet, "quiet", "q", false, "print the result of each file, but no timeline")
+	cmd.Flags().BoolVar(&opts.json, "json", false, "print JSON")
+	cmd.Flags().BoolVar(&opts.strict, "strict", false, "fail a scenario that has a fault which never fired")
+	return cmd
 }
 
-// runFile returns the exit status that a file calls for, and why.
-func runFile(path string, stdout io.Writer, quiet bool) (int, error) {
-	s, err := scenario.ReadFile(path)
-	if err != nil {
-		return exitMisused, err
+// played is what became of one file, and the form of its JSON.
+type played struct {
+	File     string         `json:"file"`
+	Result   string         `json:"result"` // "ok", "failed" or "malformed"
+	Error    string         `json:"error,omitempty"`
+	Warnings []string       `json:"warnings,omitempty"`
+	Timeline []timelineLine `json:"timeline,omitempty"`
+
+	status int
+}
+
+type timelineLine struct {
+	Seconds float64 `json:"seconds"`
+	Kind    string  `json:"kind"` // "statement" or "event"
+	Text    string  `json:"text"`
+}
+
+func malformed(file string, err error) played {
+	return played{File: file, Result: "malformed", Error: err.Error(), status: exitMisused}
+}
+
+func (opts *runOptions) run(cmd *cobra.Command, args []string) error {
+	out := newPrinter(cmd)
+	var all []played
+	status := 0
+	note := func(p played) {
+		status = max(status, p.status)
+		if opts.json {
+			all = append(all, p)
+		} else {
+			p.print(cmd, out)
+		}
 	}
-	out := bufio.NewWriter(stdout)
+	for _, arg := range args {
+		paths, err := scenarioFiles(arg)
+		if err != nil {
+			note(malformed(arg, errors.New(scenario.Printable(err.Error()))))
+			continue
+		}
+		for _, path := range paths {
+			if err := cmd.Context().Err(); err != nil {
+				return out.finish(err)
+			}
+			note(opts.play(cmd, path, out))
+		}
+	}
+	if opts.json {
+		out.document(struct {
+			Files []played `json:"files"`
+		}{all})
+	}
+	if err := out.finish(nil); err != nil || status == 0 {
+		return err
+	}
+	return exitError{status: status}
+}
+
+// scenarioFiles returns the files that an argument stands for. In a folder it passes
+// over hidden names, such as the files that editors and archivers leave.
+func scenarioFiles(arg string) (paths []string, _ error) {
+	if info, err := os.Stat(arg); arg == "-" || err != nil || !info.IsDir() {
+		return []string{arg}, nil
+	}
+	err := fs.WalkDir(os.DirFS(arg), ".", func(name string, entry fs.DirEntry, err error) error {
+		if err != nil || name == "." {
+			return err
+		}
+		hidden := strings.HasPrefix(entry.Name(), ".")
+		switch {
+		case hidden && entry.IsDir():
+			return fs.SkipDir
+		case !hidden && !entry.IsDir() && strings.EqualFold(filepath.Ext(name), ".scenario"):
+			paths = append(paths, filepath.Join(arg, name))
+		}
+		return nil
+	})
+	switch {
+	case err != nil:
+		return nil, fmt.Errorf("%s: %w", arg, err)
+	case len(paths) == 0:
+		return nil, fmt.Errorf("%s: the folder has no .scenario file", arg)
+	}
+	return paths, nil
+}
+
+func (opts *runOptions) play(cmd *cobra.Command, path string, out *printer) played {
+	read := scenario.ReadFile
+	if path == "-" {
+		read = func(string) (*scenario.Scenario, error) { return scenario.Read(standardInput, cmd.InOrStdin()) }
+	}
+	s, err := read(path)
+	if err != nil {
+		return malformed(path, err)
+	}
+
+	result := played{File: path, Result: "ok"}
 	var timeline *scenario.Timeline
 	var cfg rig.Config
-	if !quiet {
+	if !opts.quiet {
 		timeline = scenario.NewTimeline(out)
+		if opts.json {
+			timeline = scenario.NewTimelineFunc(result.addLine)
+		}
 		cfg.Log = timeline.Event
 	}
 	r := rig.New(cfg)
 	defer r.Close()
-	if err = s.Play(r, timeline); err != nil {
-		fmt.Fprintln(out, "FAIL", scenario.Printable(path))
-	} else {
-		fmt.Fprintln(out, "ok  ", scenario.Printable(path))
+	err = s.Play(r, timeline)
+	switch {
+	case err == nil && opts.strict:
+		err = errors.Join(r.Unfired()...)
+	case err == nil:
+		for _, warning := range r.Unfired() {
+			result.Warnings = append(result.Warnings, warning.Error())
+		}
 	}
-	if err = cmp.Or(out.Flush(), err); err != nil {
-		return exitFailed, err
+	if err != nil {
+		result.Result, result.Error, result.status = "failed", err.Error(), exitFailed
 	}
-	return 0, nil
+	return result
+}
+
+func (p *played) addLine(l scenario.Line) {
+	line := timelineLine{Seconds: l.Elapsed.Seconds(), Kind: "statement", Text: l.Text}
+	if l.Event {
+		line.Kind = "event"
+	}
+	p.Timeline = append(p.Timeline, line)
+}
+
+func (p *played) print(cmd *cobra.Command, out *printer) {
+	switch p.status {
+	case 0:
+		out.line("ok   %s", scenario.Printable(p.File))
+	case exitFailed:
+		out.line("FAIL %s", scenario.Printable(p.File))
+	}
+	out.flush()
+	for _, warning := range p.Warnings {
+		fmt.Fprintln(cmd.ErrOrStderr(), "warning:", warning)
+	}
+	if p.Error != "" {
+		fmt.Fprintln(cmd.ErrOrStderr(), p.Error)
+	}
 }

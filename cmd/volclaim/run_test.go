@@ -16,7 +16,15 @@ func TestRunExitStatus(t *testing.T) {
 		"good":      "plugin p\nnode n\nvolume v\nfail attach times=3\nplace a node=n volumes=v\nwait 1m\nexpect claim a v mounted",
 		"failing":   "plugin p\nexpect plugin p gone",
 		"malformed": "plugn p",
+		"idle":      "plugin p\nfail attach",
+
+		"folder/a.scenario":        "plugin p",
+		"folder/deeper/b.SCENARIO": "plugin p",
+		"folder/._a.scenario":      "\x00",
+		"folder/notes.txt":         "hello",
+		"other/notes.txt":          "hello",
 	} {
+		require.NoError(t, os.MkdirAll(filepath.Dir(filepath.Join(dir, name)), 0o700))
 		require.NoError(t, os.WriteFile(filepath.Join(dir, name), []byte(text), 0o600))
 	}
 	t.Chdir(dir)
@@ -28,6 +36,10 @@ func TestRunExitStatus(t *testing.T) {
 		{"good", 0, `claim of "a" on "default/v" is mounted`, ""},
 		{"failing good", 1, "ok   good", "failing:2: expect plugin p gone: wanted it gone, found it registered"},
 		{"malformed failing", 2, "FAIL failing", `malformed:1: unknown statement "plugn"; did you mean "plugin"?`},
+		{"idle", 0, "ok   idle", "warning: idle:2"},
+		{"--strict idle", 1, "FAIL idle", "idle:2"},
+		{"-q folder", 0, "ok   folder/a.scenario\nok   folder/deeper/b.SCENARIO\n", ""},
+		{"other good", 2, "ok   good", "other: the folder has no .scenario file"},
 		{"missing", 2, "", "open missing"},
 		{"", 2, "", "requires at least 1 arg"},
 	} {
@@ -39,4 +51,17 @@ func TestRunExitStatus(t *testing.T) {
 		execute(t.Context(), args, &again, &stderr)
 		assert.Equal(t, stdout.String(), again.String(), "the same file prints the same timeline")
 	}
+}
+
+func TestRunPrintsJSON(t *testing.T) {
+	giveInput(t, []byte("plugin p\nnode n\nvolume v\nfail detach\nwait 90s\nplace a node=n volumes=v"))
+	output, message := exited(t, exitMisused, "run", "--json", "-", sourceFile(t, []byte("plugin p\nexpect plugin p gone")), "missing")
+	assert.Empty(t, message)
+	files := parsed[struct{ Files []played }](t, output).Files
+	require.Len(t, files, 3)
+	assert.Equal(t, []string{"ok", "failed", "malformed"}, []string{files[0].Result, files[1].Result, files[2].Result})
+	assert.Contains(t, files[0].Timeline, timelineLine{90, "event", `claim of "a" on "default/v" is starting`})
+	require.Len(t, files[0].Warnings, 1)
+	assert.Contains(t, files[0].Warnings[0], "standard input:4")
+	assert.Contains(t, files[1].Error, "wanted it gone")
 }

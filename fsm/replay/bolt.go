@@ -60,13 +60,15 @@ func openBolt(path string) (*boltLog, error) {
 }
 
 func (l *boltLog) begin(file io.ReaderAt, size int64) (err error) {
-	if l.tx, err = l.db.Begin(false); err != nil {
+	l.tx, err = l.db.Begin(false)
+	if err != nil {
 		return err
 	}
 	if err := boltcheck.Pages(l.tx, file, size); err != nil {
 		return l.damaged("%v", err)
 	}
-	if l.entries = l.tx.Bucket([]byte("logs")); l.entries == nil {
+	l.entries = l.tx.Bucket([]byte("logs"))
+	if l.entries == nil {
 		return l.damaged("it holds no raft log")
 	}
 	return nil

@@ -27,7 +27,8 @@ func (r *Replay) enter(index uint64, machine *fsm.FSM) (Step, error) {
 		step.State = r.at.State
 	}
 	if machine != nil && len(batches) > 0 {
-		if step.Outcomes, err = machine.ApplyAt(index, entry); err == nil {
+		step.Outcomes, err = machine.ApplyAt(index, entry)
+		if err == nil {
 			step.State, err = machine.Store().Snapshot()
 		}
 		if err != nil {
@@ -68,14 +69,16 @@ func (r *Replay) decode(log *raft.Log) (entry []byte, batches []state.Batch, err
 	}
 	entry = log.Data
 	if r.cfg.UnwrapEntry != nil {
-		if entry, err = r.cfg.UnwrapEntry(log); err != nil {
+		entry, err = r.cfg.UnwrapEntry(log)
+		if err != nil {
 			return nil, nil, errorAt(log.Index, "unwrapping the entry: %w", err)
 		}
 		if len(entry) == 0 {
 			return nil, nil, nil
 		}
 	}
-	if batches, err = fsm.Decode(log.Index, entry); err != nil {
+	batches, err = fsm.Decode(log.Index, entry)
+	if err != nil {
 		return nil, nil, errorAt(log.Index, "the entry is %w", err)
 	}
 	return entry, batches, nil

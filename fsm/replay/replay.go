@@ -106,7 +106,8 @@ func newReplay(logs logReader, snapshots []snapshot, cfg Config) (*Replay, error
 		return r, nil
 	}
 	var err error
-	if r.first, err = logs.FirstIndex(); err == nil {
+	r.first, err = logs.FirstIndex()
+	if err == nil {
 		r.last, err = logs.LastIndex()
 	}
 	if err != nil {
@@ -128,6 +129,10 @@ func (r *Replay) Close() error {
 	}
 	return r.release()
 }
+
+// FirstIndex returns the index of the oldest entry that raft has not discarded, or
+// zero if the source has only snapshots.
+func (r *Replay) FirstIndex() uint64 { return r.first }
 
 // LastIndex returns the index of the last step.
 func (r *Replay) LastIndex() uint64 { return max(r.last, r.CommittedIndex()) }
@@ -220,7 +225,8 @@ func (r *Replay) Seek(ctx context.Context, index uint64) (Step, error) {
 // about steps that have a state.
 func (r *Replay) Find(ctx context.Context, match func(Step) bool) (Step, error) {
 	for {
-		switch step, err := r.Next(ctx); {
+		step, err := r.Next(ctx)
+		switch {
 		case err == io.EOF: //nolint:errorlint // an unwrap function's io.EOF is not the end
 			return Step{}, ErrNotFound
 		case err != nil:

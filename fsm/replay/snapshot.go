@@ -83,7 +83,8 @@ func readBare(r *bufio.Reader) (*state.Snapshot, error) {
 	if err != nil {
 		return nil, err
 	}
-	switch _, err := r.ReadByte(); {
+	_, err = r.ReadByte()
+	switch {
 	case err == nil:
 		return nil, fmt.Errorf("%w: there is more after the end of the snapshot", fsm.ErrCorrupt)
 	case !errors.Is(err, io.EOF):
@@ -105,7 +106,8 @@ func (m *meter) Read(p []byte) (int, error) {
 		return 0, err
 	}
 	n, err := m.r.Read(p)
-	if m.done += uint64(n); m.progress != nil {
+	m.done += uint64(n)
+	if m.progress != nil {
 		m.progress("snapshot", m.done, max(m.done, m.size))
 	}
 	return n, err

@@ -2,6 +2,7 @@
 package history
 
 import (
+	"cmp"
 	"reflect"
 	"slices"
 
@@ -42,6 +43,17 @@ func NewFilter(name Name) *Filter {
 // Found reports whether any step so far had or named such a volume.
 func (f *Filter) Found() bool { return f.found }
 
+// Volumes returns the volumes of the name in a state that Keep was given.
+func (f *Filter) Volumes(snap *state.Snapshot) (views []structs.VolumeView) {
+	for key := range f.volumes {
+		if view, ok := snap.Volume(key); ok {
+			views = append(views, view)
+		}
+	}
+	slices.SortFunc(views, func(a, b structs.VolumeView) int { return cmp.Compare(a.Volume.Key().String(), b.Volume.Key().String()) })
+	return views
+}
+
 // Keep must be given every step, in order. It returns the step with only the
 // commands and events that concern the volume, and whether there are any. An
 // entry concerns a volume if it names it, its disk, or an allocation or node
@@ -56,7 +68,8 @@ func (f *Filter) Keep(step replay.Step) (replay.Step, bool) {
 	kept.Batches, kept.Outcomes = nil, nil
 	kept.Events = slices.DeleteFunc(slices.Clone(step.Events), func(e structs.ClaimEvent) bool { return !f.names(e.Claim.Volume) })
 	keep := func(i int, batch state.Batch) {
-		if kept.Batches = append(kept.Batches, batch); step.State != nil {
+		kept.Batches = append(kept.Batches, batch)
+		if step.State != nil {
 			kept.Outcomes = append(kept.Outcomes, step.Outcomes[i])
 		}
 	}
@@ -82,7 +95,8 @@ func (f *Filter) trim(batch state.Batch, after *state.Snapshot) (_ state.Batch, 
 	var commands []structs.Command
 	for _, command := range batch.Commands {
 		direct := f.concerns(command, after)
-		if concerned = concerned || direct; direct || reachesFar(command) {
+		concerned = concerned || direct
+		if direct || reachesFar(command) {
 			commands = append(commands, command)
 		}
 	}
@@ -130,6 +144,18 @@ func (f *Filter) concerns(command structs.Command, after *state.Snapshot) bool {
 		return f.names(c.Volume)
 	case structs.Unpublish:
 		return f.names(c.Claim.Volume)
+	case structs.Repair:
+		return f.names(c.Volume)
+	case structs.DetachStray:
+		return f.names(c.Volume)
+	case structs.CreateVolume:
+		return f.learn(&c.Volume) || c.FromVolume.ID != "" && f.names(c.FromVolume)
+	case structs.DeleteVolume:
+		return f.names(c.Volume)
+	case structs.ExpandVolume:
+		return f.names(c.Volume)
+	case structs.CreateSnapshot:
+		return f.names(c.Volume)
 	case work.Reconcile:
 		return f.names(c.Volume)
 	case work.Checkpoint:
@@ -144,6 +170,12 @@ func (f *Filter) concerns(command structs.Command, after *state.Snapshot) bool {
 		return f.heldBy(c.ID)
 	case structs.DeleteAllocation:
 		return f.heldBy(c.ID)
+	case structs.SetAllocationStatus:
+		return f.heldBy(c.ID)
+	case structs.SetNodeStatus:
+		return f.usedOn(c.ID)
+	case structs.FenceMachine:
+		return f.usedOn(c.Node)
 	case structs.UpsertNode:
 		return f.usedOn(c.ID)
 	case structs.FenceNode:
@@ -259,7 +291,7 @@ func (f *Filter) explanationChanged(step replay.Step) bool {
 func reachesFar(command structs.Command) bool {
 	switch command.(type) {
 	case structs.Plan, structs.Claim, structs.Adopt, structs.Unpublish, structs.UpsertAllocation, structs.DeleteAllocation,
-		structs.Register, structs.Pause, structs.Resume, structs.Deregister, work.Checkpoint:
+		structs.SetAllocationStatus, structs.Register, structs.Pause, structs.Resume, structs.Deregister, work.Checkpoint:
 		return false
 	}
 	return true

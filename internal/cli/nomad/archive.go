@@ -4,14 +4,15 @@ import (
 	"archive/tar"
 	"bufio"
 	"bytes"
+	"cmp"
 	"compress/gzip"
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"path"
 	"strings"
 )
@@ -22,20 +23,26 @@ const (
 	sumsFile  = "SHA256SUMS"
 )
 
-// HeadSize is how much of a file [Recognize] needs.
-const HeadSize = 512
+const (
+	headSize    = 512           // how much of a file tells its form
+	unknownSize = math.MaxInt64 // of a state.bin that ends when its stream does
+)
 
 // ErrJSON is the error for a JSON dump in place of a snapshot.
 var ErrJSON = errors.New("this is JSON, and the .snap file is needed: since Nomad 1.3, the output of " +
 	"`nomad operator snapshot state` and of the HTTP API holds no claims. Give the file that `nomad operator snapshot save` writes")
 
-var errNoTar = errors.New("it holds no tar archive; if it is a compressed backup of volclaim, unpack it first")
+var errNoTar = errors.New("it holds no tar archive and no state.bin; if it is a compressed backup of volclaim, unpack it first")
 
-// Recognize reports whether a file that begins with head is one for [Read].
-func Recognize(head []byte) bool { return isGzip(head) || isTar(head) || isJSON(head) }
+func recognized(head []byte) bool {
+	return isGzip(head) || isTar(head) || isZip(head) || isState(head) || isJSON(head)
+}
 
-func isGzip(head []byte) bool { return bytes.HasPrefix(head, []byte{0x1f, 0x8b}) }
-func isTar(head []byte) bool  { return len(head) > 257 && bytes.HasPrefix(head[257:], []byte("ustar")) }
+// isState looks for the header of state.bin, which is an empty map.
+func isState(head []byte) bool { return bytes.HasPrefix(head, []byte{0x80}) }
+func isZip(head []byte) bool   { return bytes.HasPrefix(head, []byte("PK\x03\x04")) }
+func isGzip(head []byte) bool  { return bytes.HasPrefix(head, []byte{0x1f, 0x8b}) }
+func isTar(head []byte) bool   { return len(head) > 257 && bytes.HasPrefix(head[257:], []byte("ustar")) }
 
 // isJSON sees past a byte-order mark, and past the zero bytes of UTF-16, in
 // which some shells save a command's output.
@@ -49,13 +56,30 @@ func isJSON(head []byte) bool {
 	return len(head) > 0 && (head[0] == '{' || head[0] == '[')
 }
 
-// Read explains the volumes of a snapshot, gzipped or not. It returns nothing
-// unless the checksums hold.
+// Read is [Open] for a stream, which cannot be a zip archive.
 func Read(ctx context.Context, file io.Reader) (*Snapshot, error) {
-	a := archive{budget: &budget{ctx: ctx, file: file}, sums: map[string]string{}}
-	switch err := a.read(); {
-	case ctx.Err() != nil:
-		return nil, ctx.Err()
+	a := &archive{budget: &budget{ctx: ctx}}
+	return a.result(a.readStream(a.budget.count(file)))
+}
+
+// archive gathers the parts of a snapshot, however they were packed.
+type archive struct {
+	budget   *budget
+	meta     description
+	records  *records
+	verified bool // a checksum covers state.bin
+	notes    []string
+
+	// These are for a tar archive.
+	sums     map[string]string // of the files that were read
+	wantSums []byte
+}
+
+// result explains what was read, unless reading it failed.
+func (a *archive) result(err error) (*Snapshot, error) {
+	switch {
+	case a.budget.ctx.Err() != nil:
+		return nil, a.budget.ctx.Err()
 	case errors.Is(err, ErrJSON):
 		return nil, err
 	case errors.Is(err, io.ErrUnexpectedEOF), errors.Is(err, io.EOF):
@@ -63,31 +87,52 @@ func Read(ctx context.Context, file io.Reader) (*Snapshot, error) {
 	case err != nil:
 		return nil, fmt.Errorf("reading a Nomad snapshot: %w", err)
 	}
-	return &Snapshot{Index: a.meta.Index, Volumes: load(a.records).explain()}, nil
-}
-
-type archive struct {
-	budget *budget
-	sums   map[string]string // of the files that were read
-
-	meta     struct{ Index uint64 }
-	records  *records
-	wantSums []byte
-}
-
-func (a *archive) read() error {
-	stream, err := a.unzip()
-	if err != nil {
-		return err
+	if !a.verified {
+		a.notes = append(a.notes, "A state.bin alone has no checksum. If it was cut short between two records, the later ones are missing.")
 	}
+	return &Snapshot{Index: cmp.Or(a.meta.Index, a.records.index), Volumes: load(a.records).explain(), Notes: a.notes}, nil
+}
+
+// readStream reads a tar archive or a state.bin, beneath any layers of gzip. A
+// .snap file has one such layer, and people add another to attach it to a report.
+func (a *archive) readStream(packed io.Reader) error {
+	for range maxLayers + 1 {
+		stream := bufio.NewReader(packed)
+		head, err := stream.Peek(headSize)
+		switch {
+		case err != nil && !errors.Is(err, io.EOF):
+			return err
+		case isJSON(head):
+			return ErrJSON
+		case isState(head):
+			return a.readState(stream, unknownSize)
+		case isTar(head):
+			return a.readTar(stream)
+		case !isGzip(head):
+			return errNoTar
+		}
+		unzipped, err := gzip.NewReader(stream)
+		if err != nil {
+			return err
+		}
+		packed = a.budget.limit(unzipped)
+	}
+	return fmt.Errorf("%w: it is compressed more than %d times over", ErrLimit, maxLayers)
+}
+
+func (a *archive) readState(content io.Reader, size int64) (err error) {
+	a.records, err = readRecords(newDecoder(content, size, a.budget))
+	return err
+}
+
+func (a *archive) readTar(stream io.Reader) error {
+	a.sums = map[string]string{}
 	files := tar.NewReader(stream)
 	for count := 0; ; count++ {
 		header, err := files.Next()
 		switch {
 		case errors.Is(err, io.EOF):
 			return a.verify(stream)
-		case count == 0 && errors.Is(err, tar.ErrHeader):
-			return errNoTar
 		case err != nil:
 			return err
 		case count == maxFiles:
@@ -100,30 +145,6 @@ func (a *archive) read() error {
 			return err
 		}
 	}
-}
-
-func (a *archive) unzip() (io.Reader, error) {
-	file := bufio.NewReader(a.budget)
-	head, _ := file.Peek(HeadSize) // an error comes again with the next read
-	switch {
-	case isJSON(head):
-		return nil, ErrJSON
-	case !isGzip(head):
-		return file, nil
-	}
-	unzipped, err := gzip.NewReader(file)
-	if err != nil {
-		return nil, err
-	}
-	stream := bufio.NewReader(a.budget.limit(unzipped))
-	head, err = stream.Peek(HeadSize)
-	switch {
-	case isJSON(head):
-		return nil, ErrJSON
-	case errors.Is(err, io.EOF):
-		return nil, errNoTar
-	}
-	return stream, err
 }
 
 func (a *archive) readFile(name string, size int64, content io.Reader) (err error) {
@@ -139,13 +160,14 @@ func (a *archive) readFile(name string, size int64, content io.Reader) (err erro
 	content = io.TeeReader(content, sum)
 	switch name {
 	case stateFile:
-		a.records, err = readRecords(newDecoder(content, size, a.budget))
+		err = a.readState(content, size)
 	case sumsFile:
 		a.wantSums, err = io.ReadAll(content)
 	case metaFile:
 		var text []byte
-		if text, err = io.ReadAll(content); err == nil && json.Unmarshal(text, &a.meta) != nil {
-			err = fmt.Errorf("its %s is damaged", metaFile)
+		text, err = io.ReadAll(content)
+		if err == nil {
+			a.meta, err = parseMeta(text)
 		}
 	}
 	a.sums[name] = hex.EncodeToString(sum.Sum(nil))
@@ -161,16 +183,25 @@ func (a *archive) verify(rest io.Reader) error {
 			return fmt.Errorf("it holds no %s; if it is an archive of a raft directory, unpack it first", name)
 		}
 	}
-	want := map[string]string{}
-	for line := range strings.Lines(string(a.wantSums)) {
-		if fields := strings.Fields(line); len(fields) == 2 {
-			want[strings.TrimPrefix(fields[1], "*")] = fields[0]
-		}
-	}
 	for _, name := range []string{stateFile, metaFile} {
-		if !strings.EqualFold(want[name], a.sums[name]) {
-			return fmt.Errorf("bad checksum: its %s is not the one that %s names", name, sumsFile)
+		if !strings.EqualFold(listedSum(a.wantSums, name), a.sums[name]) {
+			return badChecksum(name, sumsFile)
 		}
 	}
+	a.verified = true
 	return nil
+}
+
+// listedSum returns what the text of SHA256SUMS says of a file.
+func listedSum(sums []byte, name string) string {
+	for line := range strings.Lines(string(sums)) {
+		if fields := strings.Fields(line); len(fields) == 2 && strings.TrimPrefix(fields[1], "*") == name {
+			return fields[0]
+		}
+	}
+	return ""
+}
+
+func badChecksum(name, list string) error {
+	return fmt.Errorf("bad checksum: its %s is not the one that %s names", name, list)
 }

@@ -30,20 +30,20 @@ func TestRepackedArchivesReadAlike(t *testing.T) {
 		"repacked": pack(t, files[2], nomadtest.File{Name: "._state.bin", Content: []byte("x")},
 			nomadtest.File{Name: "./state.bin", Content: files[1].Content}, files[0]),
 	} {
-		assert.True(t, Recognize(file[:min(len(file), HeadSize)]), name)
+		assert.True(t, recognized(file), name)
 		got, err := Read(t.Context(), bytes.NewReader(file))
 		require.NoError(t, err, name)
 		assert.Equal(t, want, got, name)
 	}
 	for _, head := range []string{"", "volclaim snapshot\n", "\x00\x00\x00\x00{", "hello"} {
-		assert.False(t, Recognize([]byte(head)), "%q", head)
+		assert.False(t, recognized([]byte(head)), "%q", head)
 	}
 }
 
 func TestJSONIsTurnedAway(t *testing.T) {
 	for _, dump := range []string{`{"CSIVolumes":[]}`, "\r\n [{}]", "\xef\xbb\xbf{}", "\xff\xfe{\x00}\x00", "\xfe\xff\x00{\x00}"} {
 		for _, file := range [][]byte{[]byte(dump), nomadtest.Gzip(t, []byte(dump))} {
-			assert.True(t, Recognize(file), "%q", dump)
+			assert.True(t, recognized(file), "%q", dump)
 			_, err := Read(t.Context(), bytes.NewReader(file))
 			assert.ErrorIs(t, err, ErrJSON, "%q", dump)
 		}
@@ -124,6 +124,9 @@ func TestBombsAreRefusedEarly(t *testing.T) {
 		"endless claims":        {inflated(t, header+"\x12\x81\xaaPastClaims\xdf\x10\x00\x00\x00", repeated("\xa1a\xc0"), 1000), "of memory"},
 		"endless names":         {inflated(t, header, names, 1000), "of memory"},
 		"endless nesting":       {inflated(t, header+"\x63", repeated("\x91"), 1000), "nested more than 64 deep"},
+		"gzipped twice":         {nomadtest.Gzip(t, inflated(t, header, repeated("\x63\xa1x"), 1000)), "times its size"},
+		"a bare state":          {append(nomadtest.Gzip(t, []byte(header)), bytes.Repeat(nomadtest.Gzip(t, repeated("\x63\xc0")), 1000)...), "times its size"},
+		"endless layers":        {nomadtest.Gzip(t, nomadtest.Gzip(t, nomadtest.Gzip(t, state("")))), "more than 3 times"},
 		"endless padding":       {append(state(""), bytes.Repeat(nomadtest.Gzip(t, make([]byte, mebi)), 1000)...), "times its size"},
 		"a long name":           {inflated(t, header+"\x12\x81\xa2ID\xdb\x3e\x00\x00\x00", repeated("x"), 1000), "4096 is the most"},
 		"a claimed string":      {state("\x63\xdb\xff\xff\xff\xff"), "claims a length of 4294967295"},

@@ -13,6 +13,9 @@ import (
 type Snapshot struct {
 	Index   uint64
 	Volumes []Volume // by namespace and ID
+
+	// Notes say what the source leaves out.
+	Notes []string
 }
 
 // Volume is a volume, denormalized. Its capability is that of its claims.
@@ -40,6 +43,7 @@ const (
 	PluginMissing         Kind = "plugin-missing"
 	NodeMissing           Kind = "node-missing"
 	ExternalNodeIDMissing Kind = "external-node-id-missing"
+	UnmountSkipped        Kind = "unmount-skipped"
 )
 
 func (c *cluster) explain() []Volume {
@@ -55,7 +59,8 @@ func (c *cluster) explainVolume(v *volume) Volume {
 	rows := c.t.ClaimsOfVolume(v.spec.Key()).List()
 	slices.SortFunc(rows, func(a, b *tables.Claim) int { return cmp.Compare(a.Key.Allocation, b.Key.Allocation) })
 	for _, row := range rows {
-		switch view := c.explainClaim(v, *row); {
+		view := c.explainClaim(v, *row)
+		switch {
 		case view.State == structs.ClaimPast:
 			out.PastClaims = append(out.PastClaims, view)
 		case view.ReadOnly:
@@ -69,7 +74,7 @@ func (c *cluster) explainVolume(v *volume) Volume {
 		holder := slices.IndexFunc(claims, func(c structs.ClaimView) bool { return c.State != structs.ClaimPast && !c.Leaving })
 		out.Capability = claims[max(holder, 0)].Capability
 	}
-	out.Findings = append(staleMode(v, claims), c.missing(v, claims)...)
+	out.Findings = slices.Concat(staleMode(v, claims), c.missing(v, claims), c.skippedUnmounts(claims))
 	return out
 }
 
@@ -85,26 +90,40 @@ func (c *cluster) explainClaim(v *volume, row tables.Claim) structs.ClaimView {
 	case row.Standing == tables.Past:
 		view.Step = c.nextStep(v, &row)
 		view.Blocker = c.obstacle(v, &row, view.Step)
-	case view.Leaving && c.t.Record(row.Node).Down():
-		view.Blocker = c.nodeDown(row.Node.ID)
+	case view.Leaving:
+		view.Blocker = c.unreachable(row.Node.ID)
 	}
 	return view
 }
 
-// nextStep returns the first call of a past claim's release that is not on record.
+// nextStep returns the first call of a past claim's release that Nomad has yet to make.
 func (c *cluster) nextStep(v *volume, row *tables.Claim) structs.Call {
-	switch c.claims[row.Key].state {
-	case stateTaken, stateUnpublishing:
-		if c.t.Record(row.Node) != nil {
-			return structs.CallUnmount
-		}
-		fallthrough
-	case stateNodeDetached:
-		if v.attaches || c.plugins[v.spec.Plugin].attaches {
-			return structs.CallDetach
-		}
+	stored := c.claims[row.Key]
+	if past, listed := v.past[row.Key.Allocation]; listed {
+		stored = past // Nomad releases this record, whose modes are mostly blank
+	}
+	node, known := c.nodes[row.Node.ID]
+	mounted := stored.state == stateTaken || stored.state == stateUnpublishing
+	switch {
+	case mounted && known && node.status != statusDown && stored.capability.Mode != "":
+		return structs.CallUnmount
+	case (mounted || stored.state == stateNodeDetached) && c.attaches(v):
+		return structs.CallDetach
 	}
 	return ""
+}
+
+// attaches reports whether a volume's release has a detach. What the plugin's
+// controllers say they support decides; the flags count only if none has said.
+func (c *cluster) attaches(v *volume) bool {
+	p, said := c.plugins[v.spec.Plugin], false
+	for _, controller := range p.controllers {
+		if controller.attaches != nil && *controller.attaches {
+			return true
+		}
+		said = said || controller.attaches != nil
+	}
+	return !said && (v.needsController || p.needsController)
 }
 
 // obstacle returns what the release of a past claim lacks, as far as records show.
@@ -113,29 +132,50 @@ func (c *cluster) obstacle(v *volume, row *tables.Claim, step structs.Call) *str
 	blocker := func(obstacle structs.Obstacle, format string, args ...any) *structs.Blocker {
 		return &structs.Blocker{Obstacle: obstacle, Node: node, Message: fmt.Sprintf(format, args...)}
 	}
-	switch p := c.t.Plugin(pluginID); {
+	p := c.t.Plugin(pluginID)
+	switch {
 	case p == nil:
 		return blocker(structs.Obstacle(PluginMissing), "The release needs plugin %q, which is gone.", pluginID)
-	case step == "":
-		return nil
-	case c.t.Record(row.Node).Down():
-		return c.nodeDown(node)
+	case step == structs.CallUnmount && c.unreachable(node) != nil:
+		return c.unreachable(node)
 	case step == structs.CallUnmount && !c.plugins[pluginID].nodes[node].healthy:
 		return blocker(structs.ObstaclePluginUnhealthy, "The unmount needs plugin %q on node %q, where it is unhealthy or stopped.", pluginID, node)
+	case step == structs.CallDetach && row.Site.ExternalNodeID == "" && c.since110:
+		return nil // the finding says what that costs
 	case step == structs.CallDetach && row.Site.ExternalNodeID == "":
-		return blocker(structs.Obstacle(ExternalNodeIDMissing), "The detach needs the external node ID of node %q.", node)
+		return blocker(structs.Obstacle(ExternalNodeIDMissing),
+			"The detach needs the external node ID of node %q, if the servers run a Nomad before 1.10.", node)
 	case step == structs.CallDetach && len(c.t.HealthyControllers(p)) == 0:
 		return blocker(structs.ObstacleControllerUnhealthy, "The detach needs a healthy controller of plugin %q, and there is none.", pluginID)
 	}
 	return nil
 }
 
-func (c *cluster) nodeDown(id string) *structs.Blocker {
+// unreachable returns the obstacle of a node that Nomad waits for, or nil. It does
+// not wait for one that is down.
+func (c *cluster) unreachable(id string) *structs.Blocker {
 	status := c.nodes[id].status
-	if !slices.Contains([]string{"down", "disconnected", "initializing"}, status) {
-		status = "not ready"
+	if status != "disconnected" && status != "initializing" {
+		return nil
 	}
 	return &structs.Blocker{Obstacle: structs.ObstacleNodeDown, Node: id, Message: fmt.Sprintf("Node %q is %s.", id, status)}
+}
+
+// skippedUnmounts warns of the claims that end while their node is down.
+func (c *cluster) skippedUnmounts(claims []structs.ClaimView) (findings []Finding) {
+	for _, claim := range claims {
+		if c.nodes[claim.Node].status != statusDown || claim.State != structs.ClaimPast && !claim.Leaving {
+			continue
+		}
+		risk := "so a second writer may start while the allocation still writes"
+		if claim.ReadOnly {
+			risk = "so the mount stays there"
+		}
+		findings = append(findings, Finding{UnmountSkipped, fmt.Sprintf(
+			"Node %q of allocation %q is down. Since 1.3.4 Nomad skips the unmount there, %s; an older Nomad waits for the node.",
+			claim.Node, claim.Allocation, risk)})
+	}
+	return findings
 }
 
 func staleMode(v *volume, claims []structs.ClaimView) []Finding {
@@ -173,7 +213,8 @@ func (c *cluster) missing(v *volume, claims []structs.ClaimView) (findings []Fin
 			add(NodeMissing, "Node %q is missing from the snapshot.", claim.Node)
 		}
 		if claim.ExternalNodeID == "" {
-			add(ExternalNodeIDMissing, "The external node ID of node %q is missing: no record says what storage calls that machine.", claim.Node)
+			add(ExternalNodeIDMissing, "The external node ID of node %q is missing: no record says what storage calls that machine. "+
+				"From 1.10 on, Nomad then frees the claim and leaves the disk attached; an older Nomad keeps the claim.", claim.Node)
 		}
 	}
 	return findings

@@ -90,23 +90,33 @@ func summary(v Volume) string {
 
 func TestExplain(t *testing.T) {
 	noClaims := func(f *fixture) { f.volume["WriteAllocs"], f.volume["WriteClaims"] = nil, nil }
+	unknownMachine := func(version string) func(*fixture) {
+		return func(f *fixture) {
+			f.plugin["Nodes"], f.node["CSINodePlugins"], f.node["Attributes"] = nil, nil, fields{"nomad.version": version, "os": "linux"}
+			f.release(1)
+		}
+	}
 	for name, c := range map[string]struct {
 		change func(*fixture)
 		want   string
 	}{
-		"healthy":             {func(*fixture) {}, "a1@n1 mounted"},
-		"pending":             {func(f *fixture) { f.allocation["ClientStatus"] = "pending" }, "a1@n1 starting"},
-		"evicted":             {func(f *fixture) { f.allocation["DesiredStatus"] = "evict" }, "a1@n1 mounted leaving"},
-		"disconnected":        {func(f *fixture) { f.node["Status"], f.allocation["ClientStatus"] = "disconnected", "unknown" }, "a1@n1 mounted"},
-		"stopped while down":  {func(f *fixture) { f.node["Status"], f.allocation["DesiredStatus"] = "down", "stop" }, "a1@n1 mounted leaving waits:node-down"},
-		"ended, not yet seen": {func(f *fixture) { f.allocation["ClientStatus"] = "failed" }, "a1@n1 past unmount"},
-		"collected":           {func(f *fixture) { f.allocation = nil }, "a1@n1 past unmount"},
-		"given up":            {func(f *fixture) { f.release(4) }, "a1@n1 past unmount"},
-		"detached":            {func(f *fixture) { f.release(2) }, "a1@n1 past"},
-		"only past":           {func(f *fixture) { noClaims(f); f.release(1) }, "a1@n1 past detach"},
+		"healthy":                      {func(*fixture) {}, "a1@n1 mounted"},
+		"pending":                      {func(f *fixture) { f.allocation["ClientStatus"] = "pending" }, "a1@n1 starting"},
+		"evicted":                      {func(f *fixture) { f.allocation["DesiredStatus"] = "evict" }, "a1@n1 mounted leaving"},
+		"disconnected":                 {func(f *fixture) { f.node["Status"], f.allocation["ClientStatus"] = "disconnected", "unknown" }, "a1@n1 mounted"},
+		"stopped while down":           {func(f *fixture) { f.node["Status"], f.allocation["DesiredStatus"] = "down", "stop" }, "a1@n1 mounted leaving !unmount-skipped"},
+		"stopped while disconnected":   {func(f *fixture) { f.node["Status"], f.allocation["DesiredStatus"] = "disconnected", "stop" }, "a1@n1 mounted leaving waits:node-down"},
+		"collected while disconnected": {func(f *fixture) { f.node["Status"], f.allocation = "disconnected", nil }, "a1@n1 past unmount waits:node-down"},
+		"collected while down":         {func(f *fixture) { f.node["Status"], f.allocation = "down", nil }, "a1@n1 past detach !unmount-skipped"},
+		"ended, not yet seen":          {func(f *fixture) { f.allocation["ClientStatus"] = "failed" }, "a1@n1 past unmount"},
+		"collected":                    {func(f *fixture) { f.allocation = nil }, "a1@n1 past unmount"},
+		"given up, with a blank mode":  {func(f *fixture) { f.plugin["Nodes"] = nil; f.release(4) }, "a1@n1 past detach"},
+		"given up, with its mode":      {func(f *fixture) { f.claim["State"], f.volume["PastClaims"] = 4, fields{"a1": f.claim} }, "a1@n1 past unmount"},
+		"detached":                     {func(f *fixture) { f.release(2) }, "a1@n1 past"},
+		"only past":                    {func(f *fixture) { noClaims(f); f.release(1) }, "a1@n1 past detach"},
 		"node down": {
 			func(f *fixture) { f.allocation, f.node["Status"], f.plugin["Nodes"] = nil, "down", nil; f.release(1) },
-			"a1@n1 past detach waits:node-down",
+			"a1@n1 past detach !unmount-skipped",
 		},
 		"node plugin stopped": {func(f *fixture) { f.allocation, f.plugin["Nodes"] = nil, nil }, "a1@n1 past unmount waits:plugin-unhealthy"},
 		"no controller":       {func(f *fixture) { f.plugin["Controllers"] = nil; f.release(1) }, "a1@n1 past detach waits:controller-unhealthy"},
@@ -114,7 +124,18 @@ func TestExplain(t *testing.T) {
 			f.plugin["Controllers"], f.plugin["ControllerRequired"], f.volume["ControllerRequired"] = nil, false, false
 			f.release(1)
 		}, "a1@n1 past"},
-		"plugin gone": {func(f *fixture) { f.plugin = nil; f.release(1) }, "a1@n1 past detach waits:plugin-missing !plugin-missing"},
+		"a controller that is required, and does not attach": {func(f *fixture) {
+			f.plugin["Controllers"] = fields{"n2": fields{"ControllerInfo": fields{"SupportsAttachDetach": false}}}
+			f.release(1)
+		}, "a1@n1 past"},
+		"a controller that attaches, and is not required": {func(f *fixture) {
+			f.plugin["Controllers"] = fields{"n2": fields{"ControllerInfo": fields{"SupportsAttachDetach": true}}}
+			f.plugin["ControllerRequired"], f.volume["ControllerRequired"] = false, false
+			f.release(1)
+		}, "a1@n1 past detach waits:controller-unhealthy"},
+		"1.9: machine unknown":  {unknownMachine("1.9.7"), "a1@n1 past detach waits:external-node-id-missing !external-node-id-missing"},
+		"1.10: machine unknown": {unknownMachine("1.10.0+ent"), "a1@n1 past detach !external-node-id-missing"},
+		"plugin gone":           {func(f *fixture) { f.plugin = nil; f.release(1) }, "a1@n1 past detach waits:plugin-missing !plugin-missing"},
 		"node collected": {
 			func(f *fixture) { f.allocation, f.node, f.plugin["Nodes"] = nil, nil, nil },
 			"a1@n1 past detach waits:external-node-id-missing !node-missing !external-node-id-missing",
@@ -170,6 +191,12 @@ func TestTheModeComesFromTheClaims(t *testing.T) {
 	assert.Equal(t, structs.MultiNodeMultiWriter, v.StoredMode)
 	assert.Equal(t, "vm-1", v.WriteClaims[0].ExternalNodeID)
 	assert.Equal(t, "db", v.WriteClaims[0].Job)
+}
+
+func TestAVolumeWithNoExternalIDGoesByItsOwn(t *testing.T) {
+	f := healthy()
+	f.volume["ExternalID"] = ""
+	assert.Equal(t, "db", read(t, f.records()...).Volumes[0].Volume.ExternalID)
 }
 
 // Our store would refuse these, as one disk under several names.

@@ -2,6 +2,7 @@ package nomad
 
 import (
 	"cmp"
+	"fmt"
 	"maps"
 	"slices"
 
@@ -16,6 +17,10 @@ type cluster struct {
 
 	// claims holds each claim as Nomad has it, merged from its lists.
 	claims map[structs.ClaimKey]claim
+
+	// since110 says that a node runs Nomad 1.10 or later. The snapshot does not give
+	// the servers' version, but servers are upgraded before their nodes.
+	since110 bool
 }
 
 func load(all *records) *cluster {
@@ -27,9 +32,12 @@ func load(all *records) *cluster {
 			row.Status = structs.NodeReady
 		}
 		tx.PutNode(nil, row)
+		var major, minor int
+		_, _ = fmt.Sscanf(n.version, "%d.%d", &major, &minor) // an unknown version counts as old
+		c.since110 = c.since110 || major > 1 || major == 1 && minor >= 10
 	}
 	for _, p := range all.plugins {
-		row := &tables.Plugin{Spec: structs.Plugin{ID: p.id, Attach: p.attaches}}
+		row := &tables.Plugin{Spec: structs.Plugin{ID: p.id}}
 		for _, id := range slices.Sorted(maps.Keys(p.controllers)) {
 			row.Controllers = append(row.Controllers, structs.Controller{Plugin: p.id, ID: id, Node: id, Healthy: p.controllers[id].healthy})
 		}
@@ -99,7 +107,8 @@ func (c *cluster) putClaim(tx *tables.Txn, v *volume, allocationID string) {
 	if allocation.Status != structs.AllocationPending {
 		row.Mount.Progress = tables.Done
 	}
-	if standing, _ := tx.Denormalize(row); releasing && standing != tables.Past {
+	standing, _ := tx.Denormalize(row)
+	if releasing && standing != tables.Past {
 		row.Standing, row.Cause = tables.Past, "it was given up"
 	}
 	tx.PutClaim(nil, row)

@@ -2,12 +2,13 @@ package nomad
 
 import (
 	"bufio"
+	"errors"
 	"fmt"
 	"io"
 	"strings"
 )
 
-// decoder reads msgpack from a stream of known size. A general decoder would
+// decoder reads msgpack from a stream of at most a known size. A general decoder would
 // build each value whole, secrets included, and trust the lengths in it.
 //
 // Its first error sticks, and all reads after that give zero values. No error
@@ -45,6 +46,18 @@ func (d *decoder) damaged(format string, args ...any) {
 	d.fail(fmt.Errorf("it is damaged: "+format, args...))
 }
 
+// more reports whether another value follows.
+func (d *decoder) more() bool {
+	if d.left == 0 || d.err != nil {
+		return false
+	}
+	_, err := d.r.Peek(1)
+	if !errors.Is(err, io.EOF) {
+		d.fail(err)
+	}
+	return err == nil
+}
+
 // take returns the next n bytes, which must fit the buffer, until the next read.
 func (d *decoder) take(n int) []byte {
 	if int64(n) > d.left {
@@ -54,7 +67,8 @@ func (d *decoder) take(n int) []byte {
 		return nil
 	}
 	data, err := d.r.Peek(n)
-	if d.fail(err); err != nil {
+	if err != nil {
+		d.fail(err)
 		return nil
 	}
 	d.discard(int64(n))
@@ -143,7 +157,9 @@ func (d *decoder) skipNested(depth int) {
 	if depth > maxDepth {
 		d.fail(fmt.Errorf("%w: values are nested more than %d deep", ErrLimit, maxDepth))
 	}
-	switch k, n := d.head(); k {
+	k, n := d.head()
+	switch k {
+	case kindNil, kindBool, kindInt: // the head is all
 	case kindString, kindOpaque:
 		d.discard(n)
 	case kindMap:
@@ -183,6 +199,17 @@ func (d *decoder) fields(read func(name string) bool) {
 			d.skip()
 		}
 	}
+}
+
+// readField reads one field of a struct, and skips the others.
+func readField[V any](d *decoder, name string, read func(*decoder) V) (value V) {
+	d.fields(func(field string) bool {
+		if field == name {
+			value = read(d)
+		}
+		return field == name
+	})
+	return value
 }
 
 // readMap reads a map by string.

@@ -1,10 +1,15 @@
 package nomad
 
-import "github.com/volclaim/volclaim/structs"
+import (
+	"cmp"
+
+	"github.com/volclaim/volclaim/structs"
+)
 
 // The types of record that matter here.
 const (
 	nodeRecord       = 0
+	indexRecord      = 2
 	allocationRecord = 4
 	pluginRecord     = 17
 	volumeRecord     = 18
@@ -12,6 +17,8 @@ const (
 
 // records is what is kept of state.bin.
 type records struct {
+	index uint64 // the last at which any table changed
+
 	nodes       map[string]node
 	allocations map[string]structs.Allocation
 	plugins     map[string]plugin
@@ -20,23 +27,27 @@ type records struct {
 
 type node struct {
 	id, status string
+	version    string              // of Nomad
 	plugins    map[string]instance // by plugin
 }
 
 type plugin struct {
 	id                 string
-	attaches           bool
+	needsController    bool
 	controllers, nodes map[string]instance // by node
 }
 
 type instance struct {
 	healthy        bool
 	externalNodeID string
+
+	// attaches is what a controller says of attach and detach, or nil if it has not said.
+	attaches *bool
 }
 
 type volume struct {
-	spec     structs.Volume
-	attaches bool
+	spec            structs.Volume
+	needsController bool
 
 	// stored is the mode by which Nomad admits claims. It follows the claims
 	// only if the volume lists capabilities, as it does since Nomad 1.1.
@@ -53,6 +64,8 @@ type claim struct {
 	mode, state          int64
 	capability           structs.Capability
 }
+
+const statusDown = "down" // of a node
 
 // A claim's modes. 0 is a reader.
 const (
@@ -73,11 +86,13 @@ func readRecords(d *decoder) (*records, error) {
 		plugins: map[string]plugin{}, volumes: map[structs.VolumeKey]volume{},
 	}
 	d.fields(func(string) bool { return false }) // the header
-	for d.left > 0 && d.err == nil {
+	for d.more() {
 		switch d.unsigned(1) {
 		case nodeRecord:
 			n := readNode(d)
 			all.nodes[n.id] = n
+		case indexRecord:
+			all.index = max(all.index, readField(d, "Value", func(d *decoder) uint64 { return uint64(d.int()) }))
 		case allocationRecord:
 			a := readAllocation(d)
 			all.allocations[a.ID] = a
@@ -103,6 +118,8 @@ func readNode(d *decoder) (n node) {
 			n.id = d.string()
 		case "Status":
 			n.status = d.string()
+		case "Attributes":
+			n.version = readField(d, "nomad.version", (*decoder).string)
 		case "CSINodePlugins":
 			n.plugins = readMap(d, readInstance)
 		default:
@@ -141,7 +158,7 @@ func readPlugin(d *decoder) (p plugin) {
 		case "ID":
 			p.id = d.string()
 		case "ControllerRequired":
-			p.attaches = d.bool()
+			p.needsController = d.bool()
 		case "Controllers":
 			p.controllers = readMap(d, readInstance)
 		case "Nodes":
@@ -160,12 +177,9 @@ func readInstance(d *decoder) (i instance) {
 		case "Healthy":
 			i.healthy = d.bool()
 		case "NodeInfo":
-			d.fields(func(name string) bool {
-				if name == "ID" {
-					i.externalNodeID = d.string()
-				}
-				return name == "ID"
-			})
+			i.externalNodeID = readField(d, "ID", (*decoder).string)
+		case "ControllerInfo":
+			i.attaches = readField(d, "SupportsAttachDetach", func(d *decoder) *bool { return new(d.bool()) })
 		default:
 			return false
 		}
@@ -186,7 +200,7 @@ func readVolume(d *decoder) (v volume) {
 		case "ExternalID":
 			v.spec.ExternalID = d.string()
 		case "ControllerRequired":
-			v.attaches = d.bool()
+			v.needsController = d.bool()
 		case "RequestedCapabilities":
 			for n := d.expect(kindArray); n > 0 && d.err == nil; n-- {
 				v.follows = true
@@ -208,6 +222,7 @@ func readVolume(d *decoder) (v volume) {
 		return true
 	})
 	v.spec.Namespace = v.spec.Key().Namespace
+	v.spec.ExternalID = cmp.Or(v.spec.ExternalID, v.spec.ID)
 	return v
 }
 
