@@ -107,8 +107,13 @@ func TestAuditPaging(t *testing.T) {
 			}
 			return nil
 		}},
-		"cut off with no token": {calls: 2, alter: func(_ int32, p page) error {
-			p.NextToken = ""
+		"a token leads past the end": {calls: 4, alter: func(call int32, p page) error {
+			if call >= 3 {
+				p.NextToken = fmt.Sprintf("disk-%04d", call)
+			}
+			if call == 4 {
+				p.Entries = nil
+			}
 			return nil
 		}},
 		"goes in circles": {calls: 2, wantErr: "repeats a page token", alter: func(_ int32, p page) error {
@@ -117,7 +122,9 @@ func TestAuditPaging(t *testing.T) {
 		}},
 	} {
 		t.Run(name, func(t *testing.T) {
-			f := newFixture(t, csitest.Everything())
+			features := csitest.Everything()
+			features.PageSize = 500
+			f := newFixture(t, features)
 			var records csi.AuditRequest
 			for i := range 1200 {
 				id := fmt.Sprintf("disk-%04d", i)
@@ -135,6 +142,9 @@ func TestAuditPaging(t *testing.T) {
 
 			result, err := f.client.Audit(t.Context(), records)
 			assert.Equal(t, test.calls, calls.Load())
+			for _, request := range csitest.Requests[spec.ListVolumesRequest](f.plugin) {
+				assert.Zero(t, request.GetMaxEntries())
+			}
 			if test.wantErr != "" {
 				assert.ErrorContains(t, err, test.wantErr)
 				assert.Zero(t, result)
@@ -144,4 +154,64 @@ func TestAuditPaging(t *testing.T) {
 			assert.Equal(t, csi.AuditResult{AttachmentsCompared: true}, result)
 		})
 	}
+}
+
+func TestListThatIsTooLargeForOneAnswerIsPaged(t *testing.T) {
+	f := newFixture(t, csitest.Everything())
+	for i := range 600 {
+		f.backend.Create(fmt.Sprint("disk-", i), nil)
+	}
+	for _, cutOff := range []bool{false, true} {
+		f.plugin.On("ListVolumes", func(ctx context.Context, request any, serve grpc.UnaryHandler) (any, error) {
+			if request.(*spec.ListVolumesRequest).GetMaxEntries() == 0 {
+				return nil, status.Error(codes.ResourceExhausted, "trying to send message larger than max")
+			}
+			answer, err := serve(ctx, request)
+			if cutOff {
+				answer.(*spec.ListVolumesResponse).NextToken = ""
+			}
+			return answer, err
+		})
+		inventory, err := f.client.Inventory(t.Context(), f.pluginRequest())
+		if cutOff {
+			assert.ErrorContains(t, err, "cuts it off")
+			continue
+		}
+		require.NoError(t, err)
+		assert.Len(t, inventory.Disks, 601)
+	}
+}
+
+func TestInventory(t *testing.T) {
+	f := newFixture(t, csitest.Everything())
+	f.must(t, structs.CallAttach)
+	require.NoError(t, f.provision(t.Context(), f.client, structs.CallSnapshot))
+	want := structs.Inventory{
+		Disks:            []structs.InventoryItem{{ExternalID: "disk", Labels: []string{"fast"}, AttachedTo: []string{"m1"}}},
+		Snapshots:        []structs.InventoryItem{{ExternalID: "snap-1"}},
+		ListsAttachments: true,
+	}
+	got, err := f.client.Inventory(t.Context(), f.pluginRequest())
+	require.NoError(t, err)
+	assert.Equal(t, want, got)
+
+	f.plugin.On("ListSnapshots", csitest.Fail(status.Error(codes.Unavailable, "later")))
+	_, err = f.client.Inventory(t.Context(), f.pluginRequest())
+	assert.ErrorContains(t, err, "later")
+
+	f.plugin.On("ListSnapshots", csitest.Fail(status.Error(codes.InvalidArgument, "no secrets")))
+	got, err = f.client.Inventory(t.Context(), f.pluginRequest())
+	require.NoError(t, err)
+	want.Snapshots = nil
+	assert.Equal(t, want, got)
+
+	f = newFixture(t, csitest.Features{Controller: true, Attach: true, List: true})
+	f.must(t, structs.CallAttach)
+	got, err = f.client.Inventory(t.Context(), f.pluginRequest())
+	require.NoError(t, err)
+	assert.Equal(t, structs.Inventory{Disks: []structs.InventoryItem{{ExternalID: "disk", Labels: []string{"fast"}}}}, got)
+
+	_, err = newFixture(t, csitest.Features{Controller: true}).client.Inventory(t.Context(), f.pluginRequest())
+	assert.ErrorIs(t, err, errors.ErrUnsupported)
+	assert.ErrorIs(t, err, structs.ErrNoEffect)
 }

@@ -98,15 +98,26 @@ func TestReadOnlyFallsToTheMountWithoutReadOnlyAttach(t *testing.T) {
 	assert.True(t, only[spec.NodePublishVolumeRequest](t, f.plugin).GetReadonly())
 }
 
-func TestWriterModesNeedTheirCapability(t *testing.T) {
-	f := newFixture(t, csitest.Features{Controller: true, Attach: true, Stage: true})
-	for _, mode := range []structs.AccessMode{structs.SingleNodeSingleWriter, structs.SingleNodeMultiWriter} {
-		f.change(func(a *structs.Attachment) { a.Capability.Mode = mode })
-		for _, call := range wayUp {
-			err := f.call(t.Context(), call)
-			assert.ErrorIs(t, err, structs.ReasonCapabilityUnsupported)
-			assert.Equal(t, futile, outcomeOf(err))
-		}
+func TestWriterModesWithoutTheirCapability(t *testing.T) {
+	for name, features := range map[string]csitest.Features{
+		"nowhere":                {Controller: true, Attach: true, Stage: true},
+		"on the controller only": {Controller: true, Attach: true, Stage: true, WriterModes: true, NoNodeWriterModes: true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			f := newFixture(t, features, atLevel2)
+			assert.True(t, f.client.Info().Plugin.Features.NoSingleNodeMultiWriter)
+			f.change(func(a *structs.Attachment) { a.Capability.Mode = structs.SingleNodeMultiWriter })
+			for _, call := range wayUp {
+				err := f.call(t.Context(), call)
+				assert.ErrorIs(t, err, structs.ReasonCapabilityUnsupported)
+				assert.Equal(t, futile, outcomeOf(err))
+			}
+
+			f.change(func(a *structs.Attachment) { a.Capability.Mode = structs.SingleNodeSingleWriter })
+			f.must(t, wayUp...)
+			sent := only[spec.NodePublishVolumeRequest](t, f.plugin).GetVolumeCapability()
+			assert.Equal(t, spec.VolumeCapability_AccessMode_SINGLE_NODE_WRITER, sent.GetAccessMode().GetMode())
+		})
 	}
 }
 
@@ -167,9 +178,11 @@ func TestValidate(t *testing.T) {
 		"mode": func(c *spec.VolumeCapability) {
 			c.AccessMode.Mode = spec.VolumeCapability_AccessMode_SINGLE_NODE_WRITER
 		},
-		"access type": func(c *spec.VolumeCapability) { c.AccessType = nil },
+		"access type": func(c *spec.VolumeCapability) {
+			c.AccessType = &spec.VolumeCapability_Block{Block: &spec.VolumeCapability_BlockVolume{}}
+		},
 		"file system": func(c *spec.VolumeCapability) { c.GetMount().FsType = "ext4" },
-		"flags":       func(c *spec.VolumeCapability) { c.GetMount().MountFlags = nil },
+		"flags":       func(c *spec.VolumeCapability) { c.GetMount().MountFlags = []string{"sync"} },
 	} {
 		f.plugin.On(method, func(ctx context.Context, request any, serve grpc.UnaryHandler) (any, error) {
 			garble(request.(*spec.ValidateVolumeCapabilitiesRequest).GetVolumeCapabilities()[0])
@@ -178,6 +191,17 @@ func TestValidate(t *testing.T) {
 		err := f.client.Validate(t.Context(), volume)
 		assert.ErrorIs(t, err, structs.ReasonCapabilityUnsupported, name)
 		assert.ErrorContains(t, err, "does not confirm [multi-node-reader-only]", name)
+	}
+	for name, confirmed := range map[string]*spec.ValidateVolumeCapabilitiesResponse_Confirmed{
+		"no particulars":   {},
+		"other parameters": {Parameters: map[string]string{"type": "ssd"}, VolumeContext: map[string]string{"pool": "other"}},
+		"only the modes": {VolumeCapabilities: []*spec.VolumeCapability{
+			{AccessMode: &spec.VolumeCapability_AccessMode{Mode: spec.VolumeCapability_AccessMode_MULTI_NODE_READER_ONLY}},
+			{AccessMode: &spec.VolumeCapability_AccessMode{Mode: spec.VolumeCapability_AccessMode_SINGLE_NODE_MULTI_WRITER}},
+		}},
+	} {
+		f.plugin.On(method, csitest.Answer(&spec.ValidateVolumeCapabilitiesResponse{Confirmed: confirmed}))
+		assert.NoError(t, f.client.Validate(t.Context(), volume), name)
 	}
 	f.plugin.On(method, nil)
 

@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"path/filepath"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -15,8 +16,9 @@ import (
 )
 
 const (
-	defaultProbeInterval = 10 * time.Second
-	defaultProbeTimeout  = 10 * time.Second
+	defaultProbeInterval    = 10 * time.Second
+	defaultProbeTimeout     = 10 * time.Second
+	defaultDescribeInterval = 5 * time.Minute
 
 	// maxSocketPath is the size of sun_path on Linux, less its final NUL.
 	maxSocketPath = 107
@@ -35,12 +37,23 @@ type Config struct {
 	// ControllerOnly is set, the instance stages and mounts there.
 	Node string
 
-	// Controller, if set, makes the instance attach and detach, under this ID.
+	// Controller, if set, makes the instance attach and provision, under this ID.
 	// It is ignored for a node instance of a plugin that has no controllers.
 	Controller string
 
 	// ControllerOnly says that the instance runs on Node but mounts nothing.
 	ControllerOnly bool
+
+	// BootID is the machine's, as in [structs.Node]. A request for another boot is
+	// refused, and one for this boot is served under any external node ID. So a
+	// new boot ID must be recorded together with the instance's [Commands].
+	BootID string
+
+	// FormatLevel is the level that the cluster has at least. From 2 on, [Info]
+	// and [Commands] carry the plugin's features, which provisioning needs, and
+	// the problem of an unhealthy instance. A cluster at level 1 refuses those.
+	// The default is 1.
+	FormatLevel int
 
 	// MountRoot is the absolute directory under which volumes are staged and
 	// mounted. The default is [structs.DefaultMountRoot].
@@ -56,16 +69,24 @@ type Config struct {
 	ProbeInterval time.Duration
 	ProbeTimeout  time.Duration
 
+	// DescribeInterval is how often [Client.Watch] reads the node's volume limit
+	// again, which some backends change. The default is 5 minutes.
+	DescribeInterval time.Duration
+
 	// Logger defaults to [slog.Default]. Nothing is logged while all is well.
 	Logger *slog.Logger
 }
 
 func (c Config) servesNode() bool { return c.Node != "" && !c.ControllerOnly }
 
+// reportsDetails says whether the records may carry features and problems.
+func (c Config) reportsDetails() bool { return c.FormatLevel >= 2 }
+
 func (c Config) withDefaults() Config {
 	c.MountRoot = cmp.Or(c.MountRoot, structs.DefaultMountRoot)
 	c.ProbeInterval = cmp.Or(c.ProbeInterval, defaultProbeInterval)
 	c.ProbeTimeout = cmp.Or(c.ProbeTimeout, defaultProbeTimeout)
+	c.DescribeInterval = cmp.Or(c.DescribeInterval, defaultDescribeInterval)
 	c.Logger = cmp.Or(c.Logger, slog.Default())
 	return c
 }
@@ -94,8 +115,8 @@ func (c Config) validate() error {
 	if !plainPath(c.MountRoot) {
 		faults = append(faults, fmt.Sprintf(`MountRoot %.200q is not an absolute path without ".."`, c.MountRoot))
 	}
-	if c.ProbeInterval < 0 || c.ProbeTimeout < 0 {
-		faults = append(faults, "ProbeInterval and ProbeTimeout cannot be negative")
+	if c.ProbeInterval < 0 || c.ProbeTimeout < 0 || c.DescribeInterval < 0 || c.FormatLevel < 0 {
+		faults = append(faults, "ProbeInterval, ProbeTimeout, DescribeInterval and FormatLevel cannot be negative")
 	}
 	if len(faults) == 0 {
 		return nil
@@ -109,8 +130,9 @@ func (c Config) validate() error {
 
 // Client drives one instance of a plugin. It is safe for concurrent use.
 //
-// Each call makes its own connection, so a plugin that restarts is reached as
-// soon as it listens, and there is nothing to close.
+// Calls share one connection, which is checked before each, so a plugin that
+// restarts is reached as soon as it listens. The connection closes by itself a
+// second after the last call or watch, so a client need not be closed.
 type Client struct {
 	config Config
 
@@ -119,15 +141,31 @@ type Client struct {
 	name         string
 	isController bool
 
-	info atomic.Pointer[Info]
+	info   atomic.Pointer[Info]
+	keeper keeper
+
+	// externalIDs is the set of names that the plugin has given this machine. A
+	// process does not outlive its machine, so a new name is only a correction.
+	externalIDs sync.Map
+
+	// limitSuspect tells the watch that the plugin found the machine full.
+	limitSuspect chan struct{}
 
 	recentSecrets, recentFlags recentValues
 }
 
-var (
-	_ structs.NodeDriver       = (*Client)(nil)
-	_ structs.ControllerDriver = (*Client)(nil)
-)
+// driver is all that a [Client] and a [Router] implement.
+type driver interface {
+	structs.NodeDriver
+	structs.NodeExpander
+	structs.ControllerDriver
+	structs.Provisioner
+	structs.Expander
+	structs.Snapshotter
+	structs.Auditor
+}
+
+var _ driver = (*Client)(nil)
 
 // Dial asks the plugin at config.Endpoint to describe itself. It does not wait
 // for a plugin that is absent or not yet ready, but fails and says so.
@@ -137,20 +175,45 @@ func Dial(ctx context.Context, config Config) (*Client, error) {
 		return nil, err
 	}
 	config.MountRoot = filepath.Clean(config.MountRoot)
-	c := &Client{config: config}
+	c := &Client{config: config, limitSuspect: make(chan struct{}, 1)}
 
-	s, info, err := c.examine(ctx)
+	conn, info, err := c.examine(ctx)
 	if err != nil {
 		return nil, fmt.Errorf("probe the CSI plugin at %q: %w", config.socket(), err)
 	}
-	s.close()
+	defer conn.close()
+	if config.servesNode() {
+		if err := checkPropagation(conn, config.MountRoot); err != nil {
+			// The workloads may run where the plugin does, so this is no refusal.
+			config.Logger.Warn("the CSI plugin's mounts will not show in this process",
+				"plugin", info.Plugin.ID, "mount_root", config.MountRoot, "problem", err.Error())
+		}
+	}
 	c.name, c.config.Plugin, c.isController = info.Name, info.Plugin.ID, info.Controller != nil
 	c.info.Store(&info)
 	return c, nil
 }
 
 // Info returns what [Dial] or, since then, [Client.Watch] last learned.
-func (c *Client) Info() Info { return c.info.Load().clone() }
+func (c *Client) Info() Info {
+	info := c.info.Load()
+	if info == nil {
+		return Info{Problem: "the client was not made by csi.Dial"}
+	}
+	return info.clone()
+}
+
+func (c *Client) healthy() bool {
+	info := c.info.Load()
+	return info != nil && info.Problem == ""
+}
+
+// Close closes the connection now, or when its calls and watches have ended. A
+// later call connects again. The error is always nil.
+func (c *Client) Close() error {
+	c.keeper.drop()
+	return nil
+}
 
 // serves refuses a request that was meant for another plugin, which might well
 // answer that it has nothing to undo.

@@ -3,7 +3,6 @@ package csi
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 
@@ -14,52 +13,59 @@ import (
 
 // Attach implements [structs.ControllerDriver] with ControllerPublishVolume.
 func (c *Client) Attach(ctx context.Context, r structs.ControllerRequest) (structs.AttachResult, error) {
-	s, err := c.openController(ctx, r, c.askControllerCaps)
+	if err := cmp.Or(required("external ID", r.ExternalID), required("external node ID", r.ExternalNodeID)); err != nil {
+		return structs.AttachResult{}, err
+	}
+	conn, err := c.openController(ctx, r.Plugin, spec.ControllerServiceCapability_RPC_PUBLISH_UNPUBLISH_VOLUME)
 	if err != nil {
 		return structs.AttachResult{}, err
 	}
-	defer s.close()
-	if needed := spec.ControllerServiceCapability_RPC_PUBLISH_UNPUBLISH_VOLUME; !s.controllerCaps[needed] {
-		return structs.AttachResult{}, lacks(needed)
-	}
-	capability, err := volumeCapability(r.Attachment, s.controllerCaps[spec.ControllerServiceCapability_RPC_SINGLE_NODE_MULTI_WRITER])
+	defer c.keeper.release(conn)
+	capability, err := conn.volumeCapability(r.Capability, r.FSType, r.MountFlags, conn.controllerCountsWriters())
 	if err != nil {
 		return structs.AttachResult{}, err
 	}
-	secrets, err := c.secrets(ctx, r.Attachment)
+	secrets, err := c.secrets(ctx, r.Volume, r.SecretRef, r.MountFlags)
 	if err != nil {
 		return structs.AttachResult{}, err
 	}
-	answer, err := s.controller.ControllerPublishVolume(ctx, &spec.ControllerPublishVolumeRequest{
+	answer, err := conn.controller.ControllerPublishVolume(ctx, &spec.ControllerPublishVolumeRequest{
 		VolumeId:         r.ExternalID,
 		NodeId:           r.ExternalNodeID,
 		VolumeCapability: capability,
-		Readonly:         r.ReadOnly && s.controllerCaps[spec.ControllerServiceCapability_RPC_PUBLISH_READONLY],
+		Readonly:         r.ReadOnly && conn.controllerCaps[spec.ControllerServiceCapability_RPC_PUBLISH_READONLY],
 		Secrets:          secrets,
 		VolumeContext:    r.Context,
 	})
 	if err != nil {
+		if r.Node == c.config.Node {
+			c.suspectLimit(err)
+		}
 		return structs.AttachResult{}, controllerPublish.failed(ctx, err, c.redactor(secrets, r.MountFlags))
 	}
 	result := structs.AttachResult{PublishContext: answer.GetPublishContext()}
 	if err := result.Validate(); err != nil {
-		return structs.AttachResult{}, mark(fmt.Errorf("%s succeeded with an %w", controllerPublish, err), structs.ErrPermanent)
+		return structs.AttachResult{}, controllerPublish.unusableAnswer(err)
 	}
 	return result, nil
 }
 
 // Detach implements [structs.ControllerDriver] with ControllerUnpublishVolume.
 func (c *Client) Detach(ctx context.Context, r structs.ControllerRequest) error {
-	s, err := c.openController(ctx, r)
+	// With no node ID, a detach would mean every machine.
+	if err := cmp.Or(required("external ID", r.ExternalID), required("external node ID", r.ExternalNodeID)); err != nil {
+		return err
+	}
+	conn, err := c.openController(ctx, r.Plugin)
 	if err != nil {
 		return err
 	}
-	defer s.close()
-	secrets, err := c.secrets(ctx, r.Attachment)
+	defer c.keeper.release(conn)
+	secrets, err := c.secrets(ctx, r.Volume, r.SecretRef, r.MountFlags)
 	if err != nil {
 		return err
 	}
-	_, err = s.controller.ControllerUnpublishVolume(ctx, &spec.ControllerUnpublishVolumeRequest{
+	_, err = conn.controller.ControllerUnpublishVolume(ctx, &spec.ControllerUnpublishVolumeRequest{
 		VolumeId: r.ExternalID,
 		NodeId:   r.ExternalNodeID,
 		Secrets:  secrets,
@@ -70,15 +76,22 @@ func (c *Client) Detach(ctx context.Context, r structs.ControllerRequest) error 
 	return nil
 }
 
-func (c *Client) openController(ctx context.Context, r structs.ControllerRequest, questions ...question) (*session, error) {
-	if err := cmp.Or(c.servesController(r.Plugin), named(r.Attachment)); err != nil {
+// openController is [Client.open] for a call that needs a controller with these capabilities.
+func (c *Client) openController(ctx context.Context, plugin string, needs ...spec.ControllerServiceCapability_RPC_Type) (*connection, error) {
+	if err := c.servesController(plugin); err != nil {
 		return nil, err
 	}
-	if r.ExternalNodeID == "" {
-		// In a detach it would mean every machine.
-		return nil, futile(errors.New("the request has no external node ID"))
+	conn, err := c.open(ctx)
+	if err != nil {
+		return nil, err
 	}
-	return c.open(ctx, questions...)
+	for _, capability := range needs {
+		if !conn.controllerCaps[capability] {
+			c.keeper.release(conn)
+			return nil, lacks(capability)
+		}
+	}
+	return conn, nil
 }
 
 // Validate asks the plugin whether the volume exists and supports all the
@@ -86,36 +99,24 @@ func (c *Client) openController(ctx context.Context, r structs.ControllerRequest
 // not supported, the error wraps [structs.ReasonCapabilityUnsupported]. If the
 // instance is not a controller, it wraps [errors.ErrUnsupported].
 func (c *Client) Validate(ctx context.Context, v structs.Volume) error {
-	if err := cmp.Or(structs.Register(v).Validate(), c.servesController(v.Plugin)); err != nil {
+	if err := structs.Register(v).Validate(); err != nil {
 		return err
 	}
-	s, err := c.open(ctx, c.askControllerCaps)
+	conn, err := c.openController(ctx, v.Plugin)
 	if err != nil {
 		return err
 	}
-	defer s.close()
-
-	wanted := v.Capabilities
-	if len(wanted) == 0 {
-		wanted = []structs.Capability{{Mode: structs.SingleNodeWriter}}
-	}
-	// A controller that does not attach has no say in the writer modes: they
-	// concern the node service alone.
-	countsWriters := s.controllerCaps[spec.ControllerServiceCapability_RPC_SINGLE_NODE_MULTI_WRITER] ||
-		!s.controllerCaps[spec.ControllerServiceCapability_RPC_PUBLISH_UNPUBLISH_VOLUME]
-	use := structs.Attachment{Volume: v.Key(), FSType: v.FSType, MountFlags: v.MountFlags, SecretRef: v.SecretRef}
-	asked := make([]*spec.VolumeCapability, len(wanted))
-	for i := range wanted {
-		use.Capability = wanted[i]
-		if asked[i], err = volumeCapability(use, countsWriters); err != nil {
-			return err
-		}
-	}
-	secrets, err := c.secrets(ctx, use)
+	defer c.keeper.release(conn)
+	wanted := orDefault(v.Capabilities)
+	asked, err := conn.volumeCapabilities(wanted, v.FSType, v.MountFlags)
 	if err != nil {
 		return err
 	}
-	answer, err := s.controller.ValidateVolumeCapabilities(ctx, &spec.ValidateVolumeCapabilitiesRequest{
+	secrets, err := c.secrets(ctx, v.Key(), v.SecretRef, v.MountFlags)
+	if err != nil {
+		return err
+	}
+	answer, err := conn.controller.ValidateVolumeCapabilities(ctx, &spec.ValidateVolumeCapabilitiesRequest{
 		VolumeId:           v.ExternalID,
 		VolumeContext:      v.Context,
 		VolumeCapabilities: asked,
@@ -129,10 +130,11 @@ func (c *Client) Validate(ctx context.Context, v structs.Volume) error {
 		return unsupported(v, wanted, fmt.Sprintf("it says %q", redact(answer.GetMessage())))
 	}
 
-	// An older plugin confirms what it understood, which may be less than was asked.
+	confirmed := answer.GetConfirmed().GetVolumeCapabilities()
 	var missing []structs.Capability
 	for i, capability := range asked {
-		if !slices.ContainsFunc(answer.GetConfirmed().GetVolumeCapabilities(), sameAs(capability)) {
+		confirms := func(answer *spec.VolumeCapability) bool { return agrees(answer, capability) }
+		if len(confirmed) > 0 && !slices.ContainsFunc(confirmed, confirms) {
 			missing = append(missing, wanted[i])
 		}
 	}
@@ -142,14 +144,15 @@ func (c *Client) Validate(ctx context.Context, v structs.Volume) error {
 	return nil
 }
 
-func sameAs(a *spec.VolumeCapability) func(*spec.VolumeCapability) bool {
-	return func(b *spec.VolumeCapability) bool {
-		return a.GetAccessMode().GetMode() == b.GetAccessMode().GetMode() &&
-			(a.GetBlock() == nil) == (b.GetBlock() == nil) &&
-			(a.GetMount() == nil) == (b.GetMount() == nil) &&
-			a.GetMount().GetFsType() == b.GetMount().GetFsType() &&
-			slices.Equal(a.GetMount().GetMountFlags(), b.GetMount().GetMountFlags())
-	}
+// agrees compares only what the answer states: many plugins confirm the access
+// mode, and leave out the rest.
+func agrees(answer, asked *spec.VolumeCapability) bool {
+	mode, mount := answer.GetAccessMode().GetMode(), answer.GetMount()
+	return (mode == spec.VolumeCapability_AccessMode_UNKNOWN || mode == asked.GetAccessMode().GetMode()) &&
+		(answer.GetAccessType() == nil || (answer.GetBlock() == nil) == (asked.GetBlock() == nil)) &&
+		(mount.GetFsType() == "" || asked.GetMount().GetFsType() == "" || mount.GetFsType() == asked.GetMount().GetFsType()) &&
+		(len(mount.GetMountFlags()) == 0 || len(asked.GetMount().GetMountFlags()) == 0 ||
+			slices.Equal(mount.GetMountFlags(), asked.GetMount().GetMountFlags()))
 }
 
 func unsupported(v structs.Volume, capabilities []structs.Capability, why string) error {

@@ -77,6 +77,43 @@ func TestPluginWithoutControllersIsKnownFromANode(t *testing.T) {
 	assert.ErrorContains(t, err, "no controller service")
 }
 
+func TestFeaturesAreReportedOnlyAtLevel2(t *testing.T) {
+	features := csitest.Everything()
+	features.ExpandOffline, features.NoNodeWriterModes, features.HideControllers = true, true, true
+	backend := newBackend(t, features)
+	node, controller := serve(t, backend, csitest.Role{Machine: "m1"}), serve(t, backend, csitest.Role{Controller: true})
+	for level, want := range map[int]structs.PluginFeatures{
+		0: {},
+		1: {},
+		2: {Create: true, Clone: true, Snapshot: true, Expand: true, NodeExpand: true, ExpandOffline: true, NoSingleNodeMultiWriter: true},
+	} {
+		commands := csi.Commands(
+			dial(t, csi.Config{Endpoint: node.Socket(), Node: "n1", FormatLevel: level}).Info(),
+			dial(t, csi.Config{Endpoint: controller.Socket(), Controller: "c1", FormatLevel: level}).Info())
+		assert.Equal(t, structs.UpsertPlugin{ID: csitest.Name, Attach: true, Stage: true, ReadOnlyAttach: true, Features: want}, commands[0], level)
+	}
+}
+
+func TestZeroValuesGiveErrors(t *testing.T) {
+	f := newFixture(t, csitest.Everything())
+	var client csi.Client
+	var router csi.Router
+	router.Add(nil)
+	router.Remove(nil)
+	router.Add(&client)
+	for _, d := range []driver{&client, &router} {
+		for _, call := range sixCalls {
+			assert.ErrorIs(t, f.callOn(t.Context(), d, call), structs.ErrNoEffect, call)
+		}
+		for call := range provisioningMethods {
+			assert.ErrorIs(t, f.provision(t.Context(), d, call), structs.ErrNoEffect, call)
+		}
+	}
+	client.Watch(t.Context(), nil)
+	assert.NotEmpty(t, client.Info().Problem)
+	assert.NoError(t, client.Close())
+}
+
 func TestDialRefusesABadConfig(t *testing.T) {
 	absent := filepath.Join(newBackend(t, csitest.Features{}).Dir(), "absent.sock")
 	for want, config := range map[string]csi.Config{

@@ -12,7 +12,9 @@ import (
 	"syscall"
 )
 
-const dirMode = 0o750
+// dirMode lets a workload that is not root reach its volume. What it may do there
+// is up to the volume's own permissions.
+const dirMode = 0o755
 
 var errStillMounted = errors.New("still a mount point")
 
@@ -30,11 +32,15 @@ func beneath(path, dir string) bool {
 // directory whose mount has gone stale. That is for the plugin to mend.
 func makeDirs(dir string) error {
 	err := os.Mkdir(dir, dirMode)
-	if parent := filepath.Dir(dir); errors.Is(err, fs.ErrNotExist) && parent != dir {
+	parent := filepath.Dir(dir)
+	if errors.Is(err, fs.ErrNotExist) && parent != dir {
 		if err := makeDirs(parent); err != nil {
 			return err
 		}
 		err = os.Mkdir(dir, dirMode)
+	}
+	if err == nil {
+		err = os.Chmod(dir, dirMode) // whatever the umask
 	}
 	if err != nil && !errors.Is(err, fs.ErrExist) {
 		return fmt.Errorf("cannot make the directory %q: %w", dir, errors.Unwrap(err))
@@ -45,7 +51,8 @@ func makeDirs(dir string) error {
 // removeEmptyDir is the only way in which this package removes anything. Unlike
 // os.Remove, rmdir cannot take a file or a link.
 func removeEmptyDir(dir string) error {
-	switch err := syscall.Rmdir(dir); {
+	err := syscall.Rmdir(dir)
+	switch {
 	case errors.Is(err, fs.ErrNotExist):
 		return nil
 	case errors.Is(err, syscall.EBUSY):
@@ -56,23 +63,24 @@ func removeEmptyDir(dir string) error {
 }
 
 // directories is shared by all clients, because mount roots are.
-var directories = heldDirs{count: map[string]int{}}
+var directories = pinnedDirs{count: map[string]int{}}
 
-// heldDirs keeps the teardown of one volume from pruning a directory that
+// pinnedDirs keeps the teardown of one volume from pruning a directory that
 // another's call has made, and that its plugin has yet to fill.
-type heldDirs struct {
+type pinnedDirs struct {
 	mu    sync.Mutex
 	count map[string]int
 }
 
-// hold protects dir and its ancestors until release is called.
-func (h *heldDirs) hold(dir string) (release func()) {
+// pin protects dir and its ancestors until unpin is called.
+func (p *pinnedDirs) pin(dir string) (unpin func()) {
 	add := func(n int) {
-		h.mu.Lock()
-		defer h.mu.Unlock()
+		p.mu.Lock()
+		defer p.mu.Unlock()
 		for d := dir; d != filepath.Dir(d); d = filepath.Dir(d) {
-			if h.count[d] += n; h.count[d] == 0 {
-				delete(h.count, d)
+			p.count[d] += n
+			if p.count[d] == 0 {
+				delete(p.count, d)
 			}
 		}
 	}
@@ -81,10 +89,13 @@ func (h *heldDirs) hold(dir string) (release func()) {
 }
 
 // prune removes dir and its ancestors while they are empty and beneath root.
-func (h *heldDirs) prune(dir, root string) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	for beneath(dir, root) && h.count[dir] == 0 && removeEmptyDir(dir) == nil {
+func (p *pinnedDirs) prune(dir, root string) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for beneath(dir, root) && p.count[dir] == 0 {
+		if err := removeEmptyDir(dir); err != nil {
+			return
+		}
 		dir = filepath.Dir(dir)
 	}
 }

@@ -2,6 +2,7 @@ package csi_test
 
 import (
 	"os"
+	"path/filepath"
 	"syscall"
 	"testing"
 
@@ -26,4 +27,16 @@ func TestUnmountThatLeavesTheMountIsNoSuccess(t *testing.T) {
 
 	f.must(t, structs.CallUnmount)
 	assert.Empty(t, f.leftInRoot(t))
+}
+
+func TestAnyUserCanReachAMountWhateverTheUmask(t *testing.T) {
+	f := newFixture(t, csitest.Features{})
+	require.NoError(t, os.Remove(f.config.MountRoot))
+	defer syscall.Umask(syscall.Umask(0o077))
+	f.must(t, structs.CallMount)
+	for dir := filepath.Dir(f.node.TargetPath); dir != filepath.Dir(f.config.MountRoot); dir = filepath.Dir(dir) {
+		info, err := os.Stat(dir)
+		require.NoError(t, err)
+		assert.Equal(t, os.FileMode(0o755), info.Mode().Perm(), dir)
+	}
 }

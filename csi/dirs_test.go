@@ -59,14 +59,16 @@ func TestParentsOutsideTheMountRootAreKept(t *testing.T) {
 	assert.DirExists(t, outside+"/b")
 }
 
-func TestDirectoriesOutliveOnlyACallThatMayLand(t *testing.T) {
-	for code, kept := range map[codes.Code]int{codes.NotFound: 0, codes.Internal: 2} {
+func TestDirectoriesOfAFailedSetUpLastUntilTheTeardown(t *testing.T) {
+	for _, code := range []codes.Code{codes.NotFound, codes.Internal} {
 		f := newFixture(t, csitest.Everything())
 		for _, call := range wayUp[1:] {
 			f.plugin.On(methods[call], csitest.Fail(status.Error(code, "no")))
 			require.Error(t, f.call(t.Context(), call))
 		}
-		assert.Len(t, f.leftInRoot(t), kept, code)
+		assert.Len(t, f.leftInRoot(t), 2, code)
+		f.must(t, wayDown...)
+		assert.Empty(t, f.leftInRoot(t), code)
 	}
 }
 

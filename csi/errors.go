@@ -24,6 +24,13 @@ const (
 	controllerUnpublish        rpc = "ControllerUnpublishVolume"
 	validateVolumeCapabilities rpc = "ValidateVolumeCapabilities"
 	listVolumes                rpc = "ListVolumes"
+	listSnapshots              rpc = "ListSnapshots"
+	createVolume               rpc = "CreateVolume"
+	deleteVolume               rpc = "DeleteVolume"
+	controllerExpand           rpc = "ControllerExpandVolume"
+	createSnapshot             rpc = "CreateSnapshot"
+	deleteSnapshot             rpc = "DeleteSnapshot"
+	nodeExpand                 rpc = "NodeExpandVolume"
 	nodeGetCapabilities        rpc = "NodeGetCapabilities"
 	nodeGetInfo                rpc = "NodeGetInfo"
 	nodeStage                  rpc = "NodeStageVolume"
@@ -32,33 +39,51 @@ const (
 	nodeUnpublish              rpc = "NodeUnpublishVolume"
 )
 
-// meaning is what the specification says of an error code. The zero value, for
-// a code of which it says nothing, is an unknown outcome that is worth a retry.
+// meaning is what an error code says of a call. The zero value, for a code of
+// which the specification says nothing, is an unknown outcome that is worth a retry.
 type meaning struct {
-	noEffect  bool
-	permanent bool
-	recovery  string
+	// outcome is [structs.ErrNoEffect], [structs.ErrFinished], or nil for unknown.
+	outcome error
+
+	// kind is [structs.ErrPermanent], [structs.ErrNotFound], [structs.ErrBusy] or nil.
+	kind     error
+	recovery string
+}
+
+// These are the answers that the specification defines as a refusal.
+func refusedForNow(recovery string) meaning { return meaning{structs.ErrNoEffect, nil, recovery} }
+func refusedForGood(recovery string) meaning {
+	return meaning{structs.ErrNoEffect, structs.ErrPermanent, recovery}
 }
 
 // anyCall holds the codes that mean the same from every call.
 var anyCall = map[codes.Code]meaning{
-	codes.InvalidArgument:  {noEffect: true, permanent: true, recovery: "correct the volume's specification before a retry"},
-	codes.PermissionDenied: {noEffect: true, permanent: true, recovery: "grant the identity in the secrets permission for this call"},
-	codes.Unauthenticated:  {noEffect: true, permanent: true, recovery: "correct or renew the secrets"},
-	codes.Unimplemented:    {noEffect: true, permanent: true, recovery: "the plugin does not serve this call; check its capabilities and the role that it was started in"},
-	codes.Aborted:          {recovery: "another call for the volume is pending; retry with backoff"},
+	codes.InvalidArgument:  refusedForGood("correct the volume's specification before a retry"),
+	codes.PermissionDenied: refusedForGood("grant the identity in the secrets permission for this call"),
+	codes.Unauthenticated:  refusedForGood("correct or renew the secrets"),
+	codes.Unimplemented:    refusedForGood("the plugin does not serve this call; check its capabilities and the role that it was started in"),
+	codes.Aborted:          {kind: structs.ErrBusy, recovery: "another call for the volume is pending; retry with backoff"},
 	codes.DeadlineExceeded: {recovery: "the plugin may still be working on it; retry with backoff"},
 	codes.Unavailable:      {recovery: "check that the plugin is running and can reach its backend"},
 }
 
 var (
-	noVolume       = meaning{noEffect: true, recovery: "check that the external ID is right and that the volume still exists"}
-	noVolumeOrNode = meaning{noEffect: true, recovery: "check that the external IDs are right and that the volume and the machine still exist"}
-	overCapability = meaning{noEffect: true, recovery: "validate the volume's capabilities, or wait until its other use on this node has ended"}
+	noVolume       = meaning{structs.ErrNoEffect, structs.ErrNotFound, "check that the external ID is right and that the volume still exists"}
+	noVolumeOrNode = meaning{structs.ErrNoEffect, structs.ErrNotFound, "check that the external IDs are right and that the volume and the machine still exist"}
+	noSource       = refusedForNow("check that the source still exists")
+	overCapability = refusedForNow("validate the volume's capabilities, or wait until its other use on this node has ended")
+	badSize        = refusedForGood("ask for a size that the backend supports")
+	lostPlace      = refusedForNow("the page token is no longer valid; start again")
 
-	// This call did nothing, but the volume is there. To report no effect
-	// would spare it the reverse call, and hand it on while it is in place.
-	incompatible = meaning{permanent: true, recovery: "the volume is there already with another capability or read-only flag; undo that, or claim it in the same way"}
+	// In these two the call did nothing, but something is there. To report no
+	// effect would spare it the reverse call.
+	incompatible = meaning{kind: structs.ErrPermanent, recovery: "the volume is there already with another capability or read-only flag; undo that, or claim it in the same way"}
+	nameTaken    = meaning{kind: structs.ErrPermanent, recovery: "storage has something else under this name; look at it there"}
+
+	// RESOURCE_EXHAUSTED is also how a cloud throttles a plugin that polls for the
+	// end of a call, so the call may yet take effect.
+	machineFull = meaning{recovery: "the machine may be at its volume limit; detach another volume from it"}
+	backendFull = meaning{recovery: "the backend may be out of room or quota; free some"}
 )
 
 // byCall holds the codes that the specification defines for one call only.
@@ -66,8 +91,8 @@ var byCall = map[rpc]map[codes.Code]meaning{
 	controllerPublish: {
 		codes.NotFound:           noVolumeOrNode,
 		codes.AlreadyExists:      incompatible,
-		codes.FailedPrecondition: {noEffect: true, recovery: "the volume is attached to another machine; detach it there"},
-		codes.ResourceExhausted:  {noEffect: true, recovery: "the machine is at its volume limit; detach another volume from it"},
+		codes.FailedPrecondition: refusedForNow("the volume is attached to another machine; detach it there"),
+		codes.ResourceExhausted:  machineFull,
 	},
 	nodeStage:                  {codes.NotFound: noVolume, codes.AlreadyExists: incompatible, codes.FailedPrecondition: overCapability},
 	nodePublish:                {codes.NotFound: noVolume, codes.AlreadyExists: incompatible, codes.FailedPrecondition: overCapability},
@@ -75,10 +100,25 @@ var byCall = map[rpc]map[codes.Code]meaning{
 	nodeUnstage:                {codes.NotFound: noVolume},
 	controllerUnpublish:        {codes.NotFound: noVolumeOrNode},
 	validateVolumeCapabilities: {codes.NotFound: noVolume},
-	listVolumes:                {codes.Aborted: {noEffect: true, recovery: "the page token is no longer valid; start again"}},
-	probe:                      {codes.FailedPrecondition: {noEffect: true, recovery: "the plugin is unhealthy or lacks a dependency, and may need a restart"}},
-	controllerGetCapabilities:  {codes.Unimplemented: {noEffect: true, permanent: true, recovery: "this socket serves no controller; leave Config.Controller empty"}},
-	nodeGetCapabilities:        {codes.Unimplemented: {noEffect: true, permanent: true, recovery: "this socket serves no node calls; set Config.ControllerOnly"}},
+
+	createVolume:   {codes.NotFound: noSource, codes.AlreadyExists: nameTaken, codes.ResourceExhausted: backendFull, codes.OutOfRange: badSize},
+	createSnapshot: {codes.NotFound: noSource, codes.AlreadyExists: nameTaken, codes.ResourceExhausted: backendFull},
+	deleteVolume:   {codes.NotFound: noVolume, codes.FailedPrecondition: refusedForNow("the volume is in use, or the backend wants its snapshots deleted first")},
+	deleteSnapshot: {codes.NotFound: noVolume, codes.FailedPrecondition: refusedForNow("the snapshot is in use; delete what the backend made from it")},
+	controllerExpand: {
+		codes.NotFound: noVolume, codes.OutOfRange: badSize,
+		codes.FailedPrecondition: refusedForNow("the backend expands a volume only while it is attached nowhere"),
+	},
+	nodeExpand: {
+		codes.NotFound: noVolume, codes.OutOfRange: badSize,
+		codes.FailedPrecondition: refusedForNow("the file system cannot grow while it is in use"),
+	},
+
+	listVolumes:               {codes.Aborted: lostPlace},
+	listSnapshots:             {codes.Aborted: lostPlace},
+	probe:                     {codes.FailedPrecondition: refusedForNow("the plugin is unhealthy or lacks a dependency, and may need a restart")},
+	controllerGetCapabilities: {codes.Unimplemented: refusedForGood("this socket serves no controller; leave Config.Controller empty")},
+	nodeGetCapabilities:       {codes.Unimplemented: refusedForGood("this socket serves no node calls; set Config.ControllerOnly")},
 }
 
 func (r rpc) meaning(s *status.Status) meaning {
@@ -87,10 +127,27 @@ func (r rpc) meaning(s *status.Status) meaning {
 	if strings.Contains(s.Message(), "larger than max") || strings.Contains(s.Message(), "RST_STREAM") {
 		return meaning{}
 	}
-	if m, ok := byCall[r][s.Code()]; ok {
-		return m
+	m, defined := byCall[r][s.Code()]
+	if !defined {
+		m = anyCall[s.Code()]
 	}
-	return anyCall[s.Code()]
+
+	// A cloud's plugin does the work, then polls for its end, and passes on any
+	// error that it meets there. So no answer proves that a set-up had no effect.
+	// A create is believed when it finds fault with the request, which could
+	// otherwise never be corrected, but not when it is denied.
+	setsUp := r == controllerPublish || r == nodeStage || r == nodePublish
+	creates := r == createVolume || r == createSnapshot
+	denied := s.Code() == codes.PermissionDenied || s.Code() == codes.Unauthenticated
+	if m.outcome != nil && (setsUp || creates && denied) {
+		m.outcome = structs.ErrFinished
+	}
+	return m
+}
+
+// unusableAnswer is the error for a success whose answer cannot be recorded.
+func (r rpc) unusableAnswer(invalid error) error {
+	return mark(fmt.Errorf("%s succeeded with an %w", r, invalid), structs.ErrFinished, structs.ErrPermanent)
 }
 
 // failure is an error that has been made safe to show and to store. It never
@@ -119,11 +176,10 @@ func (r rpc) failed(ctx context.Context, err error, redact func(string) string) 
 	if m.recovery != "" {
 		f.message += " (" + m.recovery + ")"
 	}
-	if m.noEffect {
-		f.wrapped = append(f.wrapped, structs.ErrNoEffect)
-	}
-	if m.permanent {
-		f.wrapped = append(f.wrapped, structs.ErrPermanent)
+	for _, err := range []error{m.outcome, m.kind} {
+		if err != nil {
+			f.wrapped = append(f.wrapped, err)
+		}
 	}
 	if ctx.Err() != nil {
 		f.wrapped = append(f.wrapped, ctx.Err())

@@ -20,38 +20,41 @@ import (
 )
 
 // outcome is what the watcher learns from a call.
-type outcome struct{ failed, noEffect, permanent bool }
+type outcome struct{ failed, noEffect, finished, permanent bool }
 
 var (
-	unknown = outcome{failed: true}
-	refused = outcome{failed: true, noEffect: true}
-	futile  = outcome{failed: true, noEffect: true, permanent: true}
-	inPlace = outcome{failed: true, permanent: true}
+	unknown         = outcome{failed: true}
+	refused         = outcome{failed: true, noEffect: true}
+	futile          = outcome{failed: true, noEffect: true, permanent: true}
+	inPlace         = outcome{failed: true, permanent: true}
+	finished        = outcome{failed: true, finished: true}
+	finishedForGood = outcome{failed: true, finished: true, permanent: true}
 )
 
 func outcomeOf(err error) outcome {
-	return outcome{err != nil, errors.Is(err, structs.ErrNoEffect), errors.Is(err, structs.ErrPermanent)}
+	return outcome{err != nil, errors.Is(err, structs.ErrNoEffect), errors.Is(err, structs.ErrFinished), errors.Is(err, structs.ErrPermanent)}
 }
 
 func TestEveryCodeOfEveryCall(t *testing.T) {
 	all := func(o outcome) [6]outcome { return [6]outcome{o, o, o, o, o, o} }
+	upAndDown := func(up, down outcome) [6]outcome { return [6]outcome{up, up, up, down, down, down} }
 	table := map[codes.Code][6]outcome{ // attach, stage, mount, unmount, unstage, detach
 		codes.Canceled:           all(unknown),
 		codes.Unknown:            all(unknown),
-		codes.InvalidArgument:    all(futile),
+		codes.InvalidArgument:    upAndDown(finishedForGood, futile),
 		codes.DeadlineExceeded:   all(unknown),
-		codes.NotFound:           all(refused),
-		codes.AlreadyExists:      {inPlace, inPlace, inPlace, unknown, unknown, unknown},
-		codes.PermissionDenied:   all(futile),
-		codes.ResourceExhausted:  {refused, unknown, unknown, unknown, unknown, unknown},
-		codes.FailedPrecondition: {refused, refused, refused, unknown, unknown, unknown},
+		codes.NotFound:           upAndDown(finished, refused),
+		codes.AlreadyExists:      upAndDown(inPlace, unknown),
+		codes.PermissionDenied:   upAndDown(finishedForGood, futile),
+		codes.ResourceExhausted:  all(unknown),
+		codes.FailedPrecondition: upAndDown(finished, unknown),
 		codes.Aborted:            all(unknown),
 		codes.OutOfRange:         all(unknown),
-		codes.Unimplemented:      all(futile),
+		codes.Unimplemented:      upAndDown(finishedForGood, futile),
 		codes.Internal:           all(unknown),
 		codes.Unavailable:        all(unknown),
 		codes.DataLoss:           all(unknown),
-		codes.Unauthenticated:    all(futile),
+		codes.Unauthenticated:    upAndDown(finishedForGood, futile),
 	}
 	require.Len(t, table, int(codes.Unauthenticated))
 
@@ -62,6 +65,8 @@ func TestEveryCodeOfEveryCall(t *testing.T) {
 			err := f.call(t.Context(), call)
 			require.Equal(t, outcomes[i], outcomeOf(err), "%s from %s", code, call)
 			assert.Equal(t, code, status.Code(fmt.Errorf("wrapped: %w", err)))
+			assert.Equal(t, code == codes.NotFound, errors.Is(err, structs.ErrNotFound), err)
+			assert.Equal(t, code == codes.Aborted, errors.Is(err, structs.ErrBusy), err)
 			recovery, ok := strings.CutPrefix(err.Error(), fmt.Sprintf(`%s: %s: "no\n\x1b[2J"`, methods[call], code))
 			assert.True(t, ok, err)
 			if outcomes[i] != unknown || code == codes.Aborted {
@@ -71,11 +76,9 @@ func TestEveryCodeOfEveryCall(t *testing.T) {
 	}
 }
 
-// gRPC drops an oversized answer with RESOURCE_EXHAUSTED, which from the plugin
-// itself would mean that nothing was attached.
 func TestAnswerThatCannotBeKeptIsNotARefusal(t *testing.T) {
 	f := newFixture(t, csitest.Everything())
-	for size, want := range map[int]outcome{structs.MaxMapBytes: inPlace, 64 << 20: unknown} {
+	for size, want := range map[int]outcome{structs.MaxMapBytes: finishedForGood, 64 << 20: unknown} {
 		f.plugin.On(methods[structs.CallAttach], csitest.Answer(&spec.ControllerPublishVolumeResponse{
 			PublishContext: map[string]string{"device": strings.Repeat("x", size)},
 		}))

@@ -36,7 +36,7 @@ type fixture struct {
 	node       structs.NodeRequest
 }
 
-func newBackend(t *testing.T, features csitest.Features) *csitest.Backend {
+func newBackend(t testing.TB, features csitest.Features) *csitest.Backend {
 	t.Helper()
 	backend, err := csitest.New(features)
 	require.NoError(t, err)
@@ -44,21 +44,21 @@ func newBackend(t *testing.T, features csitest.Features) *csitest.Backend {
 	return backend
 }
 
-func serve(t *testing.T, backend *csitest.Backend, role csitest.Role) *csitest.Instance {
+func serve(t testing.TB, backend *csitest.Backend, role csitest.Role) *csitest.Instance {
 	t.Helper()
 	instance, err := backend.Serve(role)
 	require.NoError(t, err)
 	return instance
 }
 
-func dial(t *testing.T, config csi.Config) *csi.Client {
+func dial(t testing.TB, config csi.Config) *csi.Client {
 	t.Helper()
 	client, err := csi.Dial(t.Context(), config)
 	require.NoError(t, err)
 	return client
 }
 
-func newFixture(t *testing.T, features csitest.Features, adjust ...func(*csi.Config)) *fixture {
+func newFixture(t testing.TB, features csitest.Features, adjust ...func(*csi.Config)) *fixture {
 	t.Helper()
 	f := &fixture{backend: newBackend(t, features), log: &testlog.Buffer{}}
 	f.plugin = serve(t, f.backend, csitest.Role{Machine: "m1", Controller: true})
@@ -96,6 +96,8 @@ func newFixture(t *testing.T, features csitest.Features, adjust ...func(*csi.Con
 	return f
 }
 
+func atLevel2(c *csi.Config) { c.FormatLevel = 2 }
+
 // change edits the attachment in both requests.
 func (f *fixture) change(edit func(*structs.Attachment)) {
 	edit(&f.controller.Attachment)
@@ -119,6 +121,11 @@ var (
 type driver interface {
 	structs.ControllerDriver
 	structs.NodeDriver
+	structs.Provisioner
+	structs.Expander
+	structs.NodeExpander
+	structs.Snapshotter
+	structs.Auditor
 }
 
 func (f *fixture) call(ctx context.Context, call structs.Call) error {

@@ -7,11 +7,9 @@ import (
 	"fmt"
 	"maps"
 	"math"
-	"slices"
+	"unicode/utf8"
 
 	spec "github.com/container-storage-interface/spec/lib/go/csi"
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 
 	"github.com/volclaim/volclaim/structs"
 )
@@ -23,12 +21,12 @@ type Info struct {
 	Version string `json:"version"`
 
 	// HasControllers says that the plugin has a controller service, whether
-	// or not this instance provides it.
+	// or not this instance provides it. Some node instances wrongly deny it.
 	HasControllers bool `json:"has_controllers,omitempty"`
 
 	// Plugin is the part of the record that this instance can see: a node
-	// instance knows Stage, and a controller Attach and ReadOnlyAttach. Leave
-	// it to [Commands] to tell when the record is whole.
+	// instance knows Stage, and a controller Attach and ReadOnlyAttach, and each
+	// its own features. Leave it to [Commands] to tell when the record is whole.
 	Plugin structs.Plugin `json:"plugin"`
 
 	// Node and Controller are nil for a role that the instance does not have.
@@ -51,16 +49,21 @@ func (i Info) clone() Info {
 	return i
 }
 
-func (i Info) unhealthy(problem error) Info {
-	i = i.clone()
-	i.Problem = problem.Error()
-	if i.Node != nil {
-		i.Node.Healthy = false
+// unhealthy returns what the plugin last said, marked with a problem.
+func (c *Client) unhealthy(problem error) Info {
+	info := c.Info()
+	info.Problem = problem.Error()
+	recorded := ""
+	if c.config.reportsDetails() {
+		recorded = fmt.Sprintf("%.*s", structs.MaxTextBytes/utf8.UTFMax, info.Problem)
 	}
-	if i.Controller != nil {
-		i.Controller.Healthy = false
+	if info.Node != nil {
+		info.Node.Healthy, info.Node.Problem = false, recorded
 	}
-	return i
+	if info.Controller != nil {
+		info.Controller.Healthy, info.Controller.Problem = false, recorded
+	}
+	return info
 }
 
 // Commands returns the commands that record the instances and their plugins,
@@ -92,58 +95,90 @@ func Commands(infos ...Info) []structs.Command {
 
 	var plugins []structs.Command
 	for _, id := range ids {
-		if controller, seen := controllers[id]; seen || !nodes[id].HasControllers {
-			plugins = append(plugins, structs.UpsertPlugin{
-				ID:             id,
-				Stage:          nodes[id].Plugin.Stage,
-				Attach:         controller.Plugin.Attach,
-				ReadOnlyAttach: controller.Plugin.ReadOnlyAttach,
-			})
+		node := nodes[id]
+		controller, seen := controllers[id]
+		switch {
+		case seen:
+			whole := controller.Plugin
+			whole.Stage = node.Plugin.Stage
+			whole.Features.NodeExpand = node.Plugin.Features.NodeExpand
+			whole.Features.NoSingleNodeMultiWriter = node.Plugin.Features.NoSingleNodeMultiWriter
+			plugins = append(plugins, structs.UpsertPlugin(whole))
+		case !node.HasControllers:
+			plugins = append(plugins, structs.UpsertPlugin(node.Plugin))
 		}
 	}
 	return append(plugins, instances...)
 }
 
-// examine returns a session with a healthy plugin, and all that it says of itself.
-func (c *Client) examine(ctx context.Context) (*session, Info, error) {
-	var info Info
-	s, err := c.open(ctx, c.askReady, func(ctx context.Context, s *session) (err error) {
-		info, err = c.describe(ctx, s)
-		return err
-	})
-	return s, info, err
+// examine returns a new connection to a healthy plugin, and all that it says of itself.
+func (c *Client) examine(ctx context.Context) (*connection, Info, error) {
+	ctx, cancel := context.WithTimeout(ctx, c.config.ProbeTimeout)
+	defer cancel()
+	conn, err := c.connect(ctx, true)
+	if err != nil {
+		return nil, Info{}, err
+	}
+	info, err := c.describe(ctx, conn)
+	if err != nil {
+		conn.close()
+		return nil, Info{}, unreachable(err)
+	}
+	return conn, info, nil
 }
 
-// describe asks only the services that the configuration names. A plugin that
-// was started for one role often answers for the other too, but not truly.
-func (c *Client) describe(ctx context.Context, s *session) (Info, error) {
-	answer, err := s.identity.GetPluginCapabilities(ctx, &spec.GetPluginCapabilitiesRequest{})
-	if err != nil {
-		return Info{}, c.failed(ctx, getPluginCapabilities, err)
-	}
-	info := Info{
-		Name:    s.name,
-		Version: s.version,
-		Plugin:  structs.Plugin{ID: cmp.Or(c.config.Plugin, s.name)},
-		HasControllers: slices.ContainsFunc(answer.GetCapabilities(), func(p *spec.PluginCapability) bool {
-			return p.GetService().GetType() == spec.PluginCapability_Service_CONTROLLER_SERVICE
-		}),
-	}
-
-	isController := info.HasControllers && c.config.Controller != ""
+// describe turns the plugin's capabilities into records, and asks it about the machine.
+func (c *Client) describe(ctx context.Context, conn *connection) (Info, error) {
+	isController := conn.controllerCaps != nil
 	switch {
 	case !isController && !c.config.servesNode():
 		return Info{}, errors.New("the plugin has no controller service")
 	case c.name != "" && isController != c.isController:
 		return Info{}, errors.New("the plugin has gained or lost its controller service; dial it again")
-	case isController:
-		if err := c.describeController(ctx, s, &info); err != nil {
-			return Info{}, err
+	}
+
+	attach := conn.controllerCaps[spec.ControllerServiceCapability_RPC_PUBLISH_UNPUBLISH_VOLUME]
+	info := Info{
+		Name:           conn.name,
+		Version:        conn.version,
+		HasControllers: conn.services[spec.PluginCapability_Service_CONTROLLER_SERVICE],
+		Plugin: structs.Plugin{
+			ID:             cmp.Or(c.config.Plugin, conn.name),
+			Attach:         attach,
+			ReadOnlyAttach: attach && conn.controllerCaps[spec.ControllerServiceCapability_RPC_PUBLISH_READONLY],
+			Stage:          conn.stages(),
+		},
+	}
+	if c.config.reportsDetails() {
+		expand := conn.controllerCaps[spec.ControllerServiceCapability_RPC_EXPAND_VOLUME]
+		info.Plugin.Features = structs.PluginFeatures{
+			Create:   conn.controllerCaps[spec.ControllerServiceCapability_RPC_CREATE_DELETE_VOLUME],
+			Clone:    conn.controllerCaps[spec.ControllerServiceCapability_RPC_CLONE_VOLUME],
+			Snapshot: conn.controllerCaps[spec.ControllerServiceCapability_RPC_CREATE_DELETE_SNAPSHOT],
+			Expand:   expand,
+			// One that declares neither kind, as the reference driver does, expands online.
+			ExpandOffline: expand && conn.expansion[spec.PluginCapability_VolumeExpansion_OFFLINE] &&
+				!conn.expansion[spec.PluginCapability_VolumeExpansion_ONLINE],
+			NodeExpand:              conn.nodeCaps[spec.NodeServiceCapability_RPC_EXPAND_VOLUME],
+			NoSingleNodeMultiWriter: c.config.servesNode() && !conn.nodeCountsWriters(),
 		}
 	}
+	if isController {
+		info.Controller = &structs.Controller{Plugin: info.Plugin.ID, ID: c.config.Controller, Node: c.config.Node, Healthy: true}
+	}
 	if c.config.servesNode() {
-		if err := c.describeNode(ctx, s, &info); err != nil {
+		machine, err := c.askMachine(ctx, conn)
+		if err != nil {
 			return Info{}, err
+		}
+		info.Node = &structs.NodePlugin{
+			Plugin:         info.Plugin.ID,
+			Node:           c.config.Node,
+			Healthy:        true,
+			ExternalNodeID: machine.GetNodeId(),
+			Topology:       machine.GetAccessibleTopology().GetSegments(),
+			MaxVolumes:     int(min(machine.GetMaxVolumesPerNode(), math.MaxInt)),
+			MountRoot:      c.config.MountRoot,
 		}
 	}
 	for _, command := range Commands(info) {
@@ -152,40 +187,4 @@ func (c *Client) describe(ctx context.Context, s *session) (Info, error) {
 		}
 	}
 	return info, nil
-}
-
-func (c *Client) describeController(ctx context.Context, s *session, info *Info) error {
-	if err := c.askControllerCaps(ctx, s); err != nil {
-		return err
-	}
-	info.Plugin.Attach = s.controllerCaps[spec.ControllerServiceCapability_RPC_PUBLISH_UNPUBLISH_VOLUME]
-	info.Plugin.ReadOnlyAttach = info.Plugin.Attach && s.controllerCaps[spec.ControllerServiceCapability_RPC_PUBLISH_READONLY]
-	info.Controller = &structs.Controller{Plugin: info.Plugin.ID, ID: c.config.Controller, Node: c.config.Node, Healthy: true}
-	return nil
-}
-
-func (c *Client) describeNode(ctx context.Context, s *session, info *Info) error {
-	if err := c.askNodeCaps(ctx, s); err != nil {
-		return err
-	}
-	info.Plugin.Stage = s.nodeCaps[spec.NodeServiceCapability_RPC_STAGE_UNSTAGE_VOLUME]
-
-	answer, err := s.node.NodeGetInfo(ctx, &spec.NodeGetInfoRequest{})
-	if status.Code(err) == codes.Unimplemented && !info.Plugin.Attach {
-		// Only a plugin that attaches has to name the machine.
-		answer, err = &spec.NodeGetInfoResponse{NodeId: c.config.Node}, nil
-	}
-	if err != nil {
-		return c.failed(ctx, nodeGetInfo, err)
-	}
-	info.Node = &structs.NodePlugin{
-		Plugin:         info.Plugin.ID,
-		Node:           c.config.Node,
-		Healthy:        true,
-		ExternalNodeID: answer.GetNodeId(),
-		Topology:       answer.GetAccessibleTopology().GetSegments(),
-		MaxVolumes:     int(min(answer.GetMaxVolumesPerNode(), math.MaxInt)),
-		MountRoot:      c.config.MountRoot,
-	}
-	return nil
 }

@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"iter"
+	"maps"
 	"slices"
 	"sync"
 
@@ -19,117 +21,189 @@ import (
 type Router struct {
 	mu          sync.RWMutex
 	nodes       map[nodeKey]*Client
-	controllers map[string][]*Client // by plugin
+	controllers map[string]map[string]*Client // by plugin, then controller ID
 }
 
 type nodeKey struct{ plugin, node string }
 
-var (
-	_ structs.NodeDriver       = (*Router)(nil)
-	_ structs.ControllerDriver = (*Router)(nil)
-)
+var _ driver = (*Router)(nil)
 
 // Add routes requests to c, in place of any earlier client with the same plugin
-// and node, or the same plugin and controller ID.
+// and node, or the same plugin and controller ID. A nil c is ignored.
 func (r *Router) Add(c *Client) {
+	if c == nil {
+		return
+	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.nodes == nil {
-		r.nodes, r.controllers = map[nodeKey]*Client{}, map[string][]*Client{}
+		r.nodes, r.controllers = map[nodeKey]*Client{}, map[string]map[string]*Client{}
 	}
 	plugin := c.config.Plugin
 	if c.config.servesNode() {
 		r.nodes[nodeKey{plugin, c.config.Node}] = c
 	}
 	if c.isController {
-		sameID := func(old *Client) bool { return old.config.Controller == c.config.Controller }
-		r.controllers[plugin] = append(slices.DeleteFunc(r.controllers[plugin], sameID), c)
+		if r.controllers[plugin] == nil {
+			r.controllers[plugin] = map[string]*Client{}
+		}
+		r.controllers[plugin][c.config.Controller] = c
 	}
 }
 
 // Remove stops routing requests to c. Calls in flight go on.
 func (r *Router) Remove(c *Client) {
+	if c == nil {
+		return
+	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	plugin := c.config.Plugin
-	if key := (nodeKey{plugin, c.config.Node}); r.nodes[key] == c {
+	key := nodeKey{c.config.Plugin, c.config.Node}
+	if r.nodes[key] == c {
 		delete(r.nodes, key)
 	}
-	if i := slices.Index(r.controllers[plugin], c); i >= 0 {
-		r.controllers[plugin] = slices.Delete(r.controllers[plugin], i, i+1)
+	if r.controllers[c.config.Plugin][c.config.Controller] == c {
+		delete(r.controllers[c.config.Plugin], c.config.Controller)
 	}
 }
 
 // Attach implements [structs.ControllerDriver].
 func (r *Router) Attach(ctx context.Context, request structs.ControllerRequest) (structs.AttachResult, error) {
-	var result structs.AttachResult
-	err := r.onController(ctx, request, func(c *Client) (err error) {
-		result, err = c.Attach(ctx, request)
-		return err
-	})
+	result, err := onController(ctx, r, request.Plugin, request.Controller, request, (*Client).Attach)
+	if node := r.node(request.Plugin, request.Node); node != nil {
+		node.suspectLimit(err)
+	}
 	return result, err
 }
 
 // Detach implements [structs.ControllerDriver].
 func (r *Router) Detach(ctx context.Context, request structs.ControllerRequest) error {
-	return r.onController(ctx, request, func(c *Client) error { return c.Detach(ctx, request) })
+	return r.tryControllers(ctx, request.Plugin, request.Controller, func(c *Client) error { return c.Detach(ctx, request) })
+}
+
+// CreateVolume implements [structs.Provisioner].
+func (r *Router) CreateVolume(ctx context.Context, request structs.CreateVolumeRequest) (structs.CreateVolumeResult, error) {
+	return onController(ctx, r, request.Plugin, request.Controller, request, (*Client).CreateVolume)
+}
+
+// DeleteVolume implements [structs.Provisioner].
+func (r *Router) DeleteVolume(ctx context.Context, request structs.DeleteRequest) error {
+	return r.tryControllers(ctx, request.Plugin, request.Controller, func(c *Client) error { return c.DeleteVolume(ctx, request) })
+}
+
+// ExpandVolume implements [structs.Expander].
+func (r *Router) ExpandVolume(ctx context.Context, request structs.ExpandRequest) (structs.ExpandResult, error) {
+	return onController(ctx, r, request.Plugin, request.Controller, request, (*Client).ExpandVolume)
+}
+
+// CreateSnapshot implements [structs.Snapshotter].
+func (r *Router) CreateSnapshot(ctx context.Context, request structs.CreateSnapshotRequest) (structs.CreateSnapshotResult, error) {
+	return onController(ctx, r, request.Plugin, request.Controller, request, (*Client).CreateSnapshot)
+}
+
+// DeleteSnapshot implements [structs.Snapshotter].
+func (r *Router) DeleteSnapshot(ctx context.Context, request structs.DeleteRequest) error {
+	return r.tryControllers(ctx, request.Plugin, request.Controller, func(c *Client) error { return c.DeleteSnapshot(ctx, request) })
+}
+
+// Inventory implements [structs.Auditor].
+func (r *Router) Inventory(ctx context.Context, request structs.PluginRequest) (structs.Inventory, error) {
+	return onController(ctx, r, request.Plugin, request.Controller, request, (*Client).Inventory)
 }
 
 // Stage implements [structs.NodeDriver].
 func (r *Router) Stage(ctx context.Context, request structs.NodeRequest) error {
-	return r.onNode(ctx, request, (*Client).Stage)
+	return r.onNode(request, func(c *Client) error { return c.Stage(ctx, request) })
 }
 
 // Mount implements [structs.NodeDriver].
 func (r *Router) Mount(ctx context.Context, request structs.NodeRequest) error {
-	return r.onNode(ctx, request, (*Client).Mount)
+	return r.onNode(request, func(c *Client) error { return c.Mount(ctx, request) })
 }
 
 // Unmount implements [structs.NodeDriver].
 func (r *Router) Unmount(ctx context.Context, request structs.NodeRequest) error {
-	return r.onNode(ctx, request, (*Client).Unmount)
+	return r.onNode(request, func(c *Client) error { return c.Unmount(ctx, request) })
 }
 
 // Unstage implements [structs.NodeDriver].
 func (r *Router) Unstage(ctx context.Context, request structs.NodeRequest) error {
-	return r.onNode(ctx, request, (*Client).Unstage)
+	return r.onNode(request, func(c *Client) error { return c.Unstage(ctx, request) })
 }
 
-func (r *Router) onNode(ctx context.Context, request structs.NodeRequest, call func(*Client, context.Context, structs.NodeRequest) error) error {
+// NodeExpandVolume implements [structs.NodeExpander].
+func (r *Router) NodeExpandVolume(ctx context.Context, request structs.NodeExpandRequest) error {
+	return r.onNode(request.NodeRequest, func(c *Client) error { return c.NodeExpandVolume(ctx, request) })
+}
+
+func (r *Router) node(plugin, node string) *Client {
 	r.mu.RLock()
-	c := r.nodes[nodeKey{request.Plugin, request.Node}]
-	r.mu.RUnlock()
+	defer r.mu.RUnlock()
+	return r.nodes[nodeKey{plugin, node}]
+}
+
+func (r *Router) onNode(request structs.NodeRequest, call func(*Client) error) error {
+	c := r.node(request.Plugin, request.Node)
 	if c == nil {
 		return unsent(fmt.Errorf("the router has no instance of plugin %q on node %q", request.Plugin, request.Node))
 	}
-	return call(c, ctx, request)
+	return call(c)
 }
 
-func (r *Router) onController(ctx context.Context, request structs.ControllerRequest, call func(*Client) error) error {
-	err := unsent(fmt.Errorf("the router has no controller of plugin %q", request.Plugin))
-	for _, c := range r.candidates(request) {
-		if err = call(c); !errors.Is(err, errUnreachable) || ctx.Err() != nil {
-			break
+// onController is [Router.tryControllers] for a call that has a result.
+func onController[Request, Result any](ctx context.Context, r *Router, plugin, named string, request Request,
+	call func(*Client, context.Context, Request) (Result, error),
+) (Result, error) {
+	var result Result
+	err := r.tryControllers(ctx, plugin, named, func(c *Client) (err error) {
+		result, err = call(c, ctx, request)
+		return err
+	})
+	return result, err
+}
+
+// tryControllers makes the call on the first of the plugin's controllers that can be reached.
+func (r *Router) tryControllers(ctx context.Context, plugin, named string, call func(*Client) error) error {
+	var err error
+	for c := range r.candidates(plugin, named) {
+		err = call(c)
+		if !errors.Is(err, errUnreachable) || ctx.Err() != nil {
+			return err
 		}
+	}
+	if err == nil {
+		return unsent(fmt.Errorf("the router has no controller of plugin %q", plugin))
 	}
 	return err
 }
 
-// candidates lists the healthy controllers, the named one first, then the rest:
-// their health may be a probe out of date.
-func (r *Router) candidates(request structs.ControllerRequest) []*Client {
-	r.mu.RLock()
-	defer r.mu.RUnlock()
-	var chosen, healthy, unhealthy []*Client
-	for _, c := range r.controllers[request.Plugin] {
-		switch {
-		case c.info.Load().Problem != "":
-			unhealthy = append(unhealthy, c)
-		case c.config.Controller == request.Controller:
-			chosen = append(chosen, c)
-		default:
-			healthy = append(healthy, c)
+// candidates yields the healthy controllers, the named one first, then the rest:
+// their health may be a probe out of date. There may be one on every node, so the
+// others are looked at only if the named one does not serve.
+func (r *Router) candidates(plugin, named string) iter.Seq[*Client] {
+	return func(yield func(*Client) bool) {
+		r.mu.RLock()
+		first := r.controllers[plugin][named]
+		r.mu.RUnlock()
+		if first == nil || !first.healthy() {
+			first = nil
+		} else if !yield(first) {
+			return
 		}
+
+		r.mu.RLock()
+		all := maps.Clone(r.controllers[plugin])
+		r.mu.RUnlock()
+		var healthy, unhealthy []*Client
+		for _, id := range slices.Sorted(maps.Keys(all)) {
+			switch c := all[id]; {
+			case c == first:
+			case c.healthy():
+				healthy = append(healthy, c)
+			default:
+				unhealthy = append(unhealthy, c)
+			}
+		}
+		slices.Values(append(healthy, unhealthy...))(yield)
 	}
-	return slices.Concat(chosen, healthy, unhealthy)
 }

@@ -15,18 +15,18 @@ import (
 // maxRecentValues bounds a [recentValues].
 const maxRecentValues = 64
 
-// secrets resolves the secrets of a for a call that is about to be sent.
-func (c *Client) secrets(ctx context.Context, a structs.Attachment) (map[string]string, error) {
-	c.recentFlags.add(a.MountFlags)
-	if a.SecretRef == "" {
+// secrets resolves a volume's secrets for a call, and remembers them and its flags.
+func (c *Client) secrets(ctx context.Context, volume structs.VolumeKey, ref string, flags []string) (map[string]string, error) {
+	c.recentFlags.add(flags)
+	if ref == "" {
 		return nil, nil
 	}
 	if c.config.Secrets == nil {
-		return nil, futile(fmt.Errorf("the volume needs the secret %q, but Config.Secrets is not set", a.SecretRef))
+		return nil, futile(fmt.Errorf("the volume needs the secret %q, but Config.Secrets is not set", ref))
 	}
-	secrets, err := c.config.Secrets(ctx, a.Volume, a.SecretRef)
+	secrets, err := c.config.Secrets(ctx, volume, ref)
 	if err != nil {
-		err = fmt.Errorf("cannot resolve the secret %q: %q", a.SecretRef, c.redactor(secrets, a.MountFlags)(err.Error()))
+		err = fmt.Errorf("cannot resolve the secret %q: %q", ref, c.redactor(secrets, flags)(err.Error()))
 		if ctx.Err() != nil {
 			return nil, mark(err, structs.ErrNoEffect, ctx.Err())
 		}
@@ -34,7 +34,7 @@ func (c *Client) secrets(ctx context.Context, a structs.Attachment) (map[string]
 	}
 	for key, value := range secrets {
 		if !utf8.ValidString(key) || !utf8.ValidString(value) {
-			return nil, futile(fmt.Errorf("the secret %q is not valid UTF-8, which CSI requires", a.SecretRef))
+			return nil, futile(fmt.Errorf("the secret %q is not valid UTF-8, which CSI requires", ref))
 		}
 	}
 	c.recentSecrets.add(slices.Collect(maps.Values(secrets)))

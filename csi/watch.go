@@ -2,11 +2,13 @@ package csi
 
 import (
 	"context"
+	"errors"
 	"reflect"
 	"slices"
+	"sync"
 	"time"
 
-	"google.golang.org/grpc/connectivity"
+	"google.golang.org/grpc/status"
 
 	"github.com/volclaim/volclaim/structs"
 )
@@ -20,35 +22,51 @@ const (
 	reportTimeout = 30 * time.Second
 )
 
+var errExited = errors.New("the plugin has exited, or another process has taken its socket")
+
 // Watch keeps the records of the instance current until ctx ends. It first
 // passes all of its [Commands] to report, and after that those that changed.
 // report must apply them atomically and return when its context ends. If it
-// fails, it is called again with all the commands as they are by then.
+// fails, it is called again with all the commands.
 //
 // A plugin that exits is noticed at once, and one that hangs or fails its probe
-// at the next probe. It is asked to describe itself again when it returns.
+// at the next probe. However soon it is back, it is reported as unhealthy first:
+// that is how the store learns to stage its volumes again.
 //
 // Watch does not see the store. If the node is deleted and registered anew,
 // apply the commands again.
 func (c *Client) Watch(ctx context.Context, report func(context.Context, []structs.Command) error) {
+	if c.info.Load() == nil {
+		return // not made by Dial
+	}
+	if report == nil {
+		report = func(context.Context, []structs.Command) error { return nil } // Info is still kept current
+	}
 	w := &watch{client: c, report: report}
-	defer w.drop()
+	defer w.disconnect()
 	retry := firstRetry
 	for {
-		info := w.probe(ctx)
-		if ctx.Err() != nil {
-			return // a probe that was cut short says nothing about the plugin
+		// While ill health is not on record, the plugin must not be found healthy.
+		if w.problem == nil || w.reported != nil {
+			err := w.probe(ctx)
+			if ctx.Err() != nil {
+				return // a probe that was cut short says nothing about the plugin
+			}
+			w.note(err)
 		}
-		w.note(info)
+		w.send(ctx, Commands(c.Info()))
 
 		pause := c.config.ProbeInterval
-		if reported := w.send(ctx, Commands(info)); reported && info.Problem == "" {
+		if w.reported != nil && w.problem == nil {
 			retry = firstRetry
 		} else {
 			pause = min(pause, retry)
 			retry = 2 * pause
 		}
 		w.wait(ctx, pause)
+		if ctx.Err() != nil {
+			return
+		}
 	}
 }
 
@@ -56,97 +74,148 @@ type watch struct {
 	client *Client
 	report func(context.Context, []structs.Command) error
 
-	// session is held while the plugin is healthy, and described is what the
-	// plugin said on it. Describing can be costly, so it is done once a session.
-	session   *session
-	described Info
+	// conn is open while the plugin is healthy, and calls share it.
+	conn *connection
 
-	// reported is what is known to be on record.
+	// described is what the plugin said on conn. That can be costly to ask for, so
+	// it is asked again only at describeAt.
+	described  Info
+	describeAt time.Time
+
+	// problem is why the plugin is unhealthy, or nil, and problemAt when that was noted.
+	problem   error
+	problemAt time.Time
+
+	// reported is what is known to be on record, or nil if nothing is.
 	reported []structs.Command
 }
 
-func (w *watch) probe(ctx context.Context) Info {
+// probe returns why the plugin is unhealthy, or nil with described up to date.
+func (w *watch) probe(ctx context.Context) error {
 	c := w.client
-	if w.session != nil && !w.session.current(c.config.socket()) {
-		w.drop()
+	if w.conn == nil {
+		conn, info, err := c.examine(ctx)
+		if err != nil {
+			return err
+		}
+		c.keeper.keep(conn)
+		w.conn, w.described, w.describeAt = conn, info, time.Now().Add(c.config.DescribeInterval)
+		return nil
 	}
-	var err error
-	if w.session == nil {
-		w.session, w.described, err = c.examine(ctx)
-	} else {
-		ctx, cancel := context.WithTimeout(ctx, c.config.ProbeTimeout)
-		defer cancel()
-		err = c.askReady(ctx, w.session)
+
+	ctx, cancel := context.WithTimeout(ctx, c.config.ProbeTimeout)
+	defer cancel()
+	if !w.conn.current() {
+		return errExited
 	}
+	if err := c.askReady(ctx, w.conn); err != nil {
+		return err
+	}
+	if time.Now().Before(w.describeAt) {
+		return nil
+	}
+	w.describeAt = time.Now().Add(c.config.DescribeInterval)
+	info, err := c.describe(ctx, w.conn)
 	if err != nil {
-		w.drop()
-		return c.Info().unhealthy(err)
+		// It often comes from a cloud's API, whose outage stops no mount.
+		c.config.Logger.Warn("cannot read the CSI plugin's volume limit again; the last one is kept",
+			"plugin", c.config.Plugin, "endpoint", c.config.Endpoint, "error", err.Error())
+		return nil
 	}
-	return w.described
+	w.described = info
+	return nil
 }
 
-func (w *watch) drop() {
-	if w.session != nil {
-		w.session.close()
-		w.session = nil
-	}
-}
-
-// note publishes info, and logs a change of health.
-func (w *watch) note(info Info) {
-	config := &w.client.config
-	switch was := w.client.info.Swap(&info); {
-	case was.Problem == "" && info.Problem != "":
-		config.Logger.Warn("CSI plugin is unhealthy", "plugin", config.Plugin, "endpoint", config.Endpoint, "problem", info.Problem)
-	case was.Problem != "" && info.Problem == "":
-		config.Logger.Info("CSI plugin is healthy again", "plugin", config.Plugin, "endpoint", config.Endpoint)
+// disconnect makes the next call connect anew. It then finds out that the plugin
+// hangs before anything is sent.
+func (w *watch) disconnect() {
+	if w.conn != nil {
+		w.client.keeper.drop()
+		w.client.keeper.release(w.conn)
+		w.conn = nil
 	}
 }
 
-// send reports what has changed, and says whether the records are now current.
-func (w *watch) send(ctx context.Context, commands []structs.Command) bool {
+// note publishes the result of a probe, and logs a change of health.
+func (w *watch) note(problem error) {
+	c := w.client
+	wasHealthy := c.healthy()
+	if problem == nil {
+		w.problem = nil
+		c.info.Store(new(w.described))
+		if !wasHealthy {
+			c.config.Logger.Info("CSI plugin is healthy again", "plugin", c.config.Plugin, "endpoint", c.config.Endpoint)
+		}
+		return
+	}
+
+	w.disconnect()
+	// A message with a time or a request ID in it must not cost an entry at every probe.
+	sameKind := w.problem != nil && !errors.Is(w.problem, errExited) && status.Code(w.problem) == status.Code(problem)
+	if sameKind && time.Since(w.problemAt) < c.config.DescribeInterval {
+		return
+	}
+	w.problem, w.problemAt = problem, time.Now()
+	c.info.Store(new(c.unhealthy(problem)))
+	if wasHealthy {
+		c.config.Logger.Warn("CSI plugin is unhealthy", "plugin", c.config.Plugin, "endpoint", c.config.Endpoint, "problem", problem.Error())
+	}
+}
+
+// send reports what has changed.
+func (w *watch) send(ctx context.Context, commands []structs.Command) {
 	changed := slices.DeleteFunc(slices.Clone(commands), func(command structs.Command) bool {
 		return slices.ContainsFunc(w.reported, func(old structs.Command) bool { return reflect.DeepEqual(old, command) })
 	})
 	if len(changed) == 0 {
-		return true
+		return
 	}
 	reportCtx, cancel := context.WithTimeout(ctx, reportTimeout)
 	defer cancel()
-	if err := w.report(reportCtx, changed); err != nil {
-		// The report may have been applied all the same, so even a return to
-		// the earlier state has to be sent.
-		w.reported = nil
-		if ctx.Err() == nil {
-			w.warnUnrecorded(commands, err)
-		}
-		return false
+	err := w.report(reportCtx, changed)
+	if err == nil {
+		w.reported = commands
+		return
 	}
-	w.reported = commands
-	return true
-}
 
-func (w *watch) warnUnrecorded(commands []structs.Command, err error) {
+	w.reported = nil // the report may have been applied all the same
+	if ctx.Err() != nil {
+		return
+	}
 	config := &w.client.config
 	log := config.Logger.With("plugin", config.Plugin, "endpoint", config.Endpoint, "error", err.Error())
-	if _, whole := commands[0].(structs.UpsertPlugin); !whole {
+	if errors.Is(err, structs.ReasonFormatLevel) {
+		log = log.With("hint", "csi.Config.FormatLevel is above the cluster's level")
+	} else if _, whole := commands[0].(structs.UpsertPlugin); !whole {
 		log = log.With("hint", "this instance cannot record its plugin: pass a controller and a node instance to csi.Commands together")
 	}
 	log.Warn("cannot record CSI plugin instance; will try again")
 }
 
-// wait returns after pause, or sooner if the plugin hangs up.
+// wait returns after pause, or sooner if the plugin hangs up or its volume limit is in doubt.
 func (w *watch) wait(ctx context.Context, pause time.Duration) {
 	ctx, cancel := context.WithTimeout(ctx, pause)
+	var watching sync.WaitGroup
+	defer watching.Wait()
 	defer cancel()
-	// Without a least pause, a plugin that hangs up after every answer would
-	// be probed in a tight loop.
-	least := time.After(firstRetry)
-	if w.session == nil {
+	if w.conn == nil {
 		<-ctx.Done()
 		return
 	}
-	w.session.conn.WaitForStateChange(ctx, connectivity.Ready)
+
+	// Without a least pause, a plugin that hangs up after every answer, or refuses
+	// every attach, would be asked in a tight loop.
+	least := time.After(firstRetry)
+	ended := make(chan struct{})
+	watching.Go(func() {
+		w.conn.awaitEnd(ctx)
+		close(ended)
+	})
+	select {
+	case <-ended:
+	case <-w.client.limitSuspect:
+		w.describeAt = time.Time{}
+	}
 	select {
 	case <-least:
 	case <-ctx.Done():

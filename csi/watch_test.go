@@ -3,8 +3,10 @@ package csi_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"os"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -141,10 +143,84 @@ func TestWatchFollowsTheSocketNotTheProcess(t *testing.T) {
 	require.NoError(t, os.Rename(successor.Socket(), f.plugin.Socket()))
 	want := nodeRecord(csitest.Name, f.config.MountRoot)
 	want.ExternalNodeID = "m2"
-	assert.Equal(t, []structs.Command{want}, h.next(t))
+	assert.Equal(t, f.instances(false), h.next(t))
+	assert.Equal(t, []structs.Command{want, f.instances(true)[1]}, h.next(t))
 }
 
-// A report that fails may have been applied, so the way back must be sent too.
+func TestWatchReportsARestartThatIsOverBeforeItLooks(t *testing.T) {
+	f := newFixture(t, csitest.Everything())
+	h := watch(t, f.client)
+	h.receive(t)
+	f.plugin.Stop()
+	require.NoError(t, f.plugin.Start())
+	f.must(t, structs.CallAttach)
+	h.answers <- nil
+
+	assert.Equal(t, f.instances(false), h.next(t))
+	assert.Equal(t, f.instances(true), h.next(t))
+}
+
+func TestWatchRecordsTheProblemAtLevel2(t *testing.T) {
+	f := newFixture(t, csitest.Everything(), atLevel2)
+	h := watch(t, f.client)
+	h.next(t)
+	var probes atomic.Int32
+	f.plugin.On("Probe", func(context.Context, any, grpc.UnaryHandler) (any, error) {
+		return nil, status.Errorf(codes.FailedPrecondition, "probe %d: %s", probes.Add(1), strings.Repeat("\x00", 2000))
+	})
+	commands := h.next(t)
+	assert.Contains(t, commands[0].(structs.UpsertNodePlugin).Problem, "probe 1")
+	assert.Contains(t, commands[1].(structs.UpsertController).Problem, "probe 1")
+	assert.NoError(t, errors.Join(commands[0].Validate(), commands[1].Validate()))
+	f.awaitProbes(t, 3)
+	assert.Empty(t, h.reports, "the same problem in other words")
+
+	f.plugin.On("Probe", csitest.NotReady)
+	assert.Contains(t, h.next(t)[0].(structs.UpsertNodePlugin).Problem, "not ready")
+	f.plugin.On("Probe", nil)
+	assert.Equal(t, f.instances(true), h.next(t))
+}
+
+func TestWatchFollowsTheVolumeLimit(t *testing.T) {
+	lowered := csitest.Answer(&spec.NodeGetInfoResponse{NodeId: "m1", MaxVolumesPerNode: 3})
+	expectLowered := func(t *testing.T, h host) {
+		t.Helper()
+		commands := h.next(t)
+		require.Len(t, commands, 1)
+		assert.Equal(t, 3, commands[0].(structs.UpsertNodePlugin).MaxVolumes)
+	}
+
+	t.Run("now and then", func(t *testing.T) {
+		f := newFixture(t, csitest.Everything(), func(c *csi.Config) { c.DescribeInterval = time.Millisecond })
+		h := watch(t, f.client)
+		h.next(t)
+		f.plugin.On("NodeGetInfo", csitest.Fail(status.Error(codes.Internal, "throttled")))
+		eventually(t, func() bool { return strings.Contains(f.log.String(), "throttled") }, "a warning, and no ill health")
+		f.plugin.On("NodeGetInfo", lowered)
+		expectLowered(t, h)
+	})
+
+	for _, split := range []bool{false, true} {
+		t.Run(fmt.Sprint("after a full machine, with a separate controller: ", split), func(t *testing.T) {
+			f := newFixture(t, csitest.Everything(), func(c *csi.Config) { c.ProbeInterval = time.Hour })
+			h := watch(t, f.client)
+			h.next(t)
+			var through driver = f.client
+			if split {
+				router := &csi.Router{}
+				router.Add(f.client)
+				router.Add(dial(t, csi.Config{Endpoint: f.plugin.Socket(), Controller: "c2"}))
+				through, f.controller.Controller = router, "c2"
+			}
+			f.plugin.On("NodeGetInfo", lowered)
+			f.plugin.On("ControllerPublishVolume", csitest.Fail(status.Error(codes.ResourceExhausted, "full")))
+			require.Error(t, f.callOn(t.Context(), through, structs.CallAttach))
+			expectLowered(t, h)
+		})
+	}
+}
+
+// A report that fails may or may not have been applied, and ill health must not go unrecorded.
 func TestWatchRepeatsAFailedReportInFull(t *testing.T) {
 	f := newFixture(t, csitest.Everything())
 	h := watch(t, f.client)
@@ -156,7 +232,8 @@ func TestWatchRepeatsAFailedReportInFull(t *testing.T) {
 	assert.Equal(t, f.instances(false), h.receive(t))
 	f.plugin.On("Probe", nil)
 	h.answers <- errors.New("leadership lost")
-	assert.Equal(t, healthy, h.next(t))
+	assert.Equal(t, append(healthy[:1:1], f.instances(false)...), h.next(t))
+	assert.Equal(t, f.instances(true), h.next(t))
 	assert.Contains(t, f.log.String(), "leadership lost")
 }
 

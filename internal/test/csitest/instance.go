@@ -8,6 +8,7 @@ import (
 	"path"
 	"path/filepath"
 	"sync"
+	"sync/atomic"
 
 	spec "github.com/container-storage-interface/spec/lib/go/csi"
 	"google.golang.org/grpc"
@@ -58,6 +59,8 @@ type Instance struct {
 	served   chan struct{}
 	hooks    map[string]Hook
 	requests []any
+
+	connections atomic.Int32
 }
 
 // Serve starts an instance.
@@ -90,7 +93,7 @@ func (i *Instance) Start() error {
 	served := make(chan struct{})
 	go func() {
 		defer close(served)
-		_ = server.Serve(listener) // ends with Stop
+		_ = server.Serve(countingListener{listener, &i.connections}) // ends with Stop
 	}()
 
 	i.mu.Lock()
@@ -108,6 +111,33 @@ func (i *Instance) Stop() {
 		server.Stop()
 		<-served
 	}
+}
+
+// Connections returns how many connections to the instance are open.
+func (i *Instance) Connections() int { return int(i.connections.Load()) }
+
+type countingListener struct {
+	net.Listener
+	open *atomic.Int32
+}
+
+func (l countingListener) Accept() (net.Conn, error) {
+	conn, err := l.Listener.Accept()
+	if err != nil {
+		return nil, err
+	}
+	l.open.Add(1)
+	return countedConn{conn, sync.OnceFunc(func() { l.open.Add(-1) })}, nil
+}
+
+type countedConn struct {
+	net.Conn
+	closed func()
+}
+
+func (c countedConn) Close() error {
+	c.closed()
+	return c.Conn.Close()
 }
 
 // On sets the hook for a method, such as "NodeStageVolume". Nil removes it.
