@@ -20,7 +20,7 @@ const smallState = 200
 // thorough, it reads every row only while there are few.
 func (r *Rig) Check(thorough bool) error {
 	t := r.tables()
-	rows := len(r.disks) + t.Counts.Nodes + t.Counts.Waiting + t.Counts.Starting + t.Counts.Mounted + t.Counts.Past
+	rows := len(r.names[KindVolume]) + t.Counts.Nodes + t.Counts.Waiting + t.Counts.Starting + t.Counts.Mounted + t.Counts.Past
 	if err := r.Err(); err != nil || !thorough && rows > smallState || t.Index == r.verified {
 		return err
 	}
@@ -139,6 +139,12 @@ func (r *Rig) checkBooks(t *tables.Tables) error {
 	}
 	for _, disk := range slices.SortedFunc(maps.Keys(ledgers), byName) {
 		l, s := ledgers[disk], r.Storage
+		for _, e := range s.Effects(disk) {
+			// No record and no audit can reach what was forgotten of a disk that is no volume.
+			if e.Unrecorded && t.VolumeOfDisk(tables.Disk(disk)) == nil {
+				l.attached.may = append(l.attached.may, e.Machine)
+			}
+		}
 		err := cmp.Or(l.attached.compare("attached to", s.Attached(disk)),
 			l.staged.compare("staged at", s.Staged(disk)), l.mounted.compare("mounted at", s.Mounts(disk)))
 		if err != nil {

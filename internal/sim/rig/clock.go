@@ -25,6 +25,9 @@ type timer struct {
 // Now returns the fake time.
 func (c *clock) Now() time.Time { return c.now }
 
+// wallClock returns the time as the leader's clock has it.
+func (c *clock) wallClock() time.Time { return c.now }
+
 // Elapsed returns how far the fake time has moved.
 func (c *clock) Elapsed() time.Duration { return c.now.Sub(c.start) }
 

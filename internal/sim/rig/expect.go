@@ -90,3 +90,60 @@ func (r *Rig) ExpectVerdict(p structs.Placement, stop []string, want string) err
 	}
 	return nil
 }
+
+// ExpectMounts checks how many mounts storage has of a volume, on all machines.
+func (r *Rig) ExpectMounts(volume structs.VolumeKey, want int) error {
+	disk, err := r.KnownDisk(volume)
+	if found := len(r.Storage.Mounts(disk)); err == nil && found != want {
+		return fmt.Errorf("wanted %d mounts, found %d", want, found)
+	}
+	return err
+}
+
+// ExpectFlags checks the flags with which storage mounted a claim, in any order.
+func (r *Rig) ExpectFlags(allocation string, volume structs.VolumeKey, want []string) error {
+	c, err := r.KnownClaim(allocation, volume)
+	if err != nil {
+		return err
+	}
+	for _, e := range r.Storage.Effects(r.Disk(volume)) {
+		if e.Call != structs.CallMount || e.Path != c.TargetPath {
+			continue
+		}
+		if !slices.Equal(slices.Sorted(slices.Values(want)), slices.Sorted(slices.Values(e.Flags))) {
+			return fmt.Errorf("wanted the flags %q, found %q", want, e.Flags)
+		}
+		return nil
+	}
+	return fmt.Errorf("wanted the flags %q, found no mount: the claim is %s", want, c.State)
+}
+
+// ExpectDisks checks how many disks storage has that were made by calls.
+func (r *Rig) ExpectDisks(want int) error { return r.expectMade("disks", false, want) }
+
+// ExpectSnapshots checks how many snapshots storage has.
+func (r *Rig) ExpectSnapshots(want int) error { return r.expectMade("snapshots", true, want) }
+
+func (r *Rig) expectMade(what string, snapshots bool, want int) error {
+	made := slices.DeleteFunc(r.Storage.Made(), func(m storagesim.Made) bool { return m.Snapshot != snapshots })
+	if len(made) != want {
+		return fmt.Errorf("wanted %d %s, found %d", want, what, len(made))
+	}
+	return nil
+}
+
+// ExpectSize checks the size of a volume's disk in storage.
+func (r *Rig) ExpectSize(volume structs.VolumeKey, bytes int64) error {
+	disk, err := r.KnownDisk(volume)
+	if err != nil {
+		return err
+	}
+	gib := func(bytes int64) float64 { return float64(bytes) / storagesim.GiB }
+	switch found, _ := r.Storage.Size(disk); {
+	case found == 0:
+		return fmt.Errorf("wanted %g GiB, found no disk", gib(bytes))
+	case found != bytes:
+		return fmt.Errorf("wanted %g GiB, found %g", gib(bytes), gib(found))
+	}
+	return nil
+}

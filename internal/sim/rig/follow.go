@@ -13,57 +13,87 @@ import (
 func (r *Rig) follow(snap *state.Snapshot, commands []structs.Command) {
 	before := tables.Of(snap)
 	for _, command := range commands {
-		switch c := command.(type) {
-		case structs.UpsertPlugin:
+		if c, ok := command.(structs.UpsertNode); ok {
+			r.followReplacement(before, c.ID)
+		}
+	}
+	for _, command := range commands {
+		r.followHost(before, command)
+		r.followOperator(snap, command)
+	}
+}
+
+// followHost follows what a host reports.
+func (r *Rig) followHost(before *tables.Tables, command structs.Command) {
+	switch c := command.(type) {
+	case structs.UpsertPlugin:
+		if !slices.ContainsFunc(r.plugins, func(known structs.Plugin) bool { return r.report(known) == c }) {
 			r.notePlugin(structs.Plugin(c))
-		case structs.Register:
-			r.disks[structs.Volume(c).Key()] = storagesim.Disk{Plugin: c.Plugin, ExternalID: c.ExternalID}
-			r.Storage.SetVolume(structs.Volume(c).Key(), r.Disk(structs.Volume(c).Key()))
-		case structs.SetPolicy:
-			r.Storage.SetForceDetachAfter(c.ForceDetachAfter)
-		case structs.UpsertNode:
-			r.followNode(before, c.ID)
-		case structs.UpsertNodePlugin:
-			r.followInstances(c.Node)
-		case structs.FenceNode:
-			r.Storage.NodeFenced(c.ID)
-		case structs.DeleteNode:
-			r.followDeletion(before, c)
-		case structs.Plan:
-			for _, p := range c.Place {
-				r.followAllocation(before, p.Allocation.ID)
-			}
-		case structs.UpsertAllocation:
-			r.followAllocation(before, c.ID)
-		case structs.DeleteAllocation:
-			r.followAllocation(before, c.ID)
-		case structs.Sync:
-			r.followAll(before)
-		case structs.Adopt:
-			r.followAdoption(c)
-		case structs.Unpublish:
-			r.followUnpublish(before, c)
-		case structs.ForceRelease:
-			if r.Storage.Force(r.Disk(c.Volume), c.Node); c.Detached {
-				shown, _ := snap.Volume(c.Volume)
-				r.Storage.Clean(r.Disk(c.Volume), c.Node, shown)
-			}
-		case structs.Deregister:
-			if c.Force != nil {
-				r.Storage.Force(r.Disk(c.Volume), "")
+		}
+	case structs.Register:
+		r.Storage.SetVolume(structs.Volume(c).Key(), storagesim.Disk{Plugin: c.Plugin, ExternalID: c.ExternalID})
+	case structs.CreateVolume:
+		if before.Volume(c.Volume.Key()) == nil {
+			r.Storage.SetVolume(c.Volume.Key(), storagesim.Disk{Plugin: c.Volume.Plugin})
+		}
+	case structs.UpsertNode:
+		r.followNode(before, c.ID)
+	case structs.SetNodeStatus:
+		r.followNode(before, c.ID)
+	case structs.DrainNode:
+		r.followNode(before, c.ID)
+	case structs.UpsertNodePlugin:
+		r.followInstances(c.Node)
+	case structs.DeleteNode:
+		r.followDeletion(before, c)
+	case structs.Plan:
+		for _, id := range c.Stop {
+			if r.tables().Allocation(id) != nil {
+				r.followAllocation(id)
 			}
 		}
+		for _, p := range c.Place {
+			r.followAllocation(p.Allocation.ID)
+		}
+	case structs.UpsertAllocation:
+		r.followAllocation(c.ID)
+	case structs.SetAllocationStatus:
+		r.followAllocation(c.ID)
+	case structs.DeleteAllocation:
+		r.followAllocation(c.ID)
+	case structs.Sync:
+		r.followAll(before)
+	case structs.Adopt:
+		r.followAdoption(c)
+	case structs.Unpublish:
+		r.followUnpublish(before, c)
 	}
 }
 
 func (r *Rig) followDeletion(before *tables.Tables, c structs.DeleteNode) {
 	n := before.Node(c.ID)
-	if n != nil && r.tables().Record(n.Ref) == nil {
-		r.deleted[c.ID] = n.Ref.Incarnation
-	} else if n != nil || c.Incarnation == 0 || c.Incarnation != r.deleted[c.ID] {
-		return
+	switch {
+	case n != nil && r.tables().Record(n.Ref) == nil:
+		r.forgetNode(n.Ref, c.Terminated)
+	case c.Terminated && c.Incarnation != 0 && (n != nil || c.Incarnation != r.deleted[c.ID]):
+		r.followTermination(before, tables.NodeRef{ID: c.ID, Incarnation: c.Incarnation})
+	case n == nil && c.Incarnation != 0 && c.Incarnation == r.deleted[c.ID]:
+		r.Storage.NodeDeleted(c.ID, c.Terminated)
 	}
-	r.Storage.NodeDeleted(c.ID, c.Terminated)
+}
+
+// followTermination destroys what an earlier record of a node has left behind.
+func (r *Rig) followTermination(before *tables.Tables, ref tables.NodeRef) {
+	for site := range before.SitesOnNode(ref).All {
+		r.Storage.Terminate(storagesim.Disk(site.Key().Disk()), site.ExternalNodeID)
+	}
+}
+
+func (r *Rig) forgetNode(ref tables.NodeRef, terminated bool) {
+	r.deleted[ref.ID] = ref.Incarnation
+	delete(r.reported, ref.ID)
+	delete(r.machines, ref.ID)
+	r.Storage.NodeDeleted(ref.ID, terminated)
 }
 
 func (r *Rig) followAll(before *tables.Tables) {
@@ -74,16 +104,47 @@ func (r *Rig) followAll(before *tables.Tables) {
 	}
 	for _, t := range []*tables.Tables{before, r.tables()} {
 		for a := range t.Allocations().All {
-			r.followAllocation(before, a.Spec.ID)
+			r.followAllocation(a.Spec.ID)
 		}
 	}
 }
 
+// hasBooted reports whether commands have told of a boot that is new to the host
+// too. After a restore, the records may merely be catching up.
+func (r *Rig) hasBooted(before *tables.Tables, n *tables.Node) bool {
+	old := before.Node(n.Ref.ID)
+	known, ok := r.reported[n.Ref.ID]
+	return ok && n.BootID != known.BootID && (old == nil || n.BootID != old.BootID)
+}
+
+// followReplacement takes a new boot ID and a new external ID, when they come
+// together, for another machine.
+func (r *Rig) followReplacement(before *tables.Tables, id string) {
+	n := r.tables().Node(id)
+	if n == nil || !r.hasBooted(before, n) {
+		return
+	}
+	machines := externalIDs(n)
+	if slices.ContainsFunc(r.machines[id], func(old string) bool { return !slices.Contains(machines, old) }) {
+		r.Storage.Replace(id, machines...)
+	}
+}
+
+func externalIDs(n *tables.Node) []string {
+	var machines []string
+	for _, instance := range n.Instances {
+		machines = append(machines, instance.Spec.ExternalNodeID)
+	}
+	return machines
+}
+
 func (r *Rig) followNode(before *tables.Tables, id string) {
-	old, n := before.Node(id), r.tables().Node(id)
+	n := r.tables().Node(id)
 	switch {
 	case n == nil:
-		r.Storage.NodeDeleted(id, false)
+		if old := before.Node(id); old != nil {
+			r.forgetNode(old.Ref, false)
+		}
 		return
 	case n.Ready():
 		r.Storage.NodeReady(id)
@@ -92,9 +153,19 @@ func (r *Rig) followNode(before *tables.Tables, id string) {
 	default:
 		r.Storage.NodeFenced(id)
 	}
-	if old != nil && old.BootID != n.BootID {
+
+	known, ok := r.reported[id]
+	booted := r.hasBooted(before, n)
+	if booted {
 		r.Storage.Reboot(id)
 	}
+	if booted || !ok {
+		known.BootID = n.BootID
+		for _, machine := range externalIDs(n) {
+			r.bootOfMachine[machine] = n.BootID
+		}
+	}
+	r.reported[id] = structs.Node{ID: id, Down: !n.Ready(), Draining: n.Draining, BootID: known.BootID}
 }
 
 // followInstances tells storage which machine a node is, and how many volumes
@@ -105,30 +176,37 @@ func (r *Rig) followInstances(id string) {
 	if n == nil {
 		return
 	}
-	var machines []string
 	for _, instance := range n.Instances {
 		m := instance.Machine()
-		machines = append(machines, m.ExternalNodeID)
+		r.Storage.AddTopology(m.Plugin, m.ExternalNodeID, instance.Spec.Topology)
+		if r.bootOfMachine[m.ExternalNodeID] == "" {
+			r.bootOfMachine[m.ExternalNodeID] = n.BootID
+		}
 		limit := len(slices.DeleteFunc(t.SitesOnMachine(m).List(), func(s *tables.Site) bool { return !s.Attached() }))
 		for other := range t.NodesOfMachine(m) {
 			allowed := other.Instance(m.Plugin).Spec.MaxVolumes
-			if limit = max(limit, allowed); allowed == 0 {
+			limit = max(limit, allowed)
+			if allowed == 0 {
 				limit = 0
 				break
 			}
 		}
 		r.Storage.SetLimit(m.Plugin, m.ExternalNodeID, limit)
 	}
-	r.Storage.Identify(id, machines...)
+	r.machines[id] = externalIDs(n)
+	r.Storage.Identify(id, r.machines[id]...)
 }
 
-func (r *Rig) followAllocation(before *tables.Tables, id string) {
-	old, a := before.Allocation(id), r.tables().Allocation(id)
+func (r *Rig) followAllocation(id string) {
+	old, known := r.allocations[id]
+	a := r.tables().Allocation(id)
 	if a == nil {
+		delete(r.allocations, id)
 		r.Storage.LoseAllocation(id)
 		return
 	}
-	if old == nil || old.Spec.Node != a.Spec.Node || old.Spec.Status.Ended() && !a.Spec.Status.Ended() {
+	r.allocations[id] = a.Spec
+	if !known || old.Node != a.Spec.Node || old.Status.Ended() && !a.Spec.Status.Ended() {
 		r.Storage.LoseAllocation(id) // any earlier one with this ID
 		r.Storage.StartAllocation(id, a.Spec.Node)
 	}
@@ -157,5 +235,5 @@ func (r *Rig) followUnpublish(before *tables.Tables, cmd structs.Unpublish) {
 	if c == nil || !c.Started() {
 		return
 	}
-	r.Storage.GiveUp(r.Disk(c.Key.Volume), c.TargetPath, cmd.Unmounted)
+	r.Storage.GiveUp(r.diskIn(before, c.Key.Volume), c.TargetPath, cmd.Unmounted)
 }

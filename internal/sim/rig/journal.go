@@ -13,6 +13,7 @@ import (
 
 	"github.com/volclaim/volclaim/fsm"
 	"github.com/volclaim/volclaim/internal/core/decision"
+	"github.com/volclaim/volclaim/internal/core/tables"
 	"github.com/volclaim/volclaim/internal/core/work"
 	"github.com/volclaim/volclaim/state"
 	"github.com/volclaim/volclaim/structs"
@@ -20,7 +21,13 @@ import (
 
 // journal is the log.
 type journal struct {
+	// entries lead from base, which is nil for the empty state, to the present.
+	base    *state.Snapshot
 	entries []*raft.Log
+
+	commanded bool            // the host has sent a command
+	paths     map[string]bool // every target path that a claim has started at
+
 	counted int
 	last    *state.Snapshot
 
@@ -36,7 +43,8 @@ type journal struct {
 func (r *Rig) Entries() int { return r.counted }
 
 func (r *Rig) commit(entry []byte) state.Outcome {
-	log := &raft.Log{Index: r.Snapshot().Index() + 1, Data: entry}
+	before := r.tables()
+	log := &raft.Log{Index: before.Index + 1, Data: entry}
 	r.entries = append(r.entries, log)
 	r.counted++
 	outcomes, err := r.machine.ApplyAt(log.Index, entry)
@@ -44,27 +52,43 @@ func (r *Rig) commit(entry []byte) state.Outcome {
 		r.breakf("%w", err)
 		return state.Outcome{}
 	}
-	if r.cfg.Log != nil {
-		r.logEvents(log.Index)
+	// The events of the last entry are always held.
+	events, _ := r.machine.Store().HeldEvents(state.EventQuery{After: before.Index, ClaimsOnly: true})
+	for _, e := range events {
+		r.observe(before, e.Claim)
 	}
 	return outcomes[0]
 }
 
-func (r *Rig) logEvents(index uint64) {
-	ctx, cancel := context.WithCancel(context.Background())
-	cancel() // take what is there, without waiting
-	events, _ := r.machine.Store().Events(ctx, index-1)
-	for _, e := range events {
-		state := string(e.State)
-		if e.Leaving {
-			state += " and leaving"
-		}
-		r.logf("claim of %q on %q is %s", e.Claim.Allocation, e.Claim.Volume, state)
+// observe follows a change in a claim, as its allocation's agent would.
+func (r *Rig) observe(before *tables.Tables, e *structs.ClaimEvent) {
+	if e.Leaving {
+		r.logf("claim of %q on %q is %s and leaving", e.Claim.Allocation, e.Claim.Volume, e.State)
+	} else {
+		r.logf("claim of %q on %q is %s", e.Claim.Allocation, e.Claim.Volume, e.State)
+	}
+	t := r.tables()
+	old, c := before.Claim(e.Claim), t.Claim(e.Claim)
+	if c == nil || c.State() != e.State {
+		return
+	}
+	if e.State == structs.ClaimMounted {
+		r.Storage.HandOver(c.TargetPath)
+	}
+	if e.State != structs.ClaimStarting || old != nil && old.TargetPath == c.TargetPath {
+		return
+	}
+	if r.paths[c.TargetPath] {
+		r.breakf("the claim of %q on %q starts at %q, a path that was used before", e.Claim.Allocation, e.Claim.Volume, c.TargetPath)
+	}
+	r.paths[c.TargetPath] = true
+	if t.Level >= 2 && r.Storage.Fencing(e.Node) {
+		r.breakf("the claim of %q on %q starts on node %q, which is being fenced", e.Claim.Allocation, e.Claim.Volume, e.Node)
 	}
 }
 
 func (r *Rig) proposeForWatcher(_ context.Context, command structs.Command) (structs.Result, error) {
-	entry, err := fsm.Encode(r.now, command)
+	entry, err := fsm.Encode(r.wallClock(), command)
 	if err != nil {
 		r.breakf("the watcher proposed %v: %w", command, err)
 		return structs.Result{}, err
@@ -93,10 +117,20 @@ func (r *Rig) proposeForWatcher(_ context.Context, command structs.Command) (str
 // Apply commits a host's commands, all or none, and lets the simulated world
 // follow: an allocation reported as ended has stopped, a fenced node is off.
 func (r *Rig) Apply(commands ...structs.Command) (structs.Result, error) {
+	return r.apply(commands, r.follow)
+}
+
+// tell commits commands that say only what is true in the simulated world already.
+func (r *Rig) tell(commands ...structs.Command) error {
+	_, err := r.apply(commands, func(*state.Snapshot, []structs.Command) {})
+	return err
+}
+
+func (r *Rig) apply(commands []structs.Command, follow func(*state.Snapshot, []structs.Command)) (structs.Result, error) {
 	before := r.Snapshot()
-	commands = decided(commands, before.Index())
+	commands, r.commanded = decided(commands, before.Index()), true
 	r.names.addFrom(commands)
-	entry, err := fsm.Encode(r.now, commands...)
+	entry, err := fsm.Encode(r.wallClock(), commands...)
 	if err != nil {
 		return structs.Result{}, err
 	}
@@ -113,7 +147,7 @@ func (r *Rig) Apply(commands ...structs.Command) (structs.Result, error) {
 	if outcome.Refusal != nil {
 		return structs.Result{}, outcome.Refusal
 	}
-	r.follow(before, commands)
+	follow(before, commands)
 
 	fault := r.takeLogFault()
 	if fault.Delay > 0 && slices.IndexFunc(commands, lacksPrecondition) < 0 {
@@ -126,7 +160,8 @@ func (r *Rig) Apply(commands ...structs.Command) (structs.Result, error) {
 
 func lacksPrecondition(c structs.Command) bool {
 	switch c.(type) {
-	case structs.FenceNode, structs.ForceRelease:
+	case structs.FenceNode, structs.FenceMachine, structs.ForceRelease, structs.DetachStray,
+		structs.EndMaintenance, structs.DeleteVolume, structs.DeleteSnapshot:
 		return false
 	}
 	return true
@@ -144,8 +179,8 @@ func decided(commands []structs.Command, index uint64) []structs.Command {
 func (r *Rig) CheckReplay() error {
 	random := rand.New(rand.NewPCG(uint64(len(r.entries)), 4))
 	machine := fsm.New()
-	if r.cfg.State != nil {
-		machine.Install(r.cfg.State)
+	if r.base != nil {
+		machine.Install(r.base)
 	}
 	for rest := r.entries; len(rest) > 0; {
 		size := min(len(rest), 1+random.IntN(32))
@@ -177,7 +212,8 @@ func (r *Rig) CheckReplay() error {
 	return nil
 }
 
-// Log returns every entry that was committed, oldest first.
+// Log returns every entry that was committed, oldest first. After a restore, it
+// has only those since.
 func (r *Rig) Log() [][]byte {
 	log := make([][]byte, len(r.entries))
 	for i, entry := range r.entries {

@@ -77,6 +77,10 @@ func (n names) addFrom(commands []structs.Command) {
 			n.add(KindNode, c.ID, c.ID)
 		case structs.Register:
 			n.addKey(KindVolume, structs.Volume(c).Key())
+		case structs.CreateVolume:
+			n.addKey(KindVolume, c.Volume.Key())
+		case structs.CreateSnapshot:
+			n.addKey(KindSnapshot, structs.VolumeKey(c.Snapshot))
 		case structs.UpsertAllocation:
 			n.addAllocation(structs.Allocation(c))
 		case structs.Plan:

@@ -11,13 +11,12 @@ import (
 // from. A step that may have begun is taken to have happened.
 func (r *Rig) preset() {
 	t := r.tables()
-	r.inventory = inventory{disks: map[structs.VolumeKey]storagesim.Disk{}, nodes: map[string]Node{}, deleted: map[string]uint64{}}
 	for p := range t.Plugins().All {
 		r.notePlugin(p.Spec)
 		r.names.add(KindPlugin, p.Spec.ID, p.Spec.ID)
 	}
 	for v := range t.Volumes().All {
-		r.disks[v.Spec.Key()] = storagesim.Disk(v.Disk())
+		r.Storage.SetVolume(v.Spec.Key(), storagesim.Disk(v.Disk()))
 		r.names.addKey(KindVolume, v.Spec.Key())
 	}
 	for n := range t.Nodes().All {
@@ -28,6 +27,7 @@ func (r *Rig) preset() {
 		}
 	}
 	for a := range t.Allocations().All {
+		r.allocations[a.Spec.ID] = a.Spec
 		r.Storage.StartAllocation(a.Spec.ID, a.Spec.Node)
 		r.names.addAllocation(a.Spec)
 	}
@@ -49,8 +49,8 @@ func (r *Rig) preset() {
 
 func (r *Rig) presetSurvey(s *work.Survey) {
 	site, disk := s.Site, storagesim.Disk(s.Site.Key().Disk())
-	if _, known := r.disks[site.Volume.Key()]; !known {
-		r.disks[site.Volume.Key()] = disk
+	if r.Disk(site.Volume.Key()) == (storagesim.Disk{}) {
+		r.Storage.SetVolume(site.Volume.Key(), disk)
 	}
 	r.names.addKey(KindVolume, site.Volume.Key())
 	r.names.add(KindNode, site.Node.ID, site.Node.ID)
@@ -69,6 +69,9 @@ func (r *Rig) presetSurvey(s *work.Survey) {
 			continue
 		}
 		r.presetMount(site, c.Key.Allocation, c.TargetPath, c.ReadOnly)
+		if c.State() == structs.ClaimMounted {
+			r.Storage.HandOver(c.TargetPath)
+		}
 		if c.Standing == tables.Past {
 			r.Storage.GiveUp(disk, c.TargetPath, false)
 		}
@@ -93,7 +96,7 @@ func (r *Rig) presetMount(site *tables.Site, allocation, path string, readOnly b
 func request(site *tables.Site) structs.NodeRequest {
 	return structs.NodeRequest{Node: site.Node.ID, StagingPath: site.StagingPath, Attachment: structs.Attachment{
 		Volume: site.Volume.Key(), Plugin: site.Volume.Plugin, ExternalID: site.Volume.ExternalID,
-		ExternalNodeID: site.ExternalNodeID, Capability: site.Capability,
+		ExternalNodeID: site.ExternalNodeID, Capability: site.Capability, MountFlags: site.Volume.MountFlags,
 	}}
 }
 

@@ -23,6 +23,10 @@ type Config struct {
 	// State is where to start. Storage is set up to match it.
 	State *state.Snapshot
 
+	// Level is the format level at which a cluster with no State is founded. The
+	// default is the newest.
+	Level int
+
 	// KeepFailing makes each call that is failing in State go on failing, with
 	// the same error, until [Rig.Heal].
 	KeepFailing bool
@@ -52,6 +56,10 @@ type Rig struct {
 	broken  error
 	names   names
 
+	// kept has the storage names of volumes that were deregistered, whose disks
+	// therefore stay with no record.
+	kept map[string]bool
+
 	clock
 	leader
 	journal
@@ -60,7 +68,8 @@ type Rig struct {
 
 // New returns a rig with a leader. Close it.
 func New(cfg Config) *Rig {
-	r := &Rig{cfg: cfg, machine: fsm.New(), random: rand.NewPCG(1, 2), names: names{}}
+	r := &Rig{cfg: cfg, machine: fsm.New(), random: rand.NewPCG(1, 2), names: names{}, inventory: newInventory()}
+	r.base, r.paths, r.kept = cfg.State, map[string]bool{}, map[string]bool{}
 	r.start = time.Date(2030, time.January, 1, 0, 0, 0, 0, time.UTC)
 	if cfg.State != nil {
 		r.machine.Install(cfg.State)
@@ -78,6 +87,11 @@ func New(cfg Config) *Rig {
 	if cfg.Wrap != nil {
 		r.drivers = cfg.Wrap(r.drivers)
 	}
+	level := cmp.Or(cfg.Level, structs.FormatLevel)
+	if cfg.State != nil {
+		level = cfg.State.FormatLevel()
+	}
+	r.found(level)
 	r.preset()
 	r.elect()
 	return r
@@ -107,7 +121,7 @@ func (r *Rig) Snapshot() *state.Snapshot {
 	if snap, err := r.machine.Store().Snapshot(); err == nil {
 		r.last = snap
 	}
-	return r.last.At(r.now)
+	return r.last.At(r.wallClock())
 }
 
 // FSM returns the state machine, which stays the same for the rig's life.

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/volclaim/volclaim/internal/sim/rig"
+	"github.com/volclaim/volclaim/internal/sim/storagesim"
 	"github.com/volclaim/volclaim/structs"
 )
 
@@ -35,7 +36,7 @@ func (a *args) read(f form) {
 	var names []string
 	specs := map[string]string{}
 	for spec := range strings.FieldsSeq(f.options) {
-		name := strings.TrimRight(spec, "=!")
+		name := strings.TrimRight(spec, "=!*")
 		names, specs[name] = append(names, name), spec
 	}
 	first := strings.Fields(f.args)
@@ -63,7 +64,7 @@ func (a *args) read(f form) {
 			a.fail("%s needs a value, as in %s=…, with no space around the sign", name, name)
 		case !strings.Contains(spec, "=") && hasValue:
 			a.fail("%s takes no value", name)
-		case a.has(name) && (name != "topology" || f.name != "volume"):
+		case a.has(name) && !strings.HasSuffix(spec, "*"):
 			a.fail("%s is given twice", name)
 		}
 		a.options[name] = append(a.options[name], value)
@@ -115,6 +116,11 @@ func (a *args) number(name, value string) int {
 }
 
 func (a *args) count(name string) int { return a.number(name, a.text(name)) }
+
+// size reads a number of GiB, and returns bytes.
+func (a *args) size(value string) int64 {
+	return int64(a.number("a size in GiB", value)) * storagesim.GiB
+}
 
 func (a *args) duration(name, value string) time.Duration {
 	if value == "" {
@@ -187,6 +193,9 @@ var (
 	optionKinds = map[string]rig.Kind{
 		"node": rig.KindNode, "volume": rig.KindVolume, "from": rig.KindVolume, "snapshot": rig.KindSnapshot,
 	}
+	listKinds = map[string]rig.Kind{
+		"replaces": rig.KindAllocation, "without-allocations": rig.KindAllocation, "without-nodes": rig.KindNode,
+	}
 )
 
 // names returns the things that a statement takes to be known.
@@ -201,9 +210,11 @@ func (a *args) names(f form) []name {
 		if kind := optionKinds[option]; kind != "" && !f.foresees {
 			names = append(names, name{kind, a.text(option)})
 		}
-	}
-	for _, replaced := range a.list("replaces", a.text("replaces")) {
-		names = append(names, name{rig.KindAllocation, replaced})
+		if kind := listKinds[option]; kind != "" {
+			for _, item := range a.list(option, a.text(option)) {
+				names = append(names, name{kind, item})
+			}
+		}
 	}
 	return names
 }
@@ -213,7 +224,7 @@ func (a *args) placement(name string) (p structs.Placement, stop []string) {
 	p.Allocation = rig.NewAllocation(name, a.text("node"))
 	p.Allocation.Job, p.Allocation.Index = a.text("job"), a.count("index")
 	for _, volume := range a.list("volumes", a.text("volumes")) {
-		key := VolumeKey(volume)
+		key := rig.Key(volume)
 		r := structs.VolumeRequest{Namespace: key.Namespace, ID: key.ID, PerAllocation: a.has("index"), ReadOnly: a.has("read-only")}
 		if a.has("mode") {
 			r.Capability.Mode = a.mode(a.text("mode"))

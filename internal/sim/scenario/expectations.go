@@ -9,42 +9,49 @@ import (
 	"strings"
 
 	"github.com/volclaim/volclaim/internal/sim/rig"
+	"github.com/volclaim/volclaim/internal/sim/storagesim"
 	"github.com/volclaim/volclaim/structs"
 )
 
 var expectations = map[string]form{
-	"claim":    {args: "ALLOCATION VOLUME STATE", build: expectClaim},
-	"volume":   {args: "VOLUME", options: "live= past= mode= gone", build: expectVolume},
-	"attached": {args: "VOLUME MACHINES", build: expectAttached},
-	"mounts":   {args: "VOLUME COUNT", build: expectMounts},
-	"calls":    {args: "CALL", options: "volume= node= count= min= max=", build: expectCalls},
-	"entries":  {options: "count= min= max=", build: expectEntries},
-	"verdict":  {options: "node=! volumes=! mode= read-only index= replaces= is=!", foresees: true, build: expectVerdict},
-	"blocked":  {args: "ALLOCATION VOLUME", options: "by=!", build: expectBlocked},
-	"explain":  {args: "VOLUME", options: "contains=!", build: expectExplain},
-	"plugin":   {args: "PLUGIN", options: "controllers= nodes= gone", build: expectPlugin},
-	"replay":   {build: func(*args) action { return (*rig.Rig).CheckReplay }},
-	"settled":  {build: func(*args) action { return (*rig.Rig).CheckSettled }},
+	"claim":     {args: "ALLOCATION VOLUME STATE", build: expectClaim},
+	"volume":    {args: "VOLUME", options: "live= past= mode= gone", build: expectVolume},
+	"attached":  {args: "VOLUME MACHINES", build: expectAttached},
+	"mounts":    {args: "VOLUME COUNT", build: expectMounts},
+	"calls":     {args: "CALL", options: "volume= node= count= min= max=", build: expectCalls},
+	"entries":   {options: "count= min= max=", build: expectEntries},
+	"verdict":   {options: "node=! volumes=! mode= read-only index= replaces= is=!", foresees: true, build: expectVerdict},
+	"blocked":   {args: "ALLOCATION VOLUME", options: "by=!", build: expectBlocked},
+	"explain":   {args: "VOLUME", options: "contains=!", build: expectExplain},
+	"plugin":    {args: "PLUGIN", options: "controllers= nodes= gone", build: expectPlugin},
+	"flags":     {args: "ALLOCATION VOLUME FLAGS", build: expectFlags},
+	"size":      {args: "VOLUME SIZE", build: expectSize},
+	"disks":     expectCount((*rig.Rig).ExpectDisks),
+	"snapshots": expectCount((*rig.Rig).ExpectSnapshots),
+	"replay":    {build: func(*args) action { return (*rig.Rig).CheckReplay }},
+	"settled":   {build: func(*args) action { return (*rig.Rig).CheckSettled }},
 }
 
 func expectClaim(a *args) action {
 	want := oneOf(a, "state", a.words[2], []structs.ClaimState{
 		structs.ClaimWaiting, structs.ClaimStarting, structs.ClaimMounted, structs.ClaimPast, structs.ClaimGone,
 	})
-	return func(r *rig.Rig) error { return r.ExpectClaim(a.words[0], VolumeKey(a.words[1]), want) }
+	return func(r *rig.Rig) error { return r.ExpectClaim(a.words[0], rig.Key(a.words[1]), want) }
 }
 
 func expectBlocked(a *args) action {
 	want := oneOf(a, "obstacle", a.text("by"), []structs.Obstacle{
 		structs.ObstacleClaim, structs.ObstacleNodeDown, structs.ObstaclePluginUnhealthy, structs.ObstacleControllerUnhealthy,
 		structs.ObstacleCallFailing, structs.ObstacleSettling, structs.ObstacleVolumeLimit, structs.ObstacleLeftover,
+		structs.ObstacleCallPending, structs.ObstacleMachineReplaced, structs.ObstacleStrayAttachment, structs.ObstacleMaintenance,
+		structs.ObstacleProvisioning,
 	})
-	return func(r *rig.Rig) error { return r.ExpectBlocked(a.words[0], VolumeKey(a.words[1]), want) }
+	return func(r *rig.Rig) error { return r.ExpectBlocked(a.words[0], rig.Key(a.words[1]), want) }
 }
 
 func expectAttached(a *args) action {
 	want := a.listOrNone("the machines", a.words[1])
-	return func(r *rig.Rig) error { return r.ExpectAttached(VolumeKey(a.words[0]), want) }
+	return func(r *rig.Rig) error { return r.ExpectAttached(rig.Key(a.words[0]), want) }
 }
 
 func expectVerdict(a *args) action {
@@ -89,7 +96,7 @@ func expectVolume(a *args) action {
 		mode = a.mode(a.text("mode"))
 	}
 	return func(r *rig.Rig) error {
-		v, ok := r.Snapshot().Volume(VolumeKey(a.words[0]))
+		v, ok := r.Snapshot().Volume(rig.Key(a.words[0]))
 		var wrongMode error
 		if found := cmp.Or(v.Capability.Mode, "none"); mode != "" && mode != found {
 			wrongMode = fmt.Errorf("wanted mode=%s, found %s", mode, found)
@@ -108,13 +115,24 @@ func expectPlugin(a *args) action {
 
 func expectMounts(a *args) action {
 	want := a.number("the count", a.words[1])
-	return func(r *rig.Rig) error {
-		disk, err := r.KnownDisk(VolumeKey(a.words[0]))
-		if found := len(r.Storage.Mounts(disk)); err == nil && found != want {
-			return fmt.Errorf("wanted %d mounts, found %d", want, found)
-		}
-		return err
-	}
+	return func(r *rig.Rig) error { return r.ExpectMounts(rig.Key(a.words[0]), want) }
+}
+
+func expectFlags(a *args) action {
+	want := a.listOrNone("the flags", a.words[2])
+	return func(r *rig.Rig) error { return r.ExpectFlags(a.words[0], rig.Key(a.words[1]), want) }
+}
+
+func expectSize(a *args) action {
+	want := a.size(a.words[1])
+	return func(r *rig.Rig) error { return r.ExpectSize(rig.Key(a.words[0]), want) }
+}
+
+func expectCount(check func(*rig.Rig, int) error) form {
+	return form{args: "COUNT", build: func(a *args) action {
+		want := a.number("the count", a.words[0])
+		return func(r *rig.Rig) error { return check(r, want) }
+	}}
 }
 
 // bounds checks a number against count=, or min= and max=.
@@ -141,7 +159,7 @@ func (a *args) bounds(what string) func(found int) error {
 }
 
 func expectCalls(a *args) action {
-	tally, check := a.tally(oneOf(a, "call", a.words[0], append(slices.Clip(Calls), "any"))), a.bounds("calls")
+	tally, check := a.tally(oneOf(a, "call", a.words[0], append(slices.Clip(storagesim.Calls), "any"))), a.bounds("calls")
 	if tally.Call == "any" {
 		tally.Call = ""
 	}
@@ -159,7 +177,7 @@ func expectExplain(a *args) action {
 		want = want[1 : len(want)-1]
 	}
 	return func(r *rig.Rig) error {
-		v, ok := r.Snapshot().Volume(VolumeKey(a.words[0]))
+		v, ok := r.Snapshot().Volume(rig.Key(a.words[0]))
 		if !ok {
 			return errors.New("wanted an explanation, found the volume gone")
 		}

@@ -158,7 +158,8 @@ type form struct {
 	name string
 
 	// args names the words that must come first. options holds "name=" for an
-	// option with a value and "name" for a flag; those with a "!" are required.
+	// option with a value and "name" for a flag; those with a "!" are required,
+	// and those with a "*" may be repeated.
 	args, options string
 
 	commits bool

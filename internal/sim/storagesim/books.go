@@ -22,16 +22,53 @@ type effect struct {
 	node       *node
 	machine    string
 	capability structs.Capability
+	flags      []string
 	path       string
 	readOnly   bool
 	allocation *allocation
+
+	// unrecorded says that the records cannot know of it: it was made behind
+	// their back, or a restore has made them forget it.
+	unrecorded bool
+
+	// rewound says that the records went back to a time before it was last made,
+	// so they may have another capability or other flags for it.
+	rewound bool
+
+	// builtOn says that a node call has relied on this attachment, which shows
+	// that the caller took the attach for a success.
+	builtOn bool
+
+	// damaged says that this staging serves no new mount.
+	damaged bool
 }
 
-type disk struct{ effects []*effect }
+// agrees reports whether a call carries the values that made e.
+func (e *effect) agrees(c *call) bool {
+	return e.unrecorded || e.rewound || e.capability == c.capability && e.path == c.path && slices.Equal(e.flags, c.flags)
+}
+
+// step names a disk's attachment or staging on one machine.
+type step struct {
+	kind    structs.Call
+	machine string
+}
+
+type disk struct {
+	effects []*effect
+
+	// vanished has the tick at which each step went missing behind the records' back.
+	vanished map[step]uint64
+
+	// disowned has the machines for which an attach was answered with not-found.
+	disowned map[string]bool
+
+	volume // what provisioning knows of it
+}
 
 func (s *Storage) disk(d Disk) *disk {
 	if s.disks[d] == nil {
-		s.disks[d] = new(disk)
+		s.disks[d] = &disk{vanished: map[step]uint64{}, disowned: map[string]bool{}, volume: volume{bytes: defaultBytes}}
 	}
 	return s.disks[d]
 }
@@ -57,47 +94,80 @@ func (d *disk) find(kind structs.Call, machine, path string) *effect {
 
 func (d *disk) remove(gone func(*effect) bool) { d.effects = slices.DeleteFunc(d.effects, gone) }
 
-func (s *Storage) plugin(id string) structs.Plugin {
-	if p, ok := s.plugins[id]; ok {
-		return p
+// caughtUp notes that the caller knows again whether a step is there.
+func (d *disk) caughtUp(kind structs.Call, c *call) {
+	if c.tick > d.vanished[step{kind, c.machine}] {
+		delete(d.vanished, step{kind, c.machine})
 	}
-	return structs.Plugin{ID: id, Attach: true, Stage: true}
 }
 
 // setUp judges and books an attach, a stage or a mount.
 func (s *Storage) setUp(c *call) error {
-	d, plugin := s.disk(c.disk), s.plugin(c.disk.Plugin)
-	if same := d.find(c.kind, c.machine, c.path); same != nil {
-		if same.capability != c.capability || same.path != c.path || same.readOnly != c.readOnly {
-			return s.violate(c, "it is set up there already, with another capability or path")
+	d := s.disk(c.disk)
+	same := d.find(c.kind, c.machine, c.path)
+	if same != nil && !same.unrecorded {
+		if !same.agrees(c) || same.readOnly != c.readOnly && !same.rewound {
+			return s.violate(c, "it is set up there already, with another capability, path or flags")
 		}
 		if c.tick > same.tick {
+			c.damaged, c.builtOn = same.damaged, same.builtOn
 			*same = c.effect
 		}
+		d.caughtUp(c.kind, c)
 		return nil
 	}
 
-	var missing string
-	switch stage := d.find(structs.CallStage, c.machine, ""); {
-	case c.kind == structs.CallAttach && !plugin.Attach, c.kind == structs.CallStage && !plugin.Stage:
-		return s.violate(c, "the plugin has no such step")
-	case c.kind != structs.CallAttach && plugin.Attach && d.find(structs.CallAttach, c.machine, "") == nil:
-		missing = "attached"
-	case c.kind == structs.CallMount && plugin.Stage && (stage == nil || stage.path != c.stagingPath):
-		missing = "staged at that path"
+	if d.deleted {
+		return fmt.Errorf("the disk is %w (%w)", structs.ErrNotFound, structs.ErrNoEffect)
 	}
-	switch abandoned := s.abandoned(&c.effect); {
-	case missing != "" && abandoned:
-		return fmt.Errorf("%w: the disk is no longer %s", structs.ErrNoEffect, missing)
-	case missing != "":
-		return s.violate(c, "out of order: the disk is not %s", missing)
-	case !abandoned || c.kind == structs.CallAttach:
+	if err := s.checkOrder(d, c); err != nil {
+		return err
+	}
+	if !s.reaches(d, c) {
+		return s.violate(c, "machine %q is outside the disk's topology %v", c.machine, d.topology)
+	}
+	if c.kind == structs.CallAttach || !s.abandoned(&c.effect) {
 		if err := s.checkUse(d, c); err != nil {
 			return err
 		}
 	}
-	d.effects = append(d.effects, new(c.effect))
+	if same != nil {
+		c.damaged = same.damaged
+		*same = c.effect
+	} else {
+		d.effects = append(d.effects, new(c.effect))
+	}
+	d.caughtUp(c.kind, c)
 	return nil
+}
+
+// checkOrder demands the steps beneath a new effect. That one is missing is no
+// violation if the caller could not know.
+func (s *Storage) checkOrder(d *disk, c *call) error {
+	plugin := s.plugin(c.disk.Plugin)
+	stage := d.find(structs.CallStage, c.machine, "")
+	var missing structs.Call
+	var state string
+	switch {
+	case c.kind == structs.CallAttach && !plugin.Attach, c.kind == structs.CallStage && !plugin.Stage:
+		return s.violate(c, "the plugin has no such step")
+	case c.kind != structs.CallAttach && plugin.Attach && d.find(structs.CallAttach, c.machine, "") == nil:
+		missing, state = structs.CallAttach, "attached"
+	case c.kind == structs.CallMount && plugin.Stage && (stage == nil || stage.path != c.stagingPath):
+		missing, state = structs.CallStage, "staged at that path"
+	case c.kind == structs.CallMount && stage != nil && stage.damaged:
+		return fmt.Errorf("the staging is damaged (%w)", structs.ErrNoEffect)
+	default:
+		return nil
+	}
+
+	switch {
+	case s.abandoned(&c.effect):
+		return fmt.Errorf("%w: the disk is no longer %s", structs.ErrNoEffect, state)
+	case d.vanished[step{missing, c.machine}] != 0, slices.Contains(plugin.gained, missing):
+		return fmt.Errorf("the disk is not %s (%w)", state, structs.ErrFinished)
+	}
+	return s.violate(c, "out of order: the disk is not %s", state)
 }
 
 // checkUse holds a new effect against the access mode and the machine's limit.
@@ -107,10 +177,14 @@ func (s *Storage) checkUse(d *disk, c *call) error {
 		return s.violate(c, "a writable mount as %s", mode)
 	}
 	for other := range d.of(c.kind) {
-		if other.kind != structs.CallAttach && s.abandoned(other) {
-			continue
-		}
-		if !allowedTogether(&c.effect, other) {
+		switch {
+		case other == d.find(c.kind, c.machine, c.path): // the call takes it over
+		case other.kind == structs.CallAttach && other.unrecorded:
+			if strings.HasPrefix(mode, "single-node") {
+				return fmt.Errorf("the disk is attached to another machine (%w)", structs.ErrNoEffect)
+			}
+		case other.kind != structs.CallAttach && s.abandoned(other):
+		case !allowedTogether(&c.effect, other):
 			return s.violate(c, "shared by mistake: as %v beside the %s on machine %q as %v",
 				c.capability, other.kind, other.machine, other.capability)
 		}
@@ -121,9 +195,7 @@ func (s *Storage) checkUse(d *disk, c *call) error {
 		return nil
 	}
 	for key, other := range s.disks {
-		fills := func(e *effect) bool {
-			return e.machine == c.machine && (e.kind == structs.CallAttach || !s.abandoned(e))
-		}
+		fills := func(e *effect) bool { return e.machine == c.machine && s.occupies(e) }
 		if key != c.disk && key.Plugin == c.disk.Plugin && slices.ContainsFunc(other.effects, fills) {
 			filled++
 		}
@@ -134,12 +206,17 @@ func (s *Storage) checkUse(d *disk, c *call) error {
 	return nil
 }
 
+// occupies reports whether an effect is a use of its disk that the records must reckon with.
+func (s *Storage) occupies(e *effect) bool {
+	return !e.unrecorded && (e.kind == structs.CallAttach || !s.abandoned(e))
+}
+
 // allowedTogether is the backend's own table of access modes, for two effects
 // of one kind.
 func allowedTogether(a, b *effect) bool {
 	mode := string(a.capability.Mode)
 	switch {
-	case a.capability != b.capability:
+	case a.capability != b.capability && !b.rewound:
 		return false
 	case strings.HasPrefix(mode, "single-node") && a.machine != b.machine:
 		return false
@@ -155,32 +232,39 @@ func allowedTogether(a, b *effect) bool {
 func (s *Storage) tearDown(c *call, undoes structs.Call) error {
 	d := s.disk(c.disk)
 	target := d.find(undoes, c.machine, c.path)
-	switch {
-	case target == nil:
+	if target == nil {
+		d.caughtUp(undoes, c)
 		return nil
-	case target.capability != c.capability || target.path != c.path:
-		return s.violate(c, "its capability or path differs from that of the %s", undoes)
+	}
+	if !target.agrees(c) {
+		return s.violate(c, "its capability, path or flags differ from those of the %s", undoes)
 	}
 	for _, e := range d.effects {
 		above := e != target && e.machine == c.machine && undoes != structs.CallMount && e.kind != structs.CallAttach
 		switch {
 		case (above || e == target) && s.writing(e):
 			return s.violate(c, "beneath an allocation that may still run, on %q", e.path)
-		case above && (undoes == structs.CallStage || !s.excused(e)):
+		case above && !e.unrecorded && (undoes == structs.CallStage || !s.excused(e)):
 			return s.violate(c, "out of order: the %s at %q is not undone", e.kind, e.path)
 		}
 	}
 	d.remove(func(e *effect) bool { return e == target })
+	d.caughtUp(undoes, c)
 	return nil
 }
 
 // Preset books an attach, a stage or a mount that was made before anyone
-// watched, and judges nothing.
+// watched, and judges nothing. From now on the records know of it.
 func (s *Storage) Preset(kind structs.Call, r structs.NodeRequest) {
 	defer s.lock()()
 	c := s.newCall(kind, r)
-	c.node.former = append(c.node.former, c.machine)
-	if d := s.disk(c.disk); d.find(kind, c.machine, c.path) == nil {
+	if !c.node.isMachine(c.machine) {
+		c.node.former = append(c.node.former, c.machine)
+	}
+	d := s.disk(c.disk)
+	if e := d.find(kind, c.machine, c.path); e == nil {
 		d.effects = append(d.effects, &c.effect)
+	} else if e.unrecorded {
+		e.unrecorded, e.rewound = false, true
 	}
 }

@@ -3,6 +3,7 @@ package storagesim
 import (
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 
 	"github.com/volclaim/volclaim/structs"
@@ -14,116 +15,177 @@ type call struct {
 	volume      structs.VolumeKey
 	stagingPath string
 	owner       string // the allocation's ID
-	lost        bool   // to a reboot or a termination
+	secret      string
+
+	// lost says that its machine rebooted, or was terminated or replaced.
+	lost bool
+
+	// copies returns the external ID of what the call would copy if it landed now.
+	copies func() string
+
+	// apply makes the call take effect. The storage is locked meanwhile.
+	apply func(*call) error
 }
 
-func (c *call) onNode() bool {
-	return c.kind != structs.CallAttach && c.kind != structs.CallDetach && c.kind != structs.CallFence
+var nodeCalls = []structs.Call{structs.CallStage, structs.CallMount, structs.CallUnmount, structs.CallUnstage, structs.CallNodeExpand}
+
+func (c *call) onNode() bool { return slices.Contains(nodeCalls, c.kind) }
+
+func (c *call) onAttachment() bool {
+	return c.kind == structs.CallAttach || c.kind == structs.CallDetach
 }
 
 func (c *call) String() string {
 	switch {
+	case c.kind == structs.CallFence && c.machine != "":
+		return fmt.Sprintf("fence machine %q, formerly %q", c.machine, c.node.id)
 	case c.kind == structs.CallFence:
 		return fmt.Sprintf("fence %q", c.node.id)
 	case c.owner != "":
 		return fmt.Sprintf("%s %q on %q for %q", c.kind, c.volume, c.node.id, c.owner)
+	case c.onNode() || c.onAttachment():
+		return fmt.Sprintf("%s %q on %q", c.kind, c.volume, c.node.id)
 	}
-	return fmt.Sprintf("%s %q on %q", c.kind, c.volume, c.node.id)
+	return fmt.Sprintf("%s %q", c.kind, c.volume)
 }
 
 func (s *Storage) newCall(kind structs.Call, r structs.NodeRequest) *call {
-	c := &call{volume: r.Volume, stagingPath: r.StagingPath, effect: effect{
-		kind: kind, tick: s.tick, disk: Disk{r.Plugin, r.ExternalID}, node: s.node(r.Node),
-		machine: r.ExternalNodeID, capability: r.Capability,
+	c := &call{volume: r.Volume, stagingPath: r.StagingPath, secret: r.SecretRef, effect: effect{
+		kind: kind, tick: s.tick, disk: Disk{r.Plugin, r.ExternalID}, node: s.node(r.Node).known(r.ExternalNodeID),
+		machine: r.ExternalNodeID, capability: r.Capability, flags: r.MountFlags,
 	}}
-	switch kind {
-	case structs.CallStage, structs.CallUnstage:
+	if kind == structs.CallStage || kind == structs.CallUnstage {
 		c.path = r.StagingPath
-	case structs.CallMount, structs.CallUnmount:
+	} else if c.onNode() {
 		c.path, c.readOnly, c.owner, c.allocation = r.TargetPath, r.ReadOnly, r.Allocation, s.allocations[r.Allocation]
 	}
 	return c
 }
 
+// request is a call as the driver gets it, in the one form that fits every verb.
+type request struct {
+	structs.NodeRequest
+	copies func() string
+}
+
+func controllerRequest(r structs.ControllerRequest) request {
+	return request{NodeRequest: structs.NodeRequest{Attachment: r.Attachment, Node: r.Node}}
+}
+
 // Attach implements [structs.ControllerDriver].
 func (s *Storage) Attach(ctx context.Context, r structs.ControllerRequest) (structs.AttachResult, error) {
-	err := s.serve(ctx, structs.CallAttach, structs.NodeRequest{Attachment: r.Attachment, Node: r.Node})
-	return structs.AttachResult{PublishContext: map[string]string{"device": "/dev/simulated"}}, err
+	err := s.serve(ctx, structs.CallAttach, controllerRequest(r), s.setUp)
+	return structs.AttachResult{PublishContext: PublishContext()}, err
 }
+
+// PublishContext returns what every attach answers.
+func PublishContext() map[string]string { return map[string]string{"device": "/dev/simulated"} }
 
 // Detach implements [structs.ControllerDriver].
 func (s *Storage) Detach(ctx context.Context, r structs.ControllerRequest) error {
-	return s.serve(ctx, structs.CallDetach, structs.NodeRequest{Attachment: r.Attachment, Node: r.Node})
+	return s.serve(ctx, structs.CallDetach, controllerRequest(r), s.undo(structs.CallAttach))
 }
 
 // Stage implements [structs.NodeDriver].
 func (s *Storage) Stage(ctx context.Context, r structs.NodeRequest) error {
-	return s.serve(ctx, structs.CallStage, r)
+	return s.serve(ctx, structs.CallStage, request{NodeRequest: r}, s.setUp)
 }
 
 // Mount implements [structs.NodeDriver].
 func (s *Storage) Mount(ctx context.Context, r structs.NodeRequest) error {
-	return s.serve(ctx, structs.CallMount, r)
+	return s.serve(ctx, structs.CallMount, request{NodeRequest: r}, s.setUp)
 }
 
 // Unmount implements [structs.NodeDriver].
 func (s *Storage) Unmount(ctx context.Context, r structs.NodeRequest) error {
-	return s.serve(ctx, structs.CallUnmount, r)
+	return s.serve(ctx, structs.CallUnmount, request{NodeRequest: r}, s.undo(structs.CallMount))
 }
 
 // Unstage implements [structs.NodeDriver].
 func (s *Storage) Unstage(ctx context.Context, r structs.NodeRequest) error {
-	return s.serve(ctx, structs.CallUnstage, r)
+	return s.serve(ctx, structs.CallUnstage, request{NodeRequest: r}, s.undo(structs.CallStage))
+}
+
+func (s *Storage) undo(kind structs.Call) func(*call) error {
+	return func(c *call) error { return s.tearDown(c, kind) }
 }
 
 // Fence implements [structs.Fencer].
 func (s *Storage) Fence(ctx context.Context, r structs.FenceRequest) error {
-	return s.serve(ctx, structs.CallFence, structs.NodeRequest{Node: r.Node})
+	return s.serve(ctx, structs.CallFence, request{NodeRequest: structs.NodeRequest{Node: r.Node}}, func(c *call) error {
+		switch n := c.node; {
+		case n.readyAt < c.tick && n.status == structs.NodeDown:
+			n.status, n.cutAt = structs.NodeFenced, s.tick
+		case s.level >= 2:
+			// The node has come back meanwhile. What it had is cut off all the
+			// same, and it answers again, as one does after a power cycle.
+			n.cutAt = s.tick
+		}
+		return nil
+	})
+}
+
+// FenceMachine implements [structs.MachineFencer].
+func (s *Storage) FenceMachine(ctx context.Context, r structs.FenceRequest) error {
+	machines := slices.Sorted(maps.Values(r.ExternalNodeIDs))
+	if len(machines) == 0 {
+		return fmt.Errorf("the request names no machine (%w)", structs.ErrNoEffect)
+	}
+	target := structs.NodeRequest{Node: r.Node, Attachment: structs.Attachment{ExternalNodeID: machines[0]}}
+	return s.serve(ctx, structs.CallFence, request{NodeRequest: target}, func(*call) error {
+		for _, m := range machines {
+			s.cutMachine(r.Node, m, false)
+		}
+		return nil
+	})
 }
 
 // begin counts a call, and returns the fault that applies to it, if any.
-func (s *Storage) begin(kind structs.Call, r structs.NodeRequest) (*call, *Fault, error) {
+func (s *Storage) begin(kind structs.Call, r request, apply func(*call) error) (*call, *Fault, error) {
 	defer s.lock()()
-	c, tally := s.newCall(kind, r), tallied{Tally{kind, r.Volume, r.Node}, Disk{r.Plugin, r.ExternalID}}
+	c := s.newCall(kind, r.NodeRequest)
+	c.copies, c.apply = r.copies, apply
+	tally := tallied{Tally{kind, r.Volume, r.Node}, c.disk}
 	s.calls[tally]++
-	switch n := c.node; {
-	case kind != structs.CallFence && c.machine == "":
+
+	switch n := s.node(r.Node); {
+	case (c.onNode() || c.onAttachment()) && c.machine == "":
 		return c, nil, s.violate(c, "an empty external node ID, which would mean every node")
 	case !c.onNode():
 	case n.status != structs.NodeReady:
 		return c, nil, fmt.Errorf("%w: the node cannot be reached", structs.ErrNoEffect)
-	case len(n.machines) > 0 && !slices.Contains(n.machines, c.machine) && !slices.Contains(n.former, c.machine):
+	case n != c.node:
+		c.apply = onEmptyMachine
+	case len(n.machines) > 0 && !n.isMachine(c.machine):
 		return c, nil, s.violate(c, "that node is not machine %q", c.machine)
+	case kind == structs.CallStage || kind == structs.CallMount:
+		if attachment := s.disk(c.disk).find(structs.CallAttach, c.machine, ""); attachment != nil {
+			attachment.builtOn = true
+		}
 	}
 	s.underway = append(s.underway, c)
-	return c, s.takeFault(tally), nil
+	return c, s.takeFault(tally, c), nil
 }
 
-var undoes = map[structs.Call]structs.Call{
-	structs.CallUnmount: structs.CallMount,
-	structs.CallUnstage: structs.CallStage,
-	structs.CallDetach:  structs.CallAttach,
+// onEmptyMachine answers a call that is meant for a replaced machine. It reaches
+// the new one, which has nothing to undo and says so, like a real driver.
+func onEmptyMachine(c *call) error {
+	if c.kind == structs.CallUnmount || c.kind == structs.CallUnstage {
+		return nil
+	}
+	return fmt.Errorf("this machine does not have the disk (%w)", structs.ErrFinished)
 }
 
 // land lets a call take effect.
-func (s *Storage) land(c *call) (err error) {
+func (s *Storage) land(c *call) error {
 	defer s.lock()()
-	defer func() {
-		s.forget(c)
-		s.log(c, err)
-	}()
-	switch {
-	case c.lost:
-		return errLost
-	case c.kind == structs.CallFence:
-		if c.node.readyAt < c.tick && c.node.status == structs.NodeDown {
-			c.node.status, c.node.cutAt = structs.NodeFenced, s.tick
-		}
-		return nil
-	case undoes[c.kind] != "":
-		return s.tearDown(c, undoes[c.kind])
+	s.forget(c)
+	err := errLost
+	if !c.lost {
+		err = c.apply(c)
 	}
-	return s.setUp(c)
+	s.log(c, err)
+	return err
 }
 
 // fail ends a call that will never take effect.

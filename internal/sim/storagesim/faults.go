@@ -19,6 +19,7 @@ const (
 	Error    How = "error"     // refused, with no effect
 	NotFound How = "not-found" // likewise
 	Denied   How = "denied"    // likewise
+	Partial  How = "partial"   // takes effect, and fails as finished
 	Hang     How = "hang"      // no answer and no effect
 	Slow     How = "slow"      // takes effect and answers after the delay
 	Tardy    How = "tardy"     // takes effect at once, and answers after the delay
@@ -29,19 +30,26 @@ const (
 
 var (
 	// PlainWays need no delay, and TimedWays need one.
-	PlainWays = []How{Error, NotFound, Denied, Hang, Crash}
+	PlainWays = []How{Error, NotFound, Denied, Partial, Hang, Crash}
 	TimedWays = []How{Slow, Tardy, Late, Orphan}
 
 	// Calls lists those that are counted, and can be made to fail.
 	Calls = []structs.Call{
 		structs.CallAttach, structs.CallStage, structs.CallMount,
 		structs.CallUnmount, structs.CallUnstage, structs.CallDetach, structs.CallFence,
+		structs.CallCreate, structs.CallDelete, structs.CallExpand, structs.CallNodeExpand,
+		structs.CallSnapshot, structs.CallDeleteSnapshot,
 	}
 )
 
 // Fault makes matching calls go wrong.
 type Fault struct {
 	Tally
+
+	// Flags and Secret, if set, select the calls that carry all of these mount
+	// flags, and this secret reference.
+	Flags  []string
+	Secret string
 
 	// How defaults to Error.
 	How   How
@@ -57,6 +65,14 @@ type Fault struct {
 }
 
 var errLost = errors.New("lost with the machine")
+
+// errNotFound is [structs.ErrNotFound], spelled as the fault is.
+var errNotFound = notFoundError{}
+
+type notFoundError struct{}
+
+func (notFoundError) Error() string { return string(NotFound) }
+func (notFoundError) Unwrap() error { return structs.ErrNotFound }
 
 const never = 100 * 365 * 24 * time.Hour
 
@@ -77,8 +93,11 @@ func (s *Storage) Heal() {
 	s.faults = nil
 }
 
-func (s *Storage) takeFault(c tallied) *Fault {
-	i := slices.IndexFunc(s.faults, func(f *Fault) bool { return s.matches(f.Tally, c) })
+func (s *Storage) takeFault(tally tallied, c *call) *Fault {
+	i := slices.IndexFunc(s.faults, func(f *Fault) bool {
+		lacks := func(flag string) bool { return !slices.Contains(c.flags, flag) }
+		return s.matches(f.Tally, tally) && !slices.ContainsFunc(f.Flags, lacks) && (f.Secret == "" || f.Secret == c.secret)
+	})
 	if i < 0 {
 		return nil
 	}
@@ -90,10 +109,11 @@ func (s *Storage) takeFault(c tallied) *Fault {
 	return f
 }
 
-func (s *Storage) serve(ctx context.Context, kind structs.Call, r structs.NodeRequest) error {
+// serve takes a call through its fault, if it has one. apply is its effect.
+func (s *Storage) serve(ctx context.Context, kind structs.Call, r request, apply func(*call) error) error {
 	clock := s.cfg.Clock
 	began := clock.Now()
-	c, fault, err := s.begin(kind, r)
+	c, fault, err := s.begin(kind, r, apply)
 	if err != nil {
 		return s.fail(c, err)
 	}
@@ -132,7 +152,13 @@ func (s *Storage) serve(ctx context.Context, kind structs.Call, r structs.NodeRe
 		landLater(fmt.Sprint("will land in ", fault.Delay))
 		return context.Canceled
 	case NotFound:
-		return s.fail(c, fmt.Errorf("not-found (%w)", structs.ErrNoEffect))
+		s.denyKnowledge(c)
+		return s.fail(c, fmt.Errorf("%w (%w)", errNotFound, structs.ErrNoEffect))
+	case Partial:
+		if err := s.land(c); err != nil {
+			return err
+		}
+		return s.fail(c, fmt.Errorf("the backend failed after doing the work (%w)", structs.ErrFinished))
 	case Denied:
 		return s.fail(c, fmt.Errorf("permission denied (%w)", structs.ErrNoEffect))
 	case Error, "":

@@ -18,6 +18,7 @@
 package storagesim
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -52,7 +53,7 @@ type Config struct {
 	Crash func()
 }
 
-// Storage implements both drivers and the fencer.
+// Storage implements both drivers and the fencer, with all of their optional interfaces.
 type Storage struct {
 	cfg Config
 
@@ -60,17 +61,32 @@ type Storage struct {
 
 	// tick orders calls and events. What began before a fence, a deletion or
 	// a forced release is excused by it.
-	tick uint64
+	tick      uint64
+	rewoundAt uint64 // the last restore
+	leveledAt uint64 // the last change of the format level
 
-	plugins     map[string]structs.Plugin
-	nodes       map[string]*node // by ID, the newest record
+	level    int           // zero unless it was told
+	patience time.Duration // the policy's force-detach-after
+
+	plugins     map[string]plugin
+	limits      map[machine]int
+	topologies  map[machine][]structs.Topology
+	nodes       map[string]*node // by ID, the newest record's present machine
 	records     []*node
 	allocations map[string]*allocation
-	disks       map[Disk]*disk
-	names       map[Disk]structs.VolumeKey
-	limits      map[machine]int
-	givenUp     map[string]bool // target paths
-	patience    time.Duration   // the policy's force-detach-after
+	handedOver  map[string]bool // target paths
+	givenUp     map[string]bool // likewise
+
+	disks     map[Disk]*disk
+	names     map[Disk]structs.VolumeKey
+	latest    map[structs.VolumeKey]Disk
+	snapshots []*snapshot
+
+	// These go by the name that a disk or a snapshot is made under.
+	made      map[string]Disk // while it exists
+	requests  map[string]string
+	forgotten map[string]bool
+	minted    int
 
 	faults     []*Fault
 	underway   []*call
@@ -78,15 +94,61 @@ type Storage struct {
 	violations []error
 }
 
+var _ interface {
+	structs.ControllerDriver
+	structs.NodeDriver
+	structs.Fencer
+	structs.MachineFencer
+	structs.Auditor
+	structs.CallTracker
+	structs.Provisioner
+	structs.Expander
+	structs.NodeExpander
+	structs.Snapshotter
+} = (*Storage)(nil)
+
 // New returns an empty storage.
 func New(cfg Config) *Storage {
 	if cfg.Clock == nil {
 		cfg.Clock = systemClock{}
 	}
 	return &Storage{
-		cfg: cfg, plugins: map[string]structs.Plugin{}, nodes: map[string]*node{}, allocations: map[string]*allocation{},
-		disks: map[Disk]*disk{}, limits: map[machine]int{}, names: map[Disk]structs.VolumeKey{}, givenUp: map[string]bool{}, calls: map[tallied]int{},
+		cfg: cfg, plugins: map[string]plugin{}, limits: map[machine]int{}, topologies: map[machine][]structs.Topology{},
+		nodes: map[string]*node{}, allocations: map[string]*allocation{}, handedOver: map[string]bool{}, givenUp: map[string]bool{},
+		disks: map[Disk]*disk{}, names: map[Disk]structs.VolumeKey{}, latest: map[structs.VolumeKey]Disk{},
+		made: map[string]Disk{}, requests: map[string]string{}, forgotten: map[string]bool{}, calls: map[tallied]int{},
 	}
+}
+
+// SetLevel says which format level's rules to judge by. From level 2 on, an
+// allocation writes through a mount only after [Storage.HandOver]. A storage that
+// is never told takes every mount of a running allocation to be in use.
+func (s *Storage) SetLevel(level int) {
+	defer s.lock()()
+	if level != s.level {
+		s.level, s.leveledAt = level, s.tick
+	}
+}
+
+// SetVolume says that a disk exists, and which volume it is. Faults and counts by
+// that name then also take in calls that were made under the disk's earlier names.
+// A disk with no external ID says that the volume has none yet.
+func (s *Storage) SetVolume(volume structs.VolumeKey, d Disk) {
+	defer s.lock()()
+	s.latest[volume] = d
+	if d.ExternalID == "" {
+		return
+	}
+	s.names[d] = volume
+	if books := s.disk(d); books.name == "" {
+		books.deleted = false
+	}
+}
+
+// DiskOf returns the disk that was last made for a volume, or said to be it.
+func (s *Storage) DiskOf(volume structs.VolumeKey) Disk {
+	defer s.lock()()
+	return s.latest[volume]
 }
 
 // lock returns the function that unlocks.
@@ -145,10 +207,14 @@ func (s *Storage) ResetCalls() {
 	clear(s.calls)
 }
 
-// Disks returns every disk that was ever used, in no order.
+// Disks returns every disk that was ever known, sorted.
 func (s *Storage) Disks() []Disk {
 	defer s.lock()()
-	return slices.Collect(maps.Keys(s.disks))
+	return slices.SortedFunc(maps.Keys(s.disks), compareDisks)
+}
+
+func compareDisks(a, b Disk) int {
+	return cmp.Or(cmp.Compare(a.Plugin, b.Plugin), cmp.Compare(a.ExternalID, b.ExternalID))
 }
 
 // Attached returns the external node IDs that a disk is attached to, sorted.
@@ -169,7 +235,7 @@ func (s *Storage) Mounts(d Disk) []string {
 func (s *Storage) list(d Disk, kind structs.Call, field func(*effect) string) []string {
 	defer s.lock()()
 	var values []string
-	for e := range s.disk(d).of(kind) {
+	for e := range cmp.Or(s.disks[d], new(disk)).of(kind) {
 		values = append(values, field(e))
 	}
 	slices.Sort(values)

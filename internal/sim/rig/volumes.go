@@ -1,0 +1,70 @@
+package rig
+
+import (
+	"cmp"
+	"errors"
+
+	"github.com/volclaim/volclaim/internal/core/tables"
+	"github.com/volclaim/volclaim/internal/sim/storagesim"
+	"github.com/volclaim/volclaim/structs"
+)
+
+// Disk returns the disk that a volume is, or last was. It has no external ID
+// while it has yet to be made.
+func (r *Rig) Disk(volume structs.VolumeKey) storagesim.Disk { return r.diskIn(r.tables(), volume) }
+
+func (r *Rig) diskIn(t *tables.Tables, volume structs.VolumeKey) storagesim.Disk {
+	if v := t.Volume(volume.Canonical()); v != nil && v.Spec.ExternalID != "" {
+		return storagesim.Disk(v.Disk())
+	}
+	return r.Storage.DiskOf(volume.Canonical())
+}
+
+// AddVolume registers a volume. The plugin and the external ID default to those
+// that it has, or else to the first plugin and an external ID of its own.
+func (r *Rig) AddVolume(v structs.Volume) error {
+	if old := r.tables().Volume(v.Key()); old != nil {
+		v.ExternalID = cmp.Or(v.ExternalID, old.Spec.ExternalID)
+	}
+	if v.ExternalID == "" {
+		v.ExternalID = "disk:" + v.Key().String()
+		v.ExternalID = v.ExternalID[max(0, len(v.ExternalID)-structs.MaxIDBytes):]
+	}
+	v.Plugin = cmp.Or(v.Plugin, r.defaultPlugin(v.Key()))
+	return r.Do(structs.Register(v))
+}
+
+// CreateVolume asks for a volume to be made. The plugin defaults as in [Rig.AddVolume].
+func (r *Rig) CreateVolume(c structs.CreateVolume) error {
+	c.Volume.Plugin = cmp.Or(c.Volume.Plugin, r.defaultPlugin(c.Volume.Key()))
+	return r.Do(c)
+}
+
+func (r *Rig) defaultPlugin(volume structs.VolumeKey) string {
+	if old := r.tables().Volume(volume); old != nil {
+		return old.Spec.Plugin
+	}
+	if len(r.plugins) > 0 {
+		return r.plugins[0].ID
+	}
+	return ""
+}
+
+// ForceRelease takes it as done if the store has forgotten a node that the host
+// remembers deleting: the name was right, and nothing is left there.
+func (r *Rig) ForceRelease(c structs.ForceRelease) error {
+	err := r.Do(c)
+	if errors.Is(err, structs.ReasonNodeUnavailable) && r.deleted[c.Node] != 0 {
+		return nil
+	}
+	return err
+}
+
+// Unpublish gives up an allocation's newest claim on a volume, if it has one.
+func (r *Rig) Unpublish(allocation string, volume structs.VolumeKey, unmounted bool) error {
+	c, err := r.KnownClaim(allocation, volume)
+	if err != nil || c.State == structs.ClaimGone {
+		return err
+	}
+	return r.Do(structs.Unpublish{Claim: c.ClaimKey, Unmounted: unmounted})
+}

@@ -1,0 +1,115 @@
+package storagesim
+
+import (
+	"slices"
+
+	"github.com/volclaim/volclaim/structs"
+)
+
+// The methods in this file change storage behind the records' back. Whatever the
+// caller then gets wrong for not knowing is refused, and is no violation.
+
+// DriftDetach takes a disk from a node's machine, with its staging and mounts.
+func (s *Storage) DriftDetach(d Disk, id string) {
+	defer s.lock()()
+	s.vanish(s.disk(d), s.node(id).has)
+}
+
+// DriftDetachAll is [Storage.DriftDetach] for every disk.
+func (s *Storage) DriftDetachAll(id string) {
+	defer s.lock()()
+	for _, d := range s.disks {
+		s.vanish(d, s.node(id).has)
+	}
+}
+
+// DriftUnmount takes the mounts of a disk from a node's machine.
+func (s *Storage) DriftUnmount(d Disk, id string) {
+	defer s.lock()()
+	s.vanish(s.disk(d), func(e *effect) bool { return e.kind == structs.CallMount && s.node(id).has(e) })
+}
+
+func (s *Storage) vanish(d *disk, hit func(*effect) bool) {
+	for _, e := range d.effects {
+		if hit(e) && e.kind != structs.CallMount {
+			d.vanished[step{e.kind, e.machine}] = s.tick
+		}
+	}
+	d.remove(hit)
+}
+
+// DriftAttach attaches a disk to a node's machine, which has that external ID.
+func (s *Storage) DriftAttach(d Disk, id, externalID string) {
+	defer s.lock()()
+	books := s.disk(d)
+	if books.find(structs.CallAttach, externalID, "") == nil && !books.deleted {
+		books.effects = append(books.effects, &effect{
+			kind: structs.CallAttach, tick: s.tick, disk: d, node: s.node(id), machine: externalID, unrecorded: true,
+		})
+	}
+}
+
+// DriftDamage spoils a disk's staging on a node's machine, for new mounts.
+func (s *Storage) DriftDamage(d Disk, id string) {
+	defer s.lock()()
+	for e := range s.disk(d).of(structs.CallStage) {
+		e.damaged = e.damaged || s.node(id).has(e)
+	}
+}
+
+// denyKnowledge follows a call that was answered with not-found. Whoever hears
+// that from an attach and from the detach, and never saw the attach succeed, may
+// believe it. If the disk is attached all the same, storage has lied.
+func (s *Storage) denyKnowledge(c *call) {
+	defer s.lock()()
+	if !c.onAttachment() || s.level == 1 {
+		return
+	}
+	d := s.disk(c.disk)
+	if c.kind == structs.CallAttach {
+		d.disowned[c.machine] = true
+	} else if e := d.find(structs.CallAttach, c.machine, ""); e != nil && d.disowned[c.machine] && !e.builtOn {
+		e.unrecorded = true
+	}
+}
+
+// Record is what restored records say that a disk may have on a machine.
+type Record struct {
+	Disk    Disk
+	Machine string
+
+	Attached bool
+
+	// Paths are those of its staging and its mounts.
+	Paths []string
+}
+
+// Rewind says that the records went back to an earlier time. They have forgotten
+// all but these, and the disks and snapshots that were made under these names.
+// What they do list may be gone.
+func (s *Storage) Rewind(records []Record, names []string) {
+	defer s.lock()()
+	rewind := func(e *effect) {
+		e.rewound = true
+		e.unrecorded = e.unrecorded || !slices.ContainsFunc(records, func(r Record) bool {
+			return r.Disk == e.disk && r.Machine == e.machine && (e.kind == structs.CallAttach && r.Attached || slices.Contains(r.Paths, e.path))
+		})
+	}
+	for _, d := range s.disks {
+		for _, e := range d.effects {
+			rewind(e)
+		}
+	}
+	for _, c := range s.underway {
+		rewind(&c.effect)
+	}
+	for _, r := range records {
+		d := s.disk(r.Disk)
+		d.vanished[step{structs.CallAttach, r.Machine}] = s.tick
+		d.vanished[step{structs.CallStage, r.Machine}] = s.tick
+	}
+	for name := range s.requests {
+		s.forgotten[name] = !slices.Contains(names, name)
+	}
+	s.rewoundAt = s.tick
+}

@@ -1,0 +1,127 @@
+package storagesim
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/volclaim/volclaim/structs"
+)
+
+// Force says that an operator has made sure that a disk is not used on a node,
+// or on any if id is empty.
+func (s *Storage) Force(d Disk, id string) {
+	defer s.lock()()
+	for e := range s.disk(d).of(structs.CallMount) {
+		if (id == "" || e.node.id == id) && e.node.status == structs.NodeReady && s.writing(e) {
+			s.violations = append(s.violations, fmt.Errorf("disk %q was forced from a running allocation on ready node %q", d.ExternalID, e.node.id))
+		}
+	}
+	for _, n := range s.records {
+		if id == "" || n.id == id {
+			n.forcedAt[d] = s.tick
+		}
+	}
+}
+
+// ForceMachine is [Storage.Force] for a machine that a node used to be. With
+// clean, the operator has also unmounted and detached the disk there.
+func (s *Storage) ForceMachine(d Disk, id, externalID string, clean bool) {
+	defer s.lock()()
+	for _, n := range s.records {
+		if n.id == id && n.isMachine(externalID) && !slices.ContainsFunc(s.disk(d).effects, func(e *effect) bool {
+			return e.node == n && e.machine != externalID && n.replacedAt == 0
+		}) {
+			n.forcedAt[d] = s.tick
+		}
+	}
+	s.disk(d).remove(func(e *effect) bool { return clean && e.machine == externalID })
+}
+
+// Clean says that an operator has unmounted and detached a disk on a node, or on
+// all if id is empty. They go by the disk's explanation: they also remove the
+// leftovers that it lists on that node's machine, and if the ID is a live record's,
+// they clean up after its earlier ones only where it shows a claim.
+func (s *Storage) Clean(d Disk, id string, shown structs.VolumeView) {
+	defer s.lock()()
+	n := s.nodes[id]
+	s.disk(d).remove(func(e *effect) bool {
+		claimed := func(c structs.ClaimView) bool { return c.Node == id && c.ExternalNodeID == e.machine }
+		listed := func(l structs.LeftoverView) bool { return slices.Contains(l.Paths, e.path) }
+		sameRecord := n != nil && (e.node == n || slices.Contains(n.predecessors, e.node))
+		switch {
+		case id == "":
+			return true
+		case e.node.id == id && (sameRecord || n.status == "" || slices.ContainsFunc(shown.Claims(), claimed)):
+			return true
+		}
+		return n != nil && n.status != "" && slices.Contains(n.machines, e.machine) && slices.ContainsFunc(shown.Leftovers, listed)
+	})
+}
+
+// Effect is an attachment, a staging or a mount, as an operator finds it.
+type Effect struct {
+	Call       structs.Call
+	Disk       Disk
+	Node       string // the one that it was made under
+	Machine    string
+	Capability structs.Capability
+	Flags      []string
+	Path       string
+	ReadOnly   bool
+
+	// Allocation is the one that may be writing through a mount, if there is one
+	// and no other has taken its ID.
+	Allocation string
+
+	// Unrecorded says that it was made behind the records' back, or that a
+	// restore has made them forget it.
+	Unrecorded bool
+	Damaged    bool
+}
+
+// Effects returns all that a disk has on any machine, oldest first.
+func (s *Storage) Effects(d Disk) []Effect {
+	defer s.lock()()
+	var all []Effect
+	if s.disks[d] == nil {
+		return nil
+	}
+	for _, e := range s.disks[d].effects {
+		all = append(all, s.describe(e))
+	}
+	return all
+}
+
+func (s *Storage) describe(e *effect) Effect {
+	found := Effect{
+		Call: e.kind, Disk: e.disk, Node: e.node.id, Machine: e.machine, Capability: e.capability, Flags: slices.Clone(e.flags),
+		Path: e.path, ReadOnly: e.readOnly, Unrecorded: e.unrecorded, Damaged: e.damaged,
+	}
+	if s.writing(e) && s.allocations[e.allocation.id] == e.allocation {
+		found.Allocation = e.allocation.id
+	}
+	return found
+}
+
+// Remove says that an operator has stopped whatever used some of a disk's effects,
+// and has undone them by hand. which must not call the storage.
+func (s *Storage) Remove(d Disk, which func(Effect) bool) {
+	defer s.lock()()
+	s.disk(d).remove(func(e *effect) bool { return which(s.describe(e)) })
+}
+
+// Terminate says that a machine is destroyed, and with it a disk's staging and mounts.
+func (s *Storage) Terminate(d Disk, externalID string) {
+	defer s.lock()()
+	s.wipe(func(e *effect) bool { return e.disk == d && e.machine == externalID })
+}
+
+// Disown says that an operator has declared a disk's attachment to a machine a
+// stray one. It may then be detached with any capability, but still not beneath
+// a running allocation.
+func (s *Storage) Disown(d Disk, externalID string) {
+	defer s.lock()()
+	for e := range s.disk(d).of(structs.CallAttach) {
+		e.rewound = e.rewound || e.machine == externalID
+	}
+}
