@@ -3,7 +3,7 @@
 HISTORIES ?= 5000
 LINTER ?= go run github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
 
-.PHONY: test race lint sim bench released
+.PHONY: test race lint sim bench released walk
 
 # Every test, which includes the check of the exported API against api.txt.
 test:
@@ -21,6 +21,7 @@ lint:
 # More seeded histories than the tests play.
 sim:
 	go test ./internal/sim -run TestHistories -timeout 0 -histories $(HISTORIES)
+	go test ./internal/cli/extract -run TestSimulatedHistoriesReproduce -timeout 0 -histories 1000
 
 # "make bench BENCHFLAGS=-quick" takes under a minute.
 bench:
@@ -29,3 +30,7 @@ bench:
 # The examples and scenario files of the first release, against today's code.
 released:
 	.ci/released
+
+# The manual's three commands from a stuck claim to a Go test.
+walk:
+	.ci/walk
