@@ -32,6 +32,8 @@ var (
 	ErrClosed = raftnode.ErrClosed
 )
 
+var errNoEngine = errors.New("the engine was not made by Open or NewGuest")
+
 // Config is what every engine takes. The zero value is valid, and so is a nil
 // driver: a call to it fails, and the claim's explanation says why.
 type Config struct {
@@ -109,7 +111,7 @@ func (e *Engine) now() time.Time { return e.hooks.Now() }
 // panic into an error.
 func (e *Engine) usable(ctx context.Context) error {
 	if e == nil || e.store == nil {
-		return errors.New("the engine was not made by Open or NewGuest")
+		return errNoEngine
 	}
 	if ctx == nil {
 		return errors.New("the context is nil")

@@ -64,6 +64,9 @@ func NewGuest(cfg GuestConfig) (*Guest, error) {
 // nil, once its calls have ended. It returns sooner only with [ErrClosed] or
 // [state.ErrHalted]; after the latter, give up leadership.
 func (g *Guest) Lead(ctx context.Context) error {
+	if g == nil {
+		return errNoEngine
+	}
 	if err := g.usable(ctx); err != nil {
 		return err
 	}

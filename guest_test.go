@@ -13,7 +13,6 @@ import (
 
 	"github.com/volclaim/volclaim"
 	"github.com/volclaim/volclaim/fsm"
-	"github.com/volclaim/volclaim/internal/core/tables"
 	"github.com/volclaim/volclaim/internal/sim/storagesim"
 	"github.com/volclaim/volclaim/state"
 	"github.com/volclaim/volclaim/structs"
@@ -27,6 +26,7 @@ type host struct {
 	*volclaim.Guest
 	shorthands
 	machine *fsm.FSM
+	observe func(context.Context) // if set, called first by every proposal and barrier
 
 	mu      sync.Mutex
 	index   uint64
@@ -48,7 +48,10 @@ func newHost(site *site, barrier bool) *host {
 	return h
 }
 
-func (h *host) propose(_ context.Context, entry []byte) (outcomes []state.Outcome, err error) {
+func (h *host) propose(ctx context.Context, entry []byte) (outcomes []state.Outcome, err error) {
+	if h.observe != nil {
+		h.observe(ctx)
+	}
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if h.failure != nil {
@@ -79,12 +82,11 @@ func (h *host) commitElsewhere(command structs.Command) {
 	h.held = append(h.held, entry)
 }
 
-// lead begins a term, and returns once its watcher has written its first entry.
+// lead calls Lead, and returns once the guest has given notice that it leads.
 func (h *host) lead() (end context.CancelFunc, done <-chan error) {
 	ctx, end := context.WithCancel(h.t.Context())
-	before := h.read(local).Index()
 	done = background(func() error { return h.Lead(ctx) })
-	require.NotZero(h.t, tables.Of(h.read(volclaim.ReadOptions{Local: true, MinIndex: before + 1})).Epoch)
+	require.NoError(h.t, errorOf(h.WaitLeading(bounded(h.t))))
 	return end, done
 }
 
@@ -141,14 +143,41 @@ func TestGuestNeverAnswersFromAStaleState(t *testing.T) {
 }
 
 func TestBarrierSavesEntries(t *testing.T) {
-	h := newHost(newSite(t), true)
-	h.lead()
+	for barrier, want := range map[bool]uint64{true: 0, false: 3} {
+		h := newHost(newSite(t), barrier)
+		h.lead()
+		before := h.apply(world()...)
+		h.read()
+		require.ErrorIs(t, errorOf(h.try(structs.Pause{ID: "missing"})), structs.ReasonVolumeNotFound)
+		h.apply(structs.Resume(db))
+		require.Equal(t, want, (h.read(local).Index()-before)/(hostGap+1), "entries for a read, a refusal and a no-op")
+	}
+}
+
+func TestAPanicInProposeIsAnUnknownOutcome(t *testing.T) {
+	site := newSite(t)
+	h := newHost(site, true)
+	h.observe = func(context.Context) { panic("the host's bug") }
+	_, err := h.Apply(t.Context(), world()...)
+	require.ErrorIs(t, err, volclaim.ErrUnknownOutcome)
+	require.ErrorContains(t, err, "the host's bug")
+	require.Contains(t, site.logs.String(), "guest_test.go", "the stack is logged")
+
+	h.observe = nil
 	h.apply(world()...)
-	eventually(t, "reads, refusals and no-ops cost no entry", func() bool {
-		before := h.read().Index()
-		_, err := h.try(structs.Pause{ID: "missing"})
-		return errors.Is(err, structs.ReasonVolumeNotFound) && h.apply(structs.Resume(db)) == before && h.read().Index() == before
-	})
+}
+
+func TestProposeSeesNothingOfItsCallersContext(t *testing.T) {
+	type key struct{}
+	h := newHost(newSite(t), true)
+	seen := make(chan context.Context, 1)
+	h.observe = func(ctx context.Context) { seen <- ctx }
+	require.NoError(t, errorOf(h.Apply(context.WithValue(bounded(t), key{}, "a credential"), world()...)))
+
+	ctx := receive(t, seen)
+	_, hasDeadline := ctx.Deadline()
+	require.Nil(t, ctx.Value(key{}))
+	require.False(t, hasDeadline)
 }
 
 func TestSyncAsOfTheHostsOwnEntry(t *testing.T) {

@@ -195,6 +195,6 @@ func (e *Engine) proposeForWatcher(ctx context.Context, command structs.Command)
 	if err != nil {
 		return structs.Result{}, errors.New(err.Error()) // not a refusal by the store, so not an answer
 	}
-	outcome, err := e.packer.CommitYielding(ctx, batch, pack.Weight([]structs.Command{command}))
+	outcome, err := e.packer.CommitForWatcher(ctx, batch, pack.Weight([]structs.Command{command}))
 	return outcome.Result, cmp.Or(err, outcome.Err())
 }

@@ -83,24 +83,23 @@ func (s *store) endAll(claims []claim) {
 	}
 }
 
-// waitingOnVolume has n readers wait for n writers to leave a shared volume.
+// waitingOnVolume moves a volume that one node at a time may use. Its n claims
+// on the new node wait until the last of n on the old one is released.
 func waitingOnVolume(n int) func() {
-	s, volume := newStore(n/10), addVolume(0, structs.MultiNodeMultiWriter)
-	reading := structs.Capability{Mode: structs.MultiNodeReaderOnly}
-	volume.Capabilities = append(volume.Capabilities, reading)
-	s.apply(volume)
-	writers := s.mountAll(n, func(int) int { return 0 })
-	for _, c := range writers {
-		s.apply(structs.Plan{Stop: []string{c.ID}})
+	s := newStore(2)
+	s.apply(addVolume(0, structs.SingleNodeMultiWriter))
+	leaving := make([]claim, n)
+	for i := range leaving {
+		leaving[i] = newClaim(i, 0, 0)
+		s.run(leaving[i].place())
+		s.apply(structs.Plan{Stop: []string{leaving[i].ID}})
 	}
-	for range n {
-		reader := s.next(0).placement()
-		reader.Volumes[0].Capability = reading
-		s.run(structs.Plan{Place: []structs.Placement{reader}})
+	for i := range n {
+		s.run(newClaim(n+i, 1, 0).place())
 	}
 	s.expect(tables.Counts{Mounted: n, Waiting: n})
 	return func() {
-		s.endAll(writers)
+		s.endAll(leaving)
 		s.expect(tables.Counts{Mounted: n})
 	}
 }

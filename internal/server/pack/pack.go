@@ -1,10 +1,8 @@
 // Package pack puts the commands that queue up behind a commit into one log
-// entry. One entry is on its way at a time. A host's command never lingers: with
-// none on its way, it is proposed at once.
+// entry, so that one write to disk serves them all.
 //
-// The watcher's commands yield to a busy host. They then ride in its entries,
-// and in bulk, since an entry of their own would cost the host's next command a
-// wait for the disk.
+// One entry is in flight at a time. With none in flight, a host's command is
+// proposed at once.
 package pack
 
 import (
@@ -26,15 +24,16 @@ const (
 	maxBytes  = 256 << 10
 )
 
-const (
-	// A host is busy while each command follows the last within hostGrace.
-	hostGrace = 500 * time.Microsecond
+// watcherShare is the weight that the watcher may put in an entry before the
+// host does. Each of the host's commands in a claim's life is followed by three
+// of the watcher's, so with less, an overloaded cluster would admit claims faster
+// than it mounts them.
+const watcherShare = maxWeight * 3 / 4
 
-	// The watcher then rides once per rideInterval. The more the host has sent
-	// since, the smaller its share, but it is slowed and never stopped.
-	rideInterval = 20 * time.Millisecond
-	minShare     = 8
-)
+// hostGrace is how long the watcher's commands wait for the host's next one, after
+// an entry that answered the host. A caller that sends one command after another
+// then shares their entry, where it would otherwise wait for it and then for its own.
+const hostGrace = 200 * time.Microsecond
 
 // Weight guesses the cost of applying commands, in small plans. Each counts at
 // least one, which keeps a packed entry within the codec's limit on commands.
@@ -58,67 +57,68 @@ func Weight(commands []structs.Command) int {
 // Packer proposes batches. Set its exported fields before the first use.
 type Packer struct {
 	// Propose commits an entry, and returns an outcome for each of its batches.
-	// It must return when ctx ends.
+	// It must return when ctx ends, which is once all their callers have left.
+	// ctx has none of their values.
 	Propose func(ctx context.Context, entry []byte) ([]state.Outcome, error)
 
-	// Unknown is wrapped by the error of a caller who left after its batch did.
+	// Unknown is wrapped by the error of a caller who left after its batch was proposed.
 	Unknown error
 
-	mu       sync.Mutex
-	queue    []*rider // the host's
-	yielding []*rider // the watcher's
-	busy     bool     // an entry is on its way
-	owed     bool     // the next entry is the watcher's
-	grace    *time.Timer
-	lastRide time.Time
-	hostLoad int // the weight that the host has sent since
-	running  sync.WaitGroup
+	mu            sync.Mutex
+	host, watcher []*request // queued, oldest first
+	inFlight      bool
+
+	// hostFirst says that the last entry had no room for the host's oldest batch.
+	// It goes first in the next, so that the watcher cannot keep out a large one.
+	hostFirst bool
+
+	// grace runs while the watcher's commands wait out hostGrace, and is nil otherwise.
+	grace *time.Timer
+
+	running sync.WaitGroup
 }
 
-type rider struct {
+// request is a batch whose caller waits for its outcome.
+type request struct {
 	batch  []byte
 	weight int
-	trip   *trip // nil while queued
+	entry  *entry // nil while it is queued
 
-	done    chan struct{}
+	done    chan struct{} // closed once outcome and err are set
 	outcome state.Outcome
 	err     error
 }
 
-// trip is an entry on its way. It is called off once all its riders have left.
-type trip struct {
-	riders  []*rider
-	left    int
-	forHost bool
-	cancel  context.CancelFunc
+// entry is requests that are proposed together.
+type entry struct {
+	requests     []*request
+	weight, size int
+	forHost      bool // it has a batch of the host's
+
+	abandoned int // how many of the callers have left
+	cancel    context.CancelFunc
 }
 
 // Commit proposes a host's encoded batch and returns its outcome. If ctx ends
-// before the batch has left, it never will, and the error is that of ctx alone.
+// before the batch is proposed, it never will be, and the error is that of ctx alone.
 func (p *Packer) Commit(ctx context.Context, batch []byte, weight int) (state.Outcome, error) {
-	return p.commit(ctx, &p.queue, &rider{batch: batch, weight: weight})
+	return p.commit(ctx, &p.host, &request{batch: batch, weight: weight})
 }
 
-// CommitYielding is [Packer.Commit] for the watcher.
-func (p *Packer) CommitYielding(ctx context.Context, batch []byte, weight int) (state.Outcome, error) {
-	return p.commit(ctx, &p.yielding, &rider{batch: batch, weight: weight})
+// CommitForWatcher is [Packer.Commit] for the watcher.
+func (p *Packer) CommitForWatcher(ctx context.Context, batch []byte, weight int) (state.Outcome, error) {
+	return p.commit(ctx, &p.watcher, &request{batch: batch, weight: weight})
 }
 
-func (p *Packer) commit(ctx context.Context, line *[]*rider, r *rider) (state.Outcome, error) {
+func (p *Packer) commit(ctx context.Context, queue *[]*request, r *request) (state.Outcome, error) {
 	if ctx.Err() != nil {
 		return state.Outcome{}, ctx.Err()
 	}
 	r.done = make(chan struct{})
 	p.mu.Lock()
-	*line = append(*line, r)
-	if !p.busy && (line == &p.queue || p.grace == nil) {
-		t := p.board()
-		if len(t.riders) == 1 && r.trip == t { // alone, it needs no goroutine to drive it
-			p.mu.Unlock()
-			p.carry(ctx, t)
-			return r.outcome, r.err
-		}
-		p.send(t)
+	*queue = append(*queue, r)
+	if p.grace == nil || queue == &p.host {
+		p.sendNext()
 	}
 	p.mu.Unlock()
 
@@ -126,11 +126,12 @@ func (p *Packer) commit(ctx context.Context, line *[]*rider, r *rider) (state.Ou
 	case <-r.done:
 		return r.outcome, r.err
 	case <-ctx.Done():
-		return p.leave(line, r, ctx.Err())
+		return p.abandon(queue, r, ctx.Err())
 	}
 }
 
-func (p *Packer) leave(line *[]*rider, r *rider, cause error) (state.Outcome, error) {
+// abandon tells a caller who has stopped waiting what may become of its batch.
+func (p *Packer) abandon(queue *[]*request, r *request, cause error) (state.Outcome, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	select {
@@ -138,102 +139,99 @@ func (p *Packer) leave(line *[]*rider, r *rider, cause error) (state.Outcome, er
 		return r.outcome, r.err
 	default:
 	}
-	if r.trip == nil {
-		*line = slices.DeleteFunc(*line, func(other *rider) bool { return other == r })
+	if r.entry == nil {
+		*queue = slices.DeleteFunc(*queue, func(other *request) bool { return other == r })
 		return state.Outcome{}, cause
 	}
-	if r.trip.left++; r.trip.left == len(r.trip.riders) {
-		r.trip.cancel()
+	r.entry.abandoned++
+	if r.entry.abandoned == len(r.entry.requests) {
+		r.entry.cancel() // or an entry that never commits would hold up all behind it
 	}
 	return state.Outcome{}, fmt.Errorf("%w: %w", p.Unknown, cause)
 }
 
-// Wait returns once no entry is on its way. No Commit may be running.
+// Wait returns once no entry is in flight. No Commit may be running.
 func (p *Packer) Wait() { p.running.Wait() }
 
-// board takes the riders of the next entry. Someone must be waiting.
-func (p *Packer) board() *trip {
-	if p.busy = true; p.grace != nil {
+// sendNext proposes what is queued, unless an entry is in flight. p.mu is held.
+func (p *Packer) sendNext() {
+	if p.grace != nil {
 		p.grace.Stop()
 		p.grace = nil
 	}
-	t, weight, size := new(trip), 0, 0
-	if !p.owed || len(p.yielding) == 0 {
-		weight, size = t.take(&p.queue, maxWeight)
-		t.forHost = len(t.riders) > 0
+	if p.inFlight || len(p.host)+len(p.watcher) == 0 {
+		return
 	}
-	if p.hostLoad = min(p.hostLoad+weight, maxWeight); !t.forHost {
-		p.hostLoad = 0
+	e, queued := new(entry), len(p.host)
+	if p.hostFirst {
+		e.take(&p.host, maxWeight-watcherShare)
 	}
-	due := len(p.yielding) > 0 && (!t.forHost || time.Since(p.lastRide) >= rideInterval)
-	// An oversized batch travels alone, and the watcher goes next.
-	if p.owed = due && (weight > maxWeight || size > maxBytes); due && !p.owed {
-		t.take(&p.yielding, max(maxWeight-2*p.hostLoad, minShare))
-		p.lastRide, p.hostLoad = time.Now(), 0
-	}
-	return t
+	e.take(&p.watcher, watcherShare)
+	e.take(&p.host, maxWeight)
+	e.take(&p.watcher, maxWeight)
+	p.hostFirst = queued > 0 && len(p.host) == queued
+	e.forHost = len(p.host) < queued
+
+	ctx, cancel := context.WithCancel(context.Background())
+	e.cancel, p.inFlight = cancel, true
+	p.running.Go(func() { p.propose(ctx, e) })
 }
 
-// take boards the first rider of a line, if any, and as many more as fit.
-func (t *trip) take(line *[]*rider, room int) (weight, size int) {
-	n := 0
-	for _, r := range *line {
-		if n > 0 && (size+len(r.batch) > maxBytes || weight+r.weight > room) {
+// take moves requests from the front of a queue until the entry would weigh more
+// than limit. An empty entry takes one of any size.
+func (e *entry) take(queue *[]*request, limit int) {
+	taken := 0
+	for _, r := range *queue {
+		if len(e.requests) > 0 && (e.weight+r.weight > limit || e.size+len(r.batch) > maxBytes) {
 			break
 		}
-		weight, size, n = weight+r.weight, size+len(r.batch), n+1
-		r.trip, t.riders = t, append(t.riders, r)
+		r.entry, e.requests = e, append(e.requests, r)
+		e.weight += r.weight
+		e.size += len(r.batch)
+		taken++
 	}
-	*line = slices.Delete(*line, 0, n)
-	return weight, size
+	*queue = slices.Delete(*queue, 0, taken)
 }
 
-func (p *Packer) send(t *trip) {
-	ctx, cancel := context.WithCancel(context.Background())
-	t.cancel = cancel
-	p.running.Go(func() {
-		defer cancel()
-		p.carry(ctx, t)
-	})
-}
+func (p *Packer) propose(ctx context.Context, e *entry) {
+	var outcomes []state.Outcome
+	var err error
+	defer func() { p.finish(e, outcomes, err) }() // even if Propose ends its goroutine
 
-func (p *Packer) carry(ctx context.Context, t *trip) {
-	batches := make([][]byte, len(t.riders))
-	for i, r := range t.riders {
+	batches := make([][]byte, len(e.requests))
+	for i, r := range e.requests {
 		batches[i] = r.batch
 	}
-	outcomes, err := p.Propose(ctx, codec.Seal(batches...))
-	if err == nil && len(outcomes) != len(t.riders) {
-		err = fmt.Errorf("%w: the log gave %d outcomes for an entry of %d batches", p.Unknown, len(outcomes), len(t.riders))
+	outcomes, err = p.Propose(ctx, codec.Seal(batches...))
+}
+
+// finish answers an entry's callers, and sends the next entry.
+func (p *Packer) finish(e *entry, outcomes []state.Outcome, err error) {
+	e.cancel()
+	if err == nil && len(outcomes) != len(e.requests) {
+		err = fmt.Errorf("%w: the log gave %d outcomes for an entry of %d batches", p.Unknown, len(outcomes), len(e.requests))
 	}
-	for i, r := range t.riders {
-		if r.err = err; err == nil {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for i, r := range e.requests {
+		r.err = err
+		if err == nil {
 			r.outcome = outcomes[i]
 		}
 		close(r.done)
 	}
-	p.arrive(t)
-}
-
-// arrive sends the next entry, unless only the watcher waits and the host may be busy.
-func (p *Packer) arrive(t *trip) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	switch p.busy = false; {
-	case len(p.queue) > 0, len(p.yielding) > 0 && !t.forHost:
-		p.send(p.board())
-	case len(p.yielding) > 0:
-		var grace *time.Timer
-		grace = time.AfterFunc(hostGrace, func() {
-			p.mu.Lock()
-			defer p.mu.Unlock()
-			if p.grace != grace {
-				return
-			}
-			if p.grace = nil; len(p.yielding) > 0 {
-				p.send(p.board())
-			}
-		})
-		p.grace = grace
+	p.inFlight = false
+	if !e.forHost || len(p.host) > 0 || len(p.watcher) == 0 {
+		p.sendNext()
+		return
 	}
+	var grace *time.Timer
+	grace = time.AfterFunc(hostGrace, func() {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		if p.grace == grace { // or it fired just as it was stopped
+			p.sendNext()
+		}
+	})
+	p.grace = grace
 }

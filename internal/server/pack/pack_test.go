@@ -4,11 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"runtime"
 	"slices"
 	"strconv"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -123,8 +123,8 @@ func TestBatchesQueueOnlyBehindAnEntry(t *testing.T) {
 	})
 }
 
-func (r *rig) yielding(n int) {
-	go func() { _, _ = r.CommitYielding(r.t.Context(), numbered(r.t, n, 0), 1) }()
+func (r *rig) forWatcher(n, weight int) {
+	go func() { _, _ = r.CommitForWatcher(r.t.Context(), numbered(r.t, n, 0), weight) }()
 	synctest.Wait()
 }
 
@@ -133,37 +133,47 @@ func pass(d time.Duration) {
 	synctest.Wait()
 }
 
-func TestTheWatcherYieldsToABusyHostOnly(t *testing.T) {
+func TestTheWatcherWaitsAMomentForTheHost(t *testing.T) {
 	inBubble(t, func(t *testing.T, r *rig) {
-		r.yielding(100) // nobody to yield to
+		r.forWatcher(100, 1)
+		r.forWatcher(101, 1)
+		r.land(nil) // no host was answered, so none is expected
 		r.land(nil)
 		r.small(t.Context(), 0)
-		r.yielding(101)
+		r.forWatcher(102, 1)
 		r.land(nil)
-		r.small(t.Context(), 1) // within the grace, and too soon for a ride
-		pass(rideInterval)
+		r.small(t.Context(), 1) // within the grace
+		r.forWatcher(103, 1)
 		r.land(nil)
-		r.small(t.Context(), 2)
-		r.yielding(102)
-		r.land(nil)
+		r.requireEntries([]int{100}, []int{101}, []int{0}, []int{102, 1})
 		pass(hostGrace)
-		r.requireEntries([]int{100}, []int{0}, []int{1}, []int{2, 101}, []int{102})
+		r.requireEntries([]int{100}, []int{101}, []int{0}, []int{102, 1}, []int{103})
 	})
 }
 
-func TestAFloodOfHostCommandsNeverStopsTheWatcher(t *testing.T) {
+func TestUnderOverloadTheWatcherGetsThreeQuarters(t *testing.T) {
 	inBubble(t, func(t *testing.T, r *rig) {
-		for n, weight := range []int{1, maxWeight + 1, maxWeight + 1, maxWeight} {
-			r.commit(t.Context(), n, weight, 0)
+		for n := range 6 {
+			r.commit(t.Context(), n, maxWeight/4, 0)
+			r.forWatcher(100+n, maxWeight/4)
 		}
-		r.yielding(100)
-		r.land(nil)
-		r.land(nil)
-		r.yielding(101)
-		r.land(nil)
-		pass(rideInterval)
-		r.land(nil)
-		r.requireEntries([]int{0}, []int{1}, []int{100}, []int{2}, []int{3, 101})
+		for range 3 {
+			r.land(nil)
+		}
+		r.requireEntries([]int{0}, []int{100, 101, 102, 1}, []int{103, 104, 105, 2}, []int{3, 4, 5})
+	})
+}
+
+func TestLargeBatchesAndTheWatcherTakeTurns(t *testing.T) {
+	inBubble(t, func(t *testing.T, r *rig) {
+		for n := range 3 {
+			r.commit(t.Context(), n, maxWeight+1, 0)
+			r.forWatcher(100+n, maxWeight)
+		}
+		for range 4 {
+			r.land(nil)
+		}
+		r.requireEntries([]int{0}, []int{100}, []int{1}, []int{101}, []int{2})
 	})
 }
 
@@ -248,48 +258,16 @@ func TestMissingOutcomesAreUnknown(t *testing.T) {
 	p.Wait()
 }
 
-// Under contention, a batch is proposed at most once, and not at all if its
-// caller was told so.
-func TestAnswersAreTrueUnderContention(t *testing.T) {
-	const callers, each = 16, 200
-	var proposed [callers * each]atomic.Int32
-	p := Packer{Unknown: errUnknown, Propose: func(_ context.Context, entry []byte) ([]state.Outcome, error) {
-		numbers, outcomes, err := echo(entry)
-		for _, n := range numbers {
-			proposed[n].Add(1)
-		}
-		return outcomes, err
+func TestAProposeThatEndsItsGoroutineHoldsUpNobody(t *testing.T) {
+	p := Packer{Unknown: errUnknown, Propose: func(context.Context, []byte) ([]state.Outcome, error) {
+		runtime.Goexit() // as t.Fatal does
+		return nil, nil
 	}}
-	var answers [callers * each]error
-	var running sync.WaitGroup
-	for caller := range callers {
-		running.Go(func() {
-			for n := caller * each; n < (caller+1)*each; n++ {
-				ctx, cancel := context.WithCancel(t.Context())
-				if n%2 == 0 {
-					running.Go(cancel)
-				}
-				commit := p.Commit
-				if caller%4 == 0 {
-					commit = p.CommitYielding
-				}
-				outcome, err := commit(ctx, numbered(t, n, 0), 1)
-				assert.True(t, err != nil || outcome.Result.Index == uint64(n))
-				answers[n] = err
-				cancel()
-			}
-		})
+	for n := range 2 {
+		_, err := p.Commit(t.Context(), numbered(t, n, 0), 1)
+		require.ErrorIs(t, err, errUnknown)
 	}
-	running.Wait()
 	p.Wait()
-	for n, err := range answers {
-		want := int32(0)
-		if err == nil || errors.Is(err, errUnknown) {
-			want = 1
-		}
-		require.Equal(t, want, proposed[n].Load(), "batch %d got %v", n, err)
-		require.True(t, err == nil || n%2 == 0, "batch %d got %v", n, err)
-	}
 }
 
 func TestWeight(t *testing.T) {

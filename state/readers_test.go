@@ -1,0 +1,137 @@
+package state_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"testing"
+	"testing/synctest"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/volclaim/volclaim/state"
+	"github.com/volclaim/volclaim/structs"
+)
+
+func TestNoEventComesBeforeItsState(t *testing.T) {
+	c := mounted(t, "")
+	store, _, write := writable(c)
+	written := make(chan struct{})
+	go func() {
+		defer close(written)
+		for range 2000 {
+			write(structs.Plan{Stop: []string{"a1"}}, onN2("a2", "db"), structs.DeleteAllocation{ID: "a2"})
+		}
+	}()
+	for after := c.Snapshot().Index(); !fired(written); {
+		events, err := store.HeldEvents(state.EventQuery{After: after})
+		require.NoError(t, err)
+		snap, err := store.Snapshot()
+		require.NoError(t, err)
+		for _, e := range events {
+			require.LessOrEqual(t, e.Index, snap.Index())
+			after = e.Index
+		}
+	}
+}
+
+func TestEventsAreCopies(t *testing.T) {
+	store, _, write := writable(mounted(t, ""))
+	write(structs.DeleteAllocation{ID: "a1"})
+	for range 2 {
+		events, err := store.History(structs.VolumeKey{ID: "db"})
+		require.NoError(t, err)
+		require.Len(t, events, 1)
+		assert.Equal(t, "n1", events[0].Claim.Node)
+		events[0].Claim.Node = "changed by a reader"
+	}
+}
+
+func TestAWriteWakesNoWatcherOfAnotherVolume(t *testing.T) {
+	store, _, write := writable(mounted(t, "node n2 max-volumes=3\nvolume v1\nvolume v2\nvolume v3\nrun"))
+	watch := func(volumes ...structs.VolumeKey) <-chan struct{} {
+		snap, err := store.Snapshot()
+		require.NoError(t, err)
+		return snap.Changed(t.Context(), volumes...)
+	}
+	var ofOne []<-chan struct{}
+	for i := range 20_000 { // enough to share every hash
+		ofOne = append(ofOne, watch(structs.VolumeKey{ID: fmt.Sprint("other-", i)}))
+	}
+	ofTwo := watch(db, structs.VolumeKey{ID: "other"})
+	woken := func() (n int) {
+		for _, changed := range ofOne {
+			if fired(changed) {
+				n++
+			}
+		}
+		return n
+	}
+
+	write(onN2("b1", "v1"))
+	assert.Zero(t, woken())
+	assert.False(t, fired(ofTwo))
+	write(onN2("b2", "v2"))
+	assert.Zero(t, woken())
+	assert.True(t, fired(ofTwo), "two volumes no longer fit on n2")
+	write(onN2("b3", "v3"))
+	assert.Equal(t, len(ofOne), woken(), "n2 is full")
+
+	ofDB := watch(db)
+	write(structs.UpsertNode{ID: "n2", Draining: true})
+	assert.True(t, fired(ofDB), "any node may be where it is wanted")
+}
+
+func TestAWriteDoesNotWaitForAReader(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		store, writer := state.NewStore()
+		slow, asked := make(chan struct{}), 0
+		go func() {
+			_, err := store.Wait(t.Context(), func(s *state.Snapshot) bool {
+				asked++
+				if s.Index() > 0 {
+					<-slow
+				}
+				return s.Index() == 3
+			})
+			assert.NoError(t, err)
+		}()
+		for index := range uint64(3) {
+			synctest.Wait()
+			writer.Apply(state.Batch{Index: index + 1})
+		}
+		close(slow)
+		synctest.Wait()
+		assert.Equal(t, 3, asked, "at first, after the first write, and once for the other two")
+	})
+}
+
+func TestNilAndZeroStoresGiveErrors(t *testing.T) {
+	never := func(*state.Snapshot) bool { return false }
+	failure := func(_ any, err error) error { return err }
+	for _, s := range []*state.Store{nil, {}} {
+		for _, err := range []error{
+			failure(s.Snapshot()), failure(s.Wait(t.Context(), never)), failure(s.Events(t.Context(), 0)),
+			failure(s.HeldEvents(state.EventQuery{})), failure(s.History(db)),
+		} {
+			assert.ErrorContains(t, err, "not made by NewStore")
+		}
+		assert.False(t, fired(s.Halted()))
+	}
+	for _, w := range []*state.Writer{nil, {}} {
+		w.Install(nil)
+		assert.ErrorContains(t, w.Apply(state.Batch{})[0].Err(), "not made by NewStore")
+		assert.ErrorContains(t, w.Halt(errors.New("a cause")), "not made by NewStore")
+	}
+
+	for _, snap := range []*state.Snapshot{nil, {}} {
+		s, w := state.NewStore()
+		var none context.Context
+		assert.ErrorContains(t, failure(s.Wait(none, never)), "nil")
+		assert.ErrorContains(t, failure(s.Wait(t.Context(), nil)), "nil")
+		assert.ErrorIs(t, w.Apply(state.Batch{Index: 1, Commands: []structs.Command{nil}})[0].Err(), structs.ReasonInvalid)
+		w.Install(snap)
+		assert.ErrorIs(t, failure(s.Snapshot()), state.ErrHalted)
+	}
+}
