@@ -128,7 +128,7 @@ func (in *incident) nextCalls(snap *state.Snapshot) (failing, due []call) {
 // state and time of target. It reports whether the two are then in step.
 func (s *script) catchUp(target *state.Snapshot, done, ahead []moment) bool {
 	failing, due := s.nextCalls(target)
-	active := false // whether the real watcher did anything
+	active := false // whether the real watcher did anything that has to be done here
 
 	// A call that failed and no longer does gets a fault for so many times.
 	var faults []fault
@@ -139,7 +139,7 @@ func (s *script) catchUp(target *state.Snapshot, done, ahead []moment) bool {
 	for _, m := range done {
 		checkpoint, _ := m.commands[0].(work.Checkpoint)
 		s.resigned = s.resigned || checkpoint.Resign
-		active = active || !checkpoint.Resign
+		active = active || !checkpoint.Resign && (checkpoint.Result != nil || !s.inStep(target))
 		a, ok := s.answerIn(m)
 		if !ok {
 			continue

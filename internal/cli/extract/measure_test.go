@@ -74,7 +74,7 @@ func TestSimulatedHistoriesReproduce(t *testing.T) {
 			blocked++
 		}
 		if result.Mismatch != nil {
-			t.Logf("seed %d: %v (%v)", seed, result.Mismatch, s.broken)
+			t.Logf("seed %d: %v\n%s", seed, result.Mismatch, result.Text)
 			continue
 		}
 		reproduced++

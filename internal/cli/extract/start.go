@@ -31,25 +31,30 @@ func (s *script) setUp(snap *state.Snapshot) {
 		}
 	}
 
-	// The claims that have started come first, while none of them has ended.
+	// The claims that have started come first, while none of them has ended. Those that
+	// are still starting come last among them, so that no turn of the watcher mounts them.
 	started := slices.DeleteFunc(slices.Clone(claims), func(c structs.ClaimView) bool { return c.State == structs.ClaimWaiting })
-	var unanswered []structs.ClaimView
+	var settling, starting []structs.ClaimView
 	for _, c := range started {
 		s.readyNode(snap, tables.Of(snap).Claim(c.ClaimKey).Node, c.ExternalNodeID)
-		if c.State == structs.ClaimStarting || c.Blocker != nil && c.Blocker.Obstacle == structs.ObstacleSettling {
-			unanswered = append(unanswered, c)
-		} else {
+		switch {
+		case c.State == structs.ClaimStarting:
+			starting = append(starting, c)
+		case c.Blocker != nil && c.Blocker.Obstacle == structs.ObstacleSettling:
+			settling = append(settling, c)
+		default:
 			s.claim(snap, c, true)
 		}
 	}
-	for _, c := range unanswered {
+	for _, c := range settling {
 		s.claim(snap, c, false)
-		if c.State == structs.ClaimPast {
-			s.fail(fault{call{setUpCalls[c.Step], c.Volume, c.Node}, timedOut, 1})
-		}
+		s.fail(fault{call{setUpCalls[c.Step], c.Volume, c.Node}, timedOut, 1})
 	}
-	if slices.ContainsFunc(unanswered, func(c structs.ClaimView) bool { return c.State == structs.ClaimPast }) {
+	if len(settling) > 0 {
 		s.say("run")
+	}
+	for _, c := range starting {
+		s.claim(snap, c, false)
 	}
 
 	s.mirrorAllocations(snap)
@@ -63,7 +68,7 @@ func (s *script) setUp(snap *state.Snapshot) {
 	behind := false
 	for _, c := range started {
 		simulated := s.rig.Claim(s.names.allocation(c.Allocation), s.names.volumeKey(c.Volume))
-		behind = behind || simulated.Step != c.Step
+		behind = behind || c.Step != "" && simulated.Step != c.Step
 	}
 	if behind {
 		for _, c := range started {
@@ -71,24 +76,27 @@ func (s *script) setUp(snap *state.Snapshot) {
 				s.fail(fault{call{c.Step, c.Volume, c.Node}, refused, 1})
 			}
 		}
-		s.runUpTo(snap)
+		s.stopAt(snap)
+		s.say("run")
 	}
 
 	for _, c := range claims {
 		if c.State == structs.ClaimWaiting {
 			s.readyNode(snap, tables.Of(snap).Claim(c.ClaimKey).Node, "")
+			s.mirrorMachine(snap, c.Node)
 			s.claim(snap, c, false)
+			s.mirrorAllocations(snap)
 		}
 	}
 	s.mirror(snap, nil)
 	if len(claims) > 0 && !s.inStep(snap) {
-		s.runUpTo(snap)
+		s.stopAt(snap)
 		s.wait(0, snap)
 	}
 }
 
-// runUpTo lets the watcher work, with the faults that keep it from going past a state.
-func (s *script) runUpTo(snap *state.Snapshot) {
+// stopAt sets the faults that keep the watcher from going past a state.
+func (s *script) stopAt(snap *state.Snapshot) {
 	var faults []fault
 	failing, due := s.nextCalls(snap)
 	for _, c := range failing {
@@ -101,7 +109,6 @@ func (s *script) runUpTo(snap *state.Snapshot) {
 		}
 	}
 	s.setFaults(faults, snap)
-	s.say("run")
 }
 
 // readyNode brings in a node as it was when it got a claim: ready, and that machine.

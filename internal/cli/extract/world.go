@@ -241,18 +241,9 @@ func (s *script) mirrorNode(snap *state.Snapshot, known *knownNode) {
 		return
 	}
 
-	// A scenario's node is one machine, with one limit, for all plugins.
-	instance := s.instanceOf(want)
-	got := simulated()
-	switch {
-	case got.ID == "":
-		s.addNode(known.id, instance)
-	case instance.Plugin != "" && !slices.ContainsFunc(got.Plugins, func(i structs.NodePlugin) bool {
-		return i.Plugin == s.names.plugin(instance.Plugin) && i.ExternalNodeID == s.names.machine(instance.ExternalNodeID) && i.MaxVolumes == instance.MaxVolumes
-	}):
-		s.addNode(known.id, instance)
-	}
-	if got.ID != "" && want.BootID != known.bootID {
+	isNew := simulated().ID == ""
+	s.mirrorMachine(snap, known.id)
+	if !isNew && want.BootID != known.bootID {
 		s.say("node-reboot %s", node)
 	}
 	known.incarnation, known.bootID = want.Incarnation, want.BootID
@@ -274,6 +265,20 @@ func (s *script) mirrorNode(snap *state.Snapshot, known *knownNode) {
 			s.say("node-up %s", node) // only that lifts a fence
 		}
 		s.say("%s %s", statusStatements[want.Status], node)
+	}
+}
+
+// mirrorMachine adds a node, or says it again if its machine or its limit has changed.
+// A scenario's node is one machine, with one limit, for all plugins.
+func (s *script) mirrorMachine(snap *state.Snapshot, id string) {
+	view, _ := snap.Node(id)
+	want := s.instanceOf(view)
+	got, exists := s.rig.Snapshot().Node(s.names.node(id))
+	same := func(i structs.NodePlugin) bool {
+		return i.Plugin == s.names.plugin(want.Plugin) && i.ExternalNodeID == s.names.machine(want.ExternalNodeID) && i.MaxVolumes == want.MaxVolumes
+	}
+	if !exists || want.Plugin != "" && !slices.ContainsFunc(got.Plugins, same) {
+		s.addNode(id, want)
 	}
 }
 
