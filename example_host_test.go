@@ -73,9 +73,10 @@ func replace(ctx context.Context, engine *volclaim.Engine, old string, next stru
 		}
 		if len(verdicts) > 0 && verdicts[0].Fit != scheduler.Infeasible {
 			next.Allocation.Node = verdicts[0].Node
-			if err = p.Place(next); err == nil {
-				_, err = engine.Apply(ctx, p.Plan())
+			if err := p.Place(next); err != nil {
+				return err
 			}
+			_, err := engine.Apply(ctx, p.Plan())
 			return err // after a refusal, plan again
 		}
 		select {
@@ -133,12 +134,14 @@ func ExampleEngine_Read() {
 // follow handles claim events until an error, such as the end of ctx.
 func follow(ctx context.Context, engine *volclaim.Engine, after uint64, handle func(structs.ClaimEvent)) error {
 	for {
-		events, err := engine.Events(ctx, volclaim.EventQuery{After: after})
+		events, err := engine.Events(ctx, volclaim.EventQuery{After: after, Limit: 100})
 		if errors.Is(err, state.ErrGap) {
-			var snap *state.Snapshot
-			if snap, err = engine.Read(ctx, volclaim.ReadOptions{}); err == nil {
-				after = snap.Index() // and rebuild from snap what the events would have told
+			snap, err := engine.Read(ctx, volclaim.ReadOptions{})
+			if err != nil {
+				return err
 			}
+			after = snap.Index() // and rebuild from snap what the events would have told
+			continue
 		}
 		if err != nil {
 			return err
@@ -160,7 +163,8 @@ func ExampleEngine_Events() {
 	check(err)
 
 	err = follow(ctx, engine.Engine, 0, func(event structs.ClaimEvent) {
-		if fmt.Println(event.Claim.Allocation, event.State); event.State == structs.ClaimGone {
+		fmt.Println(event.Claim.Allocation, event.State)
+		if event.State == structs.ClaimGone {
 			stop()
 		}
 	})
@@ -171,6 +175,36 @@ func ExampleEngine_Events() {
 	// db-1 past
 	// db-1 gone
 	// context canceled
+}
+
+// whileLeading runs work each time that this server leads, until ctx ends.
+func whileLeading(ctx context.Context, engine *volclaim.Engine, work func(context.Context)) error {
+	for {
+		leadership, err := engine.WaitLeading(ctx)
+		if err != nil {
+			return err
+		}
+		work(leadership.Context())
+		<-leadership.Context().Done()
+	}
+}
+
+// A scheduler runs on the leader only.
+func ExampleEngine_WaitLeading() {
+	ctx := context.Background()
+	server, cleanUp := exampleServer(ctx)
+	defer cleanUp()
+
+	err := whileLeading(ctx, server.Engine, func(leading context.Context) {
+		fmt.Println("leading")
+		check(server.Close())
+		fmt.Println("no longer:", leading.Err())
+	})
+	fmt.Println(errors.Is(err, volclaim.ErrClosed))
+	// Output:
+	// leading
+	// no longer: context canceled
+	// true
 }
 
 // A restore takes the whole cluster back to a backup.

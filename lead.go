@@ -50,6 +50,17 @@ func (e *Engine) WaitLeading(ctx context.Context) (_ *Leadership, err error) {
 	}
 	ctx, leave := e.enter(ctx)
 	defer leave(&err)
+	if e.hooks.Leadership != nil {
+		l := &Leadership{engine: e}
+		_, err := e.waitUntil(ctx, tables.AnyTopic, func(*state.Snapshot) bool {
+			l.ctx, l.epoch = e.hooks.Leadership()
+			return l.lasts()
+		})
+		if err != nil {
+			return nil, err
+		}
+		return l, nil
+	}
 	for {
 		if _, err := e.snapshot(); err != nil {
 			return nil, err

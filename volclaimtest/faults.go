@@ -1,11 +1,11 @@
 package volclaimtest
 
 import (
+	"errors"
 	"fmt"
-	"slices"
 	"time"
 
-	"github.com/volclaim/volclaim/internal/sim/scenario"
+	"github.com/volclaim/volclaim/internal/sim/rig"
 	"github.com/volclaim/volclaim/internal/sim/storagesim"
 	"github.com/volclaim/volclaim/structs"
 )
@@ -18,20 +18,23 @@ const (
 	FaultError    FaultKind = "error"
 	FaultNotFound FaultKind = "not-found"
 	FaultDenied   FaultKind = "denied"
-	FaultHang     FaultKind = "hang"   // no answer until the deadline, and no effect
-	FaultSlow     FaultKind = "slow"   // takes effect and answers after Delay
-	FaultTardy    FaultKind = "tardy"  // takes effect at once, and answers after Delay
-	FaultLate     FaultKind = "late"   // times out at once, and takes effect after Delay
-	FaultCrash    FaultKind = "crash"  // takes effect, and the leader dies before recording it
-	FaultOrphan   FaultKind = "orphan" // the leader dies at once, and it takes effect after Delay
+	FaultPartial  FaultKind = "partial" // takes effect, and fails with an error that says it has finished
+	FaultHang     FaultKind = "hang"    // no answer until the deadline, and no effect
+	FaultSlow     FaultKind = "slow"    // takes effect and answers after Delay
+	FaultTardy    FaultKind = "tardy"   // takes effect at once, and answers after Delay
+	FaultLate     FaultKind = "late"    // times out at once, and takes effect after Delay
+	FaultCrash    FaultKind = "crash"   // takes effect, and the leader dies before recording it
+	FaultOrphan   FaultKind = "orphan"  // the leader dies at once, and it takes effect after Delay
 )
 
 // Fault makes calls go wrong.
 type Fault struct {
 	// These select the calls. An empty one matches all.
-	Call   structs.Call
-	Volume string
-	Node   string
+	Call      structs.Call
+	Volume    string
+	Node      string
+	Flag      string // one of the call's mount flags
+	SecretRef string
 
 	// Kind defaults to [FaultError].
 	Kind  FaultKind
@@ -39,27 +42,34 @@ type Fault struct {
 
 	// Times is how many calls it applies to; zero is all until [Cluster.Heal].
 	Times int
+
+	// A fault that has not fired when the test ends fails the test, as it has
+	// tested nothing. Never says that it is meant not to fire, and fails the test
+	// if it does. Optional allows either.
+	Never, Optional bool
 }
 
 // Fail adds a fault. The earliest that matches a call applies.
 func (c *Cluster) Fail(f Fault) {
-	c.t.Helper()
-	c.do(fmt.Sprintf("fail %+v", f), func() error {
-		kinds := []FaultKind{"", FaultError, FaultNotFound, FaultDenied, FaultHang, FaultSlow, FaultTardy, FaultLate, FaultCrash, FaultOrphan}
-		if !slices.Contains(kinds, f.Kind) || f.Delay < 0 || f.Times < 0 {
-			return fmt.Errorf("the kind must be one of %v, and no number negative", kinds[1:])
+	c.test().Helper()
+	what := fmt.Sprintf("fail %+v", f)
+	c.do(what, func() error {
+		if f.Never && f.Optional {
+			return errors.New("set Never or Optional, not both")
 		}
-		if f.Call != "" && !slices.Contains(scenario.Calls, f.Call) {
-			return fmt.Errorf("the call must be one of %v", scenario.Calls)
+		fault := storagesim.Fault{
+			Tally:  storagesim.Tally{Call: f.Call, Volume: rig.Key(f.Volume), Node: f.Node},
+			Secret: f.SecretRef, How: storagesim.How(f.Kind), Delay: f.Delay, Times: f.Times,
 		}
-		which := storagesim.Tally{Call: f.Call, Volume: scenario.VolumeKey(f.Volume), Node: f.Node}
-		c.rig.Storage.Fail(storagesim.Fault{Tally: which, How: storagesim.How(f.Kind), Delay: f.Delay, Times: f.Times})
-		return nil
+		if f.Flag != "" {
+			fault.Flags = []string{f.Flag}
+		}
+		return c.rig.Fail(fault, rig.Intent{Label: what, Never: f.Never, Optional: f.Optional})
 	})
 }
 
 // Heal removes all faults. Calls that are on their way still land.
 func (c *Cluster) Heal() {
-	c.t.Helper()
+	c.test().Helper()
 	c.Play("heal")
 }

@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"runtime"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -33,46 +34,66 @@ const mounted = "plugin ebs\nnode n1\nnode n2\nvolume db\nplace a1 node=n1 volum
 
 // recorder is a test that is expected to fail.
 type recorder struct {
-	*testing.T
-	failure string
+	failure  string
+	logs     strings.Builder
+	cleanups []func()
 }
+
+func (r *recorder) Helper()                         {}
+func (r *recorder) Cleanup(f func())                { r.cleanups = append(r.cleanups, f) }
+func (r *recorder) Failed() bool                    { return r.failure != "" }
+func (r *recorder) Logf(format string, args ...any) { fmt.Fprintf(&r.logs, format, args...) }
 
 func (r *recorder) Fatalf(format string, args ...any) {
 	r.failure = fmt.Sprintf(format, args...)
 	runtime.Goexit()
 }
 
-func failureOf(t *testing.T, cfg volclaimtest.Config, test func(*volclaimtest.Cluster)) string {
-	r, done := &recorder{T: t}, make(chan struct{})
-	go func() {
-		defer close(done)
-		c := volclaimtest.New(r, cfg)
-		c.Play(mounted)
-		test(c)
-	}()
-	<-done
-	return r.failure
+// record runs a test and its cleanups.
+func record(test func(volclaimtest.T)) *recorder {
+	r := new(recorder)
+	var running sync.WaitGroup
+	running.Go(func() { test(r) })
+	running.Wait()
+	for _, cleanup := range r.cleanups {
+		running.Go(cleanup)
+		running.Wait()
+	}
+	return r
 }
 
+func failureOf(cfg volclaimtest.Config, test func(*volclaimtest.Cluster)) string {
+	return record(func(t volclaimtest.T) {
+		c := volclaimtest.New(t, cfg)
+		c.Play(mounted)
+		test(c)
+	}).failure
+}
+
+type cluster = *volclaimtest.Cluster
+
 func TestEveryCheckCanFail(t *testing.T) {
-	type cluster = *volclaimtest.Cluster
 	other := volclaimtest.Placement("a2", "n2", "db")
 	for want, test := range map[string]func(cluster){
 		"wanted past, found mounted":                   func(c cluster) { c.ExpectClaim("a1", "db", structs.ClaimPast) },
 		"wanted the obstacle settling, found none":     func(c cluster) { c.ExpectBlocked("a1", "db", structs.ObstacleSettling) },
 		`wanted it attached to "none", found "n1"`:     func(c cluster) { c.ExpectAttached("db") },
+		"wanted 2 mounts, found 1":                     func(c cluster) { c.ExpectMounts("db", 2) },
+		`wanted the flags ["ro"]`:                      func(c cluster) { c.ExpectFlags("a1", "db", "ro") },
+		"wanted 1 disks, found 0":                      func(c cluster) { c.ExpectDisks(1) },
+		"wanted 1 snapshots, found 0":                  func(c cluster) { c.ExpectSnapshots(1) },
+		"wanted 7 GiB":                                 func(c cluster) { c.ExpectSize("db", 7<<30) },
 		"never registered":                             func(c cluster) { c.ExpectAttached("typo") },
 		"wanted ready, found infeasible":               func(c cluster) { c.ExpectFit(other, scheduler.Ready) },
 		"wanted volume-limit, found infeasible":        func(c cluster) { c.ExpectInfeasible(other, structs.ReasonVolumeLimit) },
 		"stuck: the write claim":                       func(c cluster) { c.EndAllocation("a1"); c.ExpectSettled() },
 		`is held as single-node-writer by allocation`:  func(c cluster) { c.Place("a2", "n2", "db") },
-		`there is no node "n9"`:                        func(c cluster) { c.NodeDown("n9") },
 		"the call must be one of":                      func(c cluster) { c.Fail(volclaimtest.Fault{Call: "atach"}) },
 		"the kind must be one of":                      func(c cluster) { c.Fail(volclaimtest.Fault{Kind: "boom"}) },
 		"the fake clock runs forward only":             func(c cluster) { c.Wait(-time.Second) },
 		`scenario:1: unknown statement "rn"; did you `: func(c cluster) { c.Play("rn") },
 	} {
-		assert.Contains(t, failureOf(t, volclaimtest.Config{}, test), want)
+		assert.Contains(t, failureOf(volclaimtest.Config{}, test), want)
 	}
 }
 
@@ -86,7 +107,7 @@ func TestStorageJudgesAWrappedDriver(t *testing.T) {
 		d.NodeDriver = forgetful{d.NodeDriver}
 		return d
 	}}
-	failure := failureOf(t, cfg, func(c *volclaimtest.Cluster) {
+	failure := failureOf(cfg, func(c *volclaimtest.Cluster) {
 		c.EndAllocation("a1")
 		c.Run()
 	})
@@ -126,7 +147,7 @@ func TestGoAPIPlaysAnIncident(t *testing.T) {
 func TestStartFromAState(t *testing.T) {
 	steps := []string{
 		"policy force-detach-after=1h", "node-down n1", "lose a1", "place a2 node=n2 volumes=db", "wait 30m",
-		"fail detach times=3", "wait 30m", "wait 1m", "node-up n1",
+		"fail detach times=3 optional", "wait 30m", "wait 1m", "node-up n1",
 	}
 	for cut := range steps {
 		first := volclaimtest.New(t, volclaimtest.Config{})

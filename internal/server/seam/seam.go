@@ -18,9 +18,9 @@ type Hooks struct {
 	// from seen. The engine looks again when it returns nil, and gives up otherwise.
 	Await func(ctx context.Context, seen *state.Snapshot) error
 
-	// Leadership returns a context that lasts as long as the present watcher. It
-	// is for an engine whose watcher someone else runs.
-	Leadership func() context.Context
+	// Leadership returns the present watcher's epoch, and a context that lasts as
+	// long as it does. It is for an engine whose watcher someone else runs.
+	Leadership func() (ctx context.Context, epoch uint64)
 }
 
 // Seams lets a public configuration carry [Hooks] without exporting them: it

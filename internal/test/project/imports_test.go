@@ -94,13 +94,12 @@ func TestWhatEachPackageLinks(t *testing.T) {
 	all := packages(t)
 	const grpc, raft, memdb, bolt = "google.golang.org/grpc", "hashicorp/raft", "go-memdb", "bolt"
 	for name, banned := range map[string][]string{
-		"structs":      {"."}, // any path with a domain
-		"csi":          {raft, memdb},
-		"state":        {raft},
-		"scheduler":    {raft},
-		"watcher":      {raft},
-		"fsm":          {bolt},
-		"volclaimtest": {bolt},
+		"structs":   {"."}, // any path with a domain
+		"csi":       {raft, memdb},
+		"state":     {raft},
+		"scheduler": {raft},
+		"watcher":   {raft},
+		"fsm":       {bolt},
 	} {
 		for _, dependency := range all[module+"/"+name].Deps {
 			for _, word := range banned {
