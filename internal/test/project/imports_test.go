@@ -61,7 +61,7 @@ func packages(t *testing.T) map[string]listed {
 // import from its own layer and from earlier ones.
 var layers = strings.Fields(`
 	structs internal/core state scheduler internal/core/codec fsm
-	internal/server csi agent watcher fsm/replay . hub internal/admin admin
+	internal/server csi internal/agents agent watcher fsm/replay . hub internal/admin admin
 	internal/sim volclaimtest internal/cli cmd internal/bench docs/examples internal/test`)
 
 // layerOf returns the place of the longest entry of layers that holds a package.
@@ -96,6 +96,7 @@ func TestWhatEachPackageLinks(t *testing.T) {
 	for name, banned := range map[string][]string{
 		"structs":   {"."}, // any path with a domain
 		"csi":       {raft, memdb},
+		"agent":     {raft, memdb},
 		"state":     {raft},
 		"scheduler": {raft},
 		"watcher":   {raft},
@@ -108,7 +109,7 @@ func TestWhatEachPackageLinks(t *testing.T) {
 		}
 	}
 	for path, p := range all {
-		if public(p) && short(path) != "csi" {
+		if public(p) && !slices.Contains([]string{"csi", "agent", "hub"}, short(path)) {
 			assert.NotContains(t, p.Deps, grpc, path)
 			assert.NotContains(t, p.Deps, "github.com/spf13/cobra", path)
 		}

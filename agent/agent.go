@@ -1,0 +1,173 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"sync"
+	"time"
+
+	"github.com/volclaim/volclaim/internal/agents/journal"
+	"github.com/volclaim/volclaim/internal/agents/link"
+)
+
+// closeGrace is how long Close lets plugins finish their calls. One that is cut
+// off costs its volume the settle time.
+const closeGrace = 3 * time.Second
+
+// ErrClosed says that the agent was closed, or did not come from [Start].
+var ErrClosed = errors.New("the agent is closed")
+
+// Agent serves one node. It is safe for concurrent use.
+type Agent struct {
+	cfg     Config
+	log     *slog.Logger
+	started time.Time // the origin of its stamps
+
+	journal *journal.Journal
+	plugins *plugins
+	guard   *guard // nil without a watchdog
+	verbs   map[string]handler
+
+	disks       lines[disk]   // the calls for one disk go one at a time, in order
+	allocations lines[string] // and so do the stops of one allocation
+	callSlots   chan struct{} // one is taken by each call from the hub
+	changed     chan struct{} // holds a token while the hub should fetch a new report
+
+	mu           sync.Mutex
+	session      *session  // nil between sessions
+	noSession    error     // why there is none
+	firstWelcome time.Time // of this process
+
+	// ctx ends when Close begins, and pluginCtx when it has run out of patience.
+	ctx, pluginCtx      context.Context
+	cancel, cancelCalls context.CancelFunc
+	running             sync.WaitGroup
+	close               func() error
+}
+
+// Start starts an agent. It does not wait for the servers: the agent looks for
+// their leader until it is closed, and logs what keeps it from finding one.
+func Start(cfg Config) (*Agent, error) {
+	cfg, err := cfg.complete()
+	if err != nil {
+		return nil, err
+	}
+	j, err := journal.Open(cfg.Dir, cfg.BootID)
+	if err != nil {
+		return nil, err
+	}
+	if err := prepare(&cfg, j); err != nil {
+		return nil, errors.Join(err, j.Close())
+	}
+
+	a := &Agent{
+		cfg: cfg, log: cfg.Logger.With("node", cfg.Node), started: time.Now(), journal: j,
+		callSlots: make(chan struct{}, link.MaxCalls), changed: make(chan struct{}, 1),
+		noSession: errors.New("no server has answered yet"),
+	}
+	a.ctx, a.cancel = context.WithCancel(context.Background())
+	a.pluginCtx, a.cancelCalls = context.WithCancel(context.Background())
+	a.close = sync.OnceValue(a.shutDown)
+	a.plugins = newPlugins(cfg, a.log, a.noteChange)
+	a.verbs = a.handlers()
+	if cfg.Watchdog != nil {
+		a.guard = newGuard(cfg, j)
+		a.running.Go(a.tendWatchdog)
+		a.running.Go(a.fenceOnExpiry)
+	}
+	a.running.Go(func() { a.plugins.watch(a.ctx) })
+	a.running.Go(a.watchMounts)
+	a.running.Go(a.followLeader)
+	return a, nil
+}
+
+// prepare makes the directories, and gives cfg the paths by which the kernel knows them.
+func prepare(cfg *Config, j *journal.Journal) error {
+	if cfg.Watchdog == nil && journal.View(j, func(s *journal.State) bool { return s.Armed }) {
+		return errors.New("the last agent left the watchdog running, and this one has none to feed or to stop: " +
+			"start it with the watchdog, and drain the node before turning self-fencing off")
+	}
+	for _, dir := range []*string{&cfg.PluginDir, &cfg.MountRoot} {
+		absolute, err := filepath.Abs(*dir)
+		if err != nil {
+			return err
+		}
+		if err := os.MkdirAll(absolute, 0o750); err != nil {
+			return err
+		}
+		*dir, err = filepath.EvalSymlinks(absolute)
+		if err != nil {
+			return err
+		}
+	}
+	if filepath.Dir(cfg.MountRoot) == cfg.MountRoot {
+		return fmt.Errorf("invalid agent configuration: the mount root cannot be %q", cfg.MountRoot)
+	}
+	return nil
+}
+
+// Close stops the agent, and leaves allocations and mounts as they are. While a
+// volume that can be written to is mounted, it also leaves the watchdog running:
+// the next agent must start and reach the leader before that resets the machine.
+func (a *Agent) Close() error {
+	if a == nil || a.close == nil {
+		return ErrClosed
+	}
+	return a.close()
+}
+
+func (a *Agent) shutDown() error {
+	a.cancel()
+	impatience := time.AfterFunc(closeGrace, a.cancelCalls)
+	a.running.Wait()
+	impatience.Stop()
+	a.cancelCalls()
+	a.plugins.close()
+
+	var err error
+	if a.guard != nil {
+		err = a.guard.tend()
+		if journal.View(a.journal, (*journal.State).MayWrite) {
+			a.log.Warn("the watchdog keeps running, and resets the machine unless an agent returns", "within", a.cfg.WatchdogTimeout)
+		}
+	}
+	return errors.Join(err, a.journal.Close())
+}
+
+// noteChange has the hub fetch a new report soon.
+func (a *Agent) noteChange() {
+	select {
+	case a.changed <- struct{}{}:
+	default:
+	}
+}
+
+func (a *Agent) stamp() link.Stamp { return link.Stamp(time.Since(a.started)) }
+
+func (a *Agent) timeOf(s link.Stamp) time.Time { return a.started.Add(time.Duration(s)) }
+
+// pause waits for d, and reports whether ctx lasted that long.
+func pause(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-time.After(d):
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}
+
+// warner logs an error that keeps coming back only once.
+type warner struct{ last string }
+
+func (w *warner) warn(log *slog.Logger, message string, err error) {
+	if err == nil {
+		w.last = ""
+	} else if err.Error() != w.last {
+		w.last = err.Error()
+		log.Warn(message, "error", w.last)
+	}
+}

@@ -1,0 +1,232 @@
+package agent
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/volclaim/volclaim/csi"
+	"github.com/volclaim/volclaim/internal/agents/journal"
+	"github.com/volclaim/volclaim/internal/agents/link"
+	"github.com/volclaim/volclaim/structs"
+)
+
+// disk names a line of calls. id is an external ID or, before there is one, the name to create.
+type disk struct{ plugin, id string }
+
+func diskOf(a structs.Attachment) disk { return disk{a.Plugin, a.ExternalID} }
+
+// task is a call that has been read, and not yet begun.
+type task struct {
+	disk disk // zero for a call that need not wait for others
+	run  func(context.Context) (json.RawMessage, error)
+}
+
+// handler reads the calls of one verb.
+type handler func(*link.Call) (task, error)
+
+// handle adds the handler of a verb. line may be nil.
+func handle[Request, Result any](
+	to map[string]handler, verb link.Verb[Request, Result], line func(Request) disk,
+	serve func(ctx context.Context, r Request, settleTime time.Duration) (Result, error),
+) {
+	to[string(verb)] = func(call *link.Call) (task, error) {
+		var request Request
+		if err := json.Unmarshal(call.Request, &request); err != nil {
+			return task{}, err
+		}
+		t := task{run: func(ctx context.Context) (json.RawMessage, error) {
+			result, err := serve(ctx, request, call.SettleTime)
+			if err != nil {
+				return nil, err
+			}
+			return json.Marshal(result)
+		}}
+		if line != nil {
+			t.disk = line(request)
+		}
+		return t, nil
+	}
+}
+
+func (a *Agent) handlers() map[string]handler {
+	h := map[string]handler{}
+	nodeLine := func(r structs.NodeRequest) disk { return diskOf(r.Attachment) }
+	handle(h, link.Stage, nodeLine, noResult(a.stage))
+	handle(h, link.Mount, nodeLine, noResult(a.mount))
+	handle(h, link.Unmount, func(r link.UnmountRequest) disk { return diskOf(r.Attachment) }, noResult(a.unmount))
+	handle(h, link.Unstage, nodeLine, noResult(a.unstage))
+	handle(h, link.NodeExpand, func(r structs.NodeExpandRequest) disk { return diskOf(r.Attachment) }, noResult(a.nodeExpand))
+
+	controllerLine := func(r structs.ControllerRequest) disk { return diskOf(r.Attachment) }
+	handle(h, link.Attach, controllerLine, a.attach)
+	handle(h, link.Detach, controllerLine, noResult(a.detach))
+	a.handleProvisioning(h)
+
+	// In the disk's line, the question waits for the calls that are under way.
+	handle(h, link.Track, func(r link.TrackRequest) disk { return disk{r.Plugin, r.ExternalID} }, a.track)
+	handle(h, link.Describe, nil, a.describe)
+	handle(h, link.Stop, nil, noResult(a.stopAll))
+	return h
+}
+
+func noResult[Request any](
+	serve func(context.Context, Request, time.Duration) error,
+) func(context.Context, Request, time.Duration) (link.None, error) {
+	return func(ctx context.Context, r Request, settleTime time.Duration) (link.None, error) {
+		return link.None{}, serve(ctx, r, settleTime)
+	}
+}
+
+// refused marks the error of a call that never reached its plugin.
+func refused(err error) error {
+	return marked(err, structs.ErrNoEffect)
+}
+
+// futile marks the error of a call that never will reach its plugin as it stands.
+func futile(err error) error {
+	return marked(err, structs.ErrNoEffect, structs.ErrPermanent)
+}
+
+// marked keeps the text of err, and gives it exactly these kinds.
+func marked(err error, kinds ...error) error {
+	e := structs.NewDriverError(errors.Join(kinds...))
+	e.Message = err.Error()
+	return e
+}
+
+// accept gives a call its place in line, and serves it in the background.
+func (a *Agent) accept(s *session, call *link.Call) {
+	reply := func(result json.RawMessage, err error) {
+		if len(result) > link.MaxBody {
+			result, err = nil, fmt.Errorf("the result has %d bytes, over the limit of %d", len(result), link.MaxBody)
+		}
+		select {
+		case s.replies <- &link.Reply{ID: call.ID, Result: result, Error: structs.NewDriverError(err)}:
+		case <-s.ctx.Done():
+		}
+	}
+	t, err := a.read(s, call)
+	if err != nil {
+		reply(nil, err)
+		return
+	}
+	select {
+	case a.callSlots <- struct{}{}:
+	default:
+		reply(nil, refused(fmt.Errorf("the agent of node %q has %d calls under way, which is its limit", a.cfg.Node, link.MaxCalls)))
+		return
+	}
+	wait, leave := func() {}, func() {}
+	if t.disk != (disk{}) {
+		wait, leave = a.disks.join(t.disk)
+	}
+	a.running.Go(func() {
+		wait()
+		result, err := a.begin(s, t, a.timeOf(call.Deadline))
+		leave()
+		<-a.callSlots
+		reply(result, err)
+	})
+}
+
+func (a *Agent) read(s *session, call *link.Call) (task, error) {
+	if call.Epoch < s.epoch {
+		return task{}, refused(fmt.Errorf("the call is from the leader of epoch %d, and epoch %d has begun", call.Epoch, s.epoch))
+	}
+	handler := a.verbs[call.Verb]
+	if handler == nil {
+		err := fmt.Errorf("the agent of node %q does not know the call %.64q; upgrade it", a.cfg.Node, call.Verb)
+		return task{}, marked(err, structs.ErrNoEffect, errors.ErrUnsupported)
+	}
+	t, err := handler(call)
+	if err != nil {
+		return task{}, refused(fmt.Errorf("the request cannot be read: %w", err))
+	}
+	return t, nil
+}
+
+// begin runs a task whose turn has come. Once begun it outlives its session: the
+// plugin's answer is what spares the next leader the settle time.
+func (a *Agent) begin(s *session, t task, deadline time.Time) (json.RawMessage, error) {
+	if s.ctx.Err() != nil || !time.Now().Before(deadline) {
+		return nil, refused(errors.New("the call was too old when its turn came"))
+	}
+	ctx, cancel := context.WithDeadline(a.pluginCtx, deadline)
+	defer cancel()
+	return t.run(ctx)
+}
+
+// tracked sends a call that stays in the journal until the plugin has answered it.
+// before and after may be nil. They change the journal in the same writes.
+func (a *Agent) tracked(call journal.Call, before func(*journal.State), send func() error, after func(*journal.State, error)) error {
+	var id uint64
+	err := a.journal.Update(func(s *journal.State) {
+		id = s.Begin(call)
+		if before != nil {
+			before(s)
+		}
+	})
+	if err != nil {
+		err = refused(err)
+	} else {
+		err = send()
+	}
+	a.record(func(s *journal.State) {
+		if err == nil || errors.Is(err, structs.ErrNoEffect) || errors.Is(err, structs.ErrFinished) {
+			delete(s.Calls, id)
+		}
+		if after != nil {
+			after(s, err)
+		}
+	})
+	return err
+}
+
+// record makes a change that need not reach the disk for the agent to be safe.
+func (a *Agent) record(change func(*journal.State)) {
+	if err := a.journal.Update(change); err != nil {
+		a.log.Warn("the journal on disk is out of date", "error", err.Error())
+	}
+}
+
+// track serves [link.Track].
+func (a *Agent) track(_ context.Context, r link.TrackRequest, settleTime time.Duration) (bool, error) {
+	a.mu.Lock()
+	serving := time.Since(a.firstWelcome)
+	a.mu.Unlock()
+	return journal.View(a.journal, func(s *journal.State) bool {
+		// An attachment that is older than the journal may have had calls that are not in it.
+		complete := r.Serial >= s.FirstSerial || serving > settleTime
+		return complete && !s.Unanswered(r.TrackRequest)
+	}), nil
+}
+
+func (a *Agent) attach(ctx context.Context, r structs.ControllerRequest, settleTime time.Duration) (structs.AttachResult, error) {
+	var result structs.AttachResult
+	err := a.onController(r, settleTime, func(plugin *csi.Client) (err error) {
+		result, err = plugin.Attach(ctx, r)
+		return err
+	})
+	return result, err
+}
+
+func (a *Agent) detach(ctx context.Context, r structs.ControllerRequest, settleTime time.Duration) error {
+	return a.onController(r, settleTime, func(plugin *csi.Client) error { return plugin.Detach(ctx, r) })
+}
+
+func (a *Agent) onController(r structs.ControllerRequest, settleTime time.Duration, send func(*csi.Client) error) error {
+	plugin, err := a.plugins.controller(r.Plugin)
+	if err != nil {
+		return err
+	}
+	call := callFor(r.Attachment, settleTime)
+	call.OnController = true
+	return a.tracked(call, nil, func() error { return send(plugin) }, nil)
+}
+
+func callFor(a structs.Attachment, settleTime time.Duration) journal.Call {
+	return journal.Call{Plugin: a.Plugin, ExternalID: a.ExternalID, ExternalNodeID: a.ExternalNodeID, SettleTime: settleTime}
+}

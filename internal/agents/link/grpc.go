@@ -1,0 +1,120 @@
+package link
+
+import (
+	"context"
+	"crypto/tls"
+	"encoding/json"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/backoff"
+	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/keepalive"
+)
+
+const (
+	service    = "volclaim.Hub"
+	maxMessage = MaxBody + 1<<20
+
+	// An idle connection should cost little: its buffers are small, and a fixed
+	// window spares it the ping with which gRPC measures the link after each message.
+	bufferBytes = 4 << 10
+	windowBytes = 1 << 20
+
+	// maxStreams bounds the queries for mounts that one agent has under way. Others wait their turn.
+	maxStreams = 1024
+
+	// connectTimeout is what a server that is frozen or cut off costs an agent that looks for the leader.
+	connectTimeout = 3 * time.Second
+)
+
+// HubStream and AgentStream are the two ends of a session.
+type (
+	HubStream   = grpc.BidiStreamingServer[FromAgent, FromHub]
+	AgentStream = grpc.BidiStreamingClient[FromAgent, FromHub]
+)
+
+// Service is what the hub serves.
+type Service struct {
+	Session func(HubStream) error
+	Mounts  func(context.Context, MountsQuery) (MountsAnswer, error)
+}
+
+var sessionStream = grpc.StreamDesc{StreamName: "Session", ServerStreams: true, ClientStreams: true}
+
+// NewServer returns a server for s, which speaks plaintext if secure is nil.
+func NewServer(s Service, secure *tls.Config) *grpc.Server {
+	server := grpc.NewServer(
+		grpc.Creds(transport(secure)), grpc.ForceServerCodec(codec{}), grpc.WaitForHandlers(true),
+		grpc.MaxRecvMsgSize(maxMessage), grpc.MaxConcurrentStreams(maxStreams),
+		grpc.ReadBufferSize(bufferBytes), grpc.WriteBufferSize(bufferBytes),
+		grpc.StaticStreamWindowSize(windowBytes), grpc.StaticConnWindowSize(windowBytes),
+		grpc.ConnectionTimeout(connectTimeout), grpc.KeepaliveParams(keepalive.ServerParameters{MaxConnectionIdle: time.Minute}),
+	)
+	session := sessionStream
+	session.Handler = func(_ any, stream grpc.ServerStream) error {
+		return s.Session(&grpc.GenericServerStream[FromAgent, FromHub]{ServerStream: stream})
+	}
+	mounts := func(_ any, ctx context.Context, decode func(any) error, _ grpc.UnaryServerInterceptor) (any, error) { //nolint:revive // gRPC's signature
+		var query MountsQuery
+		if err := decode(&query); err != nil {
+			return nil, err
+		}
+		return s.Mounts(ctx, query)
+	}
+	server.RegisterService(&grpc.ServiceDesc{
+		ServiceName: service,
+		Streams:     []grpc.StreamDesc{session},
+		Methods:     []grpc.MethodDesc{{MethodName: "Mounts", Handler: mounts}},
+	}, nil)
+	return server
+}
+
+// Client is a connection to one hub.
+type Client struct{ conn *grpc.ClientConn }
+
+// NewClient connects at its first use, in plaintext if secure is nil.
+func NewClient(address string, secure *tls.Config) (Client, error) {
+	conn, err := grpc.NewClient("passthrough:///"+address,
+		grpc.WithTransportCredentials(transport(secure)), grpc.WithNoProxy(), grpc.WithDisableRetry(),
+		grpc.WithDefaultCallOptions(grpc.ForceCodec(codec{}), grpc.MaxCallRecvMsgSize(maxMessage)),
+		grpc.WithReadBufferSize(bufferBytes), grpc.WithWriteBufferSize(bufferBytes),
+		grpc.WithStaticStreamWindowSize(windowBytes), grpc.WithStaticConnWindowSize(windowBytes),
+		grpc.WithConnectParams(grpc.ConnectParams{Backoff: backoff.DefaultConfig, MinConnectTimeout: connectTimeout}),
+	)
+	return Client{conn}, err
+}
+
+// Close ends the connection and all that is under way on it.
+func (c Client) Close() { _ = c.conn.Close() } // fails only if it is closed already
+
+// Session opens a stream that lasts until ctx ends.
+func (c Client) Session(ctx context.Context) (AgentStream, error) {
+	stream, err := c.conn.NewStream(ctx, &sessionStream, "/"+service+"/Session")
+	if err != nil {
+		return nil, err
+	}
+	return &grpc.GenericClientStream[FromAgent, FromHub]{ClientStream: stream}, nil
+}
+
+// Mounts asks for an allocation's mounts.
+func (c Client) Mounts(ctx context.Context, query MountsQuery) (MountsAnswer, error) {
+	var answer MountsAnswer
+	err := c.conn.Invoke(ctx, "/"+service+"/Mounts", query, &answer)
+	return answer, err
+}
+
+func transport(secure *tls.Config) credentials.TransportCredentials {
+	if secure == nil {
+		return insecure.NewCredentials()
+	}
+	return credentials.NewTLS(secure)
+}
+
+// codec is JSON, which the drivers' requests are made for.
+type codec struct{}
+
+func (codec) Name() string                       { return "json" }
+func (codec) Marshal(v any) ([]byte, error)      { return json.Marshal(v) }
+func (codec) Unmarshal(data []byte, v any) error { return json.Unmarshal(data, v) }

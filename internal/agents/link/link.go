@@ -1,0 +1,128 @@
+// Package link is what an agent and the hub say to each other: JSON messages over gRPC.
+//
+// The agent opens one stream, which is its session:
+//
+//	agent: Hello       who it is
+//	hub:   Welcome     sent only by a leader that a quorum has confirmed since the Hello came
+//	agent: Heartbeat   regularly; the hub answers each with an Ack
+//	hub:   Call        at any time; the agent answers each with a Reply, in any order
+//
+// An agent has one session at a time, and says Hello only once the last has ended.
+// So each of its sessions is with a leader at least as new as the one before.
+package link
+
+import (
+	"encoding/json"
+	"time"
+
+	"github.com/volclaim/volclaim/structs"
+)
+
+const (
+	// Version is the only version of the protocol that this package speaks.
+	Version = 1
+
+	// MaxBody is the limit of a call's request and of its result, in bytes.
+	MaxBody = 64 << 20
+
+	// MaxCalls is how many calls one agent can have under way.
+	MaxCalls = 512
+)
+
+// Stamp is a reading of an agent's monotonic clock. Only that agent knows when it was.
+type Stamp time.Duration
+
+// FromAgent is a message with one field set.
+type FromAgent struct {
+	Hello     *Hello     `json:"hello,omitempty"`
+	Heartbeat *Heartbeat `json:"heartbeat,omitempty"`
+	Reply     *Reply     `json:"reply,omitempty"`
+}
+
+// FromHub is a message with one field set.
+type FromHub struct {
+	Welcome *Welcome `json:"welcome,omitempty"`
+	Ack     *Ack     `json:"ack,omitempty"`
+	Call    *Call    `json:"call,omitempty"`
+}
+
+// Hello opens a session.
+type Hello struct {
+	Version int    `json:"version"`
+	Node    string `json:"node"`
+	BootID  string `json:"boot_id"`
+	Sent    Stamp  `json:"sent"`
+
+	// NewJournal says that the agent remembers no earlier session, and so no promise that it made in one.
+	NewJournal bool `json:"new_journal,omitempty"`
+
+	// SelfFenceTime is as in [structs.ArmNode]. If it is set, the Welcome and
+	// each Ack grant a lease, which runs from when the message they answer was sent.
+	SelfFenceTime time.Duration `json:"self_fence_time,omitempty"`
+}
+
+// Welcome accepts a session.
+type Welcome struct {
+	Epoch uint64 `json:"epoch"`
+
+	// Heartbeat is the longest time that may pass between two heartbeats.
+	Heartbeat time.Duration `json:"heartbeat"`
+
+	// NextSerial is higher than the ID of every attachment made so far.
+	NextSerial uint64 `json:"next_serial"`
+}
+
+// Heartbeat shows that an agent is alive.
+type Heartbeat struct {
+	Sent Stamp `json:"sent"`
+
+	// Changed asks the hub to fetch a new [Report].
+	Changed bool `json:"changed,omitempty"`
+}
+
+// Ack answers the heartbeat that was sent at Sent.
+type Ack struct {
+	Sent Stamp `json:"sent"`
+}
+
+// Call asks an agent to do something.
+type Call struct {
+	ID      uint64          `json:"id"`
+	Verb    string          `json:"verb"`
+	Request json.RawMessage `json:"request"`
+
+	// Epoch is that of the leader that decided on the call.
+	Epoch uint64 `json:"epoch"`
+
+	// Deadline is on the agent's own clock. A timeout would not do: a call can
+	// spend any time in the network, or in the socket of a frozen process.
+	Deadline Stamp `json:"deadline"`
+
+	// SettleTime is the plugin's.
+	SettleTime time.Duration `json:"settle_time,omitempty"`
+}
+
+// Reply answers the call with the same ID.
+type Reply struct {
+	ID     uint64               `json:"id"`
+	Result json.RawMessage      `json:"result,omitempty"`
+	Error  *structs.DriverError `json:"error,omitempty"`
+}
+
+// MountsQuery asks the hub for an allocation's mounts.
+type MountsQuery struct {
+	Node       string `json:"node"`
+	Allocation string `json:"allocation"`
+
+	// Wait lets the hub hold the answer back for a few seconds while a claim is pending.
+	Wait bool `json:"wait,omitempty"`
+}
+
+// MountsAnswer has the mounts, unless Pending or Never is set.
+type MountsAnswer struct {
+	Mounts []structs.Mount `json:"mounts,omitempty"`
+
+	// These are the Claim and the Cause of a [structs.NotMountedError].
+	Pending *structs.ClaimView `json:"pending,omitempty"`
+	Never   string             `json:"never,omitempty"`
+}
