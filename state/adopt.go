@@ -7,7 +7,6 @@ import (
 
 	"github.com/volclaim/volclaim/internal/core/admission"
 	"github.com/volclaim/volclaim/internal/core/tables"
-	"github.com/volclaim/volclaim/internal/core/work"
 	"github.com/volclaim/volclaim/structs"
 )
 
@@ -18,33 +17,37 @@ func (tx *txn) adopt(cmd structs.Adopt) *structs.Refusal {
 	if a == nil {
 		return refuse(structs.ReasonInvalid, "allocation %q cannot adopt volume %q: it is unknown", cmd.Allocation, cmd.Volume.ID)
 	}
-	d := admission.Resolve(&tx.Tables, a.Spec, cmd.Volume)
+	key, node := cmd.Volume.Key(a.Spec), tx.Node(a.Spec.Node)
 	for c := range tx.ClaimsOfAllocation(a.Spec.ID).All {
-		if c.Key.Volume == d.Key && c.TargetPath == cmd.TargetPath {
+		if c.Key.Volume == key && c.TargetPath == cmd.TargetPath {
 			return nil // a repeat
 		}
 	}
-	node := tx.Node(a.Spec.Node)
+	takeover := tx.makeWayForAdoption(a.Spec.ID, key, node, cmd.TargetPath)
+
+	d := admission.Resolve(&tx.Tables, a.Spec, cmd.Volume)
 	if refusal := d.Adoptable(node).Refusal(a.Spec.Node); refusal != nil {
 		return refusal
 	}
-	other := tx.liveClaim(a.Spec.ID, d.Key)
+	other := tx.liveClaim(a.Spec.ID, key)
 	if !d.SharesWith(d.Usage.Started, node.Ref) {
 		other = d.Usage.Started
 	}
 	if other != nil {
-		return refuse(structs.ReasonInUse, "volume %q cannot be adopted beside the %s claim of allocation %q on node %q",
-			d.Key, other.State(), other.Key.Allocation, other.Node.ID)
+		return refuse(structs.ReasonInUse, "volume %q cannot be adopted beside the %s claim of allocation %q on node %q; "+
+			"if that one is over and its node is clean, force-release it there as detached",
+			key, other.State(), other.Key.Allocation, other.Node.ID)
 	}
 
 	c := tx.newClaim(a.Spec, d, node)
-	old, site, refusal := tx.adoptSite(cmd, c, node)
+	old, site, refusal := tx.adoptSite(cmd, c, node, takeover)
 	if refusal != nil {
 		return refusal
 	}
 	c.Site, c.TargetPath, c.Mount.Progress = site.Key(), cmd.TargetPath, tables.Done
 	site.Used = tx.Index
-	tx.setRevoked(a.Spec.ID, d.Key, false)
+	site.Former = slices.DeleteFunc(site.Former, func(m tables.LeftMount) bool { return m.TargetPath == cmd.TargetPath })
+	tx.setRevoked(a.Spec.ID, key, false)
 	tx.putClaim(nil, c)
 	tx.review(old, site)
 	tx.denormalize([]*tables.Claim{c})
@@ -52,13 +55,48 @@ func (tx *txn) adopt(cmd structs.Adopt) *structs.Refusal {
 	return nil
 }
 
+// makeWayForAdoption removes the claims that the adopted mount has overtaken, as it has
+// after a restore: the allocation's own if that is not mounted, and the past ones of an
+// attachment that no other claim uses. Their mounts stay to be undone, as a leftover.
+// It reports whether the adoption is to take that attachment over.
+func (tx *txn) makeWayForAdoption(allocation string, key structs.VolumeKey, node *tables.Node, path string) (takeover bool) {
+	v := tx.Volume(key)
+	// Only a ready node has shown that the allocations of past claims have stopped.
+	if !tx.Format().AdoptsOverPastClaims() || v == nil || !node.Ready() {
+		return false
+	}
+	own := tx.liveClaim(allocation, key)
+	if own != nil && !own.Started() {
+		tx.putClaim(own, nil)
+	}
+	old := tx.SiteOnNode(node.Ref, v.Disk())
+	if old == nil || old.Stray || node.Replaces(old) || old.Skipped && tx.Maintenance == nil {
+		return false
+	}
+	s := tx.survey(old)
+	overtaken := s.List(tables.StartedClasses...)
+	if slices.ContainsFunc(overtaken, func(c *tables.Claim) bool {
+		return c.TargetPath == path || c.Standing != tables.Past && (c != own || c.Mount.Progress == tables.Done)
+	}) {
+		return false
+	}
+	site := old.Clone()
+	for _, c := range overtaken {
+		tx.leaveMount(site, c)
+		tx.putClaim(c, nil)
+	}
+	tx.putSite(old, site)
+	return true
+}
+
 // adoptSite returns the site that an adopted claim joins, as stored and as a
 // copy to change. The stored one is nil if the claim is the first there.
-func (tx *txn) adoptSite(cmd structs.Adopt, c *tables.Claim, node *tables.Node) (old, site *tables.Site, _ *structs.Refusal) {
+func (tx *txn) adoptSite(cmd structs.Adopt, c *tables.Claim, node *tables.Node, takeover bool) (old, site *tables.Site, _ *structs.Refusal) {
 	key, plugin := c.Site, tx.Plugin(c.Site.Plugin).Spec
 	instance := node.Instance(plugin.ID)
-	if key.ExternalNodeID = cmd.ExternalNodeID; instance != nil {
-		key.ExternalNodeID = cmp.Or(cmd.ExternalNodeID, instance.Spec.ExternalNodeID)
+	key.ExternalNodeID = cmd.ExternalNodeID
+	if key.ExternalNodeID == "" && instance != nil {
+		key.ExternalNodeID = instance.Spec.ExternalNodeID
 	}
 	switch {
 	case key.ExternalNodeID == "":
@@ -70,30 +108,76 @@ func (tx *txn) adoptSite(cmd structs.Adopt, c *tables.Claim, node *tables.Node) 
 			"volume %q cannot be adopted: a staging path is needed if and only if plugin %q stages", c.Key.Volume, plugin.ID)
 	}
 
-	if old = cmp.Or(tx.Site(key), tx.SiteOnNode(node.Ref, key.Disk())); old != nil {
-		taken := slices.ContainsFunc(work.NewSurvey(&tx.Tables, old).List(tables.Interrupted, tables.Mounted),
-			func(other *tables.Claim) bool { return other.TargetPath == cmd.TargetPath })
-		if taken || old.Key() != key || old.Node != node.Ref || old.Phase != tables.InUse || old.HasLeftover() ||
-			!old.Mountable() || old.StagingPath != cmd.StagingPath {
-			return nil, nil, refuse(structs.ReasonInUse,
-				"volume %q cannot be adopted on node %q: its record there has other paths, or is being set up or torn down",
-				c.Key.Volume, node.Ref.ID)
+	old = cmp.Or(tx.Site(key), tx.SiteOnNode(node.Ref, key.Disk()))
+	if old == nil {
+		if instance == nil {
+			tx.putInstance(node, tables.Instance{Removed: true, Spec: structs.NodePlugin{
+				Plugin: plugin.ID, Node: node.Ref.ID, ExternalNodeID: key.ExternalNodeID,
+			}})
 		}
-		return old, old.Clone(), nil
+		site = tx.newSite(c, key.ExternalNodeID)
+		tx.markSetUp(site, cmd)
+		return nil, site, nil
 	}
 
-	if instance == nil {
-		tx.putInstance(node, tables.Instance{Removed: true, Spec: structs.NodePlugin{
-			Plugin: plugin.ID, Node: node.Ref.ID, ExternalNodeID: key.ExternalNodeID,
-		}})
+	if obstacle := tx.againstAdoption(old, cmd, c, takeover); old.Key() != key || old.Node != node.Ref || obstacle != "" {
+		return nil, nil, refuse(structs.ReasonInUse, "volume %q cannot be adopted on node %q: %s",
+			c.Key.Volume, node.Ref.ID, cmp.Or(obstacle, "it is on record there under another node ID or external node ID"))
 	}
-	site = tx.newSite(c, key.ExternalNodeID)
-	site.StagingPath, site.PublishContext = cmd.StagingPath, maps.Clone(cmd.PublishContext)
-	if plugin.Attach {
-		site.Attach.Progress = tables.Done
+	site = old.Clone()
+	if takeover {
+		site.Volume, site.Attaches = tx.Volume(c.Key.Volume).Spec, plugin.Attach || site.Attach.MayExist()
+		site.Phase, site.Skipped, site.Capability = tables.InUse, false, c.Capability
 	}
-	if plugin.Stage {
-		site.Stage.Progress = tables.Done
+	if takeover || !site.Mountable() {
+		tx.markSetUp(site, cmd)
 	}
-	return nil, site, nil
+	site.Unsound = false
+	return old, site, nil
+}
+
+// againstAdoption says what keeps a claim from being adopted onto a site, if anything does.
+func (tx *txn) againstAdoption(site *tables.Site, cmd structs.Adopt, c *tables.Claim, takeover bool) string {
+	samePath := func(m tables.LeftMount) bool { return m.TargetPath == cmd.TargetPath }
+	for _, other := range tx.survey(site).List(tables.StartedClasses...) {
+		if samePath(other.AsLeftMount()) {
+			return "another claim has that path"
+		}
+	}
+	busy := func(step tables.Step) bool { return step.Intent != tables.Idle || step.DownUntil > tx.Now }
+	calls := busy(site.Attach) || busy(site.Stage) || slices.ContainsFunc(site.Former, func(m tables.LeftMount) bool { return busy(m.Mount) })
+
+	switch wider := tx.Format().AdoptsOverPastClaims(); {
+	case slices.ContainsFunc(site.Mounts, samePath):
+		return "that path is still to be unmounted"
+	case site.StagingPath != cmd.StagingPath && (!takeover || site.Stage.MayExist()):
+		return "it is staged there at another path"
+	case site.Attached() && site.Capability != c.Capability:
+		return "it is attached there as " + site.Capability.String()
+	case !takeover && site.Phase != tables.InUse, !wider && site.HasLeftover():
+		return "it is being torn down there"
+	case !wider && !site.Mountable():
+		return "it is being set up there"
+	case (takeover || !site.Mountable()) && calls:
+		return "a call to set it up or tear it down may be under way; start maintenance, and adopt it then"
+	}
+	return ""
+}
+
+// markSetUp takes the host's word that a site is attached and staged.
+func (tx *txn) markSetUp(site *tables.Site, cmd structs.Adopt) {
+	site.StagingPath = cmd.StagingPath
+	if len(cmd.PublishContext) > 0 {
+		site.PublishContext = maps.Clone(cmd.PublishContext)
+	}
+	if site.Attaches {
+		site.Attach = tables.Step{Progress: tables.Done, UpUntil: site.Attach.UpUntil}
+	}
+	if site.StagingPath != "" {
+		site.Stage = tables.Step{Progress: tables.Done, UpUntil: site.Stage.UpUntil}
+	}
+	for i := range site.Former {
+		site.Former[i].Mount = tables.Step{}
+	}
+	tx.noteSetUp(site, structs.CallStage)
 }

@@ -29,14 +29,24 @@ func checkTransition(old *tables.Allocation, a structs.Allocation) *structs.Refu
 	return nil
 }
 
-func (tx *txn) upsertAllocation(a structs.Allocation) *structs.Refusal {
-	a = canonicalAllocation(a)
+func (tx *txn) upsertAllocation(cmd structs.UpsertAllocation) *structs.Refusal {
+	a := canonicalAllocation(structs.Allocation(cmd))
 	old := tx.Allocation(a.ID)
 	if refusal := checkTransition(old, a); refusal != nil {
 		return refusal
 	}
 	tx.putAllocation(old, a)
 	return nil
+}
+
+func (tx *txn) setAllocationStatus(cmd structs.SetAllocationStatus) *structs.Refusal {
+	old := tx.Allocation(cmd.ID)
+	if old == nil {
+		return refuse(structs.ReasonInvalid, "allocation %q is unknown", cmd.ID)
+	}
+	a := old.Spec
+	a.Status = cmd.Status
+	return tx.upsertAllocation(structs.UpsertAllocation(a))
 }
 
 func (tx *txn) putAllocation(old *tables.Allocation, a structs.Allocation) {
@@ -50,23 +60,23 @@ func (tx *txn) putAllocation(old *tables.Allocation, a structs.Allocation) {
 	}
 }
 
-// setRevoked notes that a live allocation has lost a volume, or has it again.
-func (tx *txn) setRevoked(id string, volume structs.VolumeKey, lost bool) {
+// setRevoked notes that a live allocation has had a volume taken from it, or has it again.
+func (tx *txn) setRevoked(id string, volume structs.VolumeKey, revoked bool) {
 	old := tx.Allocation(id)
-	if old == nil || old.Spec.Status.Ended() || slices.Contains(old.Revoked, volume) == lost {
+	if old == nil || old.Spec.Status.Ended() || slices.Contains(old.Revoked, volume) == revoked {
 		return
 	}
 	a := *old
 	a.Revoked = slices.DeleteFunc(slices.Clone(old.Revoked), func(k structs.VolumeKey) bool { return k == volume })
-	if lost {
+	if revoked {
 		a.Revoked = append(a.Revoked, volume)
 	}
 	tx.PutAllocation(old, &a)
 }
 
-func (tx *txn) deleteAllocation(id string) {
-	tx.AllocationDeleted = tx.Index
-	if old := tx.Allocation(id); old != nil {
+func (tx *txn) deleteAllocation(cmd structs.DeleteAllocation) {
+	tx.noteDeletion(tables.Deletion{Allocation: cmd.ID})
+	if old := tx.Allocation(cmd.ID); old != nil {
 		tx.removeAllocation(old)
 	}
 }

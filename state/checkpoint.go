@@ -1,6 +1,7 @@
 package state
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/volclaim/volclaim/internal/core/tables"
@@ -17,18 +18,16 @@ func (tx *txn) lead(cmd work.Lead) {
 	tx.Epoch, tx.EpochIndex, tx.wake.Epoch = cmd.Epoch, tx.Index, true
 	for _, old := range tx.Unfinished().List() {
 		site := old.Clone()
-		doubt := func(step *tables.Step) {
+		tx.updateAllSteps(site, func(step *tables.Step) {
 			if step.Intent != tables.Idle {
-				tx.mayLand(site, step, step.Intent, tx.Now)
+				tx.mayLandAt(site, step, step.Intent, tx.Now)
 				attempted(step)
 			}
-		}
-		updateSteps(site, doubt)
-		for _, c := range work.NewSurvey(&tx.Tables, site).List(tables.Interrupted, tables.Mounting) {
-			tx.updateMount(c, doubt)
-		}
+		})
 		tx.putSite(old, site)
 	}
+	tx.doubtResourceCalls()
+	tx.doubtFenceCalls()
 }
 
 // checkpoint records a result, and does all that has to wait for a moment at
@@ -38,15 +37,24 @@ func (tx *txn) checkpoint(cmd work.Checkpoint) {
 	if old == nil || old.ID != cmd.SiteID {
 		return
 	}
-	site := old.Clone()
+	site, result := old.Clone(), cmd.Result
 	current := cmd.Epoch == tx.Epoch && cmd.Turn == site.Turn
-	if r := cmd.Result; r != nil {
-		tx.updateStep(site, r.Call, r.Claim, func(step *tables.Step) {
-			if r.Outcome == work.Unknown {
-				tx.mayLand(site, step, work.Direction(r.Call), r.Began)
+	if current && cmd.Settled != (work.Settled{}) {
+		endDeadlines(&site.Attach, cmd.Settled.Controller)
+		tx.updateNodeSteps(site, tables.UnfinishedClasses, func(step *tables.Step) { endDeadlines(step, cmd.Settled.Node) })
+	}
+
+	// Even a stale result can tell of a call that may still land.
+	var failure *tables.Failure
+	if result != nil {
+		direction := work.Direction(result.Call)
+		tx.updateStep(site, result.Call, result.Claim, func(step *tables.Step) {
+			if result.Outcome == work.Unknown {
+				tx.mayLandAt(site, step, direction, result.Began)
 			}
-			if current && step.Intent == work.Direction(r.Call) {
-				tx.record(site, step, r, cmd.Boots != site.Boots)
+			if current && step.Intent == direction {
+				tx.record(site, step, result, cmd.Boots != site.Boots)
+				failure = step.Failure
 			}
 		})
 	}
@@ -55,17 +63,21 @@ func (tx *txn) checkpoint(cmd work.Checkpoint) {
 		return
 	}
 	site.Turn = tx.NextSerial()
+	if result != nil && result.Call == structs.CallNodeExpand {
+		tx.recordNodeExpand(site, result)
+	}
 
 	s := tx.tidy(site)
+	changed := failure != nil && tx.mend(s, result, failure)
+	if changed || tx.correct(s) {
+		s = tx.tidy(site)
+	}
 	if at := s.ForceDetachAt(); at != 0 && at <= tx.Now {
 		tx.forceDetach(site)
-		s = work.NewSurvey(&tx.Tables, site)
+		s = tx.survey(site)
 	}
 	if s.Releasable() {
-		for _, c := range s.List(tables.Skipped, tables.Unmounted) {
-			tx.putClaim(c, nil)
-		}
-		site.Phase = tables.Released
+		tx.release(s)
 	}
 	if at, ok := s.ExpiresAt(); ok && at <= tx.Now {
 		tx.putSite(old, nil)
@@ -77,59 +89,137 @@ func (tx *txn) checkpoint(cmd work.Checkpoint) {
 	}
 }
 
-// mayLand notes that an unanswered call, begun at some time, may still take effect.
-func (tx *txn) mayLand(site *tables.Site, step *tables.Step, direction tables.Direction, began tables.Time) {
-	until := began.Add(tx.SettleTime())
-	switch {
-	case direction == tables.Down:
-		step.DownUntil = max(step.DownUntil, until)
-	case until > step.UpUntil:
-		step.UpUntil = until
-		tx.landed(site, step)
+// release ends an attachment whose detach is confirmed. Its past claims go, and those
+// for which it was being rebuilt go back to waiting.
+func (tx *txn) release(s *work.Survey) {
+	for _, c := range s.List(tables.NothingToUnmount...) {
+		tx.putClaim(c, nil)
+	}
+	for _, c := range s.List(tables.LiveClasses...) {
+		tx.restart(c)
+	}
+	if s.Site.Stray {
+		tx.strayDetached(s.Site)
+	}
+	s.Site.Phase, s.Site.Stray = tables.Released, false
+}
+
+// endDeadlines ends those of a step's deadlines that are no later than over.
+func endDeadlines(step *tables.Step, over tables.Time) {
+	if step.UpUntil <= over {
+		step.UpUntil = 0
+	}
+	if step.DownUntil <= over {
+		step.DownUntil = 0
 	}
 }
 
-// landed notes that a call upward may have taken effect, which overtakes what
-// anyone saw or vouched for before.
-func (tx *txn) landed(site *tables.Site, step *tables.Step) {
-	step.Vouched, site.Used = false, tx.Index
+// mayLand notes that an unanswered call to a plugin, begun at some time, may still take
+// effect. It reports whether that is news of a call upward, which overtakes what anyone
+// vouched for before.
+func (tx *txn) mayLand(plugin string, step *tables.Step, direction tables.Direction, began tables.Time) bool {
+	until := began.Add(tx.SettleTimeOf(plugin))
+	if direction == tables.Down {
+		step.DownUntil = max(step.DownUntil, until)
+		return false
+	}
+	if until <= step.UpUntil {
+		return false
+	}
+	step.UpUntil, step.Vouched = until, false
+	return true
 }
 
-// attempted notes that the intended call may have had an effect.
+// mayLandAt is mayLand for a step of a site, whose use also overtakes earlier decisions.
+func (tx *txn) mayLandAt(site *tables.Site, step *tables.Step, direction tables.Direction, began tables.Time) {
+	if tx.mayLand(site.Volume.Plugin, step, direction, began) {
+		site.Used = tx.Index
+	}
+}
+
+// attempted notes that the intended call may have had an effect. An extra cannot
+// undo what it repeats.
 func attempted(step *tables.Step) {
-	if step.Intent == tables.Up || step.Progress == tables.Done {
+	if !step.IntendsExtra() && (step.Intent == tables.Up || step.Progress == tables.Done) {
 		step.Progress = tables.Maybe
 	}
 }
 
-// record takes in the answer to the step's intent.
+// record takes in the answer to the step's intent. rebooted says that the machine's
+// mounts have been put in doubt since the call began.
 func (tx *txn) record(site *tables.Site, step *tables.Step, r *work.Result, rebooted bool) {
-	up := step.Intent == tables.Up
+	kind, up, extra := work.KindOf(r.Call), step.Intent == tables.Up, step.IntendsExtra()
 	if r.Outcome != work.Refused {
-		if attempted(step); up {
-			tx.landed(site, step)
+		attempted(step)
+		if up {
+			step.Vouched, site.Used = false, tx.Index
 		}
 	}
-	onNode := r.Call != structs.CallAttach && r.Call != structs.CallDetach
+	if r.Call == structs.CallAttach {
+		tx.noteAttachAnswer(site, r)
+	}
+
+	// Storage that has never known the disk has nothing to detach.
+	neverAttached := r.Call == structs.CallDetach && r.NotFound && site.Attachable == tables.AttachNotFound
 	switch {
-	case r.Outcome != work.Succeeded:
-		step.Failure = tx.failure(step.Failure, r)
-	case onNode && rebooted, !up && step.UpUntil > r.Began:
+	case extra:
+		step.Intent, step.Repeat = tables.Idle, tables.Idle // it is made once, whatever comes of it
+	case r.Outcome != work.Succeeded && !neverAttached:
+		step.Failure = tx.failure(cmp.Or(step.Failure, tx.failureBeforeRestart(site, r)), r)
+		if up && !kind.OnController && tx.Format().MendsSteps() {
+			site.Unsound = true
+		}
+	case !kind.OnController && rebooted, !up && step.UpUntil > r.Began:
 		step.Failure = nil // it succeeded, but that proves nothing now: once more
 	case up:
-		step.Progress, step.Intent, step.Failure = tables.Done, tables.Idle, nil
-		if r.Call == structs.CallAttach {
-			site.PublishContext = r.PublishContext
-		}
+		step.Progress, step.Intent, step.Repeat, step.Failure = tables.Done, tables.Idle, tables.Idle, nil
+		tx.noteSetUp(site, r.Call)
 	default:
 		*step = tables.Step{DownUntil: step.DownUntil}
+		if r.Call == structs.CallUnmount {
+			tx.rememberMount(site, r.Claim)
+		}
+	}
+}
+
+// noteAttachAnswer keeps what an answer to the attach says of the disk.
+func (tx *txn) noteAttachAnswer(site *tables.Site, r *work.Result) {
+	if r.Outcome == work.Succeeded {
+		site.PublishContext = r.PublishContext
+	}
+	switch {
+	case !tx.Format().KnowsFinishedCalls() || site.Attachable == tables.AttachProven:
+	case r.Outcome == work.Succeeded || site.Attach.Progress == tables.Done:
+		site.Attachable = tables.AttachProven
+	case r.NotFound:
+		site.Attachable = tables.AttachNotFound
+	case r.Outcome != work.Refused:
+		site.Attachable = tables.AttachUnproven
+	}
+}
+
+// noteSetUp follows a confirmed step upward.
+func (tx *txn) noteSetUp(site *tables.Site, call structs.Call) {
+	if call == structs.CallAttach {
+		return
+	}
+	if n := tx.Record(site.Node); n != nil && !n.Replaces(site) {
+		tx.noteBoot(site, n)
+	}
+	if call == structs.CallMount {
+		site.Unsound = false
+	} else if tx.Format().AppliesCorrections() {
+		site.StagedAt = tx.Index
 	}
 }
 
 func (tx *txn) failure(last *tables.Failure, r *work.Result) *tables.Failure {
 	f := &tables.Failure{Error: r.Error, Attempts: 1, Since: r.Began, NextTry: r.NextTry, Index: tx.Index}
+	if r.Controller != "" {
+		f.Controller, f.Unanswered = r.Controller, r.Outcome == work.Unknown
+	}
 	if last != nil {
-		f.Attempts, f.Since = last.Attempts+1, last.Since
+		f.Attempts, f.Since, f.MendedAt, f.Mending = last.Attempts+1, last.Since, last.MendedAt, last.Mending
 	}
 	return f
 }
@@ -137,53 +227,57 @@ func (tx *txn) failure(last *tables.Failure, r *work.Result) *tables.Failure {
 // tidy believes what was vouched for, and ends the intents that have lost their
 // purpose. One that was never acted on, or only refused, leaves nothing to undo.
 func (tx *txn) tidy(site *tables.Site) *work.Survey {
-	s := work.NewSurvey(&tx.Tables, site)
-	tighten := func(step *tables.Step, wanted bool) {
-		if step.Vouched {
-			step.Progress = tables.Undone
-		}
-		if step.NeedsCheckpoint(wanted) {
-			step.Vouched, step.Intent, step.Failure = false, tables.Idle, nil
+	s := tx.survey(site)
+	for _, step := range [...]*tables.Step{&site.Attach, &site.Stage} {
+		if s.Untidy(*step) {
+			tidyStep(step)
 		}
 	}
-	tighten(&site.Attach, s.Wanted())
-	tighten(&site.Stage, s.Wanted())
-	loose := append(s.List(tables.Interrupted, tables.Interrupted), s.List(tables.Abandoned, tables.Abandoned)...)
-	for _, c := range loose {
-		tx.updateMount(c, func(mount *tables.Step) { tighten(mount, false) })
+	for i := range site.Former {
+		if s.UntidyFormer(site.Former[i].Mount) {
+			tidyStep(&site.Former[i].Mount)
+		}
 	}
-	if len(loose) == 0 && len(site.Mounts) == 0 {
+	claims := s.UntidyClaims()
+	for _, c := range claims {
+		tx.updateMount(c, tidyStep)
+	}
+	if len(claims) == 0 && len(site.Mounts) == 0 {
 		return s
 	}
 
 	for i := range site.Mounts {
 		m := &site.Mounts[i]
-		tighten(&m.Mount, false)
-		if m.Mount.MayExist() {
-			continue
+		if s.UntidyUnless(m.Mount, false) {
+			tidyStep(&m.Mount)
 		}
-		if old := tx.Claim(m.Claim); old != nil {
+		// A claim whose unmount was skipped was waiting for this.
+		if old := tx.Claim(m.Claim); old != nil && old.Site == site.Key() && !m.Mount.MayExist() {
 			c := *old
 			c.Skipped = false
 			tx.putClaim(old, &c)
 		}
 	}
 	site.Mounts = slices.DeleteFunc(site.Mounts, func(m tables.LeftMount) bool { return !m.Mount.MayExist() })
-	return work.NewSurvey(&tx.Tables, site)
+	return tx.survey(site)
+}
+
+func tidyStep(step *tables.Step) {
+	if step.Vouched {
+		step.Progress = tables.Undone
+	}
+	step.Vouched, step.Intent, step.Failure = false, tables.Idle, nil
 }
 
 // withdrawIntents ends the intents that the watcher never acted on: any other
 // has a failure on record.
 func (tx *txn) withdrawIntents(old *tables.Site) {
 	site := old.Clone()
-	withdraw := func(step *tables.Step) {
+	tx.updateAllSteps(site, func(step *tables.Step) {
 		if step.Failure == nil {
 			step.Intent = tables.Idle
 		}
-	}
-	updateSteps(site, withdraw)
-	for _, c := range work.NewSurvey(&tx.Tables, site).List(tables.Interrupted, tables.Mounting) {
-		tx.updateMount(c, withdraw)
-	}
+	})
+	site.Unfinished = tx.survey(site).Unfinished()
 	tx.putSite(old, site)
 }

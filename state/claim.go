@@ -3,6 +3,7 @@ package state
 import (
 	"github.com/volclaim/volclaim/internal/core/admission"
 	"github.com/volclaim/volclaim/internal/core/tables"
+	"github.com/volclaim/volclaim/internal/core/work"
 	"github.com/volclaim/volclaim/structs"
 )
 
@@ -71,7 +72,9 @@ func (tx *txn) admit(a structs.Allocation, requests []structs.VolumeRequest, fre
 		if !fresh {
 			tx.setRevoked(a.ID, d.Key, false)
 		}
-		if c := tx.newClaim(a, d, node); tx.probing || !tx.tryStart(nil, c) {
+		tx.noteFirstClaim(d, node)
+		c := tx.newClaim(a, d, node)
+		if tx.probing || !tx.tryStart(nil, c) {
 			tx.putClaim(nil, c)
 		}
 	}
@@ -101,12 +104,10 @@ func (tx *txn) liveClaim(allocation string, volume structs.VolumeKey) *tables.Cl
 	return nil
 }
 
-const givenUp = "it was given up"
-
 func (tx *txn) unpublish(u structs.Unpublish) {
 	u.Claim.Volume = u.Claim.Volume.Canonical()
 	if c := tx.Claim(u.Claim); c != nil {
-		tx.demote(c, tables.Past, givenUp)
+		tx.demote(c, tables.Past, tables.GivenUp)
 	}
 	if c := tx.Claim(u.Claim); c != nil && u.Unmounted {
 		tx.updateMount(c, func(mount *tables.Step) { vouch(mount, tx.Now) })
@@ -123,12 +124,12 @@ func (tx *txn) denormalize(claims []*tables.Claim) {
 }
 
 // demote moves a claim on towards past, never back. One that turns past while
-// it waits holds nothing, and simply goes.
-func (tx *txn) demote(old *tables.Claim, standing tables.Standing, cause string) {
-	if standing <= old.Standing {
+// it waits has nothing to undo, and simply goes.
+func (tx *txn) demote(old *tables.Claim, standing tables.Standing, cause tables.Cause) {
+	if old.Standing == tables.Past || standing == old.Standing || standing == tables.Holder {
 		return
 	}
-	if standing == tables.Past && cause != givenUp {
+	if standing == tables.Past && cause != tables.GivenUp {
 		tx.setRevoked(old.Key.Allocation, old.Key.Volume, true)
 	}
 	if standing == tables.Past && !old.Started() {
@@ -137,6 +138,9 @@ func (tx *txn) demote(old *tables.Claim, standing tables.Standing, cause string)
 	}
 	c := *old
 	c.Standing, c.Cause = standing, cause
+	if !tx.Format().StoresCodes() {
+		c.Cause = cause.Level1()
+	}
 	if old.Standing == tables.Holder {
 		c.Ended = tx.Now
 	}
@@ -147,7 +151,8 @@ func (tx *txn) demote(old *tables.Claim, standing tables.Standing, cause string)
 }
 
 // reconcile redoes for one volume what the transitions should have done.
-func (tx *txn) reconcile(key structs.VolumeKey) {
+func (tx *txn) reconcile(cmd work.Reconcile) {
+	key := cmd.Volume
 	tx.denormalize(tx.ClaimsOfVolume(key).List())
 	for c := range tx.ClaimsOfVolume(key).All {
 		if c.Started() {
@@ -155,13 +160,19 @@ func (tx *txn) reconcile(key structs.VolumeKey) {
 		}
 	}
 	tx.freed.add(key)
+	tx.shrunk.add(key)
 }
 
 func (tx *txn) updateMount(old *tables.Claim, update func(*tables.Step)) {
 	c := *old
-	if update(&c.Mount); c.Mount != old.Mount {
-		tx.putClaim(old, &c)
+	update(&c.Mount)
+	if c.Mount == old.Mount {
+		return
 	}
+	if c.Mount.Progress == tables.Done {
+		c.MayBeUsed, c.Failure = false, nil
+	}
+	tx.putClaim(old, &c)
 }
 
 // putClaim is the one way in which a claim is written. Either may be nil.
@@ -177,7 +188,17 @@ func (tx *txn) putClaim(old, c *tables.Claim) {
 	if was && !is {
 		tx.countHeld(old, -1)
 	}
-	if c == nil {
+	if c != nil {
+		return
+	}
+	tx.shrunk.add(old.Key.Volume)
+	if !old.Started() {
+		return
+	}
+	// The claims that are still started keep out as much as this one did, unless it was
+	// the last of them, or the last writer.
+	rest := tx.Usage(old.Key.Volume)
+	if rest.Waiting != nil && (rest.Started == nil || rest.Started.ReadOnly && !old.ReadOnly) {
 		tx.freed.add(old.Key.Volume)
 	}
 }

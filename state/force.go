@@ -1,7 +1,6 @@
 package state
 
 import (
-	"cmp"
 	"slices"
 
 	"github.com/volclaim/volclaim/internal/core/tables"
@@ -20,25 +19,35 @@ func (tx *txn) forceRelease(cmd structs.ForceRelease) *structs.Refusal {
 	if cmd.Detached {
 		action = structs.ActionForceReleaseDetached
 	}
-	tx.recordForced(action, cmd.Volume, cmd.Node, cmd.Decision)
+	tx.recordForced(tables.Forced{Action: action, Volume: cmd.Volume, Node: cmd.Node}, cmd.Decision)
 	return nil
 }
 
 func (tx *txn) force(cmd structs.ForceRelease) *structs.Refusal {
-	v := tx.Volume(cmd.Volume)
-	if v == nil {
+	unfinished := tx.unfinishedSitesOf(cmd.Volume)
+	if tx.Volume(cmd.Volume) == nil && len(unfinished) == 0 {
 		return volumeNotFound(cmd.Volume)
 	}
-	claims, refusal := tx.claimsToForce(cmd)
-	if refusal = cmp.Or(tx.checkDecision(cmd.Decision), tx.checkNode(cmd, v), refusal); refusal != nil {
+	if refusal := tx.checkDecision(cmd.Decision); refusal != nil {
 		return refusal
 	}
+	// A slip of the keyboard must not be taken for a release.
+	madeThere := func(site *tables.Site) bool { return site.Node.ID == cmd.Node }
+	if cmd.Node != "" && tx.Node(cmd.Node) == nil && !slices.ContainsFunc(unfinished, madeThere) {
+		return refuse(structs.ReasonNodeUnavailable, "node %q is not registered, and has nothing of volume %q to release", cmd.Node, cmd.Volume)
+	}
+	claims, refusal := tx.claimsToForce(cmd)
+	if refusal != nil {
+		return refusal
+	}
+
 	var sites worklist[tables.SiteKey]
-	for site := range tx.UnfinishedOfDisk(v.Disk()).All {
+	for _, site := range unfinished {
 		sites.add(site.Key())
 	}
 	for _, c := range claims {
-		if tx.demote(c, tables.Past, "it was force-released"); c.Started() {
+		tx.demote(c, tables.Past, tables.ForceReleased)
+		if c.Started() {
 			sites.add(c.Site)
 		}
 	}
@@ -64,6 +73,23 @@ func (tx *txn) force(cmd structs.ForceRelease) *structs.Refusal {
 	return nil
 }
 
+// unfinishedSitesOf returns the unfinished sites that go by a volume's name: those of its
+// disk, and the leftovers of a disk that had the name until it was deregistered.
+func (tx *txn) unfinishedSitesOf(key structs.VolumeKey) []*tables.Site {
+	var sites []*tables.Site
+	if v := tx.Volume(key); v != nil {
+		sites = tx.UnfinishedOfDisk(v.Disk()).List()
+	}
+	if tx.Format().ForcesDeregisteredVolumes() {
+		for site := range tx.LeftoversNamed(key).All {
+			if tx.VolumeOfDisk(site.Key().Disk()) == nil {
+				sites = append(sites, site)
+			}
+		}
+	}
+	return sites
+}
+
 // checkDecision refuses an index that nobody can have seen, which would pass any
 // check for staleness.
 func (tx *txn) checkDecision(d structs.Decision) *structs.Refusal {
@@ -73,18 +99,8 @@ func (tx *txn) checkDecision(d structs.Decision) *structs.Refusal {
 	return nil
 }
 
-// checkNode refuses a node that is neither registered nor has anything of the
-// volume, so that a slip of the keyboard is not taken for a release.
-func (tx *txn) checkNode(cmd structs.ForceRelease, v *tables.Volume) *structs.Refusal {
-	made := func(site *tables.Site) bool { return site.Node.ID == cmd.Node }
-	if cmd.Node == "" || tx.Node(cmd.Node) != nil || slices.ContainsFunc(tx.UnfinishedOfDisk(v.Disk()).List(), made) {
-		return nil
-	}
-	return refuse(structs.ReasonNodeUnavailable, "node %q is not registered, and has nothing of volume %q to release", cmd.Node, cmd.Volume)
-}
-
-// claimsToForce returns the claims that a force-release turns past. A waiting
-// claim on a ready node holds nothing, so it neither goes nor stands in the way.
+// claimsToForce returns the claims that a force-release turns past. A claim on a ready node
+// that has no mount, as it waits or is being rebuilt, neither goes nor stands in the way.
 func (tx *txn) claimsToForce(cmd structs.ForceRelease) ([]*tables.Claim, *structs.Refusal) {
 	var forced, running []*tables.Claim
 	var stale *structs.Refusal
@@ -92,10 +108,11 @@ func (tx *txn) claimsToForce(cmd structs.ForceRelease) ([]*tables.Claim, *struct
 		if c.Standing == tables.Past || cmd.Node != "" && cmd.Node != c.Node.ID {
 			continue
 		}
-		switch node := tx.Record(c.Node); {
-		case node.Ready() && c.Started():
+		node := tx.Record(c.Node)
+		switch {
+		case tx.MayBeRunning(c):
 			running = append(running, c)
-		case node.Ready():
+		case node.Ready() && (!c.Started() || !node.Replaces(tx.Site(c.Site))):
 		case c.Index > cmd.Decision.AsOf || node != nil && node.Revived > cmd.Decision.AsOf:
 			stale = staleForce(cmd, c.Node.ID)
 		default:
@@ -148,16 +165,23 @@ func vouch(step *tables.Step, now tables.Time) {
 	}
 }
 
-// forceDetach gives up waiting for a down node, as the policy asks.
+// forceDetach gives up waiting for a silent machine, as the policy asks.
 func (tx *txn) forceDetach(site *tables.Site) {
 	tx.skipNodeSteps(site)
-	tx.recordForced(structs.ActionForceDetach, site.Volume.Key(), site.Node.ID,
-		structs.Decision{By: "policy", Why: "the node was down for " + tx.Policy.ForceDetachAfter.String()})
+	forced := tables.Forced{Action: structs.ActionForceDetach, Volume: site.Volume.Key(), Node: site.Node.ID}
+	decision := structs.Decision{By: "policy"}
+	if tx.Format().StoresCodes() {
+		forced.After = tx.Policy.ForceDetachAfter
+	} else {
+		decision.Why = "the node was down for " + tx.Policy.ForceDetachAfter.String()
+	}
+	tx.recordForced(forced, decision)
 }
 
-func (tx *txn) recordForced(action structs.Action, volume structs.VolumeKey, node string, d structs.Decision) {
+// recordForced adds an action, with its time and its decision, and returns it.
+func (tx *txn) recordForced(f tables.Forced, d structs.Decision) *tables.Forced {
+	f.Index, f.At, f.By, f.Why = tx.Index, tx.Now, d.By, d.Why
 	kept := tx.Forced[max(0, len(tx.Forced)-maxForced+1):]
-	tx.Forced = append(slices.Clip(kept), tables.Forced{
-		Index: tx.Index, At: tx.Now, Action: action, Volume: volume, Node: node, By: d.By, Why: d.Why,
-	})
+	tx.Forced = append(slices.Clip(kept), f)
+	return &f
 }

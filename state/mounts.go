@@ -21,8 +21,9 @@ func (s *Snapshot) Mounts(allocation string) ([]structs.Mount, error) {
 	}
 
 	var mounts []structs.Mount
+	viewer := s.viewer()
 	for row := range t.ClaimsOfAllocation(allocation).All {
-		switch c := s.viewer().Claim(row); {
+		switch c := viewer.Claim(row); {
 		case c.State == structs.ClaimPast: // given up, or of an earlier allocation with this ID
 		case c.State == structs.ClaimMounted:
 			mounts = append(mounts, structs.Mount{Claim: c.ClaimKey, Path: c.TargetPath, Block: c.Capability.Block, ReadOnly: c.ReadOnly})

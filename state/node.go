@@ -1,14 +1,15 @@
 package state
 
 import (
-	"slices"
-
 	"github.com/volclaim/volclaim/internal/core/tables"
-	"github.com/volclaim/volclaim/internal/core/work"
 	"github.com/volclaim/volclaim/structs"
 )
 
-func (tx *txn) upsertNode(spec structs.Node) {
+func nodeNotFound(id string) *structs.Refusal {
+	return refuse(structs.ReasonNodeUnavailable, "node %q is not registered", id)
+}
+
+func (tx *txn) upsertNode(spec structs.UpsertNode) {
 	old := tx.Node(spec.ID)
 	var n tables.Node
 	if old != nil {
@@ -22,19 +23,63 @@ func (tx *txn) upsertNode(spec structs.Node) {
 	case n.Status != structs.NodeFenced:
 		tx.setStatus(&n, structs.NodeDown)
 	}
-	rebooted := spec.BootID != "" && spec.BootID != n.BootID
+	lastBoot := n.BootID
+	rebooted := spec.BootID != "" && spec.BootID != lastBoot
 	if rebooted {
-		n.BootID, n.Revived = spec.BootID, tx.Index
+		n.BootID, n.Revived, n.SelfFenceTime = spec.BootID, tx.Index, 0
+	}
+	if rebooted && old != nil && tx.Format().TracksMachines() {
+		n.Changed = tx.Now
 	}
 	n.Draining, n.Index = spec.Draining, tx.Index
 	tx.PutNode(old, &n)
 
 	if rebooted {
-		tx.forgetMounts(&n)
+		for _, site := range tx.SitesOnComputer(&n) {
+			tx.forgetMounts(site, &n, lastBoot)
+		}
 	}
 	if old != nil && (rebooted || old.Status != n.Status) {
 		tx.nodeChanged(&n)
 	}
+}
+
+func (tx *txn) drainNode(cmd structs.DrainNode) *structs.Refusal {
+	old := tx.Node(cmd.ID)
+	if old == nil {
+		return nodeNotFound(cmd.ID)
+	}
+	n := *old
+	n.Draining, n.Index = cmd.Draining, tx.Index
+	tx.PutNode(old, &n)
+	return nil
+}
+
+func (tx *txn) setNodeStatus(cmd structs.SetNodeStatus) *structs.Refusal {
+	n := tx.Node(cmd.ID)
+	switch {
+	case n == nil:
+		return nodeNotFound(cmd.ID)
+	case !cmd.Down && cmd.AsOf != 0 && n.Status == structs.NodeFenced && n.Index > cmd.AsOf:
+		return refuse(structs.ReasonStale, "node %q was fenced after index %d; it has to stop what it lost by that first", cmd.ID, cmd.AsOf)
+	}
+	tx.upsertNode(structs.UpsertNode{ID: cmd.ID, Down: cmd.Down, Draining: n.Draining, BootID: cmd.BootID})
+	return nil
+}
+
+func (tx *txn) armNode(cmd structs.ArmNode) *structs.Refusal {
+	old := tx.Node(cmd.ID)
+	switch {
+	case old == nil:
+		return nodeNotFound(cmd.ID)
+	case old.BootID != cmd.BootID:
+		return refuse(structs.ReasonStale, "node %q is in boot %q, not %q", cmd.ID, old.BootID, cmd.BootID)
+	case old.SelfFenceTime != cmd.SelfFenceTime:
+		n := *old
+		n.SelfFenceTime = cmd.SelfFenceTime
+		tx.PutNode(old, &n)
+	}
+	return nil
 }
 
 func (tx *txn) setStatus(n *tables.Node, status structs.NodeStatus) {
@@ -50,13 +95,12 @@ func (tx *txn) setStatus(n *tables.Node, status structs.NodeStatus) {
 // nodeChanged follows up a change in whether a node can take calls.
 func (tx *txn) nodeChanged(n *tables.Node) {
 	tx.wakeMachine(n)
-	if n.Ready() {
-		tx.startable.add(n.Ref)
+	if !n.Ready() {
+		return
 	}
-	for _, p := range tx.Plugins().List() {
-		if n.Ready() && slices.ContainsFunc(p.Controllers, func(c structs.Controller) bool { return c.Node == n.Ref.ID }) {
-			tx.revivePlugin(p, *p)
-		}
+	tx.startable.add(n.Ref)
+	for _, c := range tx.ControllersOnNode(n.Ref.ID).List() {
+		tx.revivePlugin(c.Plugin)
 	}
 }
 
@@ -82,68 +126,68 @@ func (tx *txn) wakeMachine(n *tables.Node) {
 	}
 }
 
-// forgetMounts follows a reboot. Every stage and mount on the machine goes back
-// to "may have begun": the directories may be there, but nothing is in them.
-func (tx *txn) forgetMounts(n *tables.Node) {
-	forget := func(step *tables.Step) { step.Progress = min(step.Progress, tables.Maybe) }
-	for _, old := range tx.SitesOnComputer(n) {
-		site := old.Clone()
-		site.Boots++
-		updateNodeSteps(site, forget)
-		for _, c := range work.NewSurvey(&tx.Tables, site).List(tables.Interrupted, tables.Mounted) {
-			tx.updateMount(c, forget)
-		}
-		tx.review(old, site)
+// noteBoot records that a site's machine is in the boot that a node reports.
+func (tx *txn) noteBoot(site *tables.Site, n *tables.Node) {
+	if tx.Format().TracksMachines() {
+		site.BootID, site.KnowsBoot = n.BootID, true
 	}
 }
 
-func (tx *txn) fenceNode(cmd structs.FenceNode) *structs.Refusal {
-	if refusal := tx.checkDecision(cmd.Decision); refusal != nil {
-		return refusal
+// forgetMounts follows a reboot that n has reported, after lastBoot. The site's stage
+// and mounts go back to "may have begun": the directories may be there, but nothing is
+// in them. Some machines also come back without their disks.
+func (tx *txn) forgetMounts(old *tables.Site, n *tables.Node, lastBoot string) {
+	site := old.Clone()
+	own := site.Node == n.Ref
+	if own && !site.KnowsBoot {
+		tx.noteBoot(site, &tables.Node{BootID: lastBoot})
 	}
-	old := tx.Node(cmd.ID)
-	switch {
-	case old == nil:
-		return refuse(structs.ReasonNodeUnavailable, "node %q cannot be fenced: it is not registered", cmd.ID)
-	case old.Status == structs.NodeFenced:
-		return nil
-	case old.Revived > cmd.Decision.AsOf:
-		return refuse(structs.ReasonStale, "node %q has come back since index %d; make sure of it again before fencing it",
-			cmd.ID, cmd.Decision.AsOf)
+	// A first boot ID, or one that another record reports, may stand for no reboot at all.
+	certain := own && lastBoot != "" && !n.Replaces(site)
+
+	site.Boots++
+	tx.updateNodeSteps(site, nil, (*tables.Step).Doubt)
+	for _, c := range tx.survey(site).List(tables.StartedClasses...) {
+		tx.doubtMount(c, !certain)
 	}
-	n := *old
-	n.Index = tx.Index
-	tx.setStatus(&n, structs.NodeFenced)
-	tx.PutNode(old, &n)
-	tx.abandon(n.Ref, false)
-	tx.nodeChanged(&n)
-	tx.recordForced(structs.ActionFence, structs.VolumeKey{}, cmd.ID, cmd.Decision)
-	return nil
+	if tx.Format().MendsSteps() && site.Phase == tables.InUse {
+		repeatStepsBefore(site, structs.CallStage)
+	}
+	tx.review(old, site)
 }
 
-func (tx *txn) fenceFailed(cmd work.FenceFailed) {
-	old := tx.Record(cmd.Node)
-	if !old.Down() || old.FenceFailure != nil && old.FenceFailure.Attempts >= cmd.Attempt {
+// noticeReboot follows a node's first word that it is a machine. If other records have
+// sites there from another boot, the machine has restarted and come back under a new ID.
+func (tx *txn) noticeReboot(n *tables.Node, externalNodeID string) {
+	if !tx.Format().TracksMachines() || n.BootID == "" {
 		return
 	}
-	n := *old
-	n.FenceFailure = tx.failure(old.FenceFailure, &cmd.Result)
-	tx.PutNode(old, &n)
+	for _, machine := range tx.Aliases(externalNodeID) {
+		for _, site := range tx.SitesOnMachine(machine).List() {
+			lastBoot := site.BootID
+			if record := tx.Record(site.Node); record != nil && !record.Replaces(site) {
+				lastBoot = record.BootID
+			}
+			if site.Node != n.Ref && lastBoot != n.BootID {
+				tx.forgetMounts(site, n, lastBoot)
+			}
+		}
+	}
 }
 
 func (tx *txn) deleteNode(cmd structs.DeleteNode) *structs.Refusal {
-	n := tx.Node(cmd.ID)
-	if ref := (tables.NodeRef{ID: cmd.ID, Incarnation: cmd.Incarnation}); cmd.Incarnation != 0 && (n == nil || n.Ref != ref) {
+	n, ref := tx.Node(cmd.ID), tables.NodeRef{ID: cmd.ID, Incarnation: cmd.Incarnation}
+	switch {
+	case cmd.Incarnation != 0 && (n == nil || n.Ref != ref):
 		if cmd.Terminated {
 			tx.abandon(ref, true)
 		}
 		return nil
-	}
-	if n == nil {
-		tx.NodeDeleted = tx.Index
+	case n == nil:
+		tx.noteDeletion(tables.Deletion{Node: cmd.ID})
 		return nil
 	}
-	if site := tx.attachmentOn(n); site != nil && !cmd.Terminated && n.Status != structs.NodeFenced {
+	if site := tx.mayWriteTo(n); site != nil && !cmd.Terminated {
 		return refuse(structs.ReasonInUse,
 			"node %q cannot be deleted while volume %q is attached to it: the machine may still be writing; "+
 				"fence it first, or state that it is terminated", cmd.ID, site.Volume.Key())
@@ -152,9 +196,10 @@ func (tx *txn) deleteNode(cmd structs.DeleteNode) *structs.Refusal {
 	return nil
 }
 
-func (tx *txn) attachmentOn(n *tables.Node) *tables.Site {
+// mayWriteTo returns an attachment of a node whose machine is not fenced, or nil.
+func (tx *txn) mayWriteTo(n *tables.Node) *tables.Site {
 	for site := range tx.SitesOnNode(n.Ref).All {
-		if site.Attached() {
+		if site.Attached() && (n.Status != structs.NodeFenced || n.Replaces(site)) {
 			return site
 		}
 	}
@@ -163,29 +208,10 @@ func (tx *txn) attachmentOn(n *tables.Node) *tables.Site {
 
 func (tx *txn) removeNode(n *tables.Node, terminated bool) {
 	tx.PutNode(n, nil)
-	tx.NodeDeleted = tx.Index
-	for _, p := range tx.Plugins().List() {
-		tx.removeControllers(p, func(c structs.Controller) bool { return c.Node == n.Ref.ID })
+	tx.noteDeletion(tables.Deletion{Node: n.Ref.ID})
+	for _, c := range tx.ControllersOnNode(n.Ref.ID).List() {
+		tx.removeController(c)
 	}
 	tx.abandon(n.Ref, terminated)
 	tx.wakeMachine(n)
-}
-
-// abandon gives up on a node record that was fenced or deleted. Its claims turn
-// past and its steps are skipped. They stay as a leftover, as the machine may
-// return with its mounts, unless it is terminated.
-func (tx *txn) abandon(ref tables.NodeRef, terminated bool) {
-	tx.denormalize(tx.ClaimsOnNode(ref).List())
-	for _, old := range tx.SitesOnNode(ref).List() {
-		site := old.Clone()
-		tx.skipNodeSteps(site)
-		if terminated {
-			site.Mounts = nil
-			site.Stage.Progress, site.Stage.UpUntil = tables.Undone, 0
-			if site.Stage.Intent == tables.Up {
-				site.Stage.Intent, site.Stage.Failure = tables.Idle, nil
-			}
-		}
-		tx.review(old, site)
-	}
 }

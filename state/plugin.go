@@ -3,23 +3,28 @@ package state
 import (
 	"cmp"
 	"slices"
-	"strings"
 
 	"github.com/volclaim/volclaim/internal/core/tables"
 	"github.com/volclaim/volclaim/structs"
 )
 
-func (tx *txn) upsertPlugin(spec structs.Plugin) {
-	old := tx.Plugin(spec.ID)
+func (tx *txn) upsertPlugin(cmd structs.UpsertPlugin) {
+	old, spec := tx.Plugin(cmd.ID), structs.Plugin(cmd)
 	var p tables.Plugin
 	if old != nil {
 		p = *old
 	}
 	spec.ExpectedControllers = cmp.Or(spec.ExpectedControllers, p.Spec.ExpectedControllers)
 	spec.ExpectedNodes = cmp.Or(spec.ExpectedNodes, p.Spec.ExpectedNodes)
+	if spec.NodeOnly && old != nil {
+		spec.Attach, spec.ReadOnlyAttach, spec.Features = old.Spec.Attach, old.Spec.ReadOnlyAttach, old.Spec.Features
+		spec.Features.NodeExpand, spec.Features.NoSingleNodeMultiWriter = cmd.Features.NodeExpand, cmd.Features.NoSingleNodeMultiWriter
+	}
+	spec.NodeOnly = false
 	if p.Spec != spec {
 		p.Spec = spec
 		tx.PutPlugin(old, &p)
+		tx.wakeSites(tx.UnfinishedOfPlugin(spec.ID).List()) // the change may correct what fails there
 	}
 }
 
@@ -27,60 +32,70 @@ func pluginNotFound(id string) *structs.Refusal {
 	return refuse(structs.ReasonPluginMissing, "plugin %q is not registered; upsert it before its instances, or with them", id)
 }
 
-func (tx *txn) upsertController(c structs.Controller) *structs.Refusal {
-	old := tx.Plugin(c.Plugin)
+func (tx *txn) setSettleTime(cmd structs.SetSettleTime) *structs.Refusal {
+	old := tx.Plugin(cmd.Plugin)
 	if old == nil {
-		return pluginNotFound(c.Plugin)
+		return refuse(structs.ReasonPluginMissing, "plugin %q is not registered", cmd.Plugin)
 	}
-	p := *old
-	p.Controllers = slices.Clone(old.Controllers)
-	i, found := slices.BinarySearchFunc(p.Controllers, c.ID, func(c structs.Controller, id string) int { return cmp.Compare(c.ID, id) })
-	switch {
-	case !found:
-		p.Controllers = slices.Insert(p.Controllers, i, c)
-	case p.Controllers[i] == c:
-		return nil
-	default:
-		p.Controllers[i] = c
-	}
-	if c.Healthy {
-		tx.revivePlugin(old, p)
-	} else {
+	if old.SettleTime != cmd.SettleTime {
+		p := *old
+		p.SettleTime = cmd.SettleTime
 		tx.PutPlugin(old, &p)
 	}
 	return nil
 }
 
-// revivePlugin stores p, which has gained a healthy controller.
-func (tx *txn) revivePlugin(old *tables.Plugin, p tables.Plugin) {
-	p.Revived = tx.Index
-	tx.PutPlugin(old, &p)
-	tx.wakeSites(tx.UnfinishedOfPlugin(p.Spec.ID).List())
+func (tx *txn) upsertController(cmd structs.UpsertController) *structs.Refusal {
+	if tx.Plugin(cmd.Plugin) == nil {
+		return pluginNotFound(cmd.Plugin)
+	}
+	old, c := tx.Controller(cmd.Plugin, cmd.ID), structs.Controller(cmd)
+	if old != nil && *old == c {
+		return nil
+	}
+	tx.PutController(old, &c)
+	if c.Healthy {
+		tx.revivePlugin(c.Plugin)
+	}
+	return nil
+}
+
+// revivePlugin notes that a plugin has gained a controller, so that the calls which
+// wait for one, or which another has failed, are tried at once.
+func (tx *txn) revivePlugin(id string) {
+	old := tx.Plugin(id)
+	if old.Revived != tx.Index {
+		p := *old
+		p.Revived = tx.Index
+		tx.PutPlugin(old, &p)
+	}
+	tx.revived.add(id)
 }
 
 func (tx *txn) deleteController(cmd structs.DeleteController) {
-	if p := tx.Plugin(cmd.Plugin); p != nil {
-		tx.removeControllers(p, func(c structs.Controller) bool { return c.ID == cmd.ID })
+	if c := tx.Controller(cmd.Plugin, cmd.ID); c != nil {
+		tx.removeController(c)
 	}
 }
 
-func (tx *txn) removeControllers(old *tables.Plugin, gone func(structs.Controller) bool) {
-	if slices.ContainsFunc(old.Controllers, gone) {
+func (tx *txn) removeController(c *tables.Controller) {
+	tx.PutController(c, nil)
+	if old := tx.Plugin(c.Plugin); tx.Format().EndsDeadlinesEarly() {
 		p := *old
-		p.Controllers = slices.DeleteFunc(slices.Clone(old.Controllers), gone)
+		p.ControllerRemoved = tx.Now
 		tx.PutPlugin(old, &p)
 	}
 }
 
-func (tx *txn) upsertNodePlugin(spec structs.NodePlugin) *structs.Refusal {
-	n := tx.Node(spec.Node)
+func (tx *txn) upsertNodePlugin(cmd structs.UpsertNodePlugin) *structs.Refusal {
+	n, spec := tx.Node(cmd.Node), structs.NodePlugin(cmd)
 	switch {
 	case tx.Plugin(spec.Plugin) == nil:
 		return pluginNotFound(spec.Plugin)
 	case n == nil:
 		return refuse(structs.ReasonNodeUnavailable, "node %q is not registered; upsert it before its plugins, or with them", spec.Node)
 	}
-	spec.Topology = canonicalTopology(spec.Topology)
+	spec.Topology = tx.canonicalTopology(spec.Topology)
 	instance := tables.Instance{Spec: spec, Revived: tx.Index}
 	if old := n.Instance(spec.Plugin); old.Healthy() {
 		instance.Revived = old.Revived
@@ -112,28 +127,55 @@ func (tx *txn) putInstance(old *tables.Node, instance tables.Instance) {
 	} else {
 		n.Instances = slices.Insert(n.Instances, i, instance)
 	}
+	moved := found && old.Instances[i].Machine() != instance.Machine()
+	if moved && tx.Format().TracksMachines() {
+		n.Changed = tx.Now
+	}
 	n.Instances[i].Held, n.Instances[i].Attached = tx.Load(&n, &instance)
 	tx.PutNode(old, &n)
 
-	if found && old.Instances[i].Machine() != instance.Machine() {
+	if moved {
 		tx.wakeMachine(old)
 	}
 	tx.wakeMachine(&n)
 	tx.startable.add(n.Ref)
+	if moved || !found {
+		tx.noticeReboot(&n, instance.Spec.ExternalNodeID)
+	}
+	if moved && tx.Format().TracksMachines() {
+		tx.machineMoved(n.Ref, instance.Spec.Plugin)
+	}
 }
 
-func (tx *txn) collectPlugins() {
-	for _, p := range tx.Plugins().List() {
-		if !tx.pluginInUse(p) {
-			tx.PutPlugin(p, nil)
-			tx.wakeSites(tx.Unfinished().List()) // its names for machines no longer hold a fencer back
+// machineMoved follows a change of a node's external ID, after which its sites may be on a
+// machine that was replaced, or no longer be.
+func (tx *txn) machineMoved(ref tables.NodeRef, plugin string) {
+	for _, site := range tx.SitesOnNode(ref).List() {
+		n := tx.Record(ref)
+		switch {
+		case site.Volume.Plugin != plugin:
+		case n.Status == structs.NodeFenced && !n.Replaces(site):
+			tx.abandonSite(site, false)
+		default:
+			tx.touched.add(site.Key())
 		}
 	}
 }
 
-func (tx *txn) pluginInUse(p *tables.Plugin) bool {
-	id := p.Spec.ID
-	if len(p.Controllers) > 0 || tx.VolumesOfPlugin(id).First() != nil || tx.SitesOfPlugin(id).First() != nil {
+func (tx *txn) collectPlugins(structs.CollectPlugins) {
+	for _, p := range tx.Plugins().List() {
+		if !tx.pluginInUse(p.Spec.ID) {
+			tx.PutPlugin(p, nil)
+			for _, f := range tx.FindingsOfPlugin(p.Spec.ID).List() {
+				tx.PutFinding(f, nil)
+			}
+			tx.wakeAll() // its names for machines no longer keep a fencer from being called
+		}
+	}
+}
+
+func (tx *txn) pluginInUse(id string) bool {
+	if tx.ControllersOf(id).First() != nil || tx.VolumesOfPlugin(id).First() != nil || tx.SitesOfPlugin(id).First() != nil {
 		return true
 	}
 	for n := range tx.NodesOfPlugin(id) {
@@ -141,17 +183,10 @@ func (tx *txn) pluginInUse(p *tables.Plugin) bool {
 			return true
 		}
 	}
+	for snapshot := range tx.Snapshots("").All {
+		if snapshot.Plugin == id {
+			return true
+		}
+	}
 	return false
-}
-
-// canonicalTopology returns a copy with its keys in lower case.
-func canonicalTopology(t structs.Topology) structs.Topology {
-	if len(t) == 0 {
-		return nil
-	}
-	folded := make(structs.Topology, len(t))
-	for key, value := range t {
-		folded[strings.ToLower(key)] = value
-	}
-	return folded
 }

@@ -28,7 +28,7 @@ type Page[T any] struct {
 	Next string
 }
 
-func page[R, T any](rows tables.Range[R], p Paging, keep func(*R) bool, view func(*R) T) (Page[T], error) {
+func page[R, T any](rows tables.Pager[R], p Paging, keep func(*R) bool, view func(*R) T) (Page[T], error) {
 	if p.Limit < 0 {
 		return Page[T]{}, refuse(structs.ReasonInvalid, "the page limit %d is negative", p.Limit)
 	}
@@ -57,19 +57,17 @@ type VolumeQuery struct {
 // is given.
 func (s *Snapshot) Volumes(q VolumeQuery) (Page[structs.VolumeView], error) {
 	t := s.tables()
-	rows := t.Volumes()
+	var rows tables.Pager[tables.Volume] = t.Volumes()
 	switch {
+	case q.Node != "":
+		rows = t.VolumesClaimedOn(q.Node, q.Plugin != "" && q.Namespace == "")
 	case q.Namespace != "":
 		rows = t.VolumesOfNamespace(q.Namespace)
 	case q.Plugin != "":
 		rows = t.VolumesOfPlugin(q.Plugin)
 	}
-	claimed := map[structs.VolumeKey]bool{}
-	for c := range t.ClaimsOnNodeID(q.Node).All {
-		claimed[c.Key.Volume] = true
-	}
 	return page(rows, q.Paging, func(v *tables.Volume) bool {
-		return (q.Plugin == "" || q.Plugin == v.Spec.Plugin) && (q.Node == "" || claimed[v.Spec.Key()])
+		return (q.Plugin == "" || q.Plugin == v.Spec.Plugin) && (q.Namespace == "" || q.Namespace == v.Spec.Namespace)
 	}, s.viewer().Volume)
 }
 
@@ -86,15 +84,15 @@ type ClaimQuery struct {
 }
 
 // Claims lists claims by allocation, volume and generation, or by volume if
-// only a node is given.
+// only a node is given. One that exists throughout is on exactly one page.
 func (s *Snapshot) Claims(q ClaimQuery) (Page[structs.ClaimView], error) {
 	t, viewer := s.tables(), s.viewer()
-	rows := t.Claims()
+	var rows tables.Pager[tables.Claim] = t.Claims()
 	switch {
 	case q.Allocation != "":
 		rows = t.ClaimsOfAllocation(q.Allocation)
 	case q.Node != "":
-		rows = t.ClaimsOnNodeID(q.Node)
+		rows = t.SortedClaimsOnNodeID(q.Node)
 	}
 	stuck := func(c *tables.Claim) bool {
 		underway := c.State() != structs.ClaimMounted || c.Standing == tables.Leaving && !t.Record(c.Node).Ready()
@@ -123,6 +121,95 @@ func (s *Snapshot) Attachments(plugin string, p Paging) (Page[structs.Attachment
 // Leftovers lists all leftovers, also those of volumes that are deregistered.
 func (s *Snapshot) Leftovers(p Paging) (Page[structs.LeftoverView], error) {
 	return page(s.tables().Unfinished(), p, (*tables.Site).HasLeftover, s.viewer().Leftover)
+}
+
+// AllocationQuery selects the allocations that match every field that is set. Without
+// a node, all allocations are read.
+type AllocationQuery struct {
+	Node      string
+	Namespace string
+	Job       string
+	Paging
+}
+
+// Allocations lists allocations by ID.
+func (s *Snapshot) Allocations(q AllocationQuery) (Page[structs.AllocationView], error) {
+	rows := s.tables().Allocations()
+	if q.Node != "" {
+		rows = s.tables().AllocationsOnNode(q.Node)
+	}
+	return page(rows, q.Paging, func(a *tables.Allocation) bool {
+		return (q.Namespace == "" || q.Namespace == a.Spec.Namespace) && (q.Job == "" || q.Job == a.Spec.Job)
+	}, allocationView)
+}
+
+// FindingQuery selects the findings that match every field that is set.
+type FindingQuery struct {
+	Plugin string
+	Kind   structs.FindingKind
+	Paging
+}
+
+// Findings lists the ways in which storage was found to differ from the records, by
+// plugin and external ID.
+func (s *Snapshot) Findings(q FindingQuery) (Page[structs.Finding], error) {
+	rows := s.tables().Findings()
+	if q.Plugin != "" {
+		rows = s.tables().FindingsOfPlugin(q.Plugin)
+	}
+	return page(rows, q.Paging, func(f *tables.Finding) bool { return q.Kind == "" || q.Kind == f.Kind }, s.viewer().Finding)
+}
+
+// VolumeSnapshotQuery selects the snapshots that match every field that is set.
+type VolumeSnapshotQuery struct {
+	Namespace string
+	Plugin    string
+
+	// Volume selects those that were taken of a volume with that name.
+	Volume structs.VolumeKey
+	Paging
+}
+
+// VolumeSnapshots lists the snapshots of volumes, by namespace and ID.
+func (s *Snapshot) VolumeSnapshots(q VolumeSnapshotQuery) (Page[structs.SnapshotView], error) {
+	rows := s.tables().Snapshots(q.Namespace)
+	if q.Volume.ID != "" {
+		rows = s.tables().CopiesOf(tables.VolumeResource(q.Volume))
+	}
+	return page(rows, q.Paging, func(r *tables.Resource) bool {
+		return r.Key.Snapshot && (q.Namespace == "" || q.Namespace == r.Key.Namespace) && (q.Plugin == "" || q.Plugin == r.Plugin)
+	}, s.viewer().Snapshot)
+}
+
+// MustStop returns, sorted, the allocations that may still be running on a node's machine
+// although their volumes are to be unmounted: those that are lost or deleted, and those
+// whose volumes were taken from them by a fence or by force. The host stops them before
+// it reports the node ready, and before it serves an unmount there.
+func (s *Snapshot) MustStop(node string) []string {
+	t := s.tables()
+	stop := map[string]bool{}
+	consider := func(id string) {
+		a := t.Allocation(id)
+		if a == nil || a.Spec.Status == structs.AllocationLost || len(a.Revoked) > 0 && !a.Spec.Status.Ended() {
+			stop[id] = true
+		}
+	}
+	for a := range t.AllocationsOnNode(node).All {
+		consider(a.Spec.ID)
+	}
+	for c := range t.ClaimsOnNodeID(node).All {
+		consider(c.Key.Allocation)
+	}
+	sites := t.SitesOnNodeID(node).List()
+	if n := t.Node(node); n != nil {
+		sites = append(sites, t.SitesAround(n)...)
+	}
+	for _, site := range sites {
+		for _, m := range site.Mounts {
+			consider(m.Claim.Allocation)
+		}
+	}
+	return slices.Sorted(maps.Keys(stop))
 }
 
 // PluginsNeeded returns, sorted, the plugins that a node still needs: for its

@@ -9,57 +9,67 @@ import (
 	"github.com/volclaim/volclaim/structs"
 )
 
+func (tx *txn) survey(site *tables.Site) *work.Survey { return work.NewSurvey(&tx.Tables, site) }
+
 // review draws the consequences of a change to a site or its claims, records
 // the next intent, and stores it. old is the stored row, or nil; site is a copy.
 func (tx *txn) review(old, site *tables.Site) {
-	s := tx.dropFinishedClaims(site)
-	if site.Phase == tables.InUse && s.Oldest.Live() == nil && s.Oldest.ToUnmount() == nil {
-		// Decided here and not in the watcher, where a new claim could slip in
-		// before the detach.
+	s := tx.survey(site)
+	if site.Skipped && s.Replaced() && s.Oldest.Live() == nil {
+		tx.retire(s)
+		s = tx.survey(site)
+	}
+
+	// A past claim goes once it has nothing left to undo, except that the last one
+	// stays until the detach is confirmed.
+	finished := s.List(tables.Unmounted)
+	if len(finished) > 0 && s.Unused() && s.Oldest[tables.Skipped] == nil {
+		finished = finished[:len(finished)-1]
+	}
+	if len(finished) > 0 {
+		for _, c := range finished {
+			tx.putClaim(c, nil)
+		}
+		s = tx.survey(site)
+	}
+
+	// The teardown is decided here and not in the watcher, where a new claim could slip
+	// in before the detach. In maintenance it is left open, as an adoption may follow.
+	if site.Phase == tables.InUse && s.Unused() && tx.Maintenance == nil {
 		if s.Oldest[tables.Waiting] != nil {
 			tx.putSite(old, site.Clone()) // admission reads the stored row
 			old = tx.Site(site.Key())
 		}
 		if tx.handOver(s) {
-			s = work.NewSurvey(&tx.Tables, site)
+			s = tx.survey(site)
 		} else {
 			site.Phase = tables.TearingDown
 		}
 	}
-	site.Unfinished = s.Unfinished()
-	tx.intend(s)
-	tx.putSite(old, site)
-}
 
-// dropFinishedClaims removes the past claims that have nothing left to undo,
-// except that the last one stays until the detach is confirmed.
-func (tx *txn) dropFinishedClaims(site *tables.Site) *work.Survey {
-	s := work.NewSurvey(&tx.Tables, site)
-	finished := s.List(tables.Unmounted, tables.Unmounted)
-	if len(finished) > 0 && s.Oldest.Live() == nil && s.Oldest.First(tables.Interrupted, tables.Skipped) == nil {
-		finished = finished[:len(finished)-1]
+	// Recording the intent in the transaction that makes the call due saves the
+	// watcher an entry for each step.
+	task, found, _ := s.Next(tx.Now)
+	if found && task.Step.Intent == tables.Idle {
+		tx.updateStep(site, task.Call, task.Claim, func(step *tables.Step) { step.Intent = work.Direction(task.Call) })
 	}
-	if len(finished) == 0 {
-		return s
-	}
-	for _, c := range finished {
-		tx.putClaim(c, nil)
-	}
-	return work.NewSurvey(&tx.Tables, site)
+	site.Unfinished = s.Unfinished()
+	tx.putSite(old, site)
 }
 
 // handOver gives a site that only past claims use to the oldest waiting claim
 // that could start there without them, which saves a detach and an attach.
 func (tx *txn) handOver(s *work.Survey) bool {
-	if s.Oldest[tables.Waiting] == nil {
+	if s.Oldest[tables.Waiting] == nil || s.Site.Unsound || s.Outdated() {
 		return false
 	}
-	waiting, before := s.List(tables.Waiting, tables.Waiting), tx.Save()
-	for _, c := range s.List(tables.Skipped, tables.Unmounted) {
+	waiting, before := s.List(tables.Waiting), tx.Save()
+	for _, c := range s.List(tables.NothingToUnmount...) {
 		tx.putClaim(c, nil)
 	}
 	for _, c := range waiting {
-		if wait, _ := admission.Start(&tx.Tables, c); wait.Obstacle == "" && c.Capability == s.Site.Capability {
+		wait, _ := admission.Start(&tx.Tables, c)
+		if wait.Obstacle == "" && c.Capability == s.Site.Capability {
 			s.Site.Attach.Failure, s.Site.Stage.Failure = nil, nil // it does not inherit a backoff
 			tx.join(c, c, s.Site)
 			return true
@@ -69,61 +79,78 @@ func (tx *txn) handOver(s *work.Survey) bool {
 	return false
 }
 
-// intend records the intent for the site's next call. Doing that in the
-// transaction that makes the call due saves the watcher an entry per step.
-func (tx *txn) intend(s *work.Survey) {
-	task, found, _ := s.Next(tx.Now)
-	if found && task.Step.Intent == tables.Idle {
-		tx.updateStep(s.Site, task.Call, task.Claim, func(step *tables.Step) { step.Intent = work.Direction(task.Call) })
-	}
-}
-
 // updateStep changes the step that a call belongs to, wherever that is by now.
 // It may be nowhere.
 func (tx *txn) updateStep(site *tables.Site, call structs.Call, claim structs.ClaimKey, update func(*tables.Step)) {
-	switch call {
-	case structs.CallAttach, structs.CallDetach:
+	switch work.KindOf(call).Subject {
+	case work.SiteAttach:
 		update(&site.Attach)
-	case structs.CallStage, structs.CallUnstage:
+	case work.SiteStage:
 		update(&site.Stage)
-	default:
-		if i := slices.IndexFunc(site.Mounts, func(m tables.LeftMount) bool { return m.Claim == claim }); i >= 0 {
-			update(&site.Mounts[i].Mount)
-		} else if c := tx.Claim(claim); c != nil && c.Site == site.Key() && !c.Skipped {
+	case work.ClaimMount:
+		left := slices.IndexFunc(site.Mounts, func(m tables.LeftMount) bool { return m.Claim == claim })
+		former := slices.IndexFunc(site.Former, func(m tables.LeftMount) bool { return m.Claim == claim && m.Mount.Repeats(tables.Down) })
+		c := tx.Claim(claim)
+		switch {
+		case left >= 0:
+			update(&site.Mounts[left].Mount)
+		case former >= 0 && call == structs.CallUnmount:
+			update(&site.Former[former].Mount)
+		case c != nil && c.Site == site.Key() && !c.Skipped:
 			tx.updateMount(c, update)
 		}
+	case work.NoSubject, work.SiteExpand, work.ResourceLife, work.ResourceSize:
 	}
 }
 
-// updateSteps changes the site's own steps and those of its leftover.
-func updateSteps(site *tables.Site, update func(*tables.Step)) {
+// updateAllSteps changes every step that may have an intent at a site: its own, those
+// of its leftover, and the mounts of its unfinished claims.
+func (tx *txn) updateAllSteps(site *tables.Site, update func(*tables.Step)) {
 	update(&site.Attach)
-	updateNodeSteps(site, update)
+	tx.updateNodeSteps(site, tables.UnfinishedClasses, update)
 }
 
-func updateNodeSteps(site *tables.Site, update func(*tables.Step)) {
+// updateNodeSteps changes the site's stage, the mounts that it has kept, and those of
+// its claims of some classes.
+func (tx *txn) updateNodeSteps(site *tables.Site, classes []tables.Class, update func(*tables.Step)) {
 	update(&site.Stage)
 	for i := range site.Mounts {
 		update(&site.Mounts[i].Mount)
 	}
+	for i := range site.Former {
+		update(&site.Former[i].Mount)
+	}
+	for _, c := range tx.survey(site).List(classes...) {
+		tx.updateMount(c, update)
+	}
 }
 
 // skipNodeSteps stops waiting for the node on behalf of the site's past claims.
-// Their mounts become its leftover. If no other claim is left, the detach is
+// Their mounts become its leftover. If no other claim uses the site, the detach is
 // decided, with no handover: the machine is in no state to be trusted.
 func (tx *txn) skipNodeSteps(site *tables.Site) {
-	s := work.NewSurvey(&tx.Tables, site)
-	for _, old := range s.List(tables.Interrupted, tables.Unmounting) {
+	s := tx.survey(site)
+	for _, old := range s.List(tables.ToUnmount...) {
+		tx.leaveMount(site, old)
 		c := *old
 		c.Skipped, c.Mount = true, tables.Step{}
 		tx.putClaim(old, &c)
-		site.Left = tx.Index
-		site.Mounts = append(site.Mounts, tables.LeftMount{
-			Claim: old.Key, TargetPath: old.TargetPath, ReadOnly: old.ReadOnly, Mount: old.Mount,
-		})
 	}
-	if s.Oldest.Live() == nil && !site.Skipped {
-		site.Phase, site.Skipped, site.Left = max(site.Phase, tables.TearingDown), true, tx.Index
+	if site.Skipped || site.Phase == tables.InUse && s.Oldest.Live() != nil {
+		return
+	}
+	site.Skipped, site.Left = true, tx.Index
+	if site.Phase == tables.InUse {
+		site.Phase = tables.TearingDown
+	}
+}
+
+// leaveMount makes a claim's mount part of the site's leftover, if there is anything
+// to it. The caller takes it from the claim.
+func (tx *txn) leaveMount(site *tables.Site, c *tables.Claim) {
+	if c.Mount.MayExist() || c.Mount.NeedsCheckpoint(false) {
+		site.Mounts = append(site.Mounts, c.AsLeftMount())
+		site.Left = tx.Index
 	}
 }
 
@@ -133,15 +160,22 @@ func (tx *txn) putSite(old, site *tables.Site) {
 		return
 	}
 	tx.PutSite(old, site)
-	switch {
-	case !old.Attached() && site.Attached():
-		tx.countAttached(site, +1)
-	case old.Attached() && !site.Attached():
+
+	moved := old != nil && site != nil && old.Node != site.Node
+	if old.Attached() && (moved || !site.Attached()) {
 		tx.countAttached(old, -1)
 	}
-	if old != nil && old.HasLeftover() && (site == nil || !site.HasLeftover()) {
-		if v := tx.VolumeOfDisk(old.Key().Disk()); v != nil {
-			tx.freed.add(v.Spec.Key())
+	if site.Attached() && (moved || !old.Attached()) {
+		tx.countAttached(site, +1)
+	}
+
+	// The disk may now start on a machine that it was kept from.
+	if old == nil || site != nil && !moved && (site.HasLeftover() || !old.HasLeftover()) {
+		return
+	}
+	if v := tx.VolumeOfDisk(old.Key().Disk()); v != nil {
+		for _, n := range tx.NodesAround(old) {
+			tx.cleared.add(tables.NodeVolume{Node: n.Ref, Volume: v.Spec.Key()})
 		}
 	}
 }

@@ -25,10 +25,10 @@ func (tx *txn) countHeld(c *tables.Claim, delta int) {
 // that is its machine.
 func (tx *txn) countAttached(site *tables.Site, delta int) {
 	for _, n := range tx.NodesAround(site) {
-		if n.Instance(site.Volume.Plugin).Limited() {
+		if instance := n.Instance(site.Volume.Plugin); instance.Limited() {
 			tx.updateInstance(n, site.Volume.Plugin, func(i *tables.Instance) { i.Attached += delta })
-			if delta < 0 {
-				tx.startable.add(n.Ref)
+			if delta < 0 && instance.Attached >= instance.Spec.MaxVolumes {
+				tx.slotFreed.add(tables.NodePlugin{Node: n.Ref, Plugin: site.Volume.Plugin})
 			}
 		}
 	}

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/volclaim/volclaim/internal/core/command"
 	"github.com/volclaim/volclaim/internal/core/explain"
 	"github.com/volclaim/volclaim/internal/core/invariant"
 	"github.com/volclaim/volclaim/internal/core/tables"
@@ -16,16 +17,17 @@ import (
 type handle = tables.Handle
 
 // Snapshot is the state at one index. It never changes, is safe for concurrent
-// use, and costs next to nothing to take. All that it returns is a copy.
+// use, and costs next to nothing to take. All that it returns is a copy. The zero
+// value, and nil, are the empty state.
 type Snapshot struct {
 	handle
 	now tables.Time
 }
 
-func (s *Snapshot) tables() *tables.Tables { return tables.Of(&s.handle) }
+func (s *Snapshot) tables() *tables.Tables { return tables.Of(s) }
 
 func (s *Snapshot) viewer() explain.Viewer {
-	return explain.Viewer{T: s.tables(), Now: tables.At(s.Time())}
+	return explain.Viewer{T: s.tables(), Now: tables.At(s.Time()), AsOfLastEntry: s == nil || s.now == 0}.Remembering()
 }
 
 // Index returns the index of the last entry that s includes.
@@ -34,7 +36,7 @@ func (s *Snapshot) Index() uint64 { return s.tables().Index }
 // Time returns the moment from which explanations speak: that of the last
 // entry, unless [Snapshot.At] set another.
 func (s *Snapshot) Time() time.Time {
-	if s.now != 0 {
+	if s != nil && s.now != 0 {
 		return s.now.Std()
 	}
 	return s.tables().Now.Std()
@@ -66,7 +68,11 @@ func (s *Snapshot) Try(commands ...structs.Command) (*Snapshot, error) {
 	if err := tx.applyBatch(s.next(commands)).Err(); err != nil {
 		return nil, err
 	}
-	return tables.Bind(&Snapshot{now: s.now}, tx.Commit()), nil
+	next := new(Snapshot)
+	if s != nil {
+		next.now = s.now
+	}
+	return tables.Bind(next, tx.Commit()), nil
 }
 
 // Check is a cheaper [Snapshot.Try]. It reports whether commands would change
@@ -87,8 +93,8 @@ func (s *Snapshot) Check(commands ...structs.Command) (changes bool, err error) 
 
 func validate(commands []structs.Command) error {
 	for _, c := range commands {
-		if reflect.ValueOf(c).Kind() != reflect.Struct {
-			return notACommand(c)
+		if _, refusal := command.KindOf(c); refusal != nil {
+			return refusal
 		}
 		if err := c.Validate(); err != nil {
 			return err
@@ -130,7 +136,11 @@ func (s *Snapshot) Allocation(id string) (structs.AllocationView, bool) {
 	if a == nil {
 		return structs.AllocationView{}, false
 	}
-	return structs.AllocationView{Allocation: a.Spec, LostVolumes: slices.Clone(a.Revoked)}, true
+	return allocationView(a), true
+}
+
+func allocationView(a *tables.Allocation) structs.AllocationView {
+	return structs.AllocationView{Allocation: a.Spec, LostVolumes: slices.Clone(a.Revoked)}
 }
 
 // Node returns a node.
@@ -155,9 +165,25 @@ func (s *Snapshot) Plugin(id string) (structs.PluginView, bool) {
 func (s *Snapshot) ForcedActions() []structs.ForcedAction {
 	var all []structs.ForcedAction
 	for _, f := range s.tables().Forced {
-		all = append(all, structs.ForcedAction{
-			Index: f.Index, At: f.At.Std(), Action: f.Action, Volume: f.Volume, Node: f.Node, By: f.By, Why: f.Why,
-		})
+		all = append(all, s.viewer().Forced(f))
 	}
 	return all
+}
+
+// Maintenance returns the maintenance that is under way, if any is.
+func (s *Snapshot) Maintenance() (structs.Maintenance, bool) {
+	m := s.tables().Maintenance
+	if m == nil {
+		return structs.Maintenance{}, false
+	}
+	return structs.Maintenance{Index: m.Index, Since: m.At.Std(), By: m.By, Why: m.Why}, true
+}
+
+// VolumeSnapshot returns a snapshot of a volume, explained.
+func (s *Snapshot) VolumeSnapshot(key structs.SnapshotKey) (structs.SnapshotView, bool) {
+	r := s.tables().Resource(tables.SnapshotResource(key))
+	if r == nil {
+		return structs.SnapshotView{}, false
+	}
+	return s.viewer().Snapshot(r), true
 }

@@ -6,25 +6,29 @@ import (
 
 	"github.com/volclaim/volclaim/internal/core/admission"
 	"github.com/volclaim/volclaim/internal/core/tables"
-	"github.com/volclaim/volclaim/structs"
+	"github.com/volclaim/volclaim/internal/core/work"
 )
 
-// startWaiting starts, oldest first, the claims on these volumes and nodes that
-// nothing holds back any more.
-func (tx *txn) startWaiting(volumes []structs.VolumeKey, nodes []tables.NodeRef) {
+// startWaiting starts, oldest first, the claims whose last obstacle has gone. It
+// looks only at those that the consequences name, so that a release costs the same
+// however many other claims wait.
+func (tx *txn) startWaiting() {
 	var waiting []*tables.Claim
-	for _, key := range volumes {
-		// Holders share one capability, so a claim of another holds back all.
-		if u := tx.Usage(key); u.Waiting != nil && (u.Started == nil || u.Started.Capability == u.Waiting.Capability) {
+	for _, key := range tx.freed.take() {
+		// Holders share one capability, so a started claim of another keeps them all waiting.
+		u := tx.Usage(key)
+		if u.Waiting != nil && (u.Started == nil || u.Started.Capability == u.Waiting.Capability) {
 			waiting = slices.AppendSeq(waiting, tx.WaitingFor(key))
 		}
 	}
-	for _, node := range nodes {
-		for c := range tx.ClaimsOnNode(node).All {
-			if c.Class() == tables.Waiting {
-				waiting = append(waiting, c)
-			}
-		}
+	for _, at := range tx.cleared.take() {
+		waiting = slices.AppendSeq(waiting, tx.ClaimsAt(at.Node, at.Volume, tables.Waiting).All)
+	}
+	for _, node := range tx.startable.take() {
+		waiting = slices.AppendSeq(waiting, tx.WaitingOnNode(node).All)
+	}
+	for _, at := range tx.slotFreed.take() {
+		waiting = append(waiting, tx.nextForSlots(at)...)
 	}
 	slices.SortFunc(waiting, func(a, b *tables.Claim) int { return cmp.Compare(a.Key.Generation, b.Key.Generation) })
 	for _, c := range slices.Compact(waiting) {
@@ -32,7 +36,33 @@ func (tx *txn) startWaiting(volumes []structs.VolumeKey, nodes []tables.NodeRef)
 	}
 }
 
-// tryStart starts c unless something holds it. stored is c, or nil if c is new.
+// nextForSlots returns the oldest claims that could fill a node's free slots, each
+// with the others that would share its attachment.
+func (tx *txn) nextForSlots(at tables.NodePlugin) []*tables.Claim {
+	n := tx.Record(at.Node)
+	if n == nil {
+		return nil
+	}
+	instance := n.Instance(at.Plugin)
+	free := instance.Spec.MaxVolumes - instance.Attached
+	var next []*tables.Claim
+	var volumes worklist[tables.NodeVolume]
+	for c := range tx.WaitingForSlots(at).All {
+		if volumes.len() >= free {
+			break
+		}
+		wait, site := admission.Start(&tx.Tables, c)
+		if wait.Obstacle == "" && site == nil {
+			volumes.add(tables.NodeVolume{Node: at.Node, Volume: c.Key.Volume})
+		}
+	}
+	for _, v := range volumes.take() {
+		next = slices.AppendSeq(next, tx.ClaimsAt(v.Node, v.Volume, tables.Waiting).All)
+	}
+	return next
+}
+
+// tryStart starts c unless something is in its way. stored is c, or nil if c is new.
 func (tx *txn) tryStart(stored, c *tables.Claim) bool {
 	wait, old := admission.Start(&tx.Tables, c)
 	if wait.Obstacle != "" {
@@ -57,7 +87,7 @@ func (tx *txn) tryStart(stored, c *tables.Claim) bool {
 // the plugin may have changed or gone by then.
 func (tx *txn) newSite(c *tables.Claim, externalNodeID string) *tables.Site {
 	plugin := tx.Plugin(c.Site.Plugin).Spec
-	return &tables.Site{
+	site := &tables.Site{
 		ID:             tx.NextSerial(),
 		Node:           c.Node,
 		Volume:         tx.Volume(c.Key.Volume).Spec,
@@ -66,13 +96,44 @@ func (tx *txn) newSite(c *tables.Claim, externalNodeID string) *tables.Site {
 		Attaches:       plugin.Attach,
 		ReadOnly:       plugin.ReadOnlyAttach && c.Capability.Mode.ReaderOnly(),
 	}
+	tx.noteBoot(site, tx.Record(c.Node))
+	if r := tx.Resource(tables.VolumeResource(c.Key.Volume)); r != nil && r.ExpandsNode {
+		site.ExpandTo = r.Bytes
+	}
+	// A stray attachment to this machine is now the site's to undo, whether or not its
+	// own attach is ever made.
+	if stray := tx.Finding(tables.StrayAt(site.Key())); stray != nil && site.Attaches {
+		site.Attach.Progress = tables.Maybe
+		tx.PutFinding(stray, nil)
+	}
+	return site
 }
 
 // join starts a claim on a site.
 func (tx *txn) join(stored, c *tables.Claim, site *tables.Site) {
+	instance := tx.Record(c.Node).Instance(c.Site.Plugin)
 	started := *c
 	started.Site = site.Key()
-	started.TargetPath = targetPath(tx.Record(c.Node).Instance(c.Site.Plugin).Spec.MountRoot, site, c.Key.Generation)
+
+	// A late unmount may yet land on the path that a restarted claim had before.
+	pathNumber := c.Key.Generation
+	if c.Restarted {
+		pathNumber = tx.NextSerial()
+	}
+	started.TargetPath = targetPath(instance.Spec.MountRoot, site, pathNumber)
+
+	// Both of these matter only at a site that was there before.
+	if tx.Format().AppliesCorrections() && site.Used != 0 {
+		present := tx.Volume(c.Key.Volume).Spec
+		if !work.SameOptions(site.Volume, present) {
+			started.Volume, site.MixedOptions = present, true
+		}
+		// A plugin that has restarted may have lost what it had staged.
+		oldest := tx.OldestClaims(site.Node, c.Key.Volume)
+		if instance.Revived > site.StagedAt && oldest.Live() == nil {
+			site.Stage.Doubt()
+		}
+	}
 	site.Used = tx.Index
 	tx.putClaim(stored, &started)
 }

@@ -4,8 +4,8 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/volclaim/volclaim/internal/core/command"
 	"github.com/volclaim/volclaim/internal/core/tables"
-	"github.com/volclaim/volclaim/internal/core/work"
 	"github.com/volclaim/volclaim/structs"
 )
 
@@ -13,17 +13,32 @@ import (
 // what that may affect; propagate then draws the consequences.
 type txn struct {
 	*tables.Txn
+	consequences
 
 	// probing says that only the answer to the present command is wanted, and
 	// not its consequences.
 	probing bool
 
-	touched   worklist[tables.SiteKey]    // sites whose claims changed
-	freed     worklist[structs.VolumeKey] // volumes that lost a claim or a leftover
-	startable worklist[tables.NodeRef]    // nodes where a waiting claim may now start
+	wake    tables.Wake
+	revived worklist[string] // plugins whose unfinished work is to be woken
+	result  structs.Result
+}
 
-	wake   tables.Wake
-	result structs.Result
+// consequences is what a command may have affected, and has not been looked at yet.
+//
+// Invariant: between two commands these are empty, and no waiting claim could start.
+// So whatever removes an obstacle must add something here that covers its claims.
+type consequences struct {
+	touched   worklist[tables.SiteKey]    // sites whose claims changed
+	shrunk    worklist[structs.VolumeKey] // volumes that have one claim fewer
+	freed     worklist[structs.VolumeKey] // volumes on which any waiting claim may now start
+	cleared   worklist[tables.NodeVolume] // likewise, but on one node only
+	startable worklist[tables.NodeRef]    // nodes on which any waiting claim may now start
+	slotFreed worklist[tables.NodePlugin] // nodes that were full, and no longer are
+}
+
+func (c *consequences) pending() bool {
+	return c.touched.len()+c.shrunk.len()+c.freed.len()+c.cleared.len()+c.startable.len()+c.slotFreed.len() > 0
 }
 
 func begin(t *tables.Tables) *txn { return &txn{Txn: t.Begin()} }
@@ -32,21 +47,18 @@ func refuse(reason structs.Reason, format string, args ...any) *structs.Refusal 
 	return &structs.Refusal{Reason: reason, Message: fmt.Sprintf(format, args...)}
 }
 
-func notACommand(c structs.Command) *structs.Refusal {
-	return refuse(structs.ReasonInvalid, "%T is not a command; pass a value of package structs, not a pointer to one", c)
-}
-
 func (tx *txn) applyBatch(b Batch) Outcome {
 	tx.Index, tx.Now = b.Index, tables.At(b.At)
 	tx.result = structs.Result{Index: b.Index}
+	if refusal := command.CheckLevel(tx.Format(), b.Commands); refusal != nil {
+		return Outcome{Result: tx.result, Refusal: refusal}
+	}
 	start, probe := tx.Save(), tx.probing
-	for i, command := range b.Commands {
+	for i, c := range b.Commands {
 		tx.probing = probe && i == len(b.Commands)-1
-		if refusal := tx.apply(command); refusal != nil {
+		if refusal := tx.apply(c); refusal != nil {
 			tx.Rollback(start)
-			tx.touched.take()
-			tx.freed.take()
-			tx.startable.take()
+			tx.consequences = consequences{}
 			return Outcome{Result: structs.Result{Index: b.Index}, Refusal: refusal}
 		}
 		tx.propagate()
@@ -54,87 +66,29 @@ func (tx *txn) applyBatch(b Batch) Outcome {
 	return Outcome{Result: tx.result}
 }
 
-func (tx *txn) apply(command structs.Command) *structs.Refusal {
-	switch c := command.(type) {
-	case structs.Plan:
-		return tx.plan(c)
-	case structs.Claim:
-		return tx.claim(c)
-	case structs.Adopt:
-		return tx.adopt(c)
-	case structs.Unpublish:
-		tx.unpublish(c)
-	case structs.Register:
-		return tx.register(structs.Volume(c))
-	case structs.Pause:
-		return tx.setPaused(structs.VolumeKey(c), structs.VolumePaused)
-	case structs.Resume:
-		return tx.setPaused(structs.VolumeKey(c), structs.VolumeActive)
-	case structs.Deregister:
-		return tx.deregister(c)
-	case structs.ForceRelease:
-		return tx.forceRelease(c)
-	case structs.UpsertNode:
-		tx.upsertNode(structs.Node(c))
-	case structs.FenceNode:
-		return tx.fenceNode(c)
-	case structs.DeleteNode:
-		return tx.deleteNode(c)
-	case structs.UpsertPlugin:
-		tx.upsertPlugin(structs.Plugin(c))
-	case structs.UpsertNodePlugin:
-		return tx.upsertNodePlugin(structs.NodePlugin(c))
-	case structs.DeleteNodePlugin:
-		tx.deleteNodePlugin(c)
-	case structs.UpsertController:
-		return tx.upsertController(structs.Controller(c))
-	case structs.DeleteController:
-		tx.deleteController(c)
-	case structs.CollectPlugins:
-		tx.collectPlugins()
-	case structs.UpsertAllocation:
-		return tx.upsertAllocation(structs.Allocation(c))
-	case structs.DeleteAllocation:
-		tx.deleteAllocation(c.ID)
-	case structs.Sync:
-		return tx.sync(c)
-	case structs.SetPolicy:
-		tx.setPolicy(structs.Policy(c))
-	case structs.RaiseFormat:
-		tx.Level = max(tx.Level, c.Level)
-	case work.Lead:
-		tx.lead(c)
-	case work.Checkpoint:
-		tx.checkpoint(c)
-	case work.FenceFailed:
-		tx.fenceFailed(c)
-	case work.Reconcile:
-		tx.reconcile(c.Volume)
-	default:
-		return notACommand(command)
+func (tx *txn) apply(c structs.Command) *structs.Refusal {
+	kind, refusal := command.KindOf(c)
+	if refusal != nil {
+		return refusal
 	}
-	return nil
+	return transitions[kind.Number](tx, c)
 }
 
 // propagate follows a command's changes through, until they cause no more.
 func (tx *txn) propagate() {
-	for !tx.probing && tx.touched.len()+tx.freed.len()+tx.startable.len() > 0 {
+	for !tx.probing && tx.pending() {
 		for _, key := range tx.touched.take() {
 			if site := tx.Site(key); site != nil {
 				tx.review(site, site.Clone())
 			}
 		}
-		freed := tx.freed.take()
-		tx.startWaiting(freed, tx.startable.take())
-		for _, key := range freed {
+		shrunk := tx.shrunk.take()
+		tx.startWaiting()
+		for _, key := range shrunk {
 			tx.finishDeregistration(key)
+			tx.forgetFirstClaim(key)
 		}
 	}
-}
-
-func (tx *txn) setPolicy(p structs.Policy) {
-	tx.Policy = p
-	tx.wakeSites(tx.Unfinished().List())
 }
 
 // wakeSites has the watcher look again at sites whose surroundings changed.
@@ -146,8 +100,38 @@ func (tx *txn) wakeSites(sites []*tables.Site) {
 	}
 }
 
-// wakeFor adds the sites that changed themselves, or whose claims did.
+// wakeResources is wakeSites for resources.
+func (tx *txn) wakeResources(resources ...*tables.Resource) {
+	for _, r := range resources {
+		if r != nil && r.Unfinished() {
+			tx.wake.Resources = append(tx.wake.Resources, r.Key)
+		}
+	}
+}
+
+// wakeDisk wakes the resource that may be waiting for something about a disk.
+func (tx *txn) wakeDisk(d tables.Disk) {
+	if tx.Counts.Resources == 0 {
+		return
+	}
+	if v := tx.VolumeOfDisk(d); v != nil {
+		tx.wakeResources(tx.Resource(tables.VolumeResource(v.Spec.Key())))
+	}
+}
+
+// wakeAll has the watcher look again at all that is unfinished.
+func (tx *txn) wakeAll() {
+	tx.wakeSites(tx.Unfinished().List())
+	tx.wakeResources(tx.UnfinishedResources().List()...)
+}
+
+// wakeFor adds the sites and resources that changed themselves, and those that
+// wait for one that did.
 func (tx *txn) wakeFor(changes []tables.Change) tables.Wake {
+	for _, plugin := range tx.revived.take() {
+		tx.wakeSites(tx.UnfinishedOfPlugin(plugin).List())
+		tx.wakeResources(tx.UnfinishedResourcesOfPlugin(plugin).List()...)
+	}
 	for _, change := range changes {
 		switch w := change.(type) {
 		case *tables.Write[tables.Site]:
@@ -156,9 +140,20 @@ func (tx *txn) wakeFor(changes []tables.Change) tables.Wake {
 			if w.Row().Started() {
 				tx.wake.Sites = append(tx.wake.Sites, w.Row().Site)
 			}
+		case *tables.Write[tables.Resource]:
+			tx.wake.Resources = append(tx.wake.Resources, w.Row().Key)
+			tx.wakeResources(tx.Resource(w.Row().Source))
+			if w.Old != nil && w.Old.Source != w.Row().Source {
+				tx.wakeResources(tx.Resource(w.Old.Source))
+			}
+		case *tables.Write[tables.Finding]:
+			tx.wakeDisk(w.Row().Disk())
 		}
 	}
 	tx.wake.Sites = slices.Compact(tx.wake.Sites)
+	for _, site := range tx.wake.Sites {
+		tx.wakeDisk(site.Disk())
+	}
 	return tx.wake
 }
 

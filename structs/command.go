@@ -205,7 +205,7 @@ type SetPolicy Policy
 
 // FormatLevel is the highest format level that this release understands. A
 // level covers behaviour as well as encoding. An empty state is at level 1.
-const FormatLevel = 1
+const FormatLevel = 2
 
 // RaiseFormat raises the cluster's format level. Send it only once every
 // server runs a release that knows the level: any other halts.

@@ -34,6 +34,11 @@ type Plugin struct {
 
 	// Features needs format level 2, unless it is zero.
 	Features PluginFeatures `json:"features,omitzero" cbor:"7,keyasint,omitempty"`
+
+	// NodeOnly says that this is what a node instance knows, which is nothing of the
+	// controllers: of a plugin on record, only Stage, Features.NodeExpand and
+	// Features.NoSingleNodeMultiWriter change. It needs format level 2, and is not stored.
+	NodeOnly bool `json:"node_only,omitempty" cbor:"8,keyasint,omitempty"`
 }
 
 // PluginFeatures says what a plugin can do beside attaching and mounting.

@@ -147,7 +147,9 @@ func (c CreateVolume) String() string {
 // Validate implements [Command].
 func (c CreateVolume) Validate() error {
 	var f faults
-	f.volume(c.Volume)
+	f.volumeKey(VolumeKey{c.Volume.Namespace, c.Volume.ID})
+	f.id("Plugin", c.Volume.Plugin)
+	f.volumeOptions(c.Volume)
 	if c.Volume.ExternalID != "" || len(c.Volume.Context) > 0 {
 		f.malformed("ExternalID and Context", "must be empty, as storage supplies them")
 	}

@@ -19,6 +19,10 @@ type SetNodeStatus struct {
 	ID     string `json:"id" cbor:"1,keyasint,omitempty"`
 	Down   bool   `json:"down,omitempty" cbor:"2,keyasint,omitempty"`
 	BootID string `json:"boot_id,omitempty" cbor:"3,keyasint,omitempty"`
+
+	// AsOf, if set, is the index of the state that said what the node had to stop.
+	// If the node was fenced after that, marking it ready is refused as [ReasonStale].
+	AsOf uint64 `json:"as_of,omitempty" cbor:"4,keyasint,omitempty"`
 }
 
 // SetAllocationStatus reports an allocation's status.

@@ -139,15 +139,14 @@ func (c Unpublish) Validate() error {
 // Validate implements [Command].
 func (c Register) Validate() error {
 	var f faults
-	f.volume(Volume(c))
+	f.volumeKey(VolumeKey{c.Namespace, c.ID})
+	f.id("Plugin", c.Plugin)
 	f.id("ExternalID", c.ExternalID)
+	f.volumeOptions(Volume(c))
 	return f.err("volume")
 }
 
-// volume checks all but the external ID.
-func (f *faults) volume(v Volume) {
-	f.volumeKey(VolumeKey{v.Namespace, v.ID})
-	f.id("Plugin", v.Plugin)
+func (f *faults) volumeOptions(v Volume) {
 	if f.within("Capabilities", len(v.Capabilities), MaxMapEntries, "entries") {
 		f.each("Capabilities", len(v.Capabilities), func(i int) { f.mode("Mode", v.Capabilities[i].Mode) })
 	}

@@ -132,7 +132,8 @@ type Blocker struct {
 	// rests on its sender's word, so none is for a program to send blindly.
 	Remedies []Remedy `json:"remedies,omitempty"`
 
-	// Plugin is set if the obstacle is a plugin's health, or one of its calls.
+	// Plugin and Call are set if the obstacle is in the way of a storage call.
+	Call   Call   `json:"call,omitempty"`
 	Plugin string `json:"plugin,omitempty"`
 
 	// Node is where the obstacle is, and Since is when it arose, if known.

@@ -47,21 +47,25 @@ type nodeIndex struct {
 func (c *controllers) choose(t *tables.Tables, k key, plugin, node string, last *tables.Failure) string {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	p, attempt := t.Plugin(plugin), attempts(last)
+	attempt := attempts(last)
+	var all []structs.Controller
+	for row := range t.ControllersOf(plugin).All {
+		all = append(all, *row)
+	}
 	healthy := func(c structs.Controller) bool { return c.Healthy && (c.Node == "" || t.Node(c.Node).Ready()) }
 
 	// A controller that timed out alone knows of the call that is pending.
-	i, found := slices.BinarySearchFunc(p.Controllers, c.unanswered[k], func(c structs.Controller, id string) int {
+	i, found := slices.BinarySearchFunc(all, c.unanswered[k], func(c structs.Controller, id string) int {
 		return strings.Compare(c.ID, id)
 	})
 	turn := attempt
 	switch {
-	case !found || !healthy(p.Controllers[i]):
+	case !found || !healthy(all[i]):
 	case attempt == 0 || attempt%stayAttempts != 0:
-		return p.Controllers[i].ID
+		return all[i].ID
 	default:
-		for j := range p.Controllers {
-			if next := p.Controllers[(i+1+j)%len(p.Controllers)]; healthy(next) {
+		for j := range all {
+			if next := all[(i+1+j)%len(all)]; healthy(next) {
 				return next.ID
 			}
 		}
@@ -69,7 +73,7 @@ func (c *controllers) choose(t *tables.Tables, k key, plugin, node string, last 
 
 	// The one on the node may be the only one that can serve it, so it has every
 	// other attempt even when it keeps failing.
-	if local := c.index(p).onNode[node]; healthy(local) {
+	if local := index(all)[node]; healthy(local) {
 		if attempt < localAttempts || attempt%2 == 0 {
 			return local.ID
 		}
@@ -78,7 +82,7 @@ func (c *controllers) choose(t *tables.Tables, k key, plugin, node string, last 
 
 	// The others take turns. The search ends early, since there may be thousands.
 	var passed []string
-	for _, candidate := range p.Controllers {
+	for _, candidate := range all {
 		if !healthy(candidate) {
 			continue
 		}
@@ -90,19 +94,14 @@ func (c *controllers) choose(t *tables.Tables, k key, plugin, node string, last 
 	return passed[turn%len(passed)]
 }
 
-func (c *controllers) index(p *tables.Plugin) nodeIndex {
-	index := c.byNode[p.Spec.ID]
-	if index.row == p {
-		return index
-	}
-	index = nodeIndex{p, map[string]structs.Controller{}}
-	for _, controller := range slices.Backward(p.Controllers) {
+func index(all []structs.Controller) map[string]structs.Controller {
+	onNode := map[string]structs.Controller{}
+	for _, controller := range slices.Backward(all) {
 		if controller.Node != "" && controller.Healthy {
-			index.onNode[controller.Node] = controller
+			onNode[controller.Node] = controller
 		}
 	}
-	put(&c.byNode, p.Spec.ID, index)
-	return index
+	return onNode
 }
 
 // note takes in how a call ended.

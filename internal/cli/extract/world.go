@@ -129,7 +129,7 @@ func (s *script) plugin(snap *state.Snapshot, id string) {
 func (s *script) mirrorControllers(snap *state.Snapshot) {
 	healthy := func(t *tables.Tables, id string) bool {
 		p := t.Plugin(id)
-		return p != nil && (!p.Spec.Attach || len(t.HealthyControllers(p)) > 0)
+		return p != nil && (!p.Spec.Attach || t.NextController(p.Spec.ID, "") != nil)
 	}
 	for _, id := range s.plugins {
 		want, got := healthy(tables.Of(snap), id), healthy(tables.Of(s.rig.Snapshot()), s.names.plugin(id))

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/volclaim/volclaim/internal/core/explain"
 	"github.com/volclaim/volclaim/internal/core/tables"
 	"github.com/volclaim/volclaim/structs"
 )
@@ -84,7 +85,7 @@ func (c *cluster) explainClaim(v *volume, row tables.Claim) structs.ClaimView {
 		ClaimKey: structs.ClaimKey{Volume: row.Key.Volume, Allocation: row.Key.Allocation},
 		Job:      row.Job, Node: row.Node.ID, ExternalNodeID: row.Site.ExternalNodeID,
 		Capability: row.Capability, ReadOnly: row.ReadOnly,
-		State: row.State(), Leaving: row.Standing == tables.Leaving, Cause: row.Cause,
+		State: row.State(), Leaving: row.Standing == tables.Leaving, Cause: explain.Cause(row.Cause),
 	}
 	switch {
 	case row.Standing == tables.Past:
@@ -145,7 +146,7 @@ func (c *cluster) obstacle(v *volume, row *tables.Claim, step structs.Call) *str
 	case step == structs.CallDetach && row.Site.ExternalNodeID == "":
 		return blocker(structs.Obstacle(ExternalNodeIDMissing),
 			"The detach needs the external node ID of node %q, if the servers run a Nomad before 1.10.", node)
-	case step == structs.CallDetach && len(c.t.HealthyControllers(p)) == 0:
+	case step == structs.CallDetach && c.t.NextController(pluginID, "") == nil:
 		return blocker(structs.ObstacleControllerUnhealthy, "The detach needs a healthy controller of plugin %q, and there is none.", pluginID)
 	}
 	return nil

@@ -39,7 +39,7 @@ func load(all *records) *cluster {
 	for _, p := range all.plugins {
 		row := &tables.Plugin{Spec: structs.Plugin{ID: p.id}}
 		for _, id := range slices.Sorted(maps.Keys(p.controllers)) {
-			row.Controllers = append(row.Controllers, structs.Controller{Plugin: p.id, ID: id, Node: id, Healthy: p.controllers[id].healthy})
+			tx.PutController(nil, &structs.Controller{Plugin: p.id, ID: id, Node: id, Healthy: p.controllers[id].healthy})
 		}
 		tx.PutPlugin(nil, row)
 	}
@@ -109,7 +109,7 @@ func (c *cluster) putClaim(tx *tables.Txn, v *volume, allocationID string) {
 	}
 	standing, _ := tx.Denormalize(row)
 	if releasing && standing != tables.Past {
-		row.Standing, row.Cause = tables.Past, "it was given up"
+		row.Standing, row.Cause = tables.Past, tables.GivenUp
 	}
 	tx.PutClaim(nil, row)
 	c.claims[row.Key] = stored

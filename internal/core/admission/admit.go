@@ -17,6 +17,9 @@ type Demand struct {
 	Plugin *tables.Plugin // likewise
 	Usage  tables.Usage
 
+	// Resource is nil unless the volume is or was being created, expanded or deleted.
+	Resource *tables.Resource
+
 	t                   *tables.Tables
 	flaw                flaw // the first that holds on every node, up to a mode conflict
 	disk                tables.Disk
@@ -30,28 +33,30 @@ type Demand struct {
 // Resolve looks up what an allocation's request means.
 func Resolve(t *tables.Tables, a structs.Allocation, r structs.VolumeRequest) *Demand {
 	d := &Demand{t: t, Key: r.Key(a), flaw: none}
-	if d.Volume = t.Volume(d.Key); d.Volume == nil {
+	d.Volume = t.Volume(d.Key)
+	if d.Volume == nil {
 		d.flaw = volumeNotFound
 		return d
 	}
 	spec := d.Volume.Spec
 	d.Key = spec.Key() // the stored strings, so that claims share them
-	if d.Capability = r.Capability; d.Capability.Mode == "" {
+	d.Capability = r.Capability
+	if d.Capability.Mode == "" {
 		d.Capability = spec.Capabilities[0]
 	}
 	d.ReadOnly = r.ReadOnly || d.Capability.Mode.ReaderOnly()
 	d.survey(d.Volume.Disk())
 	d.Plugin = t.Plugin(spec.Plugin)
-	d.noController = d.Plugin != nil && d.Plugin.Spec.Attach && len(t.HealthyControllers(d.Plugin)) == 0
-	for _, topology := range spec.Topologies {
-		d.topologies = append(d.topologies, tables.Segments(topology))
-	}
+	d.noController = d.Plugin != nil && d.Plugin.Spec.Attach && t.NextController(spec.Plugin, "") == nil
+	d.topologies = segmentsOf(spec.Topologies)
 
 	switch {
 	case d.Volume.Status != structs.VolumeActive:
 		d.flaw = volumeUnavailable
 	case !slices.Contains(spec.Capabilities, d.Capability):
 		d.flaw = capabilityUnsupported
+	case d.Capability.Mode == structs.SingleNodeMultiWriter && d.Plugin != nil && d.Plugin.Spec.Features.NoSingleNodeMultiWriter:
+		d.flaw = modeUnsupported
 	case d.Usage.Holder != nil && d.Usage.Holder.Capability != d.Capability:
 		d.flaw = modeConflict
 	}
@@ -62,6 +67,25 @@ func Resolve(t *tables.Tables, a structs.Allocation, r structs.VolumeRequest) *D
 func (d *Demand) survey(disk tables.Disk) {
 	d.disk, d.plugin, d.Usage = disk, unique.Make(disk.Plugin), d.t.Usage(d.Key)
 	d.admitted, d.startable = d.beside(d.Usage.Holder), d.beside(d.Usage.Started)
+	d.Resource = d.t.Resource(tables.VolumeResource(d.Key))
+}
+
+func segmentsOf(topologies []structs.Topology) [][]string {
+	var all [][]string
+	for _, topology := range topologies {
+		all = append(all, tables.Segments(topology))
+	}
+	return all
+}
+
+// Reaches reports whether a node's instance can reach a volume that has these topologies.
+func Reaches(instance *tables.Instance, topologies []structs.Topology) bool {
+	return reaches(instance, segmentsOf(topologies))
+}
+
+// reaches reports whether an instance is in one of the topologies, if there are any.
+func reaches(instance *tables.Instance, topologies [][]string) bool {
+	return len(topologies) == 0 || slices.ContainsFunc(topologies, instance.Within)
 }
 
 // Admit judges the demands of one allocation on a node, which may be nil. Of
@@ -69,7 +93,7 @@ func (d *Demand) survey(disk tables.Disk) {
 func Admit(demands []*Demand, n *tables.Node) Rejection {
 	worst := Rejection{flaw: none, node: n}
 	for i, d := range demands {
-		if f := d.judge(n, demands[:i]); f < worst.flaw {
+		if f := d.judge(n, demands[:i]); f.before(worst.flaw) {
 			worst.flaw, worst.demand = f, d
 		}
 	}
@@ -82,6 +106,8 @@ func (d *Demand) Adoptable(n *tables.Node) Rejection {
 	r := Rejection{flaw: d.flaw, demand: d, node: n}
 	switch {
 	case d.flaw != none:
+	case d.Volume.Spec.ExternalID == "":
+		r.flaw = volumeUnavailable
 	case n == nil || n.Status == structs.NodeFenced:
 		r.flaw = nodeUnavailable
 	case !d.admitted.includes(n.Ref):
@@ -113,7 +139,7 @@ func (d *Demand) judge(n *tables.Node, earlier []*Demand) flaw {
 		return pluginUnhealthy
 	case d.noController:
 		return controllerUnhealthy
-	case len(d.topologies) > 0 && !slices.ContainsFunc(d.topologies, instance.Within):
+	case !reaches(instance, d.topologies):
 		return topologyMismatch
 	case instance.Limited() && d.overLimit(n, instance, earlier):
 		return volumeLimit

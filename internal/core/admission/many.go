@@ -27,7 +27,8 @@ func Prepare(demands []*Demand) *NodeGroups {
 		}
 	}
 	slices.Sort(l.special)
-	if l.special = slices.Compact(l.special); alike {
+	l.special = slices.Compact(l.special)
+	if alike {
 		l.plugin = demands[0].plugin
 	}
 	return l
@@ -37,7 +38,7 @@ func Prepare(demands []*Demand) *NodeGroups {
 // node that is healthy, has room to spare and has none of the disks is judged
 // by its topology alone. For any other it returns the zero value.
 func (l *NodeGroups) Of(n *tables.Node) tables.TopologyName {
-	if !n.Ready() || n.Draining || slices.Contains(l.special, n.Ref.Incarnation) {
+	if !n.Ready() || n.Draining || n.Fencing() || slices.Contains(l.special, n.Ref.Incarnation) {
 		return tables.TopologyName{}
 	}
 	i := n.InstanceOf(l.plugin)
@@ -69,12 +70,14 @@ func (d *Demand) prefetch() {
 	}
 	var sites []*tables.Site
 	for s := range d.t.UnfinishedOfDisk(d.Volume.Disk()).All {
-		if sites = append(sites, s); len(sites) > few {
+		sites = append(sites, s)
+		if len(sites) > few {
 			return
 		}
 	}
 	for c := range d.t.ClaimsOfVolume(d.Key).All {
-		if d.near.claimed = append(d.near.claimed, c.Node.Incarnation); len(d.near.claimed) > few {
+		d.near.claimed = append(d.near.claimed, c.Node.Incarnation)
+		if len(d.near.claimed) > few {
 			return
 		}
 		if c.Started() {

@@ -36,6 +36,7 @@ func (u Use) beside(other *tables.Claim) reach {
 		return reach{all: u.ReadOnly || other.ReadOnly}
 	case structs.MultiNodeReaderOnly, structs.MultiNodeMultiWriter:
 		return anywhere
+	case structs.SingleNodeReaderOnly, structs.SingleNodeWriter, structs.SingleNodeSingleWriter:
 	}
 	return nowhere
 }

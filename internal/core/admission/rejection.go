@@ -7,13 +7,15 @@ import (
 	"github.com/volclaim/volclaim/structs"
 )
 
-// flaw is a reason to refuse, numbered in the order in which they are given.
+// flaw is a reason to refuse.
 type flaw uint8
 
 const (
-	volumeNotFound flaw = iota
+	none flaw = iota
+	volumeNotFound
 	volumeUnavailable
 	capabilityUnsupported
+	modeUnsupported
 	modeConflict
 	inUse
 	nodeUnavailable
@@ -22,22 +24,29 @@ const (
 	controllerUnhealthy
 	topologyMismatch
 	volumeLimit
-	none
 )
 
-var reasons = [none + 1]structs.Reason{
-	volumeNotFound:        structs.ReasonVolumeNotFound,
-	volumeUnavailable:     structs.ReasonVolumeUnavailable,
-	capabilityUnsupported: structs.ReasonCapabilityUnsupported,
-	modeConflict:          structs.ReasonModeConflict,
-	inUse:                 structs.ReasonInUse,
-	nodeUnavailable:       structs.ReasonNodeUnavailable,
-	pluginMissing:         structs.ReasonPluginMissing,
-	pluginUnhealthy:       structs.ReasonPluginUnhealthy,
-	controllerUnhealthy:   structs.ReasonControllerUnhealthy,
-	topologyMismatch:      structs.ReasonTopologyMismatch,
-	volumeLimit:           structs.ReasonVolumeLimit,
+// flaws gives each its reason, and its rank: of several, the lowest is given.
+var flaws = [...]struct {
+	rank   int
+	reason structs.Reason
+}{
+	volumeNotFound:        {1, structs.ReasonVolumeNotFound},
+	volumeUnavailable:     {2, structs.ReasonVolumeUnavailable},
+	capabilityUnsupported: {3, structs.ReasonCapabilityUnsupported},
+	modeUnsupported:       {3, structs.ReasonCapabilityUnsupported},
+	modeConflict:          {4, structs.ReasonModeConflict},
+	inUse:                 {5, structs.ReasonInUse},
+	nodeUnavailable:       {6, structs.ReasonNodeUnavailable},
+	pluginMissing:         {7, structs.ReasonPluginMissing},
+	pluginUnhealthy:       {8, structs.ReasonPluginUnhealthy},
+	controllerUnhealthy:   {9, structs.ReasonControllerUnhealthy},
+	topologyMismatch:      {10, structs.ReasonTopologyMismatch},
+	volumeLimit:           {11, structs.ReasonVolumeLimit},
+	none:                  {12, ""},
 }
+
+func (f flaw) before(other flaw) bool { return flaws[f].rank < flaws[other].rank }
 
 // Rejection is the outcome of admission. It puts off building its sentence,
 // since a scheduler rejects thousands of nodes and reads few of the reasons.
@@ -48,7 +57,7 @@ type Rejection struct {
 }
 
 // Reason is empty if the claims are admitted.
-func (r Rejection) Reason() structs.Reason { return reasons[r.flaw] }
+func (r Rejection) Reason() structs.Reason { return flaws[r.flaw].reason }
 
 // Refusal is nil if the claims are admitted. node is the ID that was asked for.
 func (r Rejection) Refusal(node string) *structs.Refusal {
@@ -59,45 +68,56 @@ func (r Rejection) Refusal(node string) *structs.Refusal {
 }
 
 func (r Rejection) cause(node string) string {
-	d := r.demand
-	switch holder := d.Usage.Holder; r.flaw {
+	d, holder := r.demand, r.demand.Usage.Holder
+	onNode := func(format string, args ...any) string {
+		return fmt.Sprintf("cannot be used on node %q: %s", node, fmt.Sprintf(format, args...))
+	}
+	switch r.flaw {
 	case volumeNotFound:
 		return "is not registered"
 	case volumeUnavailable:
+		if d.Volume.ShownStatus() == structs.VolumeCreating {
+			return "has no disk yet"
+		}
 		return fmt.Sprintf("is %s and takes no new claims", d.Volume.Status)
 	case capabilityUnsupported:
 		return fmt.Sprintf("cannot be used as %s: it offers %v", d.Capability, d.Volume.Spec.Capabilities)
+	case modeUnsupported:
+		return fmt.Sprintf("cannot be used as %s: the nodes of plugin %q cannot mount it so", d.Capability, d.disk.Plugin)
 	case modeConflict:
 		return fmt.Sprintf("cannot be used as %s while allocation %q on node %q holds it as %s",
 			d.Capability, holder.Key.Allocation, holder.Node.ID, holder.Capability)
 	case inUse:
 		return fmt.Sprintf("is held as %s by allocation %q on node %q; stop that allocation first, or in the same plan",
 			holder.Capability, holder.Key.Allocation, holder.Node.ID)
+	case nodeUnavailable:
+		return onNode("the node is %s", unavailability(r.node))
+	case pluginMissing:
+		return onNode("plugin %q does not run there", d.disk.Plugin)
+	case pluginUnhealthy:
+		if problem := r.node.Instance(d.disk.Plugin).Spec.Problem; problem != "" {
+			return onNode("plugin %q is unhealthy there: %q", d.disk.Plugin, problem)
+		}
+		return onNode("plugin %q is unhealthy there", d.disk.Plugin)
+	case controllerUnhealthy:
+		return onNode("plugin %q has no healthy controller to attach it", d.disk.Plugin)
+	case topologyMismatch:
+		return onNode("the node is in %q, and the volume needs one of %q",
+			r.node.Instance(d.disk.Plugin).Spec.Topology, d.Volume.Spec.Topologies)
+	case volumeLimit:
+		return onNode("that would pass the node's limit of %d volumes of plugin %q",
+			r.node.Instance(d.disk.Plugin).Spec.MaxVolumes, d.disk.Plugin)
+	case none:
 	}
-	return fmt.Sprintf("cannot be used on node %q: %s", node, r.nodeCause())
+	return ""
 }
 
-func (r Rejection) nodeCause() string {
-	spec := r.demand.Volume.Spec
-	switch r.flaw {
-	case pluginMissing:
-		return fmt.Sprintf("plugin %q does not run there", spec.Plugin)
-	case pluginUnhealthy:
-		return fmt.Sprintf("plugin %q is unhealthy there", spec.Plugin)
-	case controllerUnhealthy:
-		return fmt.Sprintf("plugin %q has no healthy controller to attach it", spec.Plugin)
-	case topologyMismatch:
-		return fmt.Sprintf("the node is in %q, and the volume needs one of %q",
-			r.node.Instance(spec.Plugin).Spec.Topology, spec.Topologies)
-	case volumeLimit:
-		return fmt.Sprintf("that would pass the node's limit of %d volumes of plugin %q",
-			r.node.Instance(spec.Plugin).Spec.MaxVolumes, spec.Plugin)
-	}
+func unavailability(n *tables.Node) string {
 	switch {
-	case r.node == nil:
-		return "the node is not registered"
-	case r.node.Ready():
-		return "the node is draining"
+	case n == nil:
+		return "not registered"
+	case n.Ready():
+		return "draining"
 	}
-	return "the node is " + string(r.node.Status)
+	return string(n.Status)
 }

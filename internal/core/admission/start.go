@@ -10,13 +10,21 @@ type Wait struct {
 	Obstacle structs.Obstacle
 	Claim    *tables.Claim // the started claim that the access mode cannot share with
 	Site     *tables.Site  // or the site that is in the way
+
+	// Resource is the volume's, if it is being created or expanded. Unreachable says
+	// that its disk was made where the claim's node cannot reach it.
+	Resource    *tables.Resource
+	Unreachable bool
 }
 
-// Start judges a waiting claim. If nothing holds it, it also returns the site
+// Start judges a waiting claim. If nothing is in its way, it also returns the site
 // that the claim would join, which is nil if a new one is needed.
 func Start(t *tables.Tables, c *tables.Claim) (Wait, *tables.Site) {
 	d := Demand{t: t, Use: UseOf(c), Key: c.Key.Volume}
 	d.survey(c.Site.Disk())
+	if d.Resource != nil {
+		d.topologies = segmentsOf(t.Volume(d.Key).Spec.Topologies)
+	}
 	return d.start(t.Record(c.Node), 0)
 }
 
@@ -26,7 +34,7 @@ type Prediction struct {
 	Wait   Wait
 	Demand *Demand
 
-	// Attached counts the volumes that the node has attached already.
+	// Attached counts the volumes that the node has attached already, and in good order.
 	Attached int
 }
 
@@ -43,7 +51,7 @@ func Predict(demands []*Demand, n *tables.Node) Prediction {
 			}
 		}
 		wait, site := d.start(n, taken)
-		if site != nil {
+		if site != nil && site.Attach.Failure == nil && !site.Unsound {
 			p.Attached++
 		}
 		switch {
@@ -66,11 +74,23 @@ func (d *Demand) start(n *tables.Node, taken int) (Wait, *tables.Site) {
 		usable = own
 	}
 
+	resource := d.Resource
 	switch {
+	case d.t.Maintenance != nil:
+		return Wait{Obstacle: structs.ObstacleMaintenance}, usable
+	case resource != nil && !resource.Ready:
+		return Wait{Obstacle: structs.ObstacleProvisioning, Resource: resource}, usable
+	case resource != nil && resource.Name != "" && !reaches(instance, d.topologies):
+		return Wait{Obstacle: structs.ObstacleProvisioning, Resource: resource, Unreachable: true}, usable
 	case !d.startable.includes(n.Ref):
 		return Wait{Obstacle: structs.ObstacleClaim, Claim: d.Usage.Started}, usable
 	case !n.Ready():
 		return Wait{Obstacle: structs.ObstacleNodeDown}, usable
+	case n.Fencing():
+		return Wait{Obstacle: structs.ObstacleCallPending}, usable
+	case resource != nil && resource.BlocksStart() && d.Usage.StartedHolder == nil:
+		// Beside a holder the expansion cannot run anyway, and waiting would gain nothing.
+		return Wait{Obstacle: structs.ObstacleProvisioning, Resource: resource}, usable
 	case instance.Limited() && !own.Attached() && !other.Attached() && instance.Attached+taken >= instance.Spec.MaxVolumes:
 		return Wait{Obstacle: structs.ObstacleVolumeLimit}, usable
 	}

@@ -1,127 +1,109 @@
 package codec
 
 import (
+	"cmp"
+	"errors"
 	"fmt"
 	"reflect"
 
-	"github.com/fxamacker/cbor/v2"
-
-	"github.com/volclaim/volclaim/internal/core/work"
+	"github.com/volclaim/volclaim/internal/core/command"
+	"github.com/volclaim/volclaim/internal/core/format"
 	"github.com/volclaim/volclaim/structs"
 )
 
-// kinds numbers the commands. A number is never changed or used again.
-var kinds = map[uint8]kind{
-	1:  kindOf[structs.Plan](),
-	2:  kindOf[structs.Claim](),
-	3:  kindOf[structs.Adopt](),
-	4:  kindOf[structs.Unpublish](),
-	5:  kindOf[structs.Register](),
-	6:  kindOf[structs.Pause](),
-	7:  kindOf[structs.Resume](),
-	8:  kindOf[structs.Deregister](),
-	9:  kindOf[structs.ForceRelease](),
-	10: kindOf[structs.UpsertNode](),
-	11: kindOf[structs.FenceNode](),
-	12: kindOf[structs.DeleteNode](),
-	13: kindOf[structs.UpsertPlugin](),
-	14: kindOf[structs.UpsertNodePlugin](),
-	15: kindOf[structs.DeleteNodePlugin](),
-	16: kindOf[structs.UpsertController](),
-	17: kindOf[structs.DeleteController](),
-	18: kindOf[structs.CollectPlugins](),
-	19: kindOf[structs.UpsertAllocation](),
-	20: kindOf[structs.DeleteAllocation](),
-	21: kindOf[structs.Sync](),
-	22: kindOf[structs.SetPolicy](),
-	23: kindOf[structs.RaiseFormat](),
+// These bound the elements of all lists of a command together. An element takes one
+// byte on the wire and a hundred in memory, so Validate would come too late.
+const (
+	maxElements     = 20_000
+	maxSyncElements = 500_000
+)
 
-	64: kindOf[work.Lead](),
-	65: kindOf[work.Checkpoint](),
-	66: kindOf[work.FenceFailed](),
-	67: kindOf[work.Reconcile](),
-}
-
-type kind struct {
-	typ      reflect.Type
-	maxBytes int
-
-	// maxElements bounds all its lists together. An element takes one byte on
-	// the wire and a hundred in memory, so Validate would come too late.
-	maxElements int
-
-	decode func(cbor.RawMessage) (structs.Command, error)
-}
-
-func kindOf[C structs.Command]() kind {
-	k := kind{typ: reflect.TypeFor[C](), maxBytes: MaxCommandBytes, maxElements: structs.MaxPlanSize}
-	if k.typ == reflect.TypeFor[structs.Sync]() {
-		k.maxBytes, k.maxElements = MaxEntryBytes, structs.MaxSyncSize
+// limitsOf returns how large a command of a kind may be.
+func limitsOf(kind command.Kind) (bytes, elements int) {
+	if kind.Type == reflect.TypeFor[structs.Sync]() {
+		return MaxEntryBytes, maxSyncElements
 	}
-	k.decode = func(body cbor.RawMessage) (structs.Command, error) {
-		var command C
-		err := decoder.Unmarshal(body, &command)
-		return command, err
-	}
-	return k
+	return MaxCommandBytes, maxElements
 }
-
-var numbers = func() map[reflect.Type]uint8 {
-	byType := make(map[reflect.Type]uint8, len(kinds))
-	for number, k := range kinds {
-		byType[k.typ] = number
-	}
-	return byType
-}()
 
 // CommandTypes returns the number of each type of command.
 func CommandTypes() map[string]uint8 {
-	byName := make(map[string]uint8, len(numbers))
-	for typ, number := range numbers {
-		byName[typ.Name()] = number
+	byName := map[string]uint8{}
+	for _, kind := range command.Kinds() {
+		byName[kind.Type.Name()] = kind.Number
 	}
 	return byName
 }
 
-func encodeCommand(command structs.Command) (wireCommand, error) {
-	number, ok := numbers[reflect.TypeOf(command)]
-	if !ok {
-		return wireCommand{}, invalid("%T is not a command; pass a value of package structs, not a pointer to one", command)
+// encodeCommand applies every check on what may be proposed.
+func encodeCommand(c structs.Command) (wireCommand, format.Level, error) {
+	kind, refusal := command.KindOf(c)
+	if refusal != nil {
+		return wireCommand{}, 0, refusal
 	}
-	if err := command.Validate(); err != nil {
-		return wireCommand{}, err
+	limit, _ := limitsOf(kind)
+	if size := leastSize(c); size > limit {
+		return wireCommand{}, 0, invalid("a %T of %d bytes or more is over the limit of %d", c, size, limit)
 	}
-	body, err := encoder.Marshal(command)
-	if limit := kinds[number].maxBytes; len(body) > limit {
-		return wireCommand{}, invalid("a %T of %d bytes is over the limit of %d", command, len(body), limit)
+	if err := c.Validate(); err != nil {
+		return wireCommand{}, 0, err
 	}
-	return wireCommand{Kind: number, Body: body}, err
+	body, err := encoder.Marshal(c)
+	if len(body) > limit {
+		return wireCommand{}, 0, invalid("a %T of %d bytes is over the limit of %d", c, len(body), limit)
+	}
+	return wireCommand{Kind: kind.Number, Body: body}, kind.Level(c), err
 }
 
-func decodeCommand(w wireCommand) (structs.Command, error) {
-	k, ok := kinds[w.Kind]
+// leastSize returns a size that the encoding of c reaches at least, so that a huge
+// sync is refused before any work is done on it. For other commands it is zero.
+func leastSize(c structs.Command) (size int) {
+	sync, ok := c.(structs.Sync)
+	if !ok {
+		return 0
+	}
+	add := func(texts ...string) {
+		size++ // the head of the map
+		for _, text := range texts {
+			if text != "" {
+				size += 2 + len(text) // a key, the head of the text, and the text
+			}
+		}
+	}
+	for _, n := range sync.Nodes {
+		add(n.ID, n.BootID)
+	}
+	for _, a := range sync.Allocations {
+		add(a.ID, a.Namespace, a.Job, a.Node, string(a.Status))
+	}
+	return size
+}
+
+// decodeCommand refuses only what no release can have written into an entry of that
+// level. The other checks on what may be proposed can therefore be tightened freely.
+func decodeCommand(w wireCommand, level format.Level) (structs.Command, error) {
+	kind, ok := command.Numbered(w.Kind)
 	if !ok {
 		return nil, fmt.Errorf("%w: command kind %d is unknown to this release", ErrNewerFormat, w.Kind)
 	}
-	if len(w.Body) > k.maxBytes {
-		return nil, corrupt("a %v of %d bytes is over the limit of %d", k.typ, len(w.Body), k.maxBytes)
+	maxBytes, elements := limitsOf(kind)
+	if len(w.Body) > maxBytes {
+		return nil, corrupt("a %v of %d bytes is over the limit of %d", kind.Type, len(w.Body), maxBytes)
 	}
-	if len(w.Body) > k.maxElements && countElements(w.Body) > k.maxElements {
-		return nil, corrupt("the lists of a %v are over the limit of %d elements", k.typ, k.maxElements)
+	if len(w.Body) > elements && countElements(w.Body) > elements {
+		return nil, corrupt("the lists of a %v are over the limit of %d elements", kind.Type, elements)
 	}
-	command, err := k.decode(w.Body)
+	c, err := kind.Decode(func(into any) error { return decoder.Unmarshal(w.Body, into) })
 	if err != nil {
-		return nil, corrupt("%v: %v", k.typ, err)
+		return nil, corrupt("%v: %v", kind.Type, err)
 	}
-	if raise, ok := command.(structs.RaiseFormat); ok {
-		if err := checkLevel(raise.Level); err != nil {
-			return nil, err
-		}
+	if needed := kind.Level(c); needed > level {
+		return nil, cmp.Or(checkLevel(int(needed)), corrupt("a %v of format level %d is in an entry of level %d", kind.Type, needed, level))
 	}
-	if err := command.Validate(); err != nil {
-		return nil, corrupt("%v", err)
+	if refusal, ok := errors.AsType[*structs.Refusal](c.Validate()); ok && refusal.Malformed {
+		return nil, corrupt("%v", refusal)
 	}
-	return command, nil
+	return c, nil
 }
 
 // countElements adds up the lengths of all arrays in well-formed CBOR of definite lengths.

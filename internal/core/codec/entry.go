@@ -17,12 +17,13 @@ import (
 
 	"github.com/fxamacker/cbor/v2"
 
+	"github.com/volclaim/volclaim/internal/core/format"
 	"github.com/volclaim/volclaim/internal/core/tables"
 	"github.com/volclaim/volclaim/state"
 	"github.com/volclaim/volclaim/structs"
 )
 
-// Limits on what can be proposed, and so on what must be decodable.
+// Limits on what must be decodable, and so on what can be proposed. They are never lowered.
 const (
 	MaxEntryBytes   = 60 << 20
 	MaxCommandBytes = 4 << 20 // for any command but a sync
@@ -48,12 +49,12 @@ var (
 
 	encoder = must(cbor.EncOptions{Sort: cbor.SortCoreDeterministic}.UserBufferEncMode())
 	decoder = must(cbor.DecOptions{
-		MaxArrayElements:  structs.MaxSyncSize,
+		MaxArrayElements:  maxSyncElements,
 		IndefLength:       cbor.IndefLengthForbidden,
 		TagsMd:            cbor.TagsForbidden,
 		ExtraReturnErrors: cbor.ExtraDecErrorUnknownField,
 		// The encoder takes any string. Whether one is acceptable is for Validate
-		// to say, on both sides alike: refusing it here would halt every server.
+		// to say: refusing it here would halt every server.
 		UTF8: cbor.UTF8DecodeInvalid,
 	}.DecMode())
 )
@@ -97,28 +98,32 @@ func invalid(format string, args ...any) error {
 }
 
 // EncodeBatch validates and encodes commands that take effect together. Its
-// error is a [*structs.Refusal] that names the faults of them all.
+// error is a [*structs.Refusal] that names the faults of them all. The result is
+// for [Seal] alone: its first byte is the level that the commands need.
 func EncodeBatch(at time.Time, commands ...structs.Command) ([]byte, error) {
 	if len(commands) > MaxCommands {
 		return nil, invalid("%d commands together are over the limit of %d", len(commands), MaxCommands)
 	}
 	batch := wireBatch{At: tables.At(at), Commands: make([]wireCommand, len(commands))}
 	var faults []error
-	size := entryOverhead
+	size, level := entryOverhead, format.Level1
 	for i, command := range commands {
-		wire, err := encodeCommand(command)
+		wire, needed, err := encodeCommand(command)
 		if err != nil {
 			faults = append(faults, err)
 		}
-		batch.Commands[i] = wire
-		if size += len(wire.Body) + 16; size > MaxEntryBytes {
+		batch.Commands[i], level = wire, max(level, needed)
+		size += len(wire.Body) + 16
+		if size > MaxEntryBytes {
 			return nil, invalid("the commands take more than the limit of %d bytes", MaxEntryBytes)
 		}
 	}
 	if len(faults) > 0 {
 		return nil, joinFaults(faults)
 	}
-	return encoder.Marshal(batch)
+	encoded := bytes.NewBuffer(append(make([]byte, 0, size+16), byte(level)))
+	err := encoder.MarshalToBuffer(batch, encoded)
+	return encoded.Bytes(), err
 }
 
 func joinFaults(errs []error) error {
@@ -135,20 +140,21 @@ func joinFaults(errs []error) error {
 	return all
 }
 
-// Seal makes one entry of encoded batches.
+// Seal makes one entry of encoded batches, at the lowest level that expresses them
+// all. A server of an older release can therefore apply whatever needs nothing new.
 func Seal(batches ...[]byte) []byte {
-	size := entryOverhead
+	size, level := entryOverhead, byte(format.Level1)
 	for _, b := range batches {
-		size += len(b)
+		size, level = size+len(b), max(level, b[0])
 	}
-	entry := append(append(make([]byte, 0, size), entryMagic...), 1)
+	entry := append(append(make([]byte, 0, size), entryMagic...), level)
 	for _, b := range batches {
-		entry = append(entry, b...)
+		entry = append(entry, b[1:]...)
 	}
 	return binary.BigEndian.AppendUint32(entry, crc32.Checksum(entry, castagnoli))
 }
 
-// DecodeEntry returns the batches of the entry at an index. Their commands are valid.
+// DecodeEntry returns the batches of the entry at an index. Their commands are well formed.
 func DecodeEntry(index uint64, entry []byte) ([]state.Batch, error) {
 	switch {
 	case len(entry) <= entryOverhead || !bytes.HasPrefix(entry, []byte(entryMagic)):
@@ -160,7 +166,8 @@ func DecodeEntry(index uint64, entry []byte) ([]state.Batch, error) {
 	if crc32.Checksum(body, castagnoli) != binary.BigEndian.Uint32(sum) {
 		return nil, corrupt("bad checksum")
 	}
-	if err := checkLevel(int(body[len(entryMagic)])); err != nil {
+	level := format.Level(body[len(entryMagic)])
+	if err := checkLevel(int(level)); err != nil {
 		return nil, err
 	}
 
@@ -169,15 +176,18 @@ func DecodeEntry(index uint64, entry []byte) ([]state.Batch, error) {
 	for rest := body[len(entryMagic)+1:]; len(rest) > 0; {
 		var wire wireBatch
 		var err error
-		if rest, err = decoder.UnmarshalFirst(rest, &wire); err != nil {
+		rest, err = decoder.UnmarshalFirst(rest, &wire)
+		if err != nil {
 			return nil, corrupt("%v", err)
 		}
-		if room -= max(len(wire.Commands), 1); room < 0 {
+		room -= max(len(wire.Commands), 1)
+		if room < 0 {
 			return nil, corrupt("it is over the limit of %d commands", MaxCommands)
 		}
 		batch := state.Batch{Index: index, At: wire.At.Std(), Commands: make([]structs.Command, len(wire.Commands))}
 		for i, w := range wire.Commands {
-			if batch.Commands[i], err = decodeCommand(w); err != nil {
+			batch.Commands[i], err = decodeCommand(w, level)
+			if err != nil {
 				return nil, err
 			}
 		}

@@ -26,7 +26,7 @@ func (l *loader) load(kind uint8, rows []byte) error {
 		}
 		return err
 	case framePlugins:
-		return loadRows(l, rows, soundPlugin, tx.PutPlugin)
+		return loadRows(l, rows, soundPlugin, l.putPlugin)
 	case frameNodes:
 		return loadRows(l, rows, soundNode, tx.PutNode)
 	case frameVolumes:
@@ -35,16 +35,33 @@ func (l *loader) load(kind uint8, rows []byte) error {
 		return loadRows(l, rows, soundAllocation, tx.PutAllocation)
 	case frameClaims:
 		return loadRows(l, rows, soundClaim, tx.PutClaim)
-	default:
+	case frameSites:
 		return loadRows(l, rows, soundSite, tx.PutSite)
+	case frameResources:
+		return loadRows(l, rows, soundResource, tx.PutResource)
+	case frameFindings:
+		return loadRows(l, rows, func(f *tables.Finding) bool { return f.Kind != "" }, tx.PutFinding)
+	case frameDeletions:
+		return loadRows(l, rows, func(d *tables.Deletion) bool { return d.Index != 0 }, tx.PutDeletion)
 	}
+	return corrupt("a frame of kind %d has no rows", kind)
+}
+
+// putPlugin gives the plugin's controllers their own rows.
+func (l *loader) putPlugin(_, p *tables.Plugin) {
+	for i := range p.SnapshotControllers {
+		l.tx.PutController(nil, &p.SnapshotControllers[i])
+	}
+	p.SnapshotControllers = nil
+	l.tx.PutPlugin(nil, p)
 }
 
 func loadRows[R any](l *loader, rows []byte, sound func(*R) bool, put func(from, to *R)) error {
 	for ; len(rows) > 0; l.rows++ {
 		row := new(R)
 		var err error
-		if rows, err = decoder.UnmarshalFirst(rows, row); err != nil {
+		rows, err = decoder.UnmarshalFirst(rows, row)
+		if err != nil {
 			return corrupt("%T: %v", *row, err)
 		}
 		if !sound(row) {
@@ -63,7 +80,8 @@ func (l *loader) finish(level int) (*tables.Tables, error) {
 	}
 	// Counting afterwards is much cheaper than a look-up before each insert.
 	kept := 1 + count(t.Plugins()) + count(t.Nodes()) + count(t.Volumes()) +
-		count(t.Allocations()) + count(t.Claims()) + count(t.Sites())
+		count(t.Allocations()) + count(t.Claims()) + count(t.Sites()) +
+		count(t.Resources()) + count(t.Findings()) + count(t.Deletions())
 	if kept != l.rows {
 		return nil, corrupt("%d of its rows repeat the key of another", l.rows-kept)
 	}
@@ -82,7 +100,14 @@ func soundMeta(m *tables.Meta) bool {
 }
 
 func soundPlugin(p *tables.Plugin) bool {
-	return p.Spec.ID != "" && !slices.ContainsFunc(p.Controllers, func(c structs.Controller) bool { return c.ID == "" })
+	last := ""
+	for _, c := range p.SnapshotControllers {
+		if c.ID <= last || c.Plugin != p.Spec.ID {
+			return false
+		}
+		last = c.ID
+	}
+	return p.Spec.ID != ""
 }
 
 func soundNode(n *tables.Node) bool {
@@ -98,12 +123,27 @@ func soundAllocation(a *tables.Allocation) bool {
 }
 
 func soundClaim(c *tables.Claim) bool {
-	return c.Key.Allocation != "" && c.Standing <= tables.Past && soundStep(c.Mount)
+	return c.Key.Allocation != "" && slices.Contains(standings, c.Standing) && soundStep(c.Mount)
 }
 
 func soundSite(s *tables.Site) bool {
-	return soundSpec(s.Volume) && s.Phase <= tables.Released && soundStep(s.Attach) && soundStep(s.Stage) &&
-		!slices.ContainsFunc(s.Mounts, func(m tables.LeftMount) bool { return m.TargetPath == "" || !soundStep(m.Mount) })
+	unsound := func(m tables.LeftMount) bool { return m.TargetPath == "" || !soundStep(m.Mount) }
+	return soundSpec(s.Volume) && slices.Contains(phases, s.Phase) && soundStep(s.Attach) && soundStep(s.Stage) &&
+		!slices.ContainsFunc(s.Mounts, unsound) && !slices.ContainsFunc(s.Former, unsound)
 }
 
-func soundStep(s tables.Step) bool { return s.Progress <= tables.Done && s.Intent <= tables.Down }
+func soundResource(r *tables.Resource) bool {
+	registered := r.Name == "" && r.Ready && !r.Key.Snapshot
+	return r.Key.ID != "" && (registered || r.Request != nil) && soundStep(r.Step) && soundStep(r.Expand)
+}
+
+func soundStep(s tables.Step) bool {
+	return slices.Contains(progresses, s.Progress) && slices.Contains(directions, s.Intent) && slices.Contains(directions, s.Repeat)
+}
+
+var (
+	standings  = []tables.Standing{tables.Holder, tables.Leaving, tables.Past}
+	phases     = []tables.Phase{tables.InUse, tables.TearingDown, tables.Released}
+	progresses = []tables.Progress{tables.Undone, tables.Maybe, tables.Done}
+	directions = []tables.Direction{tables.Idle, tables.Up, tables.Down}
+)

@@ -9,6 +9,7 @@ import (
 	"hash"
 	"hash/crc32"
 	"io"
+	"slices"
 
 	"github.com/volclaim/volclaim/internal/core/tables"
 )
@@ -19,17 +20,26 @@ import (
 // Every length is known in advance, so a reader never passes the end.
 const SnapshotMagic = "volclaim snapshot\n"
 
-// The kinds of frame, in the order in which they are written.
+// The kinds of frame. A number is never changed or used again.
 const (
-	frameMeta uint8 = iota + 1
-	framePlugins
-	frameNodes
-	frameVolumes
-	frameAllocations
-	frameClaims
-	frameSites
-	frameEnd
+	frameMeta        uint8 = 1
+	framePlugins     uint8 = 2
+	frameNodes       uint8 = 3
+	frameVolumes     uint8 = 4
+	frameAllocations uint8 = 5
+	frameClaims      uint8 = 6
+	frameSites       uint8 = 7
+	frameEnd         uint8 = 8
+	frameResources   uint8 = 9
+	frameFindings    uint8 = 10
+	frameDeletions   uint8 = 11
 )
+
+// frameOrder is the order in which frames are written. An empty table has none.
+var frameOrder = []uint8{
+	frameMeta, framePlugins, frameNodes, frameVolumes, frameAllocations, frameClaims, frameSites,
+	frameResources, frameFindings, frameDeletions, frameEnd,
+}
 
 const (
 	frameHeader   = 5
@@ -69,12 +79,23 @@ type frameWriter struct {
 
 func (f *frameWriter) writeTables(t *tables.Tables, meta tables.Meta) {
 	writeRows(f, frameMeta, func(yield func(*tables.Meta) bool) { yield(&meta) })
-	writeRows(f, framePlugins, t.Plugins().All)
+	writeRows(f, framePlugins, func(yield func(*tables.Plugin) bool) {
+		t.Plugins().All(func(stored *tables.Plugin) bool {
+			p := *stored
+			for c := range t.ControllersOf(p.Spec.ID).All {
+				p.SnapshotControllers = append(p.SnapshotControllers, *c)
+			}
+			return yield(&p)
+		})
+	})
 	writeRows(f, frameNodes, t.Nodes().All)
 	writeRows(f, frameVolumes, t.Volumes().All)
 	writeRows(f, frameAllocations, t.Allocations().All)
 	writeRows(f, frameClaims, t.Claims().All)
 	writeRows(f, frameSites, t.Sites().All)
+	writeRows(f, frameResources, t.Resources().All)
+	writeRows(f, frameFindings, t.Findings().All)
+	writeRows(f, frameDeletions, t.Deletions().All)
 }
 
 func writeRows[R any](f *frameWriter, kind uint8, rows func(func(*R) bool)) {
@@ -82,7 +103,8 @@ func writeRows[R any](f *frameWriter, kind uint8, rows func(func(*R) bool)) {
 		if f.err != nil {
 			return
 		}
-		if f.err = encoder.MarshalToBuffer(row, &f.rows); f.rows.Len() >= frameBytes {
+		f.err = encoder.MarshalToBuffer(row, &f.rows)
+		if f.rows.Len() >= frameBytes {
 			f.flush(kind)
 		}
 	}
@@ -117,7 +139,7 @@ func ReadSnapshot(r io.Reader) (*tables.Tables, error) {
 		switch {
 		case err != nil:
 			return nil, err
-		case kind < last || kind > frameEnd || (last == 0) != (kind == frameMeta):
+		case slices.Index(frameOrder, kind) < max(slices.Index(frameOrder, last), 0) || (last == 0) != (kind == frameMeta):
 			return nil, corrupt("a frame of kind %d follows one of kind %d", kind, last)
 		case kind == frameEnd && !bytes.Equal(rows, want):
 			return nil, corrupt("bad checksum over the whole snapshot")

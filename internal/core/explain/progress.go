@@ -2,7 +2,6 @@ package explain
 
 import (
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/volclaim/volclaim/internal/core/admission"
@@ -11,42 +10,47 @@ import (
 	"github.com/volclaim/volclaim/structs"
 )
 
+// patience is how long a claim is taken to be simply on its way. After that it has a
+// blocker, even if all that is known is that its call has not been answered.
+const patience = 2 * time.Second
+
+const waitRemedy = "Wait: the watcher goes on by itself."
+
 // progress returns the next call that a claim needs and what is in its way.
 func (v Viewer) progress(c *tables.Claim) (structs.Call, *structs.Blocker) {
 	switch c.Class() {
-	case tables.Mounted, tables.NeverStarted:
+	case tables.Mounted:
 		return "", nil
 	case tables.Waiting:
 		wait, _ := admission.Start(v.T, c)
 		return "", v.Wait(wait, c.Site.Plugin, v.T.Record(c.Node))
+	case tables.NeverStarted:
+		return "", v.toldToStop(c)
 	case tables.Abandoned, tables.Stopping:
-		return "", v.release(c)
+		if b := v.release(c); b != nil || c.Mount.Progress == tables.Done {
+			return "", b
+		}
+		return "", v.toldToStop(c)
+	case tables.Mounting, tables.Interrupted, tables.Unmounting, tables.Skipped, tables.Unmounted:
 	}
 	s := work.NewSurvey(v.T, v.T.Site(c.Site))
-	task, ok := nextTask(s, c)
+	task, ok := s.TaskFor(c)
 	if !ok {
-		return "", nil
+		return "", v.underWay(s.Site, "", c.Since)
 	}
-	return task.Call, v.task(s, task, c.Key.Allocation)
+	return task.Call, v.task(s, task, c)
 }
 
-// nextTask returns the call that a starting or past claim waits for, if any.
-func nextTask(s *work.Survey, c *tables.Claim) (work.Task, bool) {
-	site := s.Site
-	switch class := c.Class(); {
-	case class == tables.Mounting && site.Mountable():
-		return s.ClaimTask(structs.CallMount, c), true
-	case class == tables.Mounting:
-		return s.SiteTask(site.Next()), true
-	case class <= tables.Unmounting:
-		return s.ClaimTask(structs.CallUnmount, c), true
-	case s.Detachable():
-		return s.SiteTask(structs.CallDetach), site.Attach.MayExist()
-	case len(site.Mounts) > 0:
-		own := slices.IndexFunc(site.Mounts, func(m tables.LeftMount) bool { return m.Claim == c.Key })
-		return s.LeftoverTask(site.Mounts[max(own, 0)]), true
+// toldToStop explains a leaving claim that is not mounted, and now never will be.
+func (v Viewer) toldToStop(c *tables.Claim) *structs.Blocker {
+	if time.Duration(v.Now-c.Since) < patience {
+		return nil
 	}
-	return s.SiteTask(structs.CallUnstage), site.Stage.MayExist()
+	return &structs.Blocker{
+		Obstacle: structs.ObstacleClaim, Claim: c.Key, Node: c.Node.ID, Since: c.Ended.Std(),
+		Message: fmt.Sprintf("Allocation %q was told to stop %v ago, so its volume is not set up any further.", c.Key.Allocation, v.since(c.Ended)),
+		Remedy:  "Report that allocation as ended once it has stopped.",
+	}
 }
 
 func (v Viewer) leftoverBlocker(s *work.Survey) *structs.Blocker {
@@ -54,61 +58,71 @@ func (v Viewer) leftoverBlocker(s *work.Survey) *structs.Blocker {
 	if at, ok := s.ExpiresAt(); ok && at > v.Now {
 		return v.settling(site, "detach or unstage", at)
 	}
-	if site.NodeClean() {
-		return nil
+	task, ok := s.LeftoverTask()
+	if !ok {
+		return v.underWay(site, "", 0)
 	}
-	task := s.SiteTask(structs.CallUnstage)
-	if len(site.Mounts) > 0 {
-		task = s.LeftoverTask(site.Mounts[0])
+	if task.Obstacle != structs.ObstacleNodeDown || s.Node.Down() && !site.Skipped {
+		return v.task(s, task, nil)
 	}
-	if task.Obstacle == structs.ObstacleNodeDown {
-		return &structs.Blocker{
-			Obstacle: task.Obstacle, Node: site.Node.ID,
-			Message: fmt.Sprintf("The %s on machine %q waits for that machine to be a ready node again.", task.Call, site.ExternalNodeID),
-			Remedy: fmt.Sprintf("Nothing else waits for it. If it will never return, delete node %q, incarnation %d, as terminated.",
-				site.Node.ID, site.Node.Incarnation),
-		}
+	return &structs.Blocker{
+		Obstacle: task.Obstacle, Node: site.Node.ID,
+		Message: fmt.Sprintf("The %s on machine %q waits for that machine to be a ready node again.", task.Call, site.ExternalNodeID),
+		Remedy: fmt.Sprintf("Nothing else waits for it. If it will never return, delete node %q, incarnation %d, as terminated.",
+			site.Node.ID, site.Node.Incarnation),
+		Remedies: []structs.Remedy{{Action: structs.ActionTerminateNode, Node: site.Node.ID, Incarnation: site.Node.Incarnation}},
 	}
-	return v.task(s, task, "")
 }
 
-// task explains why a call is not being made, or does not succeed.
-func (v Viewer) task(s *work.Survey, task work.Task, allocation string) *structs.Blocker {
-	site, down := s.Site, work.Direction(task.Call) == tables.Down
-	node := site.Node.ID
+// task explains why a call is not being made, or does not succeed. c is the claim that
+// waits for it, or nil for a leftover.
+func (v Viewer) task(s *work.Survey, task work.Task, c *tables.Claim) *structs.Blocker {
+	site, kind := s.Site, work.KindOf(task.Call)
+	node, plugin, since := site.Node.ID, site.Volume.Plugin, tables.Time(0)
 	if task.Node != nil {
 		node = task.Node.Ref.ID
 	}
+	if c != nil {
+		since = c.Since
+	}
+	activity := v.siteActivity(site)
+
 	var b *structs.Blocker
 	switch {
-	case task.Step.Vouched:
-		return nil
-	case task.Obstacle == structs.ObstacleNodeDown && down:
-		b = v.mayStillWrite(s, allocation)
+	case task.Step.Vouched || activity.State == tables.CallOverdue && task.Obstacle == "":
+		return v.underWay(site, task.Call, since)
+	case task.Obstacle == structs.ObstacleMaintenance:
+		return v.maintenance()
+	case task.Obstacle == structs.ObstacleCallPending:
+		return v.beingFenced(task.Node)
+	case task.Obstacle == structs.ObstacleMachineReplaced:
+		b = v.replaced(s)
+	case task.Obstacle == structs.ObstacleNodeDown && c != nil && c.Standing == tables.Past:
+		b = v.mayStillWrite(s, c.Key.Allocation)
 	case task.Obstacle == structs.ObstacleNodeDown:
 		b = v.cannotSetUp(s.Node)
 	case task.Obstacle == structs.ObstaclePluginUnhealthy:
-		b = &structs.Blocker{
-			Message: fmt.Sprintf("The %s needs plugin %q on node %q, where it is unhealthy or stopped.", task.Call, site.Volume.Plugin, node),
-			Remedy:  "Bring the plugin back on that node" + orForce(task.Call, node),
-		}
+		b = &structs.Blocker{Message: fmt.Sprintf("The %s needs plugin %q on node %q, where it is unhealthy or stopped%s.",
+			task.Call, plugin, node, problem(task.Node.Instance(plugin).Spec.Problem))}
+		v.offerWayAround(b, "Bring the plugin back on that node", s, task, node)
 	case task.Obstacle == structs.ObstacleControllerUnhealthy:
-		b = &structs.Blocker{
-			Message: fmt.Sprintf("The %s for node %q needs a healthy controller of plugin %q, and there is none.", task.Call, node, site.Volume.Plugin),
-			Remedy:  "Bring a controller back" + orForce(task.Call, node),
-		}
+		b = v.noController(plugin, fmt.Sprintf("The %s for node %q", task.Call, node))
+		v.offerWayAround(b, "Bring a controller back", s, task, node)
 	case task.SettleUntil() > v.Now:
-		return v.settling(site, string(opposite[task.Call]), task.SettleUntil())
-	case down && task.Step.Intent == tables.Up:
+		return v.settling(site, string(kind.Opposite), task.SettleUntil())
+	case kind.Direction == tables.Down && task.Step.Intent == tables.Up:
 		return &structs.Blocker{
-			Obstacle: structs.ObstacleSettling, Node: node,
-			Message: fmt.Sprintf("The %s for node %q has to wait for the answer to the %s.", task.Call, node, opposite[task.Call]),
-			Remedy:  "Wait: the watcher goes on by itself.",
+			Obstacle: structs.ObstacleSettling, Node: node, Plugin: plugin, Call: task.Call, Remedy: waitRemedy,
+			Message: fmt.Sprintf("The %s for node %q has to wait for the answer to the %s.", task.Call, node, kind.Opposite),
 		}
 	case task.Step.Failure != nil:
-		b = v.failing(task, node)
+		b = v.failing(fmt.Sprintf("The %s for node %q", task.Call, node), task.Step.Failure, task.Due(), activity)
+		v.offerWayAround(b, "Mend what the error names", s, task, node)
+		if stray := v.T.Stray(site.Key().Disk()); stray != nil && task.Call == structs.CallAttach {
+			b.Behind = v.strayBlocker(stray)
+		}
 	default:
-		return nil
+		return v.underWay(site, task.Call, since)
 	}
 	if task.Obstacle != "" {
 		b.Obstacle = task.Obstacle
@@ -116,91 +130,91 @@ func (v Viewer) task(s *work.Survey, task work.Task, allocation string) *structs
 	if f := task.Step.Failure; f != nil {
 		b.LastError, b.Attempts = f.Error, f.Attempts
 	}
-	b.Node = node
+	b.Node, b.Plugin, b.Call = node, plugin, task.Call
 	return b
 }
 
-var opposite = map[structs.Call]structs.Call{
-	structs.CallUnmount: structs.CallMount,
-	structs.CallUnstage: structs.CallStage,
-	structs.CallDetach:  structs.CallAttach,
-}
-
-// orForce ends a remedy with the operator's way around a call.
-func orForce(call structs.Call, node string) string {
-	switch call {
-	case structs.CallUnmount, structs.CallUnstage:
-		return fmt.Sprintf(", or force-release the volume on %q once nothing uses it there (as detached, if you have cleaned up by hand).", node)
-	case structs.CallDetach:
-		return fmt.Sprintf(", or detach the volume by hand and force-release it on %q as detached.", node)
+// offerWayAround sets a blocker's remedy: the mending, or else the operator's way around the call.
+func (v Viewer) offerWayAround(b *structs.Blocker, mend string, s *work.Survey, task work.Task, node string) {
+	volume := v.volumeOf(s.Site)
+	release := structs.Remedy{Action: structs.ActionForceRelease, Volume: volume, Node: node}
+	detached := structs.Remedy{Action: structs.ActionForceReleaseDetached, Volume: volume, Node: node}
+	switch {
+	case task.Call == structs.CallNodeExpand:
+		b.Remedy = mend + "."
+	case work.Direction(task.Call) == tables.Up:
+		b.Remedy = mend + ", or stop the allocation and place it elsewhere."
+	case task.Call == structs.CallDetach:
+		b.Remedy = mend + fmt.Sprintf(", or detach the volume by hand and force-release it on %q as detached.", node)
+		b.Remedies = []structs.Remedy{detached}
+	case task.Leftover && (s.Site.Skipped || s.Site.Phase == tables.InUse):
+		b.Remedy = mend + fmt.Sprintf(", or clean up by hand and, once nothing uses the volume there, force-release it on %q as detached.", node)
+		b.Remedies = []structs.Remedy{detached}
+	default:
+		b.Remedy = mend + fmt.Sprintf(", or force-release the volume on %q once nothing uses it there (as detached, if you have cleaned up by hand).", node)
+		b.Remedies = []structs.Remedy{release, detached}
 	}
-	return ", or stop the allocation and place it elsewhere."
+	// Nobody can vouch for a step that an unanswered call may still do.
+	if task.Step.UpUntil > v.Now && len(b.Remedies) > 0 {
+		b.Remedies = b.Remedies[:len(b.Remedies)-1]
+	}
+	if !v.canForce(volume, node) {
+		b.Remedies = nil
+	}
 }
 
-func (v Viewer) failing(task work.Task, node string) *structs.Blocker {
-	f, next := task.Step.Failure, max(task.Due(), v.Now)
+// volumeOf returns the name that a site's disk goes by.
+func (v Viewer) volumeOf(site *tables.Site) structs.VolumeKey {
+	if volume := v.T.VolumeOfDisk(site.Key().Disk()); volume != nil {
+		return volume.Spec.Key()
+	}
+	return site.Volume.Key()
+}
+
+// canForce reports whether a force-release would be accepted.
+func (v Viewer) canForce(volume structs.VolumeKey, node string) bool {
+	if v.T.Volume(volume) == nil && !v.T.Format().ForcesDeregisteredVolumes() {
+		return false
+	}
+	n := v.T.Node(node)
+	if n == nil {
+		return true
+	}
+	oldest := v.T.OldestClaims(n.Ref, volume)
+	return oldest.Live() == nil || !v.T.MayBeRunning(oldest.Live())
+}
+
+func (v Viewer) noController(plugin, subject string) *structs.Blocker {
+	cause := ""
+	if c := v.T.ControllersOf(plugin).First(); c != nil {
+		cause = problem(c.Problem)
+	}
 	return &structs.Blocker{
-		Obstacle: structs.ObstacleCallFailing, Since: f.Since.Std(), NextTry: next.Std(),
-		Message: fmt.Sprintf("The %s for node %q has failed %s in %v, last with %q; the next try is in %v.",
-			task.Call, node, times(f.Attempts), v.since(f.Since), f.Error, v.until(next)),
-		Remedy: "Mend what the error names" + orForce(task.Call, node),
+		Obstacle: structs.ObstacleControllerUnhealthy, Plugin: plugin, Remedy: "Bring a controller back.",
+		Message: fmt.Sprintf("%s needs a healthy controller of plugin %q, and there is none%s.", subject, plugin, cause),
 	}
+}
+
+func problem(text string) string {
+	if text == "" {
+		return ""
+	}
+	return fmt.Sprintf(": %q", text)
 }
 
 func (v Viewer) settling(site *tables.Site, call string, until tables.Time) *structs.Blocker {
 	return &structs.Blocker{
-		Obstacle: structs.ObstacleSettling, Node: site.Node.ID, NextTry: until.Std(),
+		Obstacle: structs.ObstacleSettling, Node: site.Node.ID, Plugin: site.Volume.Plugin, NextTry: until.Std(), Remedy: waitRemedy,
 		Message: fmt.Sprintf("An unanswered %s for node %q may still take effect, for %v more.", call, site.Node.ID, v.until(until)),
-		Remedy:  "Wait: the watcher goes on by itself.",
 	}
 }
 
-func (v Viewer) cannotSetUp(n *tables.Node) *structs.Blocker {
+func (v Viewer) maintenance() *structs.Blocker {
+	m := v.T.Maintenance
 	return &structs.Blocker{
-		Obstacle: structs.ObstacleNodeDown, Node: n.Ref.ID, Since: n.Since.Std(),
-		Message: fmt.Sprintf("Node %q has been down for %v.", n.Ref.ID, v.since(n.Since)),
-		Remedy:  "Bring the node back, or end the allocation and place it elsewhere.",
+		Obstacle: structs.ObstacleMaintenance, Since: m.At.Std(),
+		Message:  fmt.Sprintf("The cluster has been in maintenance for %v, started by %q: %q.", v.since(m.At), m.By, m.Why),
+		Remedy:   "End the maintenance once the records match what runs.",
+		Remedies: []structs.Remedy{{Action: structs.ActionEndMaintenance}},
 	}
-}
-
-// mayStillWrite explains the one wait that time alone never ends.
-func (v Viewer) mayStillWrite(s *work.Survey, allocation string) *structs.Blocker {
-	id, n := s.Site.Node.ID, s.Node
-	b := &structs.Blocker{
-		Obstacle: structs.ObstacleNodeDown, Node: id,
-		Message: fmt.Sprintf("Node %q is gone, and allocation %q may still be writing.", id, allocation),
-		Remedy:  fmt.Sprintf("Fence the node, or force-release the volume on %q once you know that the machine is off.", id),
-	}
-	if n == nil {
-		return b
-	}
-	b.Since = n.Since.Std()
-	b.Message = fmt.Sprintf("Node %q has been down for %v, and allocation %q may still be writing.", id, v.since(n.Since), allocation)
-	if other := work.Rejoined(v.T, n); other != nil {
-		b.Message += fmt.Sprintf(" Its machine is now node %q, so no fencer is called.", other.Ref.ID)
-		b.Remedy = fmt.Sprintf("Once you know that the allocation has stopped there, force-release the volume on %q.", id)
-	}
-	if f := n.FenceFailure; f != nil {
-		b.LastError, b.Attempts = f.Error, f.Attempts
-		b.Message += fmt.Sprintf(" Fencing has failed %s, last with %q.", times(f.Attempts), f.Error)
-	}
-	if at := work.Earliest(work.FenceAt(v.T, n), s.ForceDetachAt()); at != 0 {
-		b.NextTry = max(at, v.Now).Std()
-		b.Message += fmt.Sprintf(" The policy steps in after %v more.", v.until(at))
-	}
-	return b
-}
-
-func (v Viewer) since(t tables.Time) time.Duration { return rounded(v.Now - t) }
-func (v Viewer) until(t tables.Time) time.Duration { return rounded(t - v.Now) }
-
-func rounded(nanoseconds tables.Time) time.Duration {
-	return time.Duration(max(nanoseconds, 0)).Round(time.Second)
-}
-
-func times(n int) string {
-	if n == 1 {
-		return "once"
-	}
-	return fmt.Sprintf("%d times", n)
 }

@@ -16,6 +16,35 @@ import (
 type Viewer struct {
 	T   *tables.Tables
 	Now tables.Time
+
+	// AsOfLastEntry says that Now is not the present, but the time of the last entry.
+	AsOfLastEntry bool
+
+	// These remember what many claims of one node share. They may be nil.
+	fencings map[*tables.Node]fencing
+	leaving  map[tables.NodePlugin][]*tables.Site
+}
+
+// Remembering returns a viewer that is quicker with many claims of one node, and is for
+// one goroutine.
+func (v Viewer) Remembering() Viewer {
+	v.fencings, v.leaving = map[*tables.Node]fencing{}, map[tables.NodePlugin][]*tables.Site{}
+	return v
+}
+
+// Cause words why a claim is past.
+func Cause(c tables.Cause) string { return causes[c.Code()] }
+
+var causes = map[tables.Cause]string{
+	tables.AllocationDeleted:  "its allocation was deleted",
+	tables.AllocationComplete: "its allocation ended as complete",
+	tables.AllocationFailed:   "its allocation ended as failed",
+	tables.AllocationLost:     "its allocation ended as lost",
+	tables.NodeDeleted:        "its node was deleted",
+	tables.NodeFenced:         "its node was fenced",
+	tables.MachineFenced:      "its machine was replaced, and then fenced",
+	tables.GivenUp:            "it was given up",
+	tables.ForceReleased:      "it was force-released",
 }
 
 // CopyVolume returns a copy that shares nothing with v.
@@ -33,7 +62,7 @@ func CopyVolume(v *structs.Volume) structs.Volume {
 
 // Volume returns the view of a volume.
 func (v Viewer) Volume(row *tables.Volume) structs.VolumeView {
-	view := structs.VolumeView{Volume: CopyVolume(row.Spec), Status: row.Status}
+	view := structs.VolumeView{Volume: CopyVolume(row.Spec), Status: row.ShownStatus()}
 	claims := v.T.ClaimsOfVolume(row.Spec.Key()).List()
 	slices.SortFunc(claims, func(a, b *tables.Claim) int { return cmp.Compare(a.Key.Generation, b.Key.Generation) })
 	held := false
@@ -56,6 +85,12 @@ func (v Viewer) Volume(row *tables.Volume) structs.VolumeView {
 			view.Leftovers = append(view.Leftovers, v.Leftover(site))
 		}
 	}
+	for f := range v.T.FindingsOfDisk(row.Disk()).All {
+		view.Findings = append(view.Findings, v.Finding(f))
+	}
+	if r := v.T.Resource(tables.VolumeResource(row.Spec.Key())); r != nil {
+		view.Provisioning = new(v.Provisioning(r))
+	}
 	return view
 }
 
@@ -66,7 +101,7 @@ func (v Viewer) Claim(stored *tables.Claim) structs.ClaimView {
 	view := structs.ClaimView{
 		ClaimKey: c.Key, Job: c.Job, Node: c.Node.ID, ExternalNodeID: c.Site.ExternalNodeID,
 		Capability: c.Capability, ReadOnly: c.ReadOnly, TargetPath: c.TargetPath,
-		State: c.State(), Leaving: c.Standing == tables.Leaving, Since: c.Since.Std(), Cause: c.Cause,
+		State: c.State(), Leaving: c.Standing == tables.Leaving, Since: c.Since.Std(), Cause: Cause(c.Cause),
 	}
 	view.Step, view.Blocker = v.progress(&c)
 	return view
@@ -98,10 +133,11 @@ func (Viewer) Attachment(site *tables.Site) structs.AttachmentView {
 }
 
 // Node returns the view of a node.
-func (Viewer) Node(n *tables.Node) structs.NodeView {
+func (v Viewer) Node(n *tables.Node) structs.NodeView {
 	view := structs.NodeView{
 		ID: n.Ref.ID, Incarnation: n.Ref.Incarnation, Status: n.Status, Since: n.Since.Std(),
 		Draining: n.Draining, BootID: n.BootID,
+		ReplacedMachines: v.T.ReplacedMachines(n), Fencing: n.Fencing(), SelfFenceTime: n.SelfFenceTime,
 	}
 	for _, instance := range n.Instances {
 		if !instance.Removed {
@@ -114,8 +150,12 @@ func (Viewer) Node(n *tables.Node) structs.NodeView {
 
 // Plugin returns the view of a plugin, counting its instances as they are now.
 func (v Viewer) Plugin(p *tables.Plugin) structs.PluginView {
-	view := structs.PluginView{
-		Plugin: p.Spec, Controllers: slices.Clone(p.Controllers), HealthyControllers: len(v.T.HealthyControllers(p)),
+	view := structs.PluginView{Plugin: p.Spec, SettleTime: p.SettleTime}
+	for c := range v.T.ControllersOf(p.Spec.ID).All {
+		view.Controllers = append(view.Controllers, *c)
+		if v.T.Serves(c) {
+			view.HealthyControllers++
+		}
 	}
 	for n := range v.T.NodesOfPlugin(p.Spec.ID) {
 		instance := n.Instance(p.Spec.ID)
@@ -127,4 +167,22 @@ func (v Viewer) Plugin(p *tables.Plugin) structs.PluginView {
 		}
 	}
 	return view
+}
+
+// Forced returns the view of a forced action.
+func (Viewer) Forced(f tables.Forced) structs.ForcedAction {
+	why := f.Why
+	switch {
+	case why != "":
+	case f.Action == structs.ActionRepair:
+		why = "storage did not have the attachment"
+	case f.Action == structs.ActionForceDetach:
+		why = "the node was down for " + f.After.String()
+	default:
+		why = "a claim waited on the down node for " + f.After.String()
+	}
+	return structs.ForcedAction{
+		Index: f.Index, At: f.At.Std(), Action: f.Action, Volume: f.Volume, Node: f.Node, By: f.By, Why: why,
+		ExternalNodeID: f.ExternalNodeID, Snapshot: f.Snapshot,
+	}
 }

@@ -2,6 +2,7 @@ package explain
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/volclaim/volclaim/internal/core/admission"
 	"github.com/volclaim/volclaim/internal/core/tables"
@@ -13,6 +14,10 @@ import (
 // returns nil if it can.
 func (v Viewer) Wait(wait admission.Wait, plugin string, n *tables.Node) *structs.Blocker {
 	switch wait.Obstacle {
+	case structs.ObstacleMaintenance:
+		return v.maintenance()
+	case structs.ObstacleProvisioning:
+		return v.provisioning(wait.Resource, wait.Unreachable, n)
 	case structs.ObstacleClaim:
 		if wait.Claim == nil {
 			wait.Claim = work.NewSurvey(v.T, wait.Site).Oldest.Started()
@@ -20,6 +25,8 @@ func (v Viewer) Wait(wait admission.Wait, plugin string, n *tables.Node) *struct
 		return v.behindClaim(wait.Claim)
 	case structs.ObstacleNodeDown:
 		return v.cannotSetUp(n)
+	case structs.ObstacleCallPending:
+		return v.beingFenced(n)
 	case structs.ObstacleVolumeLimit:
 		return v.noSlot(plugin, n)
 	case structs.ObstacleLeftover:
@@ -29,6 +36,9 @@ func (v Viewer) Wait(wait admission.Wait, plugin string, n *tables.Node) *struct
 			Remedy:  "The watcher is cleaning it up.",
 			Behind:  v.leftoverBlocker(work.NewSurvey(v.T, wait.Site)),
 		}
+	case structs.ObstaclePluginUnhealthy, structs.ObstacleControllerUnhealthy, structs.ObstacleCallFailing,
+		structs.ObstacleSettling, structs.ObstacleMachineReplaced, structs.ObstacleStrayAttachment:
+		// These are in the way of calls, and never of a start.
 	}
 	return nil
 }
@@ -43,9 +53,12 @@ func (v Viewer) behindClaim(other *tables.Claim) *structs.Blocker {
 	case tables.Leaving:
 		b.Message = fmt.Sprintf("The volume is still used by %s, which was told to stop %v ago.", who, v.since(other.Ended))
 		b.Remedy = "Report that allocation as ended once it has stopped."
-	default:
+	case tables.Holder:
 		b.Message = fmt.Sprintf("The volume is used on the same machine by %s, under another node ID or external node ID.", who)
 		b.Remedy = "End that allocation."
+		if v.T.Site(other.Site).Phase != tables.InUse {
+			b.Message, b.Remedy = fmt.Sprintf("The attachment of %s is being rebuilt.", who), waitRemedy
+		}
 	}
 	b.Behind = v.release(other)
 	return b
@@ -53,32 +66,58 @@ func (v Viewer) behindClaim(other *tables.Claim) *structs.Blocker {
 
 // release explains what keeps a started claim from going away.
 func (v Viewer) release(c *tables.Claim) *structs.Blocker {
-	if c.Standing == tables.Past {
+	s := work.NewSurvey(v.T, v.T.Site(c.Site))
+	switch {
+	case c.Standing == tables.Past || c.Standing == tables.Holder && s.Site.Phase != tables.InUse:
 		_, b := v.progress(c)
 		return b
-	}
-	if n := v.T.Record(c.Node); n.Down() {
-		return v.mayStillWrite(work.NewSurvey(v.T, v.T.Site(c.Site)), c.Key.Allocation)
+	case s.Replaced():
+		return v.replaced(s)
+	case s.Node.Down():
+		return v.mayStillWrite(s, c.Key.Allocation)
 	}
 	return nil
 }
 
 // noSlot points at an attachment on its way out, which admission ensures there
-// is unless the limit was lowered or another record of the machine holds some.
+// is unless the limit was lowered or another record of the machine has some.
 func (v Viewer) noSlot(plugin string, n *tables.Node) *structs.Blocker {
+	at := tables.NodePlugin{Node: n.Ref, Plugin: plugin}
+	leaving, known := v.leaving[at]
+	if !known {
+		leaving = v.sitesLeaving(plugin, n)
+	}
+	if v.leaving != nil {
+		v.leaving[at] = leaving
+	}
+	instance := n.Instance(plugin)
 	b := &structs.Blocker{
 		Obstacle: structs.ObstacleVolumeLimit, Node: n.Ref.ID,
-		Message: fmt.Sprintf("Node %q has no free slot: plugin %q allows it %d volumes.",
-			n.Ref.ID, plugin, n.Instance(plugin).Spec.MaxVolumes),
-		Remedy: "End an allocation that uses one, or raise the limit.",
+		Message: fmt.Sprintf("Node %q has no free slot: plugin %q allows it %d volumes.", n.Ref.ID, plugin, instance.Spec.MaxVolumes),
+		Remedy:  "End an allocation that uses one, or raise the limit.",
 	}
-	for _, site := range v.T.SitesAround(n) {
-		if s := work.NewSurvey(v.T, site); site.Attached() && site.Volume.Plugin == plugin && !s.Wanted() {
-			c := s.Oldest.Started()
-			b.Claim, b.Behind = c.Key, v.release(c)
-			b.Remedy = fmt.Sprintf("One comes free when volume %q is released from allocation %q.", c.Key.Volume, c.Key.Allocation)
-			break
-		}
+	// After the limit was lowered, what is on its way out may not be enough.
+	if staying := instance.Attached - len(leaving); staying >= instance.Spec.MaxVolumes {
+		b.Message += fmt.Sprintf(" Its allocations go on using %d.", staying)
+		return b
+	}
+	if len(leaving) == 0 {
+		return b // the other volumes of the same placement would take the rest
+	}
+	s := work.NewSurvey(v.T, leaving[0])
+	if c := s.Oldest.Started(); c != nil {
+		b.Claim, b.Behind = c.Key, v.release(c)
+		b.Remedy = fmt.Sprintf("One comes free when volume %q is released from allocation %q.", c.Key.Volume, c.Key.Allocation)
+	} else {
+		b.Behind = v.leftoverBlocker(s)
 	}
 	return b
+}
+
+// sitesLeaving returns the attachments on a node's machine that no holder there wants.
+func (v Viewer) sitesLeaving(plugin string, n *tables.Node) []*tables.Site {
+	return slices.DeleteFunc(v.T.SitesAround(n), func(site *tables.Site) bool {
+		s := work.NewSurvey(v.T, site)
+		return !site.Attached() || site.Volume.Plugin != plugin || s.Wanted() && !s.Replaced()
+	})
 }

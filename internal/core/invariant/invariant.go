@@ -28,6 +28,11 @@ func Check(t *tables.Tables) error {
 			return fmt.Errorf("disk %q on machine %q %w", s.Volume.ExternalID, s.ExternalNodeID, err)
 		}
 	}
+	for r := range t.Resources().All {
+		if err := checkResource(t, r); err != nil {
+			return fmt.Errorf("%v %w", r.Key, err)
+		}
+	}
 	for n := range t.Nodes().All {
 		for _, instance := range n.Instances {
 			if held, attached := t.Load(n, &instance); held != instance.Held || attached != instance.Attached {
@@ -39,8 +44,8 @@ func Check(t *tables.Tables) error {
 	return nil
 }
 
-// Missed reports whether a claim is owed a transition: its recorded standing is
-// out of date, or it waits although nothing holds it.
+// Missed reports whether a claim has missed a transition: its recorded standing is
+// out of date, or it waits although nothing is in its way.
 func Missed(t *tables.Tables, c *tables.Claim) bool {
 	if standing, _ := t.Denormalize(c); standing != c.Standing {
 		return true
@@ -68,9 +73,9 @@ func checkClaim(t *tables.Tables, c *tables.Claim) error {
 	switch s := t.Site(c.Site); {
 	case !s.Attached() || s.Node != c.Node || s.Capability != c.Capability:
 		return errors.New("is started without an attachment of its node and capability")
-	case c.Standing != tables.Past && s.Phase != tables.InUse:
-		return errors.New("is not past, but its attachment is being torn down")
-	case c.State() == structs.ClaimMounted && !s.Mountable():
+	case c.Standing != tables.Past && s.Phase != tables.InUse && (c.InUse() || c.Mount.MayExist() || !t.Format().MendsSteps()):
+		return errors.New("is not past and may be in use, but its attachment is being torn down")
+	case c.Class() == tables.Mounted && !s.Mountable():
 		return errors.New("is mounted, but not attached and staged")
 	}
 	return nil
@@ -89,14 +94,16 @@ func checkVolume(t *tables.Tables, v *tables.Volume) error {
 		if c.Started() {
 			started = append(started, c)
 		}
-		if v.Status == structs.VolumeDeregistering && c.Standing != tables.Past {
-			return errors.New("is deregistering with a claim that is not past")
+		if (v.Status == structs.VolumeDeregistering || v.Status == structs.VolumeDeleting) && c.Standing != tables.Past {
+			return errors.New("is on its way out with a claim that is not past")
 		}
 	}
 	switch {
 	case v.Status == structs.VolumeDeregistering && len(claims) == 0:
 		return errors.New("is deregistering and has no claim, but was not removed")
-	case t.VolumeOfDisk(v.Disk()) != v:
+	case v.Spec.ExternalID == "" && t.Resource(tables.VolumeResource(v.Spec.Key())) == nil:
+		return errors.New("has no disk, and none is being made")
+	case v.Spec.ExternalID != "" && t.VolumeOfDisk(v.Disk()) != v:
 		return errors.New("shares its disk with another volume")
 	}
 	return errors.Join(checkSharing(holders), checkSharing(started))
@@ -127,16 +134,33 @@ func checkSite(t *tables.Tables, site *tables.Site) error {
 		return errors.New("is recorded twice under one node")
 	case site.Unfinished != s.Unfinished():
 		return errors.New("is wrongly marked for the watcher")
-	case site.Attached() && s.Oldest.Started() == nil:
+	case site.Attached() && !site.Stray && s.Oldest.Started() == nil:
 		return errors.New("is attached for no claim")
 	case !site.Attached() && site.Attach.MayExist():
 		return errors.New("was released while it may be attached")
-	case site.Phase == tables.InUse && s.Oldest.Live() == nil && s.Oldest.ToUnmount() == nil:
+	case site.Phase == tables.InUse && s.Unused() && t.Maintenance == nil:
 		return errors.New("is unused, but not being torn down")
-	case site.Attached() && !site.Skipped && !s.Node.Ready() && !s.Node.Down():
+	case site.Attached() && !site.Skipped && !s.Node.Ready() && !s.Node.Down() && !s.Replaced():
 		return errors.New("waits for a node that was fenced or deleted")
+	case site.Skipped && s.Replaced() && s.Oldest.Live() == nil:
+		return errors.New("was given up on, but is still filed under the machine that replaced its own")
 	case site.Attach.Intent == tables.Down && !s.Detachable():
 		return errors.New("has a detach intended before its node steps are undone or skipped")
+	}
+	return nil
+}
+
+func checkResource(t *tables.Tables, r *tables.Resource) error {
+	v := t.Volume(r.Key.VolumeKey())
+	switch {
+	case !r.Key.Snapshot && (v == nil || v.Disk() != r.Disk()):
+		return errors.New("is provisioned as another disk than it is registered as")
+	case !r.Key.Snapshot && r.Deleting != (v.Status == structs.VolumeDeleting):
+		return errors.New("has a status that differs from what is being done to its disk")
+	case r.Step.Intent == tables.Down && !r.Key.Snapshot && t.ClaimsOfVolume(v.Spec.Key()).First() != nil:
+		return errors.New("has a delete intended while it has a claim")
+	case r.Copying() && t.Resource(r.Source) == nil && t.Volume(r.Source.VolumeKey()) == nil:
+		return errors.New("is being copied from a source that is gone")
 	}
 	return nil
 }

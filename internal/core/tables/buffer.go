@@ -67,7 +67,8 @@ func (tb table[R]) replace(tx *Txn, from, to *R) {
 	if !known && from != nil {
 		p.stored = from
 	}
-	if p.row = nil; to != nil {
+	p.row = nil
+	if to != nil {
 		p.row = to
 	}
 	p.dropped = p.dropped || to == nil
@@ -89,7 +90,8 @@ func (tb table[R]) replace(tx *Txn, from, to *R) {
 			p.row = to
 		}
 	}
-	if tx.buffer.writes++; tx.buffer.writes == maxBuffered {
+	tx.buffer.writes++
+	if tx.buffer.writes == maxBuffered {
 		tx.flush()
 	}
 }

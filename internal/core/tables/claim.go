@@ -6,7 +6,8 @@ import (
 	"github.com/volclaim/volclaim/structs"
 )
 
-// Standing is a claim's relation to its allocation. It only ever rises.
+// Standing is a claim's relation to its allocation. A claim goes from holder to
+// leaving to past, and never back.
 type Standing uint8
 
 // The standings.
@@ -27,7 +28,7 @@ type Claim struct {
 	// Standing is what denormalization last found. It is stored because past
 	// is for ever, and Cause is why.
 	Standing Standing `cbor:"6,keyasint,omitempty"`
-	Cause    string   `cbor:"7,keyasint,omitempty"`
+	Cause    Cause    `cbor:"7,keyasint,omitempty"`
 
 	// Index is when the claim was admitted, Since when its state or standing
 	// last changed, and Ended when it ceased to be a holder.
@@ -43,10 +44,32 @@ type Claim struct {
 
 	// Skipped says that its mount was handed to the site's leftover.
 	Skipped bool `cbor:"14,keyasint,omitempty"`
+
+	// MayBeUsed says that the mount was confirmed and has been put in doubt, while
+	// the allocation may go on using it.
+	//
+	// Invariant: while this is set on a claim that is not past, nothing is unmounted
+	// or detached beneath it.
+	MayBeUsed bool `cbor:"15,keyasint,omitempty"`
+
+	// Remounted says that the mount was put in doubt at some time, and so made twice.
+	Remounted bool `cbor:"16,keyasint,omitempty"`
+
+	// Restarted says that the claim has gone back to waiting, to be set up anew.
+	// Failure is what led to that, if a failure did. The next one goes on from it, so
+	// that a claim which always fails is not rebuilt more than once an hour.
+	Restarted bool     `cbor:"17,keyasint,omitempty"`
+	Failure   *Failure `cbor:"18,keyasint,omitempty"`
+
+	// Volume has the values to mount with, if they are newer than the site's.
+	Volume *structs.Volume `cbor:"19,keyasint,omitempty"`
 }
 
 // Started reports whether c holds anything.
 func (c *Claim) Started() bool { return c.TargetPath != "" }
+
+// InUse reports whether the allocation may have been given its mount.
+func (c *Claim) InUse() bool { return c.Mount.Progress == Done || c.MayBeUsed }
 
 // State is the state that users see. A nil claim is gone.
 func (c *Claim) State() structs.ClaimState {
@@ -63,10 +86,11 @@ func (c *Claim) State() structs.ClaimState {
 	return structs.ClaimStarting
 }
 
-// Class sorts the claims that a volume has on one node.
+// Class sorts the claims that a volume has on one node. Its number is part of an
+// index key, and so of the order in which format level 1 visits claims.
 type Class uint8
 
-// The classes. Those before Mounted leave the watcher something to look after.
+// The classes.
 const (
 	Interrupted  Class = iota // past, with a mount that a checkpoint must look at first
 	Unmounting                // past, with a mount to undo
@@ -79,6 +103,23 @@ const (
 	Waiting                   // a holder, not started
 	NeverStarted              // not a holder, and not started
 	classes
+)
+
+// The sets of classes that the rules ask about. Each is in the order in which
+// its claims are preferred.
+var (
+	ToUnmount        = []Class{Interrupted, Unmounting}
+	NothingToUnmount = []Class{Skipped, Unmounted}
+	PastClasses      = []Class{Interrupted, Unmounting, Skipped, Unmounted}
+	LiveClasses      = []Class{Abandoned, Stopping, Mounting, Mounted} // started, and not past
+	StartedHolders   = []Class{Mounting, Mounted}
+	Holders          = []Class{Mounting, Mounted, Waiting}
+
+	// Ending claims are started, and no longer holders. Unfinished ones leave the
+	// watcher something to look after.
+	Ending            = []Class{Interrupted, Unmounting, Skipped, Unmounted, Abandoned, Stopping}
+	UnfinishedClasses = []Class{Interrupted, Unmounting, Skipped, Unmounted, Abandoned, Stopping, Mounting}
+	StartedClasses    = []Class{Interrupted, Unmounting, Skipped, Unmounted, Abandoned, Stopping, Mounting, Mounted}
 )
 
 // Class derives c's class.
@@ -134,27 +175,27 @@ func (c *Claim) use() use {
 // OldestByClass holds the oldest claim of each class that a volume has on one node.
 type OldestByClass [classes]*Claim
 
-// First returns a claim of the earliest class from first to last, or nil.
-func (c *OldestByClass) First(first, last Class) *Claim {
-	for _, claim := range c[first : last+1] {
-		if claim != nil {
-			return claim
+// First returns a claim of the first of the classes that has any, or nil.
+func (o *OldestByClass) First(classes ...Class) *Claim {
+	for _, class := range classes {
+		if o[class] != nil {
+			return o[class]
 		}
 	}
 	return nil
 }
 
 // Live returns a started claim that is not past, or nil.
-func (c *OldestByClass) Live() *Claim { return c.First(Abandoned, Mounted) }
+func (o *OldestByClass) Live() *Claim { return o.First(LiveClasses...) }
 
 // Started returns a started claim, a past one if there is any, or nil.
-func (c *OldestByClass) Started() *Claim { return c.First(Interrupted, Mounted) }
+func (o *OldestByClass) Started() *Claim { return o.First(StartedClasses...) }
 
 // ToUnmount returns a past claim whose unmount is neither done nor skipped, or nil.
-func (c *OldestByClass) ToUnmount() *Claim { return c.First(Interrupted, Unmounting) }
+func (o *OldestByClass) ToUnmount() *Claim { return o.First(ToUnmount...) }
 
 // Holder returns a holder, or nil.
-func (c *OldestByClass) Holder() *Claim { return c.First(Mounting, Waiting) }
+func (o *OldestByClass) Holder() *Claim { return o.First(Holders...) }
 
 // OldestClaims samples the claims of a volume on a node, in constant time.
 func (t *Tables) OldestClaims(node NodeRef, volume structs.VolumeKey) (c OldestByClass) {
@@ -166,9 +207,10 @@ func (t *Tables) OldestClaims(node NodeRef, volume structs.VolumeKey) (c OldestB
 // access mode, so whatever can share the volume with one of them, a writer if
 // there is any, can share it with all. Each field may be nil.
 type Usage struct {
-	Holder  *Claim
-	Started *Claim
-	Waiting *Claim // a holder that has not started
+	Holder        *Claim
+	Started       *Claim
+	Waiting       *Claim // a holder that has not started
+	StartedHolder *Claim
 }
 
 // Usage samples the claims of a volume, in constant time.
@@ -184,9 +226,10 @@ func (t *Tables) Usage(volume structs.VolumeKey) Usage {
 		return nil
 	}
 	return Usage{
-		Holder:  pick(startedHolder, waitingHolder),
-		Started: pick(startedOther, startedHolder),
-		Waiting: pick(waitingHolder, waitingHolder),
+		Holder:        pick(startedHolder, waitingHolder),
+		Started:       pick(startedOther, startedHolder),
+		Waiting:       pick(waitingHolder, waitingHolder),
+		StartedHolder: pick(startedHolder, startedHolder),
 	}
 }
 
@@ -228,4 +271,68 @@ func (t *Tables) ClaimsOnNode(n NodeRef) Range[Claim] { return claimsByNode.unde
 // ClaimsAt lists a volume's claims of one class on a node, oldest first.
 func (t *Tables) ClaimsAt(n NodeRef, volume structs.VolumeKey, class Class) Range[Claim] {
 	return claimsByNode.under(t, longKey().node(n).volume(volume).class(uint8(class)))
+}
+
+// NodeVolume names the claims of one volume on one node record.
+type NodeVolume struct {
+	Node   NodeRef
+	Volume structs.VolumeKey
+}
+
+// NodePlugin names the slots of one plugin on one node record.
+type NodePlugin struct {
+	Node   NodeRef
+	Plugin string
+}
+
+// Waiting lists the holders that have not started, by node.
+func (t *Tables) Waiting() Range[Claim] { return waitingClaims.under(t, nil) }
+
+// WaitingOnNode lists a node record's holders that have not started.
+func (t *Tables) WaitingOnNode(n NodeRef) Range[Claim] {
+	return waitingClaims.under(t, newKey().node(n))
+}
+
+// WaitingForSlots lists the holders that have not started and would fill those slots, oldest first.
+func (t *Tables) WaitingForSlots(at NodePlugin) Range[Claim] {
+	return waitingClaims.under(t, longKey().node(at.Node).str(at.Plugin))
+}
+
+// MayBeRunning reports whether c has started, is not past, and is on a machine that is
+// ready. Nothing is ever forced from such a claim.
+func (t *Tables) MayBeRunning(c *Claim) bool {
+	node := t.Record(c.Node)
+	if c.Standing == Past || !c.Started() || !node.Ready() {
+		return false
+	}
+	site := t.Site(c.Site)
+	return site.Phase == InUse && !node.Replaces(site)
+}
+
+// claimsByNodeID orders a node's claims by volume and generation. It is no index of the
+// table, which has the class in its place, but unlike that it never changes for a claim.
+var claimsByNodeID = newIndex("claims", "node-id", func(c *Claim) key {
+	return longKey().str(c.Node.ID).volume(c.Key.Volume).num(c.Key.Generation)
+})
+
+// SortedClaimsOnNodeID is [Tables.ClaimsOnNodeID] for paging.
+func (t *Tables) SortedClaimsOnNodeID(id string) SortedList[Claim] {
+	list := sortedBy(claimsByNodeID, t.ClaimsOnNodeID(id).List())
+	list.prefix = newKey().str(id)
+	return list
+}
+
+// VolumesClaimedOn lists the volumes that have a claim on a node, by namespace and ID, or
+// else by plugin and external ID.
+func (t *Tables) VolumesClaimedOn(node string, byDisk bool) SortedList[Volume] {
+	var claimed []*Volume
+	for c := range t.ClaimsOnNodeID(node).All {
+		if len(claimed) == 0 || claimed[len(claimed)-1].Spec.Key() != c.Key.Volume {
+			claimed = append(claimed, t.Volume(c.Key.Volume))
+		}
+	}
+	if byDisk {
+		return sortedBy(volumesByDisk, claimed)
+	}
+	return sortedBy(volumes, claimed)
 }

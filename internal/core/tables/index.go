@@ -5,6 +5,7 @@ import (
 	"encoding/base64"
 	"errors"
 	"fmt"
+	"iter"
 	"slices"
 	"strings"
 
@@ -126,32 +127,72 @@ func (r Range[R]) First() *R {
 // ErrToken is the error for a page token that another query gave, or none.
 var ErrToken = errors.New("the page token does not come from this query")
 
-func (l *lookup) tokenPrefix() string { return l.table + "." + l.name + "." }
+// Pager is a list of rows that can be read in pages.
+type Pager[R any] interface {
+	// Page returns up to limit of the rows that keep accepts, and the token of the
+	// next page if there is one. The first page has an empty token, and keep may be nil.
+	Page(token string, limit int, keep func(*R) bool) (rows []*R, next string, err error)
+}
 
-// Page returns up to limit of the rows that keep accepts, and the token of the
-// next page if there is one. The first page has an empty token.
-func (r Range[R]) Page(token string, limit int, keep func(*R) bool) (rows []*R, next string, err error) {
-	start := r.prefix
+// Page implements [Pager]. A row whose key in this index changes may be missed or
+// repeated: for those, see [SortedList].
+func (r Range[R]) Page(token string, limit int, keep func(*R) bool) ([]*R, string, error) {
+	return page(r.ix, r.prefix, r.from, token, limit, keep)
+}
+
+// SortedList is some rows of a table, in the order of an index in which their keys never change.
+type SortedList[R any] struct {
+	ix     *index[R]
+	rows   []*R
+	prefix key // that all their keys have
+}
+
+func sortedBy[R any](ix *index[R], rows []*R) SortedList[R] {
+	keys := make(map[*R]key, len(rows))
+	for _, row := range rows {
+		keys[row] = ix.key(row)
+	}
+	slices.SortFunc(rows, func(a, b *R) int { return bytes.Compare(keys[a], keys[b]) })
+	return SortedList[R]{ix: ix, rows: slices.Compact(rows)}
+}
+
+// Page implements [Pager].
+func (l SortedList[R]) Page(token string, limit int, keep func(*R) bool) ([]*R, string, error) {
+	from := func(start key) iter.Seq[*R] {
+		first, _ := slices.BinarySearchFunc(l.rows, start, func(row *R, k key) int { return bytes.Compare(l.ix.key(row), k) })
+		return slices.Values(l.rows[first:])
+	}
+	return page(l.ix, l.prefix, from, token, limit, keep)
+}
+
+func page[R any](ix *index[R], prefix key, from func(key) iter.Seq[*R], token string, limit int, keep func(*R) bool) (rows []*R, next string, err error) {
+	start, tokenPrefix := prefix, ix.table+"."+ix.name+"."
 	if token != "" {
-		place, ours := strings.CutPrefix(token, r.ix.tokenPrefix())
+		place, ours := strings.CutPrefix(token, tokenPrefix)
 		start, err = base64.RawURLEncoding.DecodeString(place)
-		if !ours || err != nil || !bytes.HasPrefix(start, r.prefix) {
+		if !ours || err != nil || !bytes.HasPrefix(start, prefix) {
 			return nil, "", ErrToken
 		}
 	}
-	it, err := r.t.txn.LowerBound(r.ix.table, r.ix.name, start)
-	must(err)
-	r.ix.merge(it, r.t.buffer.span(r.ix.slot, r.prefix, start), func(row *R) bool {
-		switch {
-		case len(r.prefix) > 0 && !bytes.HasPrefix(r.ix.key(row), r.prefix):
-			return false
-		case keep != nil && !keep(row):
-		case len(rows) == limit:
-			next = r.ix.tokenPrefix() + base64.RawURLEncoding.EncodeToString(r.ix.key(row))
-		default:
-			rows = append(rows, row)
+	for row := range from(start) {
+		if keep != nil && !keep(row) {
+			continue
 		}
-		return next == ""
-	})
-	return rows, next, nil
+		if len(rows) == limit {
+			return rows, tokenPrefix + base64.RawURLEncoding.EncodeToString(ix.key(row)), nil
+		}
+		rows = append(rows, row)
+	}
+	return rows, "", nil
+}
+
+// from yields the rows whose key is start or comes after it.
+func (r Range[R]) from(start key) iter.Seq[*R] {
+	return func(yield func(*R) bool) {
+		it, err := r.t.txn.LowerBound(r.ix.table, r.ix.name, start)
+		must(err)
+		r.ix.merge(it, r.t.buffer.span(r.ix.slot, r.prefix, start), func(row *R) bool {
+			return (len(r.prefix) == 0 || bytes.HasPrefix(r.ix.key(row), r.prefix)) && yield(row)
+		})
+	}
 }

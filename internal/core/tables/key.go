@@ -27,6 +27,15 @@ func (k key) str(s string) key {
 func (k key) num(n uint64) key  { return binary.BigEndian.AppendUint64(k, n) }
 func (k key) class(c uint8) key { return append(k, c) }
 
+func (k key) flag(set bool) key {
+	if set {
+		return k.class(1)
+	}
+	return k.class(0)
+}
+
+func (k key) resource(r ResourceKey) key { return k.flag(r.Snapshot).str(r.Namespace).str(r.ID) }
+
 func (k key) volume(v structs.VolumeKey) key { return k.str(v.Namespace).str(v.ID) }
 func (k key) node(n NodeRef) key             { return k.str(n.ID).num(n.Incarnation) }
 func (k key) disk(d Disk) key                { return k.str(d.Plugin).str(d.ExternalID) }

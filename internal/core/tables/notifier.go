@@ -8,7 +8,8 @@ import (
 
 // Wake tells the watcher what to look at again.
 type Wake struct {
-	Sites []SiteKey
+	Sites     []SiteKey
+	Resources []ResourceKey
 
 	// Epoch says that another watcher may have taken over, or the store has halted.
 	Epoch bool
@@ -22,6 +23,8 @@ type Wake struct {
 // A write costs nothing for the readers that it does not concern, and runs no
 // reader's code.
 type Notifier struct {
+	ActivitySlot
+
 	mu       sync.Mutex
 	version  uint64
 	replaced uint64 // the version at which everything last changed

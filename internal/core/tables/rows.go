@@ -7,6 +7,7 @@ import (
 	"time"
 	"unique"
 
+	"github.com/volclaim/volclaim/internal/core/format"
 	"github.com/volclaim/volclaim/structs"
 )
 
@@ -49,13 +50,29 @@ type Meta struct {
 	Epoch      uint64 `cbor:"6,keyasint,omitempty"`
 	EpochIndex uint64 `cbor:"7,keyasint,omitempty"`
 
-	// These keep a stale sync from bringing back what was deleted after it.
+	// These keep a stale sync from bringing back what was deleted after it. The last
+	// two are the indexes of the newest deletions that have no [Deletion] row.
 	SyncedAsOf        uint64 `cbor:"8,keyasint,omitempty"`
 	NodeDeleted       uint64 `cbor:"9,keyasint,omitempty"`
 	AllocationDeleted uint64 `cbor:"10,keyasint,omitempty"`
 
 	Forced []Forced `cbor:"11,keyasint,omitempty"`
+
+	// Maintenance is the action that started it, or nil if there is none under way.
+	// Resumed is when the last one ended; the policy's timers count from no earlier.
+	Maintenance *Forced `cbor:"12,keyasint,omitempty"`
+	Resumed     Time    `cbor:"13,keyasint,omitempty"`
+
+	// NamePrefix begins every name that this cluster gives to storage. It is empty
+	// until the first one is needed, and then never changes.
+	NamePrefix string `cbor:"14,keyasint,omitempty"`
+
+	// DeletionCount is how many [Deletion] rows were ever written.
+	DeletionCount uint64 `cbor:"15,keyasint,omitempty"`
 }
+
+// Format returns the level, to ask what it does.
+func (m *Meta) Format() format.Level { return format.Level(m.Level) }
 
 // SettleTime is the policy's, or the default.
 func (m *Meta) SettleTime() time.Duration {
@@ -64,7 +81,11 @@ func (m *Meta) SettleTime() time.Duration {
 
 // CallTimeout returns how long a call may take: the limit given, but never so
 // long that it could still be under way when its settle time is over.
-func (m *Meta) CallTimeout(limit time.Duration) time.Duration { return min(limit, m.SettleTime()/3*2) }
+func (m *Meta) CallTimeout(limit time.Duration) time.Duration {
+	return callTimeout(limit, m.SettleTime())
+}
+
+func callTimeout(limit, settleTime time.Duration) time.Duration { return min(limit, settleTime/3*2) }
 
 // Forced is a stored [structs.ForcedAction].
 type Forced struct {
@@ -75,6 +96,12 @@ type Forced struct {
 	Node   string            `cbor:"5,keyasint,omitempty"`
 	By     string            `cbor:"6,keyasint,omitempty"`
 	Why    string            `cbor:"7,keyasint,omitempty"`
+
+	ExternalNodeID string              `cbor:"8,keyasint,omitempty"`
+	Snapshot       structs.SnapshotKey `cbor:"9,keyasint,omitempty"`
+
+	// After is the policy's time, for an action that the policy took. Why is then empty.
+	After time.Duration `cbor:"10,keyasint,omitempty"`
 }
 
 // NodeRef names one record of a node. A node that registers under a deleted
@@ -100,6 +127,45 @@ type Node struct {
 	Revived uint64 `cbor:"8,keyasint,omitempty"`
 
 	FenceFailure *Failure `cbor:"9,keyasint,omitempty"`
+
+	// Fence is nil unless a call to the fencer may still take effect.
+	Fence *FenceCall `cbor:"10,keyasint,omitempty"`
+
+	// Changed is when the boot ID or an external ID last changed, which is as late
+	// as an earlier machine can have been replaced.
+	Changed Time `cbor:"11,keyasint,omitempty"`
+
+	// SelfFenceTime is that of [structs.ArmNode], for the present boot.
+	SelfFenceTime time.Duration `cbor:"12,keyasint,omitempty"`
+}
+
+// FenceCall is the intent to call the fencer, and what remains of earlier calls.
+type FenceCall struct {
+	// ID names the call that may be in flight, and is zero if none is. ExternalNodeID
+	// is set if that call is for a machine that was replaced.
+	ID             uint64 `cbor:"1,keyasint,omitempty"`
+	ExternalNodeID string `cbor:"2,keyasint,omitempty"`
+
+	Since Time `cbor:"3,keyasint,omitempty"`
+
+	// Until is when an unanswered call for the present machine can no longer land.
+	Until Time `cbor:"4,keyasint,omitempty"`
+}
+
+// Fencing reports whether n exists, and its present machine may be being cut off.
+func (n *Node) Fencing() bool {
+	return n != nil && n.Fence != nil && (n.Fence.Until != 0 || n.Fence.ExternalNodeID == "")
+}
+
+// Replaces reports whether n, the record that a site was made under, is now
+// another machine. It takes both a new external ID and a new boot: the first
+// alone is a correction, and the second alone a reboot. n may be nil.
+func (n *Node) Replaces(site *Site) bool {
+	if n == nil || !site.KnowsBoot || n.BootID == site.BootID {
+		return false
+	}
+	instance := n.Instance(site.Volume.Plugin)
+	return instance != nil && instance.Spec.ExternalNodeID != site.ExternalNodeID
 }
 
 // Ready reports whether n exists and is ready.
@@ -198,20 +264,42 @@ type Machine struct {
 // Disk is a volume as its storage backend knows it.
 type Disk struct{ Plugin, ExternalID string }
 
-// Plugin is a storage backend and its controllers, sorted by ID.
+// Plugin is a storage backend.
 type Plugin struct {
-	Spec        structs.Plugin       `cbor:"1,keyasint,omitempty"`
-	Controllers []structs.Controller `cbor:"2,keyasint,omitempty"`
+	Spec structs.Plugin `cbor:"1,keyasint,omitempty"`
+
+	// SnapshotControllers is set in a snapshot only, where a plugin carries its
+	// controllers, sorted by ID. In the tables they are rows of their own.
+	SnapshotControllers []structs.Controller `cbor:"2,keyasint,omitempty"`
 
 	// Revived is the index at which a controller last turned healthy.
 	Revived uint64 `cbor:"3,keyasint,omitempty"`
+
+	// ControllerRemoved is when a controller last left the records. Nobody can be
+	// asked about the calls that it had taken.
+	ControllerRemoved Time `cbor:"5,keyasint,omitempty"`
+
+	// SettleTime is zero for the policy's.
+	SettleTime time.Duration `cbor:"4,keyasint,omitempty"`
 }
 
 // Volume is a registered volume. Its specification is canonical, and is shared
-// with the sites that were made under it.
+// with the sites that were made under it. It has no external ID until its disk
+// has been created.
 type Volume struct {
 	Spec   *structs.Volume      `cbor:"1,keyasint,omitempty"`
 	Status structs.VolumeStatus `cbor:"2,keyasint,omitempty"`
+
+	// Added is the index at which it was registered or created, or zero at level 1.
+	Added uint64 `cbor:"3,keyasint,omitempty"`
+}
+
+// ShownStatus is the status that users see.
+func (v *Volume) ShownStatus() structs.VolumeStatus {
+	if v.Status == structs.VolumeActive && v.Spec.ExternalID == "" {
+		return structs.VolumeCreating
+	}
+	return v.Status
 }
 
 // Disk is the backend's name for v.

@@ -19,13 +19,14 @@ func (k SiteKey) Machine() Machine { return Machine{k.Plugin, k.ExternalNodeID} 
 // Disk is the disk half of k.
 func (k SiteKey) Disk() Disk { return Disk{k.Plugin, k.ExternalID} }
 
-// Phase is the part of its life that a site is in. It only ever rises.
+// Phase is the part of its life that a site is in. A site goes through them in
+// order; only an adoption and the detach of a stray attachment take it back.
 type Phase uint8
 
 // The phases.
 const (
 	InUse       Phase = iota
-	TearingDown       // only past claims use it, and no other may join them
+	TearingDown       // nothing may be using it, and no claim may join it
 	Released          // detached and without claims: a leftover and nothing else
 )
 
@@ -34,7 +35,8 @@ const (
 // a leftover, so the two always belong together, and keeping them in one row
 // means that an intent, a deadline or a late result has one place to go.
 //
-// Until it is Released, a site has at least one started claim.
+// Invariant: until it is Released, a site that is not Stray has at least one started
+// claim. That claim is what keeps others, whom the access mode forbids, waiting.
 type Site struct {
 	// ID tells this site from earlier ones with the same key.
 	ID   uint64  `cbor:"1,keyasint,omitempty"`
@@ -74,7 +76,47 @@ type Site struct {
 
 	// Left is the last index at which steps were added to the leftover.
 	Left uint64 `cbor:"19,keyasint,omitempty"`
+
+	// BootID is the boot in which the site was made or a node call last succeeded.
+	// KnowsBoot is false at format level 1, which does not record that.
+	BootID    string `cbor:"20,keyasint,omitempty"`
+	KnowsBoot bool   `cbor:"21,keyasint,omitempty"`
+
+	// Attachable is what storage's answers say about the attach.
+	Attachable Attachable `cbor:"22,keyasint,omitempty"`
+
+	// Unsound says that a stage or a mount has failed, and no mount has succeeded
+	// since. No successor takes such a site over.
+	Unsound bool `cbor:"23,keyasint,omitempty"`
+
+	// Stray says that the site was made only to detach what no claim had attached.
+	Stray bool `cbor:"24,keyasint,omitempty"`
+
+	// MixedOptions says that a claim has started here with options of its own.
+	MixedOptions bool `cbor:"29,keyasint,omitempty"`
+
+	// StagedAt is the index at which the stage was last confirmed.
+	StagedAt uint64 `cbor:"25,keyasint,omitempty"`
+
+	// Former are some mounts that were undone here. They are unmounted once more if
+	// the teardown keeps failing, as a plugin may still list one.
+	Former []LeftMount `cbor:"26,keyasint,omitempty"`
+
+	// ExpandTo is the size that the node has yet to grow the volume to, if any. That
+	// call needs no intent, as nothing undoes it.
+	ExpandTo      int64    `cbor:"27,keyasint,omitempty"`
+	ExpandFailure *Failure `cbor:"28,keyasint,omitempty"`
 }
+
+// Attachable says whether storage has ever shown that it knows a site's disk and machine.
+type Attachable uint8
+
+// What the answers to the attach have shown.
+const (
+	AttachUnproven Attachable = iota
+	AttachNotFound            // it never succeeded, and its last answer was not-found
+	AttachProven              // it has succeeded
+)
 
 // LeftMount is a mount whose unmount was skipped. Its claim may be gone.
 type LeftMount struct {
@@ -82,6 +124,15 @@ type LeftMount struct {
 	TargetPath string           `cbor:"2,keyasint,omitempty"`
 	ReadOnly   bool             `cbor:"3,keyasint,omitempty"`
 	Mount      Step             `cbor:"4,keyasint,omitempty"`
+
+	// These are the claim's.
+	Volume    *structs.Volume `cbor:"5,keyasint,omitempty"`
+	Remounted bool            `cbor:"6,keyasint,omitempty"`
+}
+
+// AsLeftMount returns all that undoing the claim's mount needs.
+func (c *Claim) AsLeftMount() LeftMount {
+	return LeftMount{Claim: c.Key, TargetPath: c.TargetPath, ReadOnly: c.ReadOnly, Mount: c.Mount, Volume: c.Volume, Remounted: c.Remounted}
 }
 
 // Key returns the name of s.
@@ -90,16 +141,21 @@ func (s *Site) Key() SiteKey { return SiteKey{s.Volume.Plugin, s.ExternalNodeID,
 // Clone returns a copy that may be changed.
 func (s *Site) Clone() *Site {
 	c := *s
-	c.Mounts = slices.Clone(s.Mounts)
+	c.Mounts, c.Former = slices.Clone(s.Mounts), slices.Clone(s.Former)
 	return &c
 }
 
 // Same reports whether a clone of s is still equal to it. The publish context
-// changes only with the turn.
+// changes only together with Turn or a step.
 func (s *Site) Same(c *Site) bool {
 	return s.Phase == c.Phase && s.Skipped == c.Skipped && s.Unfinished == c.Unfinished &&
 		s.Attach == c.Attach && s.Stage == c.Stage && slices.Equal(s.Mounts, c.Mounts) &&
-		s.Turn == c.Turn && s.Boots == c.Boots && s.Used == c.Used && s.Left == c.Left
+		s.Turn == c.Turn && s.Boots == c.Boots && s.Used == c.Used && s.Left == c.Left &&
+		s.Node == c.Node && s.Volume == c.Volume && s.StagingPath == c.StagingPath &&
+		s.BootID == c.BootID && s.KnowsBoot == c.KnowsBoot && s.Attachable == c.Attachable &&
+		s.Unsound == c.Unsound && s.Stray == c.Stray && slices.Equal(s.Former, c.Former) &&
+		s.Attaches == c.Attaches && s.Capability == c.Capability && s.StagedAt == c.StagedAt && s.MixedOptions == c.MixedOptions &&
+		s.ExpandTo == c.ExpandTo && s.ExpandFailure == c.ExpandFailure
 }
 
 // Attached reports whether s exists and fills a slot on its machine.
@@ -124,7 +180,7 @@ func (s *Site) NodeClean() bool { return !s.Stage.MayExist() && len(s.Mounts) ==
 
 // HasLeftover reports whether part of s is answered for by no claim.
 func (s *Site) HasLeftover() bool {
-	return s.Phase == Released || len(s.Mounts) > 0 || s.Skipped && s.Stage.MayExist()
+	return s.Phase == Released || s.Stray || len(s.Mounts) > 0 || s.Skipped && s.Stage.MayExist()
 }
 
 // Site returns a site, or nil.
@@ -189,4 +245,26 @@ func (t *Tables) UnfinishedOfPlugin(plugin string) Range[Site] {
 // with a leftover.
 func (t *Tables) UnfinishedOfDisk(d Disk) Range[Site] {
 	return unfinishedSites.under(t, newKey().disk(d))
+}
+
+// LeftoversNamed lists the sites whose node steps were skipped, and that were made under
+// a volume's name.
+func (t *Tables) LeftoversNamed(k structs.VolumeKey) Range[Site] {
+	return leftoversByName.under(t, newKey().volume(k))
+}
+
+// ReplacedMachines returns, sorted, the external IDs of the machines that a node has
+// replaced, and that it still has sites on.
+func (t *Tables) ReplacedMachines(n *Node) []string {
+	if n.Changed == 0 {
+		return nil
+	}
+	var machines []string
+	for site := range t.SitesOnNode(n.Ref).All {
+		if n.Replaces(site) {
+			machines = append(machines, site.ExternalNodeID)
+		}
+	}
+	slices.Sort(machines)
+	return slices.Compact(machines)
 }

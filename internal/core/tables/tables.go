@@ -2,7 +2,10 @@ package tables
 
 import (
 	"iter"
+	"reflect"
 	"slices"
+	"sync"
+	"time"
 
 	"github.com/hashicorp/go-memdb"
 
@@ -27,8 +30,11 @@ type Tables struct {
 	version  uint64
 }
 
-// Counts holds the number of nodes, and of claims in each state.
-type Counts struct{ Nodes, Waiting, Starting, Mounted, Past int }
+// Counts has the number of rows of some tables, and of claims in each state.
+type Counts struct {
+	Nodes, Resources, Findings       int
+	Waiting, Starting, Mounted, Past int
+}
 
 func (n *Counts) add(c *Claim, delta int) {
 	switch c.State() {
@@ -40,6 +46,7 @@ func (n *Counts) add(c *Claim, delta int) {
 		n.Mounted += delta
 	case structs.ClaimPast:
 		n.Past += delta
+	case structs.ClaimGone:
 	}
 }
 
@@ -59,8 +66,16 @@ func (h *Handle) handle() *Handle { return h }
 // Carrier is a pointer to a type that embeds a [Handle].
 type Carrier interface{ handle() *Handle }
 
+// empty is what a handle carries until it is bound.
+var empty = sync.OnceValue(New)
+
 // Of returns the tables that c carries.
-func Of(c Carrier) *Tables { return c.handle().tables }
+func Of(c Carrier) *Tables {
+	if reflect.ValueOf(c).IsNil() || c.handle().tables == nil {
+		return empty()
+	}
+	return c.handle().tables
+}
 
 // Bind makes c carry t, and returns c.
 func Bind[C Carrier](c C, t *Tables) C {
@@ -74,18 +89,17 @@ func (t *Tables) Plugin(id string) *Plugin { return plugins.get(t, newKey().str(
 // Plugins lists all plugins.
 func (t *Tables) Plugins() Range[Plugin] { return plugins.under(t, nil) }
 
-// HealthyControllers returns those of p that can take calls. p may be nil.
-func (t *Tables) HealthyControllers(p *Plugin) []structs.Controller {
-	if p == nil {
-		return nil
+// SettleTimeOf returns the plugin's own settle time, or else the policy's.
+func (t *Tables) SettleTimeOf(plugin string) time.Duration {
+	if p := t.Plugin(plugin); p != nil && p.SettleTime != 0 {
+		return p.SettleTime
 	}
-	var healthy []structs.Controller
-	for _, c := range p.Controllers {
-		if c.Healthy && (c.Node == "" || t.Node(c.Node).Ready()) {
-			healthy = append(healthy, c)
-		}
-	}
-	return healthy
+	return t.SettleTime()
+}
+
+// CallTimeoutOf is [Meta.CallTimeout] for a call to a plugin.
+func (t *Tables) CallTimeoutOf(plugin string, limit time.Duration) time.Duration {
+	return callTimeout(limit, t.SettleTimeOf(plugin))
 }
 
 // Allocation returns an allocation, or nil.
@@ -93,6 +107,11 @@ func (t *Tables) Allocation(id string) *Allocation { return allocations.get(t, n
 
 // Allocations lists all allocations.
 func (t *Tables) Allocations() Range[Allocation] { return allocations.under(t, nil) }
+
+// AllocationsOnNode lists the allocations that name a node, by ID.
+func (t *Tables) AllocationsOnNode(node string) Range[Allocation] {
+	return allocationsByNode.under(t, newKey().str(node))
+}
 
 // Node returns the present record of a node, or nil.
 func (t *Tables) Node(id string) *Node { return nodes.get(t, newKey().str(id)) }

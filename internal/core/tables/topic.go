@@ -66,7 +66,7 @@ func (n *Notifier) announce(c Change) {
 	switch w := c.(type) {
 	case *Write[Node]:
 		n.announceNode(w)
-	case *Write[Plugin]:
+	case *Write[Plugin], *Write[Controller]:
 		n.touch(FleetTopic)
 	case *Write[Volume]:
 		n.touch(VolumeTopic(w.Row().Spec.Key()))
@@ -74,6 +74,10 @@ func (n *Notifier) announce(c Change) {
 		n.touch(AllocationTopic(w.Row().Spec.ID))
 	case *Write[Site]:
 		n.touch(DiskTopic(w.Row().Key().Disk()))
+	case *Write[Resource]:
+		n.touch(VolumeTopic(w.Row().Key.VolumeKey()))
+	case *Write[Finding]:
+		n.touch(DiskTopic(w.Row().Disk()))
 	case *Write[Claim]:
 		n.touch(VolumeTopic(w.Row().Key.Volume))
 		n.touch(AllocationTopic(w.Row().Key.Allocation))

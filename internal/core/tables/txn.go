@@ -94,11 +94,7 @@ func (tx *Txn) PutNode(from, to *Node) {
 		}
 	}
 	nodeTable.write(tx, from, to)
-	if from == nil {
-		tx.Counts.Nodes++
-	} else if to == nil {
-		tx.Counts.Nodes--
-	}
+	tx.Counts.Nodes += growth(from, to)
 	forMachinesOnlyOf(from, to, func(l *machineLink) { machineTable.write(tx, l, nil) })
 	forMachinesOnlyOf(to, from, func(l *machineLink) { machineTable.write(tx, nil, l) })
 }
@@ -127,4 +123,33 @@ func (tx *Txn) PutClaim(from, to *Claim) {
 	claimTable.write(tx, from, to)
 	tx.Counts.add(from, -1)
 	tx.Counts.add(to, +1)
+}
+
+// PutController writes a controller.
+func (tx *Txn) PutController(from, to *Controller) { controllerTable.write(tx, from, to) }
+
+// PutResource writes a resource.
+func (tx *Txn) PutResource(from, to *Resource) {
+	resourceTable.write(tx, from, to)
+	tx.Counts.Resources += growth(from, to)
+}
+
+// PutFinding writes a finding.
+func (tx *Txn) PutFinding(from, to *Finding) {
+	findingTable.write(tx, from, to)
+	tx.Counts.Findings += growth(from, to)
+}
+
+// PutDeletion writes a deletion.
+func (tx *Txn) PutDeletion(from, to *Deletion) { deletionTable.write(tx, from, to) }
+
+// growth returns by how much a write changes the number of rows.
+func growth[R any](from, to *R) int {
+	switch {
+	case from == nil:
+		return +1
+	case to == nil:
+		return -1
+	}
+	return 0
 }

@@ -1,14 +1,14 @@
 package work
 
 import (
-	"errors"
 	"fmt"
 
+	"github.com/volclaim/volclaim/internal/core/format"
 	"github.com/volclaim/volclaim/internal/core/tables"
 	"github.com/volclaim/volclaim/structs"
 )
 
-// Lead opens a watcher's term, and is its barrier. Every call that an earlier
+// Lead opens a watcher's epoch, and is its barrier. Every call that an earlier
 // watcher intended may land until the settle time has passed.
 type Lead struct {
 	Epoch uint64 `json:"term" cbor:"1,keyasint,omitempty"`
@@ -20,7 +20,7 @@ type Lead struct {
 type Checkpoint struct {
 	Site tables.SiteKey `json:"site" cbor:"1,keyasint,omitempty"`
 
-	// These quote what the watcher saw. Unless the first three still hold, the
+	// These quote what the watcher saw. Unless the first three are still so, the
 	// checkpoint records a deadline at most.
 	SiteID uint64 `json:"site_id" cbor:"2,keyasint,omitempty"`
 	Epoch  uint64 `json:"term" cbor:"3,keyasint,omitempty"`
@@ -32,33 +32,62 @@ type Checkpoint struct {
 	// Resign takes back the intents that were never acted on, and records no
 	// new one, which spares the next leader their settle time.
 	Resign bool `json:"resign,omitempty" cbor:"7,keyasint,omitempty"`
+
+	// Settled takes effect before Result does. It needs format level 2.
+	Settled Settled `json:"settled,omitzero" cbor:"8,keyasint,omitempty"`
 }
 
-// Outcome is what became of a call.
-type Outcome uint8
-
-// The outcomes.
-const (
-	Unknown Outcome = iota
-	Succeeded
-	Refused // it had no effect
-)
-
-// Result is the outcome of one call.
-type Result struct {
-	Call structs.Call `json:"call" cbor:"1,keyasint,omitempty"`
-
-	// Claim is set for a mount or an unmount.
-	Claim   structs.ClaimKey `json:"claim,omitzero" cbor:"2,keyasint,omitempty"`
-	Outcome Outcome          `json:"outcome" cbor:"3,keyasint,omitempty"`
-	Began   tables.Time      `json:"began" cbor:"4,keyasint,omitempty"`
-
-	PublishContext map[string]string `json:"publish_context,omitempty" cbor:"5,keyasint,omitempty"`
-	Error          string            `json:"error,omitempty" cbor:"6,keyasint,omitempty"`
-	NextTry        tables.Time       `json:"next_try,omitempty" cbor:"7,keyasint,omitempty"`
+// Settled ends the deadlines of a site that are no later than these times, whatever
+// the clock reads. The watcher has counted the settle time on its own monotonic clock,
+// or has a driver's word that those calls are finished.
+type Settled struct {
+	Controller tables.Time `json:"controller,omitempty" cbor:"1,keyasint,omitempty"`
+	Node       tables.Time `json:"node,omitempty" cbor:"2,keyasint,omitempty"`
 }
 
-// FenceFailed records a failed call to the fencer.
+// ResourceCheckpoint is to a resource what a [Checkpoint] is to a site.
+type ResourceCheckpoint struct {
+	Resource tables.ResourceKey `json:"resource" cbor:"1,keyasint,omitempty"`
+
+	ID    uint64 `json:"id" cbor:"2,keyasint,omitempty"`
+	Epoch uint64 `json:"epoch" cbor:"3,keyasint,omitempty"`
+	Turn  uint64 `json:"turn" cbor:"4,keyasint,omitempty"`
+
+	Result *Result `json:"result,omitempty" cbor:"5,keyasint,omitempty"`
+	Resign bool    `json:"resign,omitempty" cbor:"6,keyasint,omitempty"`
+
+	// Settled is a time that has passed for this resource, whatever the clock reads.
+	// That goes for its backoff as well as its deadlines.
+	Settled tables.Time `json:"settled,omitempty" cbor:"7,keyasint,omitempty"`
+}
+
+// BeginFence records the intent to call the fencer. It is refused if the call is no
+// longer due. Once it is accepted, [tables.Node].Fence has the ID of the call.
+type BeginFence struct {
+	Node  tables.NodeRef `json:"node" cbor:"1,keyasint,omitempty"`
+	Epoch uint64         `json:"epoch" cbor:"2,keyasint,omitempty"`
+
+	// ExternalNodeID is that of the [Fence].
+	ExternalNodeID string `json:"external_node_id,omitempty" cbor:"3,keyasint,omitempty"`
+
+	// AsOf is the index of the state in which the call was due.
+	AsOf uint64 `json:"as_of" cbor:"4,keyasint,omitempty"`
+}
+
+// EndFence records what became of the call that [BeginFence] announced. A success
+// fences the node even if it has come back since.
+type EndFence struct {
+	Node tables.NodeRef `json:"node" cbor:"1,keyasint,omitempty"`
+	ID   uint64         `json:"id,omitempty" cbor:"2,keyasint,omitempty"`
+
+	// Result is nil if the call was not made after all, or if ID is zero.
+	Result *Result `json:"result,omitempty" cbor:"3,keyasint,omitempty"`
+
+	// Settled ends a deadline of earlier calls that is no later than this.
+	Settled tables.Time `json:"settled,omitempty" cbor:"4,keyasint,omitempty"`
+}
+
+// FenceFailed records a failed call to the fencer, at format level 1.
 type FenceFailed struct {
 	Node tables.NodeRef `json:"node" cbor:"1,keyasint,omitempty"`
 
@@ -67,30 +96,85 @@ type FenceFailed struct {
 	Result  Result `json:"result" cbor:"3,keyasint,omitempty"`
 }
 
+// MaxFindings bounds the lists of one [ReportFindings], added up.
+const MaxFindings = 256
+
+// ReportFindings changes what is on record of how storage differs.
+type ReportFindings struct {
+	// AsOf is the index of the state that storage was compared with. What has been
+	// used since is left alone.
+	AsOf uint64 `json:"as_of" cbor:"1,keyasint,omitempty"`
+
+	// Found replace those with the same keys. Of Gone, only the keys count.
+	Found []tables.Finding `json:"found,omitempty" cbor:"2,keyasint,omitempty"`
+	Gone  []tables.Finding `json:"gone,omitempty" cbor:"3,keyasint,omitempty"`
+
+	// Missing are confirmed attachments that storage does not have. They are repaired.
+	Missing []tables.SiteKey `json:"missing,omitempty" cbor:"4,keyasint,omitempty"`
+}
+
 // Reconcile denormalizes a volume's claims and acts on what that finds. The
 // sweep sends it, should a change ever have been missed.
 type Reconcile struct {
 	Volume structs.VolumeKey `json:"volume" cbor:"1,keyasint,omitempty"`
 }
 
+// Level returns the lowest format level that expresses c.
+func (c Checkpoint) Level() format.Level {
+	if c.Settled != (Settled{}) {
+		return format.Level2
+	}
+	return c.Result.Level()
+}
+
+func malformed(text string, args ...any) error {
+	return &structs.Refusal{Reason: structs.ReasonInvalid, Message: fmt.Sprintf(text, args...), Malformed: true}
+}
+
 // Validate implements [structs.Command].
 func (c Lead) Validate() error {
 	if c.Epoch == 0 {
-		return errors.New("an epoch cannot be zero")
+		return malformed("an epoch cannot be zero")
 	}
 	return nil
 }
 
 // Validate implements [structs.Command].
-func (c Checkpoint) Validate() error {
-	if r := c.Result; r != nil && (Direction(r.Call) == tables.Idle || r.Outcome > Refused) {
-		return fmt.Errorf("unknown result %d of call %q", r.Outcome, r.Call)
-	}
-	return nil
+func (c Checkpoint) Validate() error { return c.Result.validate(CallKind.AtSite) }
+
+// Validate implements [structs.Command].
+func (c ResourceCheckpoint) Validate() error {
+	return c.Result.validate(func(k CallKind) bool { return k.Subject == ResourceLife || k.Subject == ResourceSize })
 }
+
+// Validate implements [structs.Command].
+func (BeginFence) Validate() error { return nil }
+
+// Validate implements [structs.Command].
+func (c EndFence) Validate() error { return c.Result.validate(func(CallKind) bool { return true }) }
 
 // Validate implements [structs.Command].
 func (FenceFailed) Validate() error { return nil }
+
+// Validate implements [structs.Command].
+func (c ReportFindings) Validate() error {
+	if n := len(c.Found) + len(c.Gone) + len(c.Missing); n > MaxFindings {
+		return &structs.Refusal{Reason: structs.ReasonInvalid, Message: fmt.Sprintf("%d findings are over the limit of %d", n, MaxFindings)}
+	}
+	for _, f := range c.Found {
+		// A finding names what a volume and a node plugin would, and keeps to their limits.
+		for _, like := range []structs.Command{
+			structs.Register{ID: string(f.Kind), Plugin: f.Plugin, ExternalID: f.ExternalID},
+			structs.UpsertController{Plugin: f.Plugin, ID: "-", Node: f.Node, Problem: f.Detail},
+			structs.UpsertNode{ID: "-", BootID: f.ExternalNodeID},
+		} {
+			if err := like.Validate(); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
 
 // Validate implements [structs.Command].
 func (Reconcile) Validate() error { return nil }
@@ -98,39 +182,38 @@ func (Reconcile) Validate() error { return nil }
 func (Lead) String() string { return "a new watcher takes over" }
 
 func (c Checkpoint) String() string {
-	where := fmt.Sprintf("disk %q on machine %q", c.Site.ExternalID, c.Site.ExternalNodeID)
+	return describeCheckpoint(fmt.Sprintf("disk %q on machine %q", c.Site.ExternalID, c.Site.ExternalNodeID), c.Result, c.Resign)
+}
+
+func (c ResourceCheckpoint) String() string {
+	return describeCheckpoint(c.Resource.String(), c.Result, c.Resign)
+}
+
+func describeCheckpoint(where string, r *Result, resign bool) string {
 	switch {
-	case c.Result != nil:
-		return c.Result.describe(where)
-	case c.Resign:
+	case r != nil:
+		return r.describe(where)
+	case resign:
 		return "withdraw unused intents for " + where
 	}
 	return "review " + where
 }
 
+func (c BeginFence) String() string {
+	if c.ExternalNodeID != "" {
+		return fmt.Sprintf("begin to fence machine %q, formerly node %q", c.ExternalNodeID, c.Node.ID)
+	}
+	return fmt.Sprintf("begin to fence node %q", c.Node.ID)
+}
+
+func (c EndFence) String() string {
+	return describeCheckpoint(fmt.Sprintf("node %q", c.Node.ID), c.Result, false)
+}
+
 func (c FenceFailed) String() string { return c.Result.describe(fmt.Sprintf("node %q", c.Node.ID)) }
-func (c Reconcile) String() string   { return fmt.Sprintf("reconcile %q", c.Volume) }
 
-func (r *Result) describe(where string) string {
-	if r.Claim.Allocation != "" {
-		where += fmt.Sprintf(" for %q", r.Claim.Allocation)
-	}
-	switch r.Outcome {
-	case Succeeded:
-		return fmt.Sprintf("%s of %s succeeded", r.Call, where)
-	case Refused:
-		return fmt.Sprintf("%s of %s was refused: %q", r.Call, where, r.Error)
-	}
-	return fmt.Sprintf("%s of %s has an unknown outcome: %q", r.Call, where, r.Error)
+func (c ReportFindings) String() string {
+	return fmt.Sprintf("audit: %d findings, %d gone, %d attachments missing", len(c.Found), len(c.Gone), len(c.Missing))
 }
 
-// Direction says whether a storage call sets up or tears down.
-func Direction(call structs.Call) tables.Direction {
-	switch call {
-	case structs.CallAttach, structs.CallStage, structs.CallMount:
-		return tables.Up
-	case structs.CallUnmount, structs.CallUnstage, structs.CallDetach:
-		return tables.Down
-	}
-	return tables.Idle
-}
+func (c Reconcile) String() string { return fmt.Sprintf("reconcile %q", c.Volume) }

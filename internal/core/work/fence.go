@@ -2,44 +2,71 @@ package work
 
 import "github.com/volclaim/volclaim/internal/core/tables"
 
-// FenceAt returns when the fencer is to be called for a node, or zero if it is
-// not. n may be nil.
-func FenceAt(t *tables.Tables, n *tables.Node) tables.Time {
-	if t.Policy.FenceAfter == 0 || !n.Down() || Rejoined(t, n) != nil {
-		return 0
+// Fence is a call to the fencer that the policy asks for.
+type Fence struct {
+	// At is when it is due, its backoff included, or zero if none is.
+	At tables.Time
+
+	// ExternalNodeID is empty for the node's present machine. Otherwise it names one
+	// that was replaced, and the call goes to a [structs.MachineFencer].
+	ExternalNodeID string
+}
+
+// NextFence returns the next call to the fencer for a node, which may be nil. It
+// reads all sites of the node.
+func NextFence(t *tables.Tables, n *tables.Node) Fence {
+	if t.Policy.FenceAfter == 0 || t.Maintenance != nil || n == nil || !n.Down() && n.Changed == 0 {
+		return Fence{}
 	}
-	var ended tables.Time
+	fenceable := map[string]bool{"": n.Down() && Rejoined(t, n) == nil}
+	var next Fence
 	for site := range t.SitesOnNode(n.Ref).All {
-		if !site.Unfinished {
+		machine := ""
+		if n.Replaces(site) {
+			machine = site.ExternalNodeID
+			fenceable[machine] = ReadyNodeOf(t, t.Aliases(machine)) == nil
+		}
+		if !site.Unfinished || !fenceable[machine] {
 			continue
 		}
 		s := NewSurvey(t, site)
 		if s.Detachable() {
 			continue // its claims wait for the controller, not for this node
 		}
-		for _, c := range s.List(tables.Interrupted, tables.Stopping) {
-			ended = Earliest(ended, c.Ended)
+		for _, c := range s.List(tables.Ending...) {
+			at := max(c.Ended, s.SilentSince()).Add(t.Policy.FenceAfter)
+			if next.At == 0 || at < next.At {
+				next = Fence{At: at, ExternalNodeID: machine}
+			}
 		}
 	}
-	if ended == 0 {
-		return 0
+	if next.At != 0 {
+		next.At = max(next.At, RetryAt(n.FenceFailure, t.EpochIndex))
 	}
-	return max(max(ended, n.Since).Add(t.Policy.FenceAfter), RetryAt(n.FenceFailure, t.EpochIndex))
+	return next
 }
+
+// FenceAt returns when [NextFence] is due.
+func FenceAt(t *tables.Tables, n *tables.Node) tables.Time { return NextFence(t, n).At }
 
 // Rejoined returns a ready node that has the machine of n, or nil. Fencing n
 // would then cut off that node.
 func Rejoined(t *tables.Tables, n *tables.Node) *tables.Node {
 	machines := t.NodeAliases(n)
 	for site := range t.SitesOnNode(n.Ref).All {
-		if site.ExternalNodeID != n.Instance(site.Volume.Plugin).Spec.ExternalNodeID {
+		if site.ExternalNodeID != n.Instance(site.Volume.Plugin).Spec.ExternalNodeID && !n.Replaces(site) {
 			machines = append(machines, t.Aliases(site.ExternalNodeID)...)
 		}
 	}
+	return ReadyNodeOf(t, machines)
+}
+
+// ReadyNodeOf returns a ready node that is one of the machines, or nil.
+func ReadyNodeOf(t *tables.Tables, machines []tables.Machine) *tables.Node {
 	for _, m := range machines {
-		for other := range t.NodesOfMachine(m) {
-			if other.Ready() {
-				return other
+		for n := range t.NodesOfMachine(m) {
+			if n.Ready() {
+				return n
 			}
 		}
 	}

@@ -5,7 +5,6 @@ import (
 	"slices"
 
 	"github.com/volclaim/volclaim/internal/core/tables"
-	"github.com/volclaim/volclaim/structs"
 )
 
 // Survey is a site joined to its claims and its node.
@@ -20,7 +19,7 @@ type Survey struct {
 // NewSurvey surveys a site.
 func NewSurvey(t *tables.Tables, site *tables.Site) *Survey {
 	s := &Survey{Site: site, Node: t.Record(site.Node), t: t}
-	if site.Phase != tables.Released {
+	if site.Phase != tables.Released && !site.Stray {
 		s.Oldest = t.OldestClaims(site.Node, site.Volume.Key())
 	}
 	return s
@@ -41,10 +40,10 @@ func (s *Survey) Claims(class tables.Class) iter.Seq[*tables.Claim] {
 	}
 }
 
-// List returns the site's claims from one class to another.
-func (s *Survey) List(first, last tables.Class) []*tables.Claim {
+// List returns the site's claims of some classes.
+func (s *Survey) List(classes ...tables.Class) []*tables.Claim {
 	var all []*tables.Claim
-	for class := first; class <= last; class++ {
+	for _, class := range classes {
 		if s.Oldest[class] != nil {
 			all = slices.AppendSeq(all, s.Claims(class))
 		}
@@ -55,31 +54,56 @@ func (s *Survey) List(first, last tables.Class) []*tables.Claim {
 // Unfinished reports whether the watcher has to look after the site. One with
 // a leaving claim counts, since its node may have to be fenced.
 func (s *Survey) Unfinished() bool {
-	return s.Site.Phase != tables.InUse || len(s.Site.Mounts) > 0 || s.Oldest.First(tables.Interrupted, tables.Mounting) != nil
+	site := s.Site
+	return site.Phase != tables.InUse || len(site.Mounts) > 0 || s.Oldest.First(tables.UnfinishedClasses...) != nil ||
+		site.Attach.IntendsExtra() || site.Stage.IntendsExtra() || site.ExpandTo != 0
 }
 
 // Wanted reports whether a holder wants the site attached and staged.
-func (s *Survey) Wanted() bool { return s.Oldest.First(tables.Mounting, tables.Mounted) != nil }
+func (s *Survey) Wanted() bool {
+	return s.Site.Phase == tables.InUse && s.Oldest.First(tables.StartedHolders...) != nil
+}
+
+// Unused reports whether only past claims with nothing to unmount are left.
+func (s *Survey) Unused() bool { return s.Oldest.Live() == nil && s.Oldest.ToUnmount() == nil }
+
+// Replaced reports whether another machine has taken the ID of the site's node.
+func (s *Survey) Replaced() bool { return s.Node.Replaces(s.Site) }
 
 // Detachable reports whether the teardown has come as far as the detach.
 func (s *Survey) Detachable() bool {
-	return s.Site.Phase == tables.TearingDown && (s.Site.Skipped || s.Site.NodeClean())
+	return s.Site.Phase == tables.TearingDown && (s.Site.Skipped || s.Site.NodeClean() && s.Oldest.ToUnmount() == nil)
 }
 
 // Releasable reports whether the site's last claims can go.
 func (s *Survey) Releasable() bool { return s.Detachable() && !s.Site.Attach.MayExist() }
 
-// AwaitsNode reports whether past claims wait for steps of the site's own node.
+// AwaitsNode reports whether the teardown waits for steps of the site's own node.
 func (s *Survey) AwaitsNode() bool {
 	return s.Oldest.ToUnmount() != nil || s.Site.Phase == tables.TearingDown && !s.Detachable()
 }
 
-// ForceDetachAt returns when the policy gives up waiting for the node, or zero.
-func (s *Survey) ForceDetachAt() tables.Time {
-	if after := s.t.Policy.ForceDetachAfter; after > 0 && s.Node.Down() && s.AwaitsNode() {
-		return s.Node.Since.Add(after)
+// SilentSince returns since when the policy has been waiting for the site's machine,
+// which is down or was replaced. It returns zero for any other, and in maintenance.
+func (s *Survey) SilentSince() tables.Time {
+	switch {
+	case s.t.Maintenance != nil:
+		return 0
+	case s.Replaced():
+		return max(s.Node.Changed, s.t.Resumed)
+	case s.Node.Down():
+		return max(s.Node.Since, s.t.Resumed)
 	}
 	return 0
+}
+
+// ForceDetachAt returns when the policy gives up waiting for the node, or zero.
+func (s *Survey) ForceDetachAt() tables.Time {
+	after := s.t.Policy.ForceDetachAfter
+	if after == 0 || s.t.Maintenance != nil || !s.Node.Down() && !s.Replaced() || !s.AwaitsNode() {
+		return 0
+	}
+	return s.SilentSince().Add(after)
 }
 
 // ExpiresAt returns when a site that has nothing left but deadlines may be
@@ -92,7 +116,7 @@ func (s *Survey) ExpiresAt() (tables.Time, bool) {
 // ReviewAt returns when the site needs a checkpoint even though no call was
 // made: a time no later than now if it does already, zero if it never will.
 func (s *Survey) ReviewAt(now tables.Time) tables.Time {
-	if s.Releasable() || s.stepNeedsCheckpoint() {
+	if s.Releasable() || s.needsTidying() || s.NeedsCorrection() {
 		return now
 	}
 	if at, ok := s.ExpiresAt(); ok {
@@ -101,71 +125,49 @@ func (s *Survey) ReviewAt(now tables.Time) tables.Time {
 	return s.ForceDetachAt()
 }
 
-func (s *Survey) stepNeedsCheckpoint() bool {
-	return s.Site.Attach.NeedsCheckpoint(s.Wanted()) || s.Site.Stage.NeedsCheckpoint(s.Wanted()) ||
-		s.Oldest[tables.Interrupted] != nil || s.Oldest[tables.Abandoned] != nil ||
-		slices.ContainsFunc(s.Site.Mounts, func(m tables.LeftMount) bool { return m.Mount.NeedsCheckpoint(false) })
+// Untidy reports whether one of the site's own steps, its attach or its stage, has
+// something that only a checkpoint can clear.
+func (s *Survey) Untidy(step tables.Step) bool {
+	wanted := s.Wanted()
+	if step.IntendsExtra() {
+		wanted = s.wantsExtras(step.Intent)
+	}
+	return s.UntidyUnless(step, wanted)
+}
+
+// UntidyFormer is [Survey.Untidy] for the step of a former mount.
+func (s *Survey) UntidyFormer(step tables.Step) bool {
+	return s.UntidyUnless(step, s.wantsExtras(tables.Down))
+}
+
+// UntidyUnless is [tables.Step.NeedsCheckpoint], except that in maintenance every
+// intent has lost its purpose.
+func (s *Survey) UntidyUnless(step tables.Step, wanted bool) bool {
+	return step.NeedsCheckpoint(wanted) || s.t.Maintenance != nil && step.Intent != tables.Idle
+}
+
+// UntidyClaims returns the claims whose mounts have something that only a checkpoint can clear.
+func (s *Survey) UntidyClaims() []*tables.Claim {
+	if s.t.Maintenance == nil {
+		return s.List(tables.Interrupted, tables.Abandoned)
+	}
+	return slices.DeleteFunc(s.List(tables.UnfinishedClasses...), func(c *tables.Claim) bool { return !s.UntidyUnless(c.Mount, true) })
+}
+
+func (s *Survey) needsTidying() bool {
+	site := s.Site
+	return s.Untidy(site.Attach) || s.Untidy(site.Stage) || len(s.UntidyClaims()) > 0 ||
+		slices.ContainsFunc(site.Mounts, func(m tables.LeftMount) bool { return s.UntidyUnless(m.Mount, false) }) ||
+		slices.ContainsFunc(site.Former, func(m tables.LeftMount) bool { return s.UntidyFormer(m.Mount) })
 }
 
 // HasUntriedIntent reports whether a call is intended that has no failure on record.
 func (s *Survey) HasUntriedIntent() bool {
 	untried := func(step tables.Step) bool { return step.Intent != tables.Idle && step.Failure == nil }
+	untriedMount := func(m tables.LeftMount) bool { return untried(m.Mount) }
 	return untried(s.Site.Attach) || untried(s.Site.Stage) ||
-		slices.ContainsFunc(s.Site.Mounts, func(m tables.LeftMount) bool { return untried(m.Mount) }) ||
-		slices.ContainsFunc(s.List(tables.Interrupted, tables.Mounting), func(c *tables.Claim) bool { return untried(c.Mount) })
-}
-
-// Tasks yields the calls that the site needs and whose turn has come, in the
-// order of preference. Each may still have an obstacle.
-func (s *Survey) Tasks(yield func(Task) bool) {
-	site := s.Site
-	if s.Detachable() && site.Attach.MayExist() && !yield(s.SiteTask(structs.CallDetach)) {
-		return
-	}
-	for c := range s.Claims(tables.Unmounting) {
-		if !yield(s.ClaimTask(structs.CallUnmount, c)) {
-			return
-		}
-	}
-	for _, m := range site.Mounts {
-		if !yield(s.LeftoverTask(m)) {
-			return
-		}
-	}
-	switch {
-	case site.Phase != tables.InUse:
-		if site.Stage.MayExist() && len(site.Mounts) == 0 {
-			yield(s.SiteTask(structs.CallUnstage))
-		}
-	case s.Oldest[tables.Mounting] == nil:
-	case !site.Mountable():
-		yield(s.SiteTask(site.Next()))
-	default:
-		for c := range s.Claims(tables.Mounting) {
-			if !yield(s.ClaimTask(structs.CallMount, c)) {
-				return
-			}
-		}
-	}
-}
-
-// Next picks the call to make now: a first attempt before a retry, and the
-// retry that has waited longest, so that one failing step starves no other.
-// With none, wake is when time alone will bring one, or zero.
-func (s *Survey) Next(now tables.Time) (next Task, found bool, wake tables.Time) {
-	for task := range s.Tasks {
-		due := task.Due()
-		switch {
-		case task.Obstacle != "":
-		case due > now:
-			wake = Earliest(wake, due)
-		case task.Step.Failure == nil:
-			return task, true, 0
-		case !found || task.Step.Failure.Index < next.Step.Failure.Index:
-			next, found = task, true
-		}
-	}
-	return next, found, wake
+		slices.ContainsFunc(s.Site.Mounts, untriedMount) || slices.ContainsFunc(s.Site.Former, untriedMount) ||
+		slices.ContainsFunc(s.List(tables.UnfinishedClasses...), func(c *tables.Claim) bool { return untried(c.Mount) })
 }
 
 // Earliest returns the earlier of two times, where zero means never.

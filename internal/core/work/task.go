@@ -1,6 +1,8 @@
 package work
 
 import (
+	"cmp"
+
 	"github.com/volclaim/volclaim/internal/core/tables"
 	"github.com/volclaim/volclaim/structs"
 )
@@ -10,22 +12,35 @@ type Task struct {
 	Call structs.Call
 	Step tables.Step
 
-	// These are set for a mount or an unmount.
+	// Volume has the values to send, bar the secret reference: see [SecretRef].
+	Volume *structs.Volume
+
+	// These are set for a mount, an unmount or a node-expand.
 	Claim      structs.ClaimKey
 	TargetPath string
 	ReadOnly   bool
 
-	// Node is the node that takes the call or that it is made for, and may be
-	// nil. Controller is set for an attach or a detach.
-	Node       *tables.Node
-	Controller string
+	// Leftover says that the call undoes what no claim answers for.
+	Leftover bool
 
-	// Obstacle is set if there is nobody to call.
+	// Node is the node that takes the call or that it is made for, and may be nil.
+	Node *tables.Node
+
+	// Obstacle is set if the call cannot be made: mostly, there is nobody to call.
 	Obstacle structs.Obstacle
+
+	// AwaitsCheckpoint says that the call cannot be intended before the next checkpoint.
+	AwaitsCheckpoint bool
 
 	// revived is the index at which whoever takes the call last came back.
 	revived uint64
 }
+
+// OnController reports whether the call goes to a controller, and not to a node.
+func (t Task) OnController() bool { return KindOf(t.Call).OnController }
+
+// Extra reports whether the call repeats a step that is confirmed.
+func (t Task) Extra() bool { return t.Step.Repeats(Direction(t.Call)) }
 
 // Intended reports whether the call may be made: its intent is on record.
 func (t Task) Intended() bool { return t.Step.Intent == Direction(t.Call) }
@@ -39,8 +54,11 @@ func (t Task) SettleUntil() tables.Time {
 	return 0
 }
 
+// RetryAt returns when the call's backoff ends, or zero if it has none.
+func (t Task) RetryAt() tables.Time { return RetryAt(t.Step.Failure, t.revived) }
+
 // Due returns the earliest time for the call.
-func (t Task) Due() tables.Time { return max(t.SettleUntil(), RetryAt(t.Step.Failure, t.revived)) }
+func (t Task) Due() tables.Time { return max(t.SettleUntil(), t.RetryAt()) }
 
 // RetryAt returns when to retry after f, which may be nil. The backoff is
 // waived if the leader or the callee has come back since.
@@ -51,43 +69,66 @@ func RetryAt(f *tables.Failure, revived uint64) tables.Time {
 	return f.NextTry
 }
 
-// SiteTask describes the site's attach, stage, unstage or detach.
-func (s *Survey) SiteTask(call structs.Call) Task {
-	if call == structs.CallAttach || call == structs.CallDetach {
-		return s.controllerTask(Task{Call: call, Step: s.Site.Attach})
+// SecretRef returns the secret reference for a site's calls. Unlike the other values it
+// is the present one, as the secret that the set-up used may have been revoked.
+func SecretRef(t *tables.Tables, site *tables.Site) string {
+	if v := t.VolumeOfDisk(site.Key().Disk()); v != nil && t.Format().AppliesCorrections() {
+		return v.Spec.SecretRef
 	}
-	return s.nodeTask(Task{Call: call, Step: s.Site.Stage}, s.Site.Skipped)
+	return site.Volume.SecretRef
 }
 
-// ClaimTask describes a claim's mount or unmount.
-func (s *Survey) ClaimTask(call structs.Call, c *tables.Claim) Task {
-	return s.nodeTask(Task{Call: call, Step: c.Mount, Claim: c.Key, TargetPath: c.TargetPath, ReadOnly: c.ReadOnly}, false)
+// siteTask describes the site's attach, stage, unstage or detach.
+func (s *Survey) siteTask(call structs.Call) Task {
+	site := s.Site
+	if KindOf(call).OnController {
+		return s.toController(Task{Call: call, Step: site.Attach, Volume: site.Volume})
+	}
+	return s.toNode(Task{Call: call, Step: site.Stage, Volume: site.Volume, Leftover: site.Skipped})
 }
 
-// LeftoverTask describes the unmount of a mount that was skipped.
-func (s *Survey) LeftoverTask(m tables.LeftMount) Task {
-	task := Task{Call: structs.CallUnmount, Step: m.Mount, Claim: m.Claim, TargetPath: m.TargetPath, ReadOnly: m.ReadOnly}
-	return s.nodeTask(task, true)
+// mountTask describes a call on one mount.
+func (s *Survey) mountTask(call structs.Call, m tables.LeftMount, leftover bool) Task {
+	return s.toNode(Task{
+		Call: call, Step: m.Mount, Volume: cmp.Or(m.Volume, s.Site.Volume),
+		Claim: m.Claim, TargetPath: m.TargetPath, ReadOnly: m.ReadOnly, Leftover: leftover,
+		AwaitsCheckpoint: call == structs.CallUnmount && !leftover && m.Mount.NeedsCheckpoint(m.Mount.IntendsExtra()),
+	})
 }
 
-// nodeTask finds the node to call. A leftover can be undone by whichever node
+// expandTask describes the node's part of an expansion. It goes through a writer's
+// mount if there is one, as a file system cannot be grown through a read-only mount.
+func (s *Survey) expandTask() Task {
+	chosen := s.Oldest[tables.Mounted]
+	for c := range s.Claims(tables.Mounted) {
+		if !c.ReadOnly {
+			chosen = c
+			break
+		}
+	}
+	m := chosen.AsLeftMount()
+	m.Mount = tables.Step{Intent: tables.Up, Failure: s.Site.ExpandFailure}
+	return s.mountTask(structs.CallNodeExpand, m, false)
+}
+
+// toNode finds the node to call. A leftover can be undone by whichever node
 // the machine now is. Other steps need the site's own record: that another is
 // ready does not show that this one's allocations have stopped.
-func (s *Survey) nodeTask(task Task, leftover bool) Task {
+func (s *Survey) toNode(task Task) Task {
 	plugin := s.Site.Volume.Plugin
 	serves := func(n *tables.Node) bool { return n.Ready() && n.Instance(plugin).Healthy() }
 
 	task.Node = s.Node
-	if leftover && !serves(task.Node) {
+	if task.Leftover && !serves(task.Node) && !s.Replaced() {
 		for _, n := range s.t.NodesAround(s.Site) {
 			if n.Ready() && !serves(task.Node) {
 				task.Node = n
 			}
 		}
 	}
+	task.Obstacle = s.machineObstacle(task)
 	switch {
-	case !task.Node.Ready():
-		task.Obstacle = structs.ObstacleNodeDown
+	case task.Obstacle != "":
 	case !serves(task.Node):
 		task.Obstacle = structs.ObstaclePluginUnhealthy
 	default:
@@ -96,25 +137,37 @@ func (s *Survey) nodeTask(task Task, leftover bool) Task {
 	return task
 }
 
-func (s *Survey) controllerTask(task Task) Task {
+func (s *Survey) toController(task Task) Task {
 	plugin := s.t.Plugin(s.Site.Volume.Plugin)
-	healthy := s.t.HealthyControllers(plugin)
 	task.Node = s.Node
+	task.Obstacle = s.machineObstacle(task)
 	switch {
-	case task.Call == structs.CallAttach && !s.Node.Ready():
-		task.Obstacle = structs.ObstacleNodeDown
-	case len(healthy) == 0:
+	case task.Obstacle != "":
+	case s.t.NextController(plugin.Spec.ID, "") == nil:
 		task.Obstacle = structs.ObstacleControllerUnhealthy
 	default:
-		turn := 0
-		if f := task.Step.Failure; f != nil {
-			turn = f.Attempts
-		}
-		task.Controller = healthy[turn%len(healthy)].ID
 		task.revived = max(s.t.EpochIndex, plugin.Revived)
 		if task.Call == structs.CallAttach {
 			task.revived = max(task.revived, s.Node.Revived)
 		}
 	}
 	return task
+}
+
+// machineObstacle returns what keeps a call from being made on or for the task's
+// node. A detach needs nothing of the machine.
+func (s *Survey) machineObstacle(task Task) structs.Obstacle {
+	switch {
+	case s.t.Maintenance != nil:
+		return structs.ObstacleMaintenance
+	case task.Call == structs.CallDetach:
+		return ""
+	case s.Replaced():
+		return structs.ObstacleMachineReplaced
+	case !task.Node.Ready():
+		return structs.ObstacleNodeDown
+	case task.Node.Fencing() && Direction(task.Call) == tables.Up:
+		return structs.ObstacleCallPending
+	}
+	return ""
 }

@@ -1,0 +1,68 @@
+package explain
+
+import (
+	"cmp"
+	"fmt"
+
+	"github.com/volclaim/volclaim/internal/core/tables"
+	"github.com/volclaim/volclaim/structs"
+)
+
+// Finding returns the view of a finding.
+func (v Viewer) Finding(f *tables.Finding) structs.Finding {
+	view := structs.Finding{
+		Kind: f.Kind, Plugin: f.Plugin, ExternalID: f.ExternalID, ExternalNodeID: f.ExternalNodeID, Node: f.Node, Since: f.Since.Std(),
+	}
+	if volume := v.T.VolumeOfDisk(f.Disk()); volume != nil && f.Kind != structs.FindingUnrecordedSnapshot {
+		view.Volume = volume.Spec.Key()
+	}
+	switch f.Kind {
+	case structs.FindingStrayAttachment:
+		v.describeStray(&view)
+	case structs.FindingMissingDisk:
+		view.Message = fmt.Sprintf("Plugin %q does not list disk %q.", f.Plugin, f.ExternalID)
+		view.Remedy = "Check the external ID. If the disk is gone for good, deregister the volume."
+	case structs.FindingUnrecordedDisk:
+		view.Message = fmt.Sprintf("Disk %q of plugin %q bears a name that this cluster gave, and has no record.", f.ExternalID, f.Plugin)
+		view.Remedy = "Register it as a volume, to use it or to delete it."
+	case structs.FindingUnrecordedSnapshot:
+		view.Message = fmt.Sprintf("Snapshot %q of plugin %q bears a name that this cluster gave, and has no record.", f.ExternalID, f.Plugin)
+		view.Remedy = "Delete it in storage if it is not needed."
+	case structs.FindingUnadoptedMount:
+		view.Message = fmt.Sprintf("Node %q has disk %q mounted, and the records cannot adopt that: %q.", f.Node, f.ExternalID, f.Detail)
+		view.Remedy = "Remove what is in the way, or stop the allocation, before you end the maintenance."
+	}
+	return view
+}
+
+func (v Viewer) describeStray(view *structs.Finding) {
+	machine, claimed := tables.Machine{Plugin: view.Plugin, ExternalNodeID: view.ExternalNodeID}, false
+	for n := range v.T.NodesOfMachine(machine) {
+		oldest := v.T.OldestClaims(n.Ref, view.Volume)
+		view.Node, claimed = cmp.Or(view.Node, n.Ref.ID), claimed || oldest.Live() != nil || oldest.Holder() != nil
+	}
+	where := fmt.Sprintf("machine %q", view.ExternalNodeID)
+	if view.Node != "" {
+		where += fmt.Sprintf(" (node %q)", view.Node)
+	}
+	view.Message = fmt.Sprintf("Storage has the disk attached to %s with no record, and something may be writing to it there.", where)
+
+	site := v.T.Site(tables.SiteKey{Plugin: view.Plugin, ExternalNodeID: view.ExternalNodeID, ExternalID: view.ExternalID})
+	switch {
+	case site.Attached():
+		view.Remedy = "It is being detached."
+	case claimed:
+		view.Remedy = "A claim on that machine takes it over when it starts."
+	default:
+		view.Remedy = "Once you know that nothing uses it there, detach the stray attachment."
+		view.Remedies = []structs.Remedy{{Action: structs.ActionDetachStray, Volume: view.Volume, Node: view.Node, ExternalNodeID: view.ExternalNodeID}}
+	}
+}
+
+func (v Viewer) strayBlocker(stray *tables.Finding) *structs.Blocker {
+	f := v.Finding(stray)
+	return &structs.Blocker{
+		Obstacle: structs.ObstacleStrayAttachment, Plugin: f.Plugin, Node: f.Node, Since: f.Since,
+		Message: f.Message, Remedy: f.Remedy, Remedies: f.Remedies,
+	}
+}

@@ -1,0 +1,68 @@
+// Package format names all that differs between format levels.
+//
+// A level covers behaviour as well as encoding, because servers of two releases
+// must reach the same state from the same log. So each rule exists once, and asks
+// a predicate of this file where levels differ. A released level's answers never change.
+package format
+
+// Level is a cluster's format level.
+type Level int
+
+// The levels.
+const (
+	Level1 Level = 1
+	Level2 Level = 2
+)
+
+// StoresCodes reports whether the state holds codes where level 1 holds English
+// sentences, whose wording could otherwise never change.
+func (l Level) StoresCodes() bool { return l >= Level2 }
+
+// FoldsASCIIOnly reports whether topology keys ignore the case of A to Z only.
+// Level 1 uses Go's Unicode tables, which change with Go's releases.
+func (l Level) FoldsASCIIOnly() bool { return l >= Level2 }
+
+// KnowsFinishedCalls reports whether a result may say that a failed call is
+// finished, that it found nothing, and which controller took it.
+func (l Level) KnowsFinishedCalls() bool { return l >= Level2 }
+
+// EndsDeadlinesEarly reports whether a checkpoint may say that a deadline is over.
+func (l Level) EndsDeadlinesEarly() bool { return l >= Level2 }
+
+// MendsSteps reports whether confirmed steps are repeated after a reboot and
+// beneath a step that keeps failing, and an attachment is rebuilt if that fails too.
+func (l Level) MendsSteps() bool { return l >= Level2 }
+
+// AppliesCorrections reports whether a change to a volume, a node or a plugin
+// reaches the claims that are not yet mounted.
+func (l Level) AppliesCorrections() bool { return l >= Level2 }
+
+// TracksMachines reports whether a site remembers its machine's boot, so that a
+// replaced machine and a reboot under a new node ID are noticed.
+func (l Level) TracksMachines() bool { return l >= Level2 }
+
+// RecordsFenceCalls reports whether a call to the fencer has its intent on record.
+func (l Level) RecordsFenceCalls() bool { return l >= Level2 }
+
+// Audits reports whether the leader compares storage with the records.
+func (l Level) Audits() bool { return l >= Level2 }
+
+// AdoptsOverPastClaims reports whether an adoption takes over an attachment that
+// only past claims use, and replaces its allocation's waiting claim.
+func (l Level) AdoptsOverPastClaims() bool { return l >= Level2 }
+
+// RemembersDeletions reports whether a sync knows which nodes and allocations
+// were deleted after its lists were made, and says what it skipped.
+func (l Level) RemembersDeletions() bool { return l >= Level2 }
+
+// ForcesDeregisteredVolumes reports whether a force-release reaches the leftovers
+// of a volume that is no longer registered.
+func (l Level) ForcesDeregisteredVolumes() bool { return l >= Level2 }
+
+// RestoresSafely reports whether a restored state skips the generations that were handed
+// out after its backup.
+func (l Level) RestoresSafely() bool { return l >= Level2 }
+
+// Provisions reports whether volumes can be created and deleted, and so note
+// when they were added.
+func (l Level) Provisions() bool { return l >= Level2 }

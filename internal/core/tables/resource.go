@@ -1,0 +1,173 @@
+package tables
+
+import (
+	"fmt"
+
+	"github.com/volclaim/volclaim/structs"
+)
+
+// ResourceKey names a volume or a snapshot.
+type ResourceKey struct {
+	Snapshot  bool   `cbor:"1,keyasint,omitempty"`
+	Namespace string `cbor:"2,keyasint,omitempty"`
+	ID        string `cbor:"3,keyasint,omitempty"`
+}
+
+// VolumeResource returns the key of a volume's resource.
+func VolumeResource(k structs.VolumeKey) ResourceKey {
+	return ResourceKey{Namespace: k.Canonical().Namespace, ID: k.ID}
+}
+
+// SnapshotResource returns the key of a snapshot.
+func SnapshotResource(k structs.SnapshotKey) ResourceKey {
+	return ResourceKey{Snapshot: true, Namespace: k.Canonical().Namespace, ID: k.ID}
+}
+
+// VolumeKey returns the volume that k names, or zero if it names a snapshot.
+func (k ResourceKey) VolumeKey() structs.VolumeKey {
+	if k.Snapshot {
+		return structs.VolumeKey{}
+	}
+	return structs.VolumeKey{Namespace: k.Namespace, ID: k.ID}
+}
+
+// SnapshotKey returns the snapshot that k names, or zero if it names a volume.
+func (k ResourceKey) SnapshotKey() structs.SnapshotKey {
+	if !k.Snapshot {
+		return structs.SnapshotKey{}
+	}
+	return structs.SnapshotKey{Namespace: k.Namespace, ID: k.ID}
+}
+
+// String names the resource for a person, with its kind.
+func (k ResourceKey) String() string {
+	if k.Snapshot {
+		return fmt.Sprintf("snapshot %q", k.SnapshotKey())
+	}
+	return fmt.Sprintf("volume %q", k.VolumeKey())
+}
+
+// Resource is a disk or a snapshot that volclaim makes, grows or deletes. A
+// volume's resource stands beside its [Volume] row, and a volume that was only
+// registered has none until it is expanded or deleted.
+type Resource struct {
+	Key ResourceKey `cbor:"1,keyasint,omitempty"`
+
+	// ID tells this resource from earlier ones with the same key.
+	ID     uint64 `cbor:"2,keyasint,omitempty"`
+	Plugin string `cbor:"3,keyasint,omitempty"`
+
+	// Index is when it was added, and Since when something was last asked of it.
+	Index uint64 `cbor:"4,keyasint,omitempty"`
+	Since Time   `cbor:"5,keyasint,omitempty"`
+
+	// Name, Request, Topology and SourceID make up the create call. Name is empty
+	// and Request nil for a volume that was registered. A snapshot's request is
+	// that for a copy of its volume.
+	//
+	// Invariant: they do not change while Step may exist, bar the secret reference.
+	// Otherwise a repeated create could make a second disk, or fail to find the first.
+	Name    string                `cbor:"6,keyasint,omitempty"`
+	Request *structs.CreateVolume `cbor:"7,keyasint,omitempty"`
+
+	// Topology is that of the first claim's node, and AwaitsClaim says that there
+	// has been no such claim yet.
+	Topology    structs.Topology `cbor:"8,keyasint,omitempty"`
+	AwaitsClaim bool             `cbor:"9,keyasint,omitempty"`
+
+	// Source is what it is copied from, if anything. Its external ID and its size
+	// are filled in once it can be read.
+	Source      ResourceKey `cbor:"10,keyasint,omitempty"`
+	SourceID    string      `cbor:"11,keyasint,omitempty"`
+	SourceBytes int64       `cbor:"22,keyasint,omitempty"`
+
+	// Step is the create (up) and the delete (down). ExternalID is set once a
+	// create has succeeded, and Ready once the result can be used.
+	Step       Step   `cbor:"12,keyasint,omitempty"`
+	ExternalID string `cbor:"13,keyasint,omitempty"`
+	Ready      bool   `cbor:"14,keyasint,omitempty"`
+	Deleting   bool   `cbor:"15,keyasint,omitempty"`
+
+	// Expand is the controller's call that takes Bytes up to WantedBytes.
+	// ExpandsNode says that no node has followed it yet.
+	Expand      Step  `cbor:"16,keyasint,omitempty"`
+	Bytes       int64 `cbor:"17,keyasint,omitempty"`
+	WantedBytes int64 `cbor:"18,keyasint,omitempty"`
+	ExpandsNode bool  `cbor:"19,keyasint,omitempty"`
+
+	// Offline says that the expansion needs the disk attached nowhere.
+	Offline bool `cbor:"20,keyasint,omitempty"`
+
+	// Turn changes with each checkpoint. A result that quotes an older one is stale.
+	Turn uint64 `cbor:"21,keyasint,omitempty"`
+}
+
+// Expanding reports whether the disk is smaller than is wanted.
+func (r *Resource) Expanding() bool { return r.Ready && !r.Deleting && r.WantedBytes > r.Bytes }
+
+// BlocksStart reports whether an expansion that needs the disk detached goes before
+// the claims that wait. One that has failed does so only while it may still land.
+func (r *Resource) BlocksStart() bool {
+	return r.Offline && (r.Expand.Intent != Idle || r.Expand.UpUntil != 0 || r.Expanding() && r.Expand.Failure == nil)
+}
+
+// Unfinished reports whether the watcher has to look after r.
+func (r *Resource) Unfinished() bool {
+	return r.Deleting || !r.Ready && !r.AwaitsClaim || r.Expanding() || r.Expand.Intent != Idle || r.Expand.UpUntil != 0
+}
+
+// Copying reports whether r has yet to read its source. Beyond that, a create
+// that got no answer may read it until Step.UpUntil.
+func (r *Resource) Copying() bool {
+	if r.Source.ID == "" || r.Ready {
+		return false
+	}
+	return !r.Deleting || r.ExternalID == "" && r.Step.MayExist() || r.Step.Intent == Up
+}
+
+// Disk is the backend's name for r.
+func (r *Resource) Disk() Disk { return Disk{r.Plugin, r.ExternalID} }
+
+// SnapshotStatus is the status that users see of a snapshot.
+func (r *Resource) SnapshotStatus() structs.SnapshotStatus {
+	switch {
+	case r.Deleting:
+		return structs.SnapshotDeleting
+	case r.Ready:
+		return structs.SnapshotReady
+	}
+	return structs.SnapshotCreating
+}
+
+// Resource returns a resource, or nil.
+func (t *Tables) Resource(k ResourceKey) *Resource {
+	if t.Counts.Resources == 0 {
+		return nil
+	}
+	return resources.get(t, newKey().resource(k))
+}
+
+// Resources lists all resources: those of volumes, then the snapshots.
+func (t *Tables) Resources() Range[Resource] { return resources.under(t, nil) }
+
+// Snapshots lists the snapshots of a namespace, or of all if it is empty.
+func (t *Tables) Snapshots(namespace string) Range[Resource] {
+	prefix := newKey().flag(true)
+	if namespace != "" {
+		prefix = prefix.str(namespace)
+	}
+	return resources.under(t, prefix)
+}
+
+// CopiesOf lists the resources that are or were made from a source of that name.
+func (t *Tables) CopiesOf(source ResourceKey) Range[Resource] {
+	return resourcesBySource.under(t, newKey().resource(source))
+}
+
+// UnfinishedResources lists the resources that the watcher has to look after.
+func (t *Tables) UnfinishedResources() Range[Resource] { return unfinishedResources.under(t, nil) }
+
+// UnfinishedResourcesOfPlugin lists a plugin's unfinished resources.
+func (t *Tables) UnfinishedResourcesOfPlugin(plugin string) Range[Resource] {
+	return unfinishedResources.under(t, newKey().str(plugin))
+}

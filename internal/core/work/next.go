@@ -1,0 +1,159 @@
+package work
+
+import (
+	"iter"
+
+	"github.com/volclaim/volclaim/internal/core/tables"
+	"github.com/volclaim/volclaim/structs"
+)
+
+// Tasks yields the calls that the site needs and whose turn has come, in the
+// order of preference. Each may still have an obstacle.
+func (s *Survey) Tasks(yield func(Task) bool) { s.tasks(s.Claims, yield) }
+
+// tasks is the one place that says which calls a site needs. It takes the claims
+// of each class from claims, so that a caller can ask about one claim of many.
+func (s *Survey) tasks(claims func(tables.Class) iter.Seq[*tables.Claim], yield func(Task) bool) {
+	site, more := s.Site, true
+	offer := func(task Task) bool {
+		more = more && yield(task)
+		return more
+	}
+
+	// Extras come before the failing call that they are meant to mend.
+	if s.wantsExtras(tables.Down) {
+		for _, m := range site.Former {
+			if m.Mount.Repeats(tables.Down) {
+				offer(s.mountTask(structs.CallUnmount, m, site.Skipped))
+			}
+		}
+		if site.Stage.Repeats(tables.Down) {
+			offer(s.siteTask(structs.CallUnstage))
+		}
+	}
+
+	// Teardown.
+	if s.Detachable() && site.Attach.MayExist() {
+		offer(s.siteTask(structs.CallDetach))
+	}
+	for _, class := range tables.ToUnmount {
+		for c := range claims(class) {
+			if !offer(s.mountTask(structs.CallUnmount, c.AsLeftMount(), false)) {
+				return
+			}
+		}
+	}
+	for _, m := range site.Mounts {
+		if !offer(s.mountTask(structs.CallUnmount, m, true)) {
+			return
+		}
+	}
+	if site.Phase != tables.InUse && site.Stage.MayExist() && len(site.Mounts) == 0 && s.Oldest.ToUnmount() == nil {
+		offer(s.siteTask(structs.CallUnstage))
+	}
+
+	// Set-up.
+	if s.wantsSetUp() {
+		if site.Attach.Repeats(tables.Up) {
+			offer(s.siteTask(structs.CallAttach))
+		}
+		if site.Stage.Repeats(tables.Up) && site.Mountable() {
+			offer(s.siteTask(structs.CallStage))
+		}
+		if !site.Mountable() {
+			offer(s.siteTask(site.Next()))
+			return
+		}
+		for c := range claims(tables.Mounting) {
+			if !offer(s.mountTask(structs.CallMount, c.AsLeftMount(), false)) {
+				return
+			}
+		}
+	}
+
+	// An expansion goes last, so that it keeps no claim waiting.
+	if site.ExpandTo != 0 && s.Oldest[tables.Mounted] != nil {
+		offer(s.expandTask())
+	}
+}
+
+// wantsSetUp reports whether a holder is waiting to be mounted here.
+func (s *Survey) wantsSetUp() bool {
+	return s.Site.Phase == tables.InUse && s.Oldest[tables.Mounting] != nil
+}
+
+// wantsExtras reports whether the call that extras in a direction would mend is still needed.
+func (s *Survey) wantsExtras(d tables.Direction) bool {
+	if d == tables.Up {
+		return s.wantsSetUp()
+	}
+	return s.Site.Phase != tables.InUse && (s.Site.Stage.MayExist() || s.Site.Attach.MayExist())
+}
+
+// HasExtras reports whether an extra is still to be made.
+func (s *Survey) HasExtras() bool {
+	for task := range s.Tasks {
+		if task.Extra() {
+			return true
+		}
+	}
+	return false
+}
+
+// Next picks the call to make now: a first attempt before a retry, and the
+// retry that has waited longest, so that one failing step starves no other.
+// With none, wake is when time alone will bring one, or zero.
+func (s *Survey) Next(now tables.Time) (next Task, found bool, wake tables.Time) {
+	for task := range s.Tasks {
+		due := task.Due()
+		switch {
+		case task.Obstacle != "" || task.AwaitsCheckpoint:
+		case due > now:
+			wake = Earliest(wake, due)
+		case task.Step.Failure == nil:
+			return task, true, 0
+		case !found || task.Step.Failure.Index < next.Step.Failure.Index:
+			next, found = task, true
+		}
+	}
+	return next, found, wake
+}
+
+// TaskFor returns the one of [Survey.Tasks] that a starting or past claim waits
+// for: its own call if that has come, or else the site's first in its direction.
+func (s *Survey) TaskFor(c *tables.Claim) (next Task, found bool) {
+	direction := tables.Down
+	if c.Class() == tables.Mounting && s.Site.Phase == tables.InUse {
+		direction = tables.Up
+	}
+	only := func(class tables.Class) iter.Seq[*tables.Claim] {
+		return func(yield func(*tables.Claim) bool) {
+			if c.Class() == class {
+				yield(c)
+			} else if other := s.Oldest[class]; other != nil && class != tables.Mounting {
+				yield(other)
+			}
+		}
+	}
+	s.tasks(only, func(task Task) bool {
+		if task.Extra() || task.Call == structs.CallNodeExpand || Direction(task.Call) != direction {
+			return true
+		}
+		own := task.Claim == c.Key || task.Call == structs.CallDetach
+		if own || !found {
+			next, found = task, true
+		}
+		return !own
+	})
+	return next, found
+}
+
+// LeftoverTask returns the one of [Survey.Tasks] that the site's leftover waits for.
+func (s *Survey) LeftoverTask() (Task, bool) {
+	for task := range s.Tasks {
+		if !task.Extra() && (task.Leftover || s.Site.Stray) {
+			return task, true
+		}
+	}
+	return Task{}, false
+}

@@ -1,0 +1,183 @@
+package work
+
+import (
+	"slices"
+
+	"github.com/volclaim/volclaim/internal/core/tables"
+	"github.com/volclaim/volclaim/structs"
+)
+
+// Operation is the one call that a resource needs next.
+//
+// The watcher makes the call if it is Intended and has no Obstacle, and sends a
+// [ResourceCheckpoint] with the result. Otherwise it sends one without a result at
+// ReviewAt, and the store records the intent. Unlike at a site, a result ends the
+// intent, so that a request which storage has only refused can be corrected.
+type Operation struct {
+	Resource *tables.Resource
+
+	// Call is empty if none is needed.
+	Call structs.Call
+	Step tables.Step
+
+	// Obstacle is set if the call cannot be made. One of the three fields after it then
+	// says what is in the way, unless that is maintenance or the controllers' health.
+	Obstacle structs.Obstacle
+	Site     *tables.Site
+	Other    *tables.Resource
+	Stray    *tables.Finding
+
+	// SettleUntil is when the calls that this one must not overtake can no longer land.
+	SettleUntil tables.Time
+
+	t *tables.Tables
+}
+
+// NextOperation works out what a resource needs.
+func NextOperation(t *tables.Tables, r *tables.Resource) Operation {
+	op := Operation{Resource: r, Step: r.Step, t: t}
+	create, remove := structs.CallCreate, structs.CallDelete
+	if r.Key.Snapshot {
+		create, remove = structs.CallSnapshot, structs.CallDeleteSnapshot
+	}
+	switch {
+	case r.Deleting && r.Step.Vouched:
+		op.awaitLastUse()
+	case r.Deleting && r.ExternalID != "":
+		op.Call = remove
+		op.awaitLastUse()
+	case r.Deleting && r.Step.Progress != tables.Undone:
+		op.Call = create // only its answer can name what there is to delete
+	case r.Deleting:
+	case !r.Ready && !r.AwaitsClaim:
+		op.Call = create
+		op.awaitSource()
+	case r.Expanding():
+		op.Call, op.Step = structs.CallExpand, r.Expand
+		if r.Offline {
+			op.awaitDetached()
+		}
+	}
+	switch {
+	case op.Call == "":
+	case t.Maintenance != nil:
+		op.Obstacle = structs.ObstacleMaintenance
+	case op.Obstacle == "" && t.NextController(r.Plugin, "") == nil:
+		op.Obstacle = structs.ObstacleControllerUnhealthy
+	}
+	return op
+}
+
+// awaitSource makes a copy wait until its source can be read.
+func (op *Operation) awaitSource() {
+	if r := op.Resource; r.Source.ID != "" && r.SourceID == "" {
+		op.Obstacle, op.Other = structs.ObstacleProvisioning, op.t.Resource(r.Source)
+	}
+}
+
+// awaitDetached makes the call wait until the disk is attached nowhere, and no attach can land.
+func (op *Operation) awaitDetached() {
+	r, t := op.Resource, op.t
+	usage := t.Usage(r.Key.VolumeKey())
+	if usage.Started != nil {
+		op.Obstacle, op.Site = structs.ObstacleClaim, t.Site(usage.Started.Site)
+		return
+	}
+	if r.Expand.Failure != nil {
+		// Claims wait for an unanswered expansion. Repeating it before it has settled
+		// could keep them waiting for ever.
+		op.SettleUntil = r.Expand.UpUntil
+	}
+	for site := range t.UnfinishedOfDisk(r.Disk()).All {
+		if site.Attached() {
+			op.Obstacle, op.Site = structs.ObstacleLeftover, site
+			return
+		}
+		op.SettleUntil = max(op.SettleUntil, site.Attach.UpUntil)
+	}
+	op.Stray = t.Stray(r.Disk())
+	if op.Stray != nil {
+		op.Obstacle = structs.ObstacleStrayAttachment
+	}
+}
+
+// awaitLastUse makes a delete wait until nothing uses the resource, and no call can
+// still do so. Many plugins delete a mounted disk without complaint.
+func (op *Operation) awaitLastUse() {
+	r, t := op.Resource, op.t
+	op.SettleUntil = max(r.Step.UpUntil, r.Expand.UpUntil)
+	for other := range t.CopiesOf(r.Key).All {
+		if other.Copying() {
+			op.Obstacle, op.Other = structs.ObstacleProvisioning, other
+			return
+		}
+		op.SettleUntil = max(op.SettleUntil, other.Step.UpUntil)
+	}
+	if r.Key.Snapshot {
+		return
+	}
+	if started := t.Usage(r.Key.VolumeKey()).Started; started != nil {
+		op.Obstacle, op.Site = structs.ObstacleClaim, t.Site(started.Site)
+		return
+	}
+	for site := range t.UnfinishedOfDisk(r.Disk()).All {
+		// A machine that is not there may never return, so its leftover is not waited for.
+		if site.Attached() || !site.NodeClean() && slices.ContainsFunc(t.NodesAround(site), (*tables.Node).Ready) {
+			op.Obstacle, op.Site = structs.ObstacleLeftover, site
+			return
+		}
+		deadline, _ := NewSurvey(t, site).ExpiresAt()
+		op.SettleUntil = max(op.SettleUntil, deadline)
+	}
+	op.Stray = t.Stray(r.Disk())
+	if op.Stray != nil && !r.Step.Vouched {
+		op.Obstacle = structs.ObstacleStrayAttachment
+	}
+}
+
+// Intended reports whether the call's intent is on record.
+func (op Operation) Intended() bool { return op.Call != "" && op.Step.Intent == Direction(op.Call) }
+
+// Polling reports whether the call only asks whether a snapshot is ready. The answer
+// that it is not needs no checkpoint, as the intent stays on record.
+func (op Operation) Polling() bool {
+	return op.Call == structs.CallSnapshot && op.Resource.ExternalID != ""
+}
+
+// RetryAt returns when the call's backoff ends, or zero if it has none.
+func (op Operation) RetryAt() tables.Time {
+	revived := op.t.EpochIndex
+	if p := op.t.Plugin(op.Resource.Plugin); p != nil {
+		revived = max(revived, p.Revived)
+	}
+	return RetryAt(op.Step.Failure, revived)
+}
+
+// Due returns the earliest time for the call.
+func (op Operation) Due() tables.Time { return max(op.SettleUntil, op.RetryAt()) }
+
+// Over reports whether a resource that is being deleted needs no call, because it
+// was never made or is vouched to be gone. Its record then goes at SettleUntil.
+func (op Operation) Over() bool { return op.Resource.Deleting && op.Call == "" && op.Obstacle == "" }
+
+// ReviewAt returns when the resource needs a checkpoint without a result: a time no
+// later than now if it does already, zero if it never will or if the call is to be made.
+func (op Operation) ReviewAt(now tables.Time) tables.Time {
+	r := op.Resource
+	callable := op.Call != "" && op.Obstacle == ""
+	var at tables.Time
+	switch {
+	case callable && op.Intended():
+		return 0
+	case r.Step.Intent != tables.Idle || r.Expand.Intent != tables.Idle:
+		return now // an intent that has lost its purpose
+	case callable:
+		at = max(op.Due(), now)
+	case op.Over():
+		at = max(op.SettleUntil, now)
+	}
+	if r.Expand.UpUntil != 0 {
+		at = Earliest(at, max(r.Expand.UpUntil, now)) // claims may be waiting for that deadline
+	}
+	return at
+}

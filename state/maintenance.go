@@ -1,0 +1,133 @@
+package state
+
+import (
+	"time"
+
+	"github.com/volclaim/volclaim/internal/core/format"
+	"github.com/volclaim/volclaim/internal/core/tables"
+	"github.com/volclaim/volclaim/structs"
+)
+
+func (tx *txn) startMaintenance(cmd structs.StartMaintenance) *structs.Refusal {
+	if refusal := tx.checkDecision(cmd.Decision); refusal != nil || tx.Maintenance != nil {
+		return refusal
+	}
+	tx.enterMaintenance(cmd.Decision)
+	return nil
+}
+
+func (tx *txn) enterMaintenance(d structs.Decision) {
+	tx.Maintenance = tx.recordForced(tables.Forced{Action: structs.ActionStartMaintenance}, d)
+	tx.wakeAll() // so that the watcher withdraws its intents
+}
+
+func (tx *txn) endMaintenance(cmd structs.EndMaintenance) *structs.Refusal {
+	if refusal := tx.checkDecision(cmd.Decision); refusal != nil || tx.Maintenance == nil {
+		return refusal
+	}
+	if tx.Maintenance.Index > cmd.Decision.AsOf {
+		return refuse(structs.ReasonStale, "the maintenance was started after index %d, by %q; look again before ending it",
+			cmd.Decision.AsOf, tx.Maintenance.By)
+	}
+	tx.Maintenance, tx.Resumed = nil, tx.Now
+	tx.recordForced(tables.Forced{Action: structs.ActionEndMaintenance}, cmd.Decision)
+	tx.wakeAll()
+	for site := range tx.Unfinished().All {
+		tx.touched.add(site.Key())
+	}
+	for c := range tx.Waiting().All {
+		tx.startable.add(c.Node)
+	}
+	return nil
+}
+
+// ForRestore returns what to install in place of s, a backup. Storage does not go back
+// in time with the records, so the result never hands out a generation or a path that
+// was used after the backup. With a decision it is also in maintenance, and the watcher
+// leaves storage alone until the host has synced and adopted what runs by now.
+//
+// present is the state that is being replaced, or nil if that is lost. The result has
+// the higher of the two format levels, and with a decision at least level 2. now is the
+// present time, or zero for that of the last entry. Equal arguments give equal results.
+func (s *Snapshot) ForRestore(present *Snapshot, now time.Time, maintenance *structs.Decision) (*Snapshot, error) {
+	backup, replaced := s.tables(), present.tables()
+	tx := begin(backup)
+	tx.Index, tx.Now = max(backup.Index, replaced.Index)+1, max(backup.Now, replaced.Now, tables.At(now))
+
+	level := max(backup.Format(), replaced.Format())
+	if maintenance != nil {
+		level = max(level, format.Level2)
+		d := *maintenance
+		d.AsOf = tx.Index // nothing can make this decision stale
+		if err := (structs.StartMaintenance{Decision: d}).Validate(); err != nil {
+			return nil, err
+		}
+	}
+	if !level.RestoresSafely() {
+		return s, nil
+	}
+	if tx.NamePrefix == "" {
+		tx.NamePrefix = replaced.NamePrefix
+	}
+	tx.raiseFormat(structs.RaiseFormat{Level: int(level)})
+
+	// The present state may be lost, or behind. But fewer than a million numbers are
+	// handed out in a second, so none has yet reached the microseconds since 1970.
+	tx.Serial = max(backup.Serial, replaced.Serial, uint64(max(tx.Now.Std().UnixMicro(), 0)))
+	for _, old := range tx.Waiting().List() {
+		c := *old
+		c.Restarted = true // it may have started since, at the path that its generation gives
+		tx.putClaim(old, &c)
+	}
+	if maintenance != nil {
+		tx.enterMaintenance(*maintenance)
+		tx.doubtAllRecords()
+	}
+	tx.Index = backup.Index
+	return tables.Bind(new(Snapshot), tx.Commit()), nil
+}
+
+// doubtAllRecords allows for all that may have happened since a backup was taken. Its
+// calls are long over, and so may be any that would have come next.
+func (tx *txn) doubtAllRecords() {
+	for _, old := range tx.Sites().List() {
+		site := old.Clone()
+		tx.updateAllSteps(site, func(step *tables.Step) {
+			if step.Intent != tables.Idle {
+				attempted(step)
+			}
+			step.Intent, step.Vouched, step.Failure, step.DownUntil = tables.Idle, false, nil, 0
+		})
+		if s := tx.survey(site); site.Phase == tables.InUse {
+			mayHaveBegun(&site.Attach, site.Attaches)
+			mayHaveBegun(&site.Stage, site.StagingPath != "")
+			for _, before := range s.List(tables.Mounting, tables.Stopping) {
+				c := *before
+				mayHaveBegun(&c.Mount, true)
+				c.MayBeUsed = c.Mount.Progress != tables.Done
+				tx.putClaim(before, &c)
+			}
+			site.Unsound = true
+		}
+		tx.review(old, site)
+	}
+	for _, old := range tx.UnfinishedResources().List() {
+		r := *old
+		mayHaveBegun(&r.Step, r.Source.ID == "" || r.SourceID != "")
+		r.Step.Intent, r.Expand.Intent = tables.Idle, tables.Idle
+		tx.PutResource(old, &r)
+	}
+	for _, old := range tx.Nodes().List() {
+		if old.Fence != nil || old.SelfFenceTime != 0 {
+			n := *old
+			n.Fence, n.SelfFenceTime = nil, 0
+			tx.PutNode(old, &n)
+		}
+	}
+}
+
+func mayHaveBegun(step *tables.Step, applies bool) {
+	if applies && step.Progress == tables.Undone {
+		step.Progress = tables.Maybe
+	}
+}

@@ -1,0 +1,204 @@
+package state
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+
+	"github.com/volclaim/volclaim/internal/core/admission"
+	"github.com/volclaim/volclaim/internal/core/tables"
+	"github.com/volclaim/volclaim/internal/core/work"
+	"github.com/volclaim/volclaim/structs"
+)
+
+// This file has the commands that ask for disks and snapshots to be made. Those that
+// grow and delete them are in dispose.go, and what follows each call in resource.go.
+
+func (tx *txn) createVolume(cmd structs.CreateVolume) *structs.Refusal {
+	request := cmd
+	request.Volume, request.Parameters = *tx.canonicalVolume(cmd.Volume), maps.Clone(cmd.Parameters)
+	var source tables.ResourceKey
+	if cmd.FromVolume.ID != "" {
+		request.FromVolume, source = cmd.FromVolume.Canonical(), tables.VolumeResource(cmd.FromVolume)
+	}
+	if cmd.FromSnapshot.ID != "" {
+		request.FromSnapshot, source = cmd.FromSnapshot.Canonical(), tables.SnapshotResource(cmd.FromSnapshot)
+	}
+	key := request.Volume.Key()
+	oldVolume, old := tx.Volume(key), tx.Resource(tables.VolumeResource(key))
+	switch {
+	case oldVolume == nil:
+	case oldVolume.Status == structs.VolumeDeleting || oldVolume.Status == structs.VolumeDeregistering:
+		return refuse(structs.ReasonVolumeUnavailable, "volume %q is %s; create it once it is gone", key, oldVolume.Status)
+	case old == nil || old.Name == "" || old.Plugin != request.Volume.Plugin:
+		return refuse(structs.ReasonInvalid, "volume %q cannot be created: it exists already, with plugin %q", key, oldVolume.Spec.Plugin)
+	case sameRequest(old.Request, &request):
+		if !old.Ready && oldVolume.Spec.SecretRef != request.Volume.SecretRef {
+			tx.updateSpec(oldVolume, func(spec *structs.Volume) { spec.SecretRef = request.Volume.SecretRef })
+		}
+		return nil
+	}
+
+	r, refusal := tx.newResource(old, tables.VolumeResource(key), &request, source)
+	if refusal != nil {
+		return refusal
+	}
+	features := tx.Plugin(r.Plugin).Spec.Features
+	switch {
+	case !features.Create:
+		return unsupported(r.Key, "created", r.Plugin)
+	case cmd.FromVolume.ID != "" && !features.Clone:
+		return unsupported(r.Key, "cloned from another", r.Plugin)
+	}
+
+	spec := request.Volume
+	v := &tables.Volume{Spec: &spec, Status: structs.VolumeActive, Added: tx.Index}
+	if oldVolume != nil {
+		v.Status, v.Added = oldVolume.Status, oldVolume.Added
+		if refusal := tx.checkCapabilities(oldVolume, spec.Capabilities); refusal != nil {
+			return refusal
+		}
+	}
+	tx.PutVolume(oldVolume, v)
+	r.WantedBytes, r.AwaitsClaim = request.Bytes, request.OnFirstClaim
+	if first := tx.ClaimsOfVolume(key).First(); first != nil && r.AwaitsClaim {
+		tx.chooseTopology(r, tx.Record(first.Node))
+	}
+	tx.reviewResource(old, r, tx.Now)
+	return nil
+}
+
+func (tx *txn) createSnapshot(cmd structs.CreateSnapshot) *structs.Refusal {
+	key := tables.SnapshotResource(cmd.Snapshot)
+	request := &structs.CreateVolume{FromVolume: cmd.Volume.Canonical(), Parameters: maps.Clone(cmd.Parameters)}
+	old := tx.Resource(key)
+	if old != nil && old.Request.FromVolume == request.FromVolume && maps.Equal(old.Request.Parameters, request.Parameters) {
+		// Its secret can be corrected even while it is being deleted, which needs that too.
+		if cmd.SecretRef != "" && cmd.SecretRef != old.Request.Volume.SecretRef {
+			r := *old
+			request.Volume = structs.Volume{Plugin: old.Plugin, SecretRef: cmd.SecretRef}
+			r.Request = request
+			tx.PutResource(old, &r)
+			return nil
+		}
+		if !old.Deleting {
+			return nil
+		}
+	}
+	if old != nil && old.Deleting {
+		return refuse(structs.ReasonVolumeUnavailable, "%v is being deleted; take it once it is gone", key)
+	}
+
+	v := tx.Volume(request.FromVolume)
+	if v == nil {
+		return volumeNotFound(request.FromVolume)
+	}
+	request.Volume = structs.Volume{Plugin: v.Spec.Plugin, SecretRef: cmp.Or(cmd.SecretRef, v.Spec.SecretRef)}
+	r, refusal := tx.newResource(old, key, request, tables.VolumeResource(request.FromVolume))
+	if refusal != nil {
+		return refusal
+	}
+	if !tx.Plugin(r.Plugin).Spec.Features.Snapshot {
+		return unsupported(key, "taken", r.Plugin)
+	}
+	tx.reviewResource(old, r, tx.Now)
+	return nil
+}
+
+func unsupported(key tables.ResourceKey, done, plugin string) *structs.Refusal {
+	return refuse(structs.ReasonCapabilityUnsupported, "%v cannot be %s: plugin %q does not offer that", key, done, plugin)
+}
+
+// sameRequest reports whether two canonical requests ask storage for the same.
+func sameRequest(a, b *structs.CreateVolume) bool {
+	return a.Bytes == b.Bytes && a.MaxBytes == b.MaxBytes && maps.Equal(a.Parameters, b.Parameters) &&
+		a.FromVolume == b.FromVolume && a.FromSnapshot == b.FromSnapshot && a.OnFirstClaim == b.OnFirstClaim &&
+		work.SameOptions(&a.Volume, &b.Volume) && slices.Equal(a.Volume.Capabilities, b.Volume.Capabilities) &&
+		slices.EqualFunc(a.Volume.Topologies, b.Volume.Topologies, maps.Equal)
+}
+
+// newResource returns the record of a request, with a name that was never used. old is
+// the record of an earlier request that this one corrects, or nil.
+func (tx *txn) newResource(old *tables.Resource, key tables.ResourceKey, request *structs.CreateVolume, source tables.ResourceKey) (*tables.Resource, *structs.Refusal) {
+	plugin := request.Volume.Plugin
+	switch {
+	case old != nil && old.ExternalID != "":
+		return nil, refuse(structs.ReasonInvalid, "%v exists already, and was made by another request", key)
+	case old != nil && old.Step.MayExist():
+		return nil, refuse(structs.ReasonInUse,
+			"the request for %v cannot be changed while storage may have acted on it; try again once it has answered, or delete it", key)
+	case tx.Plugin(plugin) == nil:
+		return nil, refuse(structs.ReasonPluginMissing, "%v cannot be made: plugin %q is not registered", key, plugin)
+	}
+	if refusal := tx.checkSource(key, plugin, source); refusal != nil {
+		return nil, refusal
+	}
+	r := &tables.Resource{Key: key, ID: tx.NextSerial(), Plugin: plugin, Index: tx.Index, Since: tx.Now, Request: request, Source: source}
+	r.Name = tx.newName(r)
+	if old != nil {
+		r.Index = old.Index
+	}
+	return r, nil
+}
+
+// checkSource refuses a source, if there is one, that can never be read.
+func (tx *txn) checkSource(key tables.ResourceKey, plugin string, source tables.ResourceKey) *structs.Refusal {
+	if source.ID == "" {
+		return nil
+	}
+	resource, volume := tx.Resource(source), tx.Volume(source.VolumeKey())
+	switch {
+	case source.Snapshot && resource == nil:
+		return snapshotNotFound(source)
+	case !source.Snapshot && volume == nil:
+		return volumeNotFound(source.VolumeKey())
+	case resource != nil && resource.Deleting, volume != nil && volume.Status == structs.VolumeDeregistering:
+		return refuse(structs.ReasonVolumeUnavailable, "%v cannot be made from %v, which is on its way out", key, source)
+	case resource != nil && resource.Plugin != plugin, volume != nil && volume.Spec.Plugin != plugin:
+		return refuse(structs.ReasonInvalid, "%v cannot be made from %v, which is not of plugin %q", key, source, plugin)
+	}
+	for r := resource; r != nil && !r.Ready; r = tx.Resource(r.Source) {
+		if r.Key == key {
+			return refuse(structs.ReasonInvalid, "%v cannot be made from %v, which is to be made from it", key, source)
+		}
+	}
+	return nil
+}
+
+func snapshotNotFound(key tables.ResourceKey) *structs.Refusal {
+	return refuse(structs.ReasonSnapshotNotFound, "there is no %v", key)
+}
+
+// noteFirstClaim lets the disk of a volume that waits for a claim be made, where that
+// claim's node can reach it. Later placements, even of the same plan, see the choice.
+func (tx *txn) noteFirstClaim(d *admission.Demand, n *tables.Node) {
+	if old := d.Resource; old != nil && old.AwaitsClaim {
+		r := *old
+		tx.chooseTopology(&r, n)
+		tx.reviewResource(old, &r, tx.Now)
+	}
+}
+
+func (tx *txn) chooseTopology(r *tables.Resource, n *tables.Node) {
+	r.AwaitsClaim, r.Since = false, tx.Now
+	instance := n.Instance(r.Plugin)
+	if len(instance.Spec.Topology) > 0 && admission.Reaches(instance, r.Request.Volume.Topologies) {
+		r.Topology = instance.Spec.Topology
+		tx.updateSpec(tx.Volume(r.Key.VolumeKey()), func(spec *structs.Volume) { spec.Topologies = []structs.Topology{r.Topology} })
+	}
+}
+
+// forgetFirstClaim opens the choice of topology again if the claims have gone and storage
+// has made nothing. The next claim can then go to a zone that has room.
+func (tx *txn) forgetFirstClaim(key structs.VolumeKey) {
+	old := tx.Resource(tables.VolumeResource(key))
+	if old == nil || old.Ready || old.Deleting || old.AwaitsClaim || !old.Request.OnFirstClaim ||
+		old.Step.MayExist() || tx.ClaimsOfVolume(key).First() != nil {
+		return
+	}
+	r := *old
+	r.AwaitsClaim, r.Topology, r.Step = true, nil, tables.Step{}
+	r.Name = tx.newName(&r)
+	tx.PutResource(old, &r)
+	tx.updateSpec(tx.Volume(key), func(spec *structs.Volume) { spec.Topologies = r.Request.Volume.Topologies })
+}

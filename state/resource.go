@@ -1,0 +1,229 @@
+package state
+
+import (
+	"crypto/sha256"
+	"fmt"
+	"maps"
+
+	"github.com/volclaim/volclaim/internal/core/tables"
+	"github.com/volclaim/volclaim/internal/core/work"
+	"github.com/volclaim/volclaim/structs"
+)
+
+// newNamePrefix and newName hash what no other cluster, and no other history of this one
+// after a restore, can share: the watcher's random epoch, and the time to the nanosecond.
+func (tx *txn) newNamePrefix() string {
+	sum := sha256.Sum256(fmt.Appendf(nil, "%d %d %d", tx.Epoch, tx.Now, tx.Index))
+	return fmt.Sprintf("vc-%x-", sum[:6])
+}
+
+func (tx *txn) newName(r *tables.Resource) string {
+	sum := sha256.Sum256(fmt.Appendf(nil, "%d %d %d %d %s/%s", tx.Epoch, tx.Now, tx.Index, r.ID, r.Key.Namespace, r.Key.ID))
+	return fmt.Sprintf("%s%x", tx.NamePrefix, sum[:12])
+}
+
+// reviewResource draws the consequences of a change to a resource, records the next
+// intent, and stores it. old is the stored row, or nil; r is a copy.
+func (tx *txn) reviewResource(old, r *tables.Resource, now tables.Time) {
+	if r.Source.ID != "" && r.SourceID == "" {
+		tx.readSource(r)
+	}
+	if r.Expand.UpUntil <= now {
+		r.Expand.UpUntil = 0
+	}
+	op := work.NextOperation(&tx.Tables, r)
+	idle := r.Step.Intent == tables.Idle && r.Expand.Intent == tables.Idle
+	switch {
+	case idle && op.Over() && op.SettleUntil <= now:
+		tx.removeResource(old, r)
+		return
+	case idle && op.Call != "" && op.Obstacle == "" && op.Due() <= now:
+		stepOf(r, op.Call).Intent = work.Direction(op.Call)
+	}
+	tx.PutResource(old, r)
+	if old != nil && old.BlocksStart() && !r.BlocksStart() {
+		tx.freed.add(r.Key.VolumeKey())
+	}
+}
+
+func stepOf(r *tables.Resource, call structs.Call) *tables.Step {
+	if work.KindOf(call).Subject == work.ResourceSize {
+		return &r.Expand
+	}
+	return &r.Step
+}
+
+// readSource fixes what a copy is made from, once that exists.
+func (tx *txn) readSource(r *tables.Resource) {
+	source := tx.Resource(r.Source)
+	switch {
+	case source == nil && !r.Source.Snapshot:
+		if v := tx.Volume(r.Source.VolumeKey()); v != nil {
+			r.SourceID = v.Spec.ExternalID
+		}
+	case source != nil && source.Ready:
+		r.SourceID, r.SourceBytes = source.ExternalID, source.Bytes
+	}
+}
+
+// removeResource drops the record of what storage no longer has. old may be nil.
+func (tx *txn) removeResource(old, r *tables.Resource) {
+	if !r.Key.Snapshot {
+		tx.removeVolume(tx.Volume(r.Key.VolumeKey()))
+	} else if old != nil {
+		tx.PutResource(old, nil)
+	}
+}
+
+// resourceCheckpoint records a result. No call is in flight, so it ends every intent.
+func (tx *txn) resourceCheckpoint(cmd work.ResourceCheckpoint) {
+	old := tx.Resource(cmd.Resource)
+	if old == nil || old.ID != cmd.ID {
+		return
+	}
+	r, result := new(*old), cmd.Result
+	current := cmd.Epoch == tx.Epoch && cmd.Turn == r.Turn
+	if result != nil && result.Outcome == work.Unknown {
+		tx.mayLand(r.Plugin, stepOf(r, result.Call), work.Direction(result.Call), result.Began)
+	}
+	if !current {
+		if r.Step != old.Step || r.Expand != old.Expand {
+			tx.PutResource(old, r)
+		}
+		return
+	}
+	r.Turn = tx.NextSerial()
+
+	if result != nil && stepOf(r, result.Call).Intent == work.Direction(result.Call) {
+		step := stepOf(r, result.Call)
+		if result.Outcome != work.Refused && result.Call != structs.CallExpand {
+			// A poll that fails does not take back what an earlier answer has shown.
+			if step.Progress == tables.Undone {
+				step.Progress = tables.Maybe
+			}
+			step.Vouched = step.Vouched && step.Intent == tables.Down
+		}
+		switch {
+		case result.Outcome != work.Succeeded:
+			step.Failure = tx.failure(step.Failure, result)
+		case step.Intent == tables.Down:
+			tx.removeResource(old, r)
+			return
+		case result.Call == structs.CallExpand:
+			tx.expanded(r, result.Made)
+		default:
+			tx.created(r, result)
+		}
+	}
+	r.Step.Intent, r.Expand.Intent = tables.Idle, tables.Idle
+
+	// These steps look at the stored row.
+	tx.PutResource(old, r)
+	if old.BlocksStart() && !r.BlocksStart() {
+		tx.freed.add(r.Key.VolumeKey())
+	}
+	if r.Ready && !old.Ready {
+		for _, waiting := range tx.CopiesOf(r.Key).List() {
+			tx.reviewResource(waiting, new(*waiting), tx.Now)
+		}
+	}
+	tx.forgetFirstClaim(r.Key.VolumeKey())
+	if !cmd.Resign {
+		r = tx.Resource(r.Key)
+		tx.reviewResource(r, new(*r), max(tx.Now, cmd.Settled))
+	}
+}
+
+// created takes in the answer to a create or a snapshot.
+func (tx *txn) created(r *tables.Resource, result *work.Result) {
+	made := result.Made
+	if !r.Key.Snapshot && tx.VolumeOfDisk(tables.Disk{Plugin: r.Plugin, ExternalID: made.ExternalID}) != nil {
+		// Someone has registered the disk meanwhile. It is theirs, and not ours to delete.
+		failed := work.Result{Error: string(structs.ReasonDuplicateExternalID), Began: result.Began, NextTry: tx.Now.Add(mendInterval)}
+		r.Step.Failure, r.Step.Vouched = tx.failure(r.Step.Failure, &failed), r.Deleting
+		return
+	}
+	r.Step.Progress, r.Step.Failure, r.ExternalID = tables.Done, nil, made.ExternalID
+	r.Ready = made.Ready || !r.Key.Snapshot
+	r.Bytes = made.Bytes
+	if r.Bytes == 0 {
+		r.Bytes = max(r.Request.Bytes, r.SourceBytes)
+	}
+	if r.WantedBytes == r.Request.Bytes {
+		r.WantedBytes = min(r.WantedBytes, r.Bytes) // what storage made is not expanded unasked
+	}
+	if r.Key.Snapshot {
+		return
+	}
+
+	key := r.Key.VolumeKey()
+	tx.updateSpec(tx.Volume(key), func(spec *structs.Volume) {
+		spec.ExternalID, spec.Context = made.ExternalID, maps.Clone(made.Context)
+		if len(made.Topologies) > 0 {
+			spec.Topologies = tx.canonicalTopologies(made.Topologies)
+		}
+	})
+	for _, old := range tx.ClaimsOfVolume(key).List() {
+		c := *old
+		c.Site.ExternalID = made.ExternalID
+		tx.putClaim(old, &c)
+	}
+	tx.dropFindings(r.Disk())
+	tx.freed.add(key)
+}
+
+// expanded takes in the controller's answer. If the nodes have to follow, those that have
+// the disk do so now, and otherwise the next one to mount it.
+func (tx *txn) expanded(r *tables.Resource, made *work.Made) {
+	r.Bytes, r.Expand.Failure = max(r.Bytes, made.Bytes), nil
+	if !made.NodeExpand {
+		return
+	}
+	r.ExpandsNode = true
+	var sites worklist[tables.SiteKey]
+	for c := range tx.ClaimsOfVolume(r.Key.VolumeKey()).All {
+		if c.Started() {
+			sites.add(c.Site)
+		}
+	}
+	for _, key := range sites.take() {
+		old := tx.Site(key)
+		site := old.Clone()
+		site.ExpandTo, site.ExpandFailure = r.Bytes, nil
+		tx.review(old, site)
+	}
+}
+
+// recordNodeExpand takes in a node's answer to its part of an expansion.
+func (tx *txn) recordNodeExpand(site *tables.Site, result *work.Result) {
+	if result.Outcome != work.Succeeded {
+		site.ExpandFailure = tx.failure(site.ExpandFailure, result)
+		return
+	}
+	site.ExpandFailure = nil
+	if result.Made.Bytes >= site.ExpandTo {
+		site.ExpandTo = 0
+	}
+	old := tx.Resource(tables.VolumeResource(site.Volume.Key()))
+	if old != nil && old.ExpandsNode && result.Made.Bytes >= old.Bytes {
+		r := *old
+		r.ExpandsNode = false
+		tx.PutResource(old, &r)
+	}
+}
+
+// doubtResourceCalls follows a change of leader: the old one's calls may still land.
+func (tx *txn) doubtResourceCalls() {
+	for _, old := range tx.UnfinishedResources().List() {
+		r := *old
+		for _, step := range [...]*tables.Step{&r.Step, &r.Expand} {
+			if step.Intent != tables.Idle {
+				tx.mayLand(r.Plugin, step, step.Intent, tx.Now)
+			}
+		}
+		mayHaveBegun(&r.Step, r.Step.Intent == tables.Up)
+		if r.Step != old.Step || r.Expand != old.Expand {
+			tx.PutResource(old, &r)
+		}
+	}
+}
