@@ -12,42 +12,41 @@ import (
 )
 
 // callStorage makes a task's call, and returns the checkpoint with its result.
-func (w *Watcher) callStorage(t *tables.Tables, site *tables.Site, task work.Task, controller string) structs.Command {
+func (w *Watcher) callStorage(t *tables.Tables, site *tables.Site, task work.Task) structs.Command {
+	plugin := site.Volume.Plugin
 	at := attempt{
 		key: siteKey(site.Key()), call: task.Call, claim: task.Claim, began: w.clock.now(), last: task.Step.Failure,
-		plugin: site.Volume.Plugin, node: site.Node.ID, volume: site.Volume.Key(), flags: site.Volume.MountFlags,
+		format: t.Format(), plugin: plugin, node: site.Node.ID, volume: site.Volume.Key(), flags: task.Volume.MountFlags,
 	}
 	if task.Node != nil {
 		at.node = task.Node.Ref.ID
 	}
-	in := invocation{key: at.key, call: task.Call, timeout: t.CallTimeout(w.cfg.CallTimeout)}
-
-	// A call that returns late may have taken effect just now. It is reported again,
-	// as one that has only now timed out. The checkpoint is stale by then, so it
-	// moves the deadline and nothing else.
+	if task.OnController() {
+		at.controller = w.controllers.choose(t, at.key, plugin, site.Node.ID, task.Step.Failure)
+		defer w.audits.during(plugin, auditSubject{externalID: site.Volume.ExternalID, externalNodeID: site.ExternalNodeID})()
+	}
+	in := invocation{key: at.key, call: task.Call, timeout: t.CallTimeoutOf(plugin, w.cfg.CallTimeout)}
 	in.late = func(a answer) structs.Command {
-		if a.is(structs.ErrNoEffect) {
-			return nil
+		if a.is(structs.ErrNoEffect) || task.Call == structs.CallNodeExpand {
+			return nil // there is nothing to undo
 		}
 		checkpoint := w.checkpoint(site)
-		checkpoint.Turn = 0
-		checkpoint.Result = &work.Result{
-			Call: task.Call, Claim: task.Claim, Outcome: work.Unknown, Began: w.clock.now().wall.Add(-in.timeout),
-			Error: "the call returned long after its timeout",
-		}
+		checkpoint.Turn, checkpoint.Result = staleTurn, w.lateResult(at, in.timeout)
 		return checkpoint
 	}
 
 	attached, a := invoke(w, in, func(ctx context.Context) (structs.AttachResult, error) {
-		return w.send(ctx, site, task, controller)
+		return w.send(ctx, t, site, task, at.controller)
 	})
-	w.controllers.note(at.key, at.plugin, controller, a, w.clock.now().steady)
 	result := w.conclude(at, a)
 	if result.Outcome == work.Unknown {
-		w.waits.extend(at.key, waitID{deadlineWait, task.Call, task.Claim}, at.began.steady.Add(t.SettleTime()))
+		w.waits.extend(at.key, waitID{deadlineWait, task.Call, task.Claim}, at.began.steady.Add(t.SettleTimeOf(plugin)))
 	}
 	if result.Outcome == work.Succeeded {
 		result.PublishContext = attached.PublishContext
+		if task.Call == structs.CallNodeExpand {
+			result.Made = &work.Made{Bytes: site.ExpandTo}
+		}
 		// The call began after the deadline before it, even if the wall clock has
 		// stepped back since. The store would not believe the success otherwise.
 		result.Began = max(result.Began, task.SettleUntil())
@@ -58,23 +57,35 @@ func (w *Watcher) callStorage(t *tables.Tables, site *tables.Site, task work.Tas
 }
 
 // send passes a task to its driver.
-func (w *Watcher) send(ctx context.Context, site *tables.Site, task work.Task, controller string) (structs.AttachResult, error) {
-	v := site.Volume
+func (w *Watcher) send(ctx context.Context, t *tables.Tables, site *tables.Site, task work.Task, controller string) (structs.AttachResult, error) {
+	v := task.Volume
 	attachment := structs.Attachment{
 		Volume: v.Key(), Plugin: v.Plugin, ExternalID: v.ExternalID, ExternalNodeID: site.ExternalNodeID,
 		Capability: site.Capability, FSType: v.FSType, MountFlags: slices.Clone(v.MountFlags),
-		Context: maps.Clone(v.Context), SecretRef: v.SecretRef,
+		Context: maps.Clone(v.Context), SecretRef: work.SecretRef(t, site),
 	}
-	if onController(task.Call) {
+	if task.OnController() {
 		return w.sendToController(ctx, task.Call, structs.ControllerRequest{
-			Attachment: attachment, Node: site.Node.ID, Controller: controller, ReadOnly: site.ReadOnly,
+			Attachment: attachment, Node: site.Node.ID, Controller: controller, ReadOnly: site.ReadOnly, Epoch: t.EpochIndex,
 		})
 	}
-	return structs.AttachResult{}, w.sendToNode(ctx, task.Call, structs.NodeRequest{
-		Attachment: attachment, Node: task.Node.Ref.ID, BootID: task.Node.BootID,
+	request := structs.NodeRequest{
+		Attachment: attachment, Node: task.Node.Ref.ID, BootID: task.Node.BootID, Epoch: t.EpochIndex,
 		PublishContext: maps.Clone(site.PublishContext), StagingPath: site.StagingPath,
 		Allocation: task.Claim.Allocation, TargetPath: task.TargetPath, ReadOnly: task.ReadOnly,
-	})
+	}
+	if task.Call == structs.CallNodeExpand {
+		return structs.AttachResult{}, w.expandOnNode(ctx, structs.NodeExpandRequest{NodeRequest: request, Bytes: site.ExpandTo})
+	}
+	return structs.AttachResult{}, w.sendToNode(ctx, task.Call, request)
+}
+
+func (w *Watcher) expandOnNode(ctx context.Context, r structs.NodeExpandRequest) error {
+	expander, ok := w.cfg.NodeDriver.(structs.NodeExpander)
+	if !ok {
+		return missing("node driver that can expand")
+	}
+	return expander.NodeExpandVolume(ctx, r)
 }
 
 func (w *Watcher) sendToController(ctx context.Context, call structs.Call, r structs.ControllerRequest) (structs.AttachResult, error) {

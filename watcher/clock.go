@@ -28,27 +28,37 @@ func (m moment) wallAt(t time.Time) tables.Time {
 	return m.wall.Add(t.Sub(m.steady))
 }
 
-// clock reads the time. A caller of Pull keeps time itself, so its Now is both
-// clocks. Run waits on the system's timers, and so counts on the system's clock.
+// clock reads the time. A caller of Pull keeps time itself. Run waits on the
+// system's timers, and so counts on the system's monotonic clock.
 type clock struct {
-	read     func() time.Time
+	wall     func() time.Time
+	steady   func() time.Time // nil if wall serves as both
 	onSystem atomic.Bool
 
-	// These are one instant, by read and by the system.
+	// These are one instant, by the caller's monotonic clock and by the system's.
 	origin, systemOrigin time.Time
 }
 
-func newClock(read func() time.Time) *clock {
-	return &clock{read: read, origin: read(), systemOrigin: time.Now()}
+func newClock(wall, steady func() time.Time) *clock {
+	c := &clock{wall: wall, steady: steady}
+	c.origin, c.systemOrigin = c.now().steady, time.Now()
+	return c
 }
 
 func (c *clock) now() moment {
-	t := c.read()
-	if c.onSystem.Load() {
+	t := c.wall()
+	switch {
+	case c.onSystem.Load():
 		return moment{tables.At(t), c.origin.Add(time.Since(c.systemOrigin))}
+	case c.steady != nil:
+		return moment{tables.At(t), c.steady()}
 	}
 	return moment{tables.At(t), t}
 }
+
+// longAgo is the time to give a rule that answers with no less than the time it
+// is given, to learn the time that it is really waiting for.
+const longAgo tables.Time = 1
 
 // earlier returns the earlier of two times, where zero means never.
 func earlier(a, b time.Time) time.Time {

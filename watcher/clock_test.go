@@ -163,3 +163,43 @@ func TestThePolicysTimeToFenceIgnoresStepsOfTheClock(t *testing.T) {
 		})
 	}
 }
+
+func TestAWaitNeverExceedsTheSettleTime(t *testing.T) {
+	t.Run("after a leader whose clock was a day ahead", func(t *testing.T) {
+		bubble2(t, func(_ *testing.T, h *host) {
+			h.stepClock(24 * time.Hour)
+			abandonAttach(h)
+			h.depose()
+			h.stepClock(-24 * time.Hour)
+			h.lead(healthy)
+			h.expectDetachAfter(settle)
+		})
+	})
+	t.Run("counted from the takeover", func(t *testing.T) {
+		bubble2(t, func(_ *testing.T, h *host) {
+			h.stepClock(24 * time.Hour)
+			h.lead(func(_ context.Context, c call) error {
+				if len(h.callsOf(c.kind)) == 1 {
+					return errors.New("connection reset")
+				}
+				return nil
+			})
+			h.place("p", "v", "n")
+			pass(time.Minute)
+			h.depose()
+			h.stepClock(-24 * time.Hour)
+			h.lead(healthy)
+			pass(time.Second)
+			h.end("v@n")
+			pass(2 * settle) // the mount's deadline is seen only now, and the attach's ran beside it
+			h.expect("v@n", structs.ClaimGone)
+		})
+	})
+	t.Run("after a step back", func(t *testing.T) {
+		bubble2(t, func(_ *testing.T, h *host) {
+			abandonAttach(h)
+			h.stepClock(-time.Hour)
+			h.expectDetachAfter(settle)
+		})
+	})
+}

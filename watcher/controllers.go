@@ -1,8 +1,7 @@
 package watcher
 
 import (
-	"slices"
-	"strings"
+	"cmp"
 	"sync"
 	"time"
 
@@ -15,7 +14,7 @@ const (
 	// own node before any other is tried.
 	localAttempts = 3
 
-	// stayAttempts is how often at most a controller that never answers is called
+	// stayAttempts is how often in a row a controller that does not answer is called
 	// before another gets a try.
 	stayAttempts = 10
 
@@ -23,110 +22,90 @@ const (
 	oneAtATimeFor = time.Hour
 )
 
-// controllers chooses among a plugin's controllers, and remembers what their
-// answers have shown.
+// controllers chooses among a plugin's controllers, and remembers what the
+// answers to calls have shown.
 type controllers struct {
-	mu sync.Mutex
-
-	// unanswered holds the keys whose last call timed out, with the controller
-	// that it went to, if any.
-	unanswered map[key]string
-
+	mu        sync.Mutex
+	failed    map[key]failedCall
 	busyUntil map[string]time.Time // by plugin
-	byNode    map[string]nodeIndex // by plugin
 }
 
-// nodeIndex files the controllers of one version of a plugin's row by node.
-type nodeIndex struct {
-	row    *tables.Plugin
-	onNode map[string]structs.Controller
+// failedCall is what is known of a key's last call, if that failed.
+type failedCall struct {
+	controller string // empty for a call to a node
+
+	// unanswered counts the calls in a row that this controller has left pending.
+	unanswered int
+
+	// turn is the last controller that was called because it was the next one.
+	turn string
 }
 
 // choose returns the controller for a call that concerns a node, which may be
-// empty. The plugin must have a healthy one. last may be nil.
-func (c *controllers) choose(t *tables.Tables, k key, plugin, node string, last *tables.Failure) string {
+// empty. The plugin must have a healthy one. failure may be nil.
+func (c *controllers) choose(t *tables.Tables, k key, plugin, node string, failure *tables.Failure) string {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	attempt := attempts(last)
-	var all []structs.Controller
-	for row := range t.ControllersOf(plugin).All {
-		all = append(all, *row)
-	}
-	healthy := func(c structs.Controller) bool { return c.Healthy && (c.Node == "" || t.Node(c.Node).Ready()) }
-
-	// A controller that timed out alone knows of the call that is pending.
-	i, found := slices.BinarySearchFunc(all, c.unanswered[k], func(c structs.Controller, id string) int {
-		return strings.Compare(c.ID, id)
-	})
-	turn := attempt
-	switch {
-	case !found || !healthy(all[i]):
-	case attempt == 0 || attempt%stayAttempts != 0:
-		return all[i].ID
-	default:
-		for j := range all {
-			if next := all[(i+1+j)%len(all)]; healthy(next) {
-				return next.ID
-			}
+	last, known := c.failed[k]
+	if !known && failure != nil {
+		last.controller = failure.Controller // an earlier leader's choice
+		if failure.Unanswered {
+			last.unanswered = 1
 		}
+	}
+
+	// A controller that has not answered alone knows of the call that is pending.
+	givenUp := last.unanswered >= stayAttempts
+	if last.unanswered > 0 && !givenUp && t.Serves(t.Controller(plugin, last.controller)) {
+		return last.controller
 	}
 
 	// The one on the node may be the only one that can serve it, so it has every
 	// other attempt even when it keeps failing.
-	if local := index(all)[node]; healthy(local) {
-		if attempt < localAttempts || attempt%2 == 0 {
-			return local.ID
+	if n := attempts(failure); !givenUp && (n < localAttempts || n%2 == 0) {
+		for local := range t.ControllersOnNode(node).All {
+			if local.Plugin == plugin && t.Serves(local) {
+				return local.ID
+			}
 		}
-		turn = attempt / 2
 	}
 
-	// The others take turns. The search ends early, since there may be thousands.
-	var passed []string
-	for _, candidate := range all {
-		if !healthy(candidate) {
-			continue
-		}
-		if len(passed) == turn {
-			return candidate.ID
-		}
-		passed = append(passed, candidate.ID)
-	}
-	return passed[turn%len(passed)]
+	last.turn = t.NextController(plugin, cmp.Or(last.turn, last.controller)).ID
+	put(&c.failed, k, last)
+	return last.turn
 }
 
-func index(all []structs.Controller) map[string]structs.Controller {
-	onNode := map[string]structs.Controller{}
-	for _, controller := range slices.Backward(all) {
-		if controller.Node != "" && controller.Healthy {
-			onNode[controller.Node] = controller
-		}
-	}
-	return onNode
-}
-
-// note takes in how a call ended.
+// note takes in how a call ended. controller is empty for a call to a node.
 func (c *controllers) note(k key, plugin, controller string, a answer, now time.Time) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	_, pending := c.unanswered[k]
+	if a.err == nil {
+		delete(c.failed, k)
+		return
+	}
+	last := c.failed[k]
+	if controller != last.controller {
+		last.controller, last.unanswered = controller, 0
+	}
+	busy := a.is(structs.ErrBusy)
 	switch {
 	case a.timedOut:
-		put(&c.unanswered, k, controller)
-	case a.is(structs.ErrBusy) && pending:
-		// It is busy with this very key's last call, which says nothing of others.
-	case a.is(structs.ErrBusy) && controller != "":
+		last.unanswered++
+	case busy && last.unanswered > 0:
+		last.unanswered++ // with this very key's last call, which says nothing of others
+	case busy && controller != "" && k.kind == siteKind:
 		put(&c.busyUntil, plugin, now.Add(oneAtATimeFor))
 	default:
-		delete(c.unanswered, k)
+		last.unanswered = 0
 	}
+	put(&c.failed, k, last)
 }
 
 // timedOut reports whether a key's last call did.
 func (c *controllers) timedOut(k key) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	_, ok := c.unanswered[k]
-	return ok
+	return c.failed[k].unanswered > 0
 }
 
 // oneAtATime reports whether a plugin takes only one call for a disk at once.
@@ -139,7 +118,7 @@ func (c *controllers) oneAtATime(plugin string, now time.Time) bool {
 func (c *controllers) forget(k key) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	delete(c.unanswered, k)
+	delete(c.failed, k)
 }
 
 // put writes to a map, which it makes if need be.

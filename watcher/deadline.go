@@ -18,6 +18,8 @@ type deadline struct {
 
 func (d deadline) id() waitID { return waitID{deadlineWait, d.call, d.claim} }
 
+func (d deadline) onController() bool { return work.KindOf(d.call).OnController }
+
 // siteDeadlines returns those of a site's own steps.
 func siteDeadlines(site *tables.Site) [4]deadline {
 	return [...]deadline{
@@ -28,15 +30,9 @@ func siteDeadlines(site *tables.Site) [4]deadline {
 	}
 }
 
-var opposite = map[structs.Call]structs.Call{
-	structs.CallAttach: structs.CallDetach, structs.CallDetach: structs.CallAttach,
-	structs.CallStage: structs.CallUnstage, structs.CallUnstage: structs.CallStage,
-	structs.CallMount: structs.CallUnmount, structs.CallUnmount: structs.CallMount,
-}
-
 // deadlineBefore returns the deadline that a task has to wait out.
 func deadlineBefore(task work.Task) deadline {
-	d := deadline{opposite[task.Call], task.Claim, task.Step.DownUntil}
+	d := deadline{work.KindOf(task.Call).Opposite, task.Claim, task.Step.DownUntil}
 	if work.Direction(task.Call) == tables.Down {
 		d.until = task.Step.UpUntil
 	}
@@ -48,7 +44,7 @@ func deadlineBefore(task work.Task) deadline {
 // the clock that wrote it said.
 func (p sitePlan) deadlineEnds(d deadline) time.Time {
 	return p.w.waits.ends(p.key, d.id(), d.until, func() time.Time {
-		settle := p.t.SettleTime()
+		settle := p.t.SettleTimeOf(p.key.site.Plugin)
 		seenAt := func(m moment) time.Time { return m.steadyAt(min(d.until, m.wall.Add(settle))) }
 
 		// A site is marked as used whenever a deadline upward is written there.
@@ -71,7 +67,7 @@ func (w *Watcher) inheritDeadlines(t *tables.Tables, lastEntry tables.Time) {
 	for site := range t.Unfinished().All {
 		waitAgain := func(d deadline) {
 			if lastEntry < d.until && d.until < w.tookOver.wall {
-				left := min(time.Duration(d.until-lastEntry), t.SettleTime())
+				left := min(time.Duration(d.until-lastEntry), t.SettleTimeOf(site.Volume.Plugin))
 				w.waits.extend(siteKey(site.Key()), d.id(), w.tookOver.steady.Add(left))
 			}
 		}

@@ -31,9 +31,28 @@
 // there is one. After an error the controllers take turns. After a timeout the same
 // one is called again, up to ten times, since it alone knows of the pending call.
 //
-// # Clocks
+// # Waits
 //
 // Waits are counted on the monotonic clock, so a step of the wall clock neither
-// stretches them nor cuts them short. At format level 1 the store must see a
-// deadline end by the wall clock too.
+// stretches them nor cuts them short. A call that got no answer may take effect
+// until its deadline, which ends at most the settle time after this watcher learnt
+// of it or took over. It ends at once if a [structs.CallTracker] says that the call
+// is finished. At format level 1 no tracker is asked, and a deadline has to be over
+// by the wall clock too.
+//
+// # Provisioning
+//
+// The calls that create, expand, snapshot and delete have limits of their own for
+// each plugin, so they keep no claim waiting. A snapshot that is not ready is polled,
+// every 30 seconds in the end, and only the answer that it is ready is committed.
+//
+// # Audits
+//
+// From format level 2 on, a [structs.Auditor] is asked for each plugin's listing a
+// minute after the watcher takes over, and then at an interval, in maintenance too.
+// A difference from the records is committed once two audits in a row have seen it,
+// with no call between them that could have changed it. A missing attachment is then
+// repaired, and any other difference is left to an operator as a finding, of which
+// a plugin has at most 4,096. Only the disks of volumes are looked at, and the disks
+// and snapshots that bear a name which this cluster gave.
 package watcher

@@ -9,14 +9,16 @@ import (
 	"github.com/volclaim/volclaim/structs"
 )
 
+func fenceKey(n *tables.Node) key { return key{kind: fenceKind, name: n.Ref.ID} }
+
 // fenceBasis is what the time to fence a node was worked out from. That takes a
 // look at all of the node's claims, so it is not done again for each one that
 // ends: a later claim cannot bring the time forward.
 type fenceBasis struct {
-	node      tables.NodeRef
-	downSince tables.Time
-	revived   uint64
-	after     time.Duration
+	node                    tables.NodeRef
+	since, changed, resumed tables.Time
+	revived                 uint64
+	after                   time.Duration
 
 	// rejoined is the ready node that has the machine, if that is what keeps the
 	// fencer from being called.
@@ -24,71 +26,137 @@ type fenceBasis struct {
 }
 
 func basisOf(t *tables.Tables, n, rejoined *tables.Node) fenceBasis {
-	return fenceBasis{n.Ref, n.Since, n.Revived, t.Policy.FenceAfter, rejoined}
+	return fenceBasis{n.Ref, n.Since, n.Changed, t.Resumed, n.Revived, t.Policy.FenceAfter, rejoined}
 }
 
 // watchForFence queues the node of a site whose claims may call for a fence.
 func (w *Watcher) watchForFence(t *tables.Tables, s *work.Survey) {
-	if t.Policy.FenceAfter == 0 || !s.Node.Down() || s.Detachable() || s.Oldest.First(tables.Interrupted, tables.Stopping) == nil {
+	if t.Policy.FenceAfter == 0 || s.SilentSince() == 0 || s.Detachable() || s.Oldest.First(tables.Ending...) == nil {
 		return
 	}
 	known := w.fences[s.Node.Ref.ID]
 	var rejoined *tables.Node
-	if known.rejoined != nil {
+	if known.rejoined != nil && !s.Replaced() {
 		rejoined = t.Record(known.rejoined.Ref)
 	}
 	if known != basisOf(t, s.Node, rejoined) {
-		w.queue.Add(key{kind: fenceKind, name: s.Node.Ref.ID})
+		w.queue.Add(fenceKey(s.Node))
 	}
 }
 
 func (w *Watcher) planFence(t *tables.Tables, k key, now moment) plan {
-	delete(w.fences, k.name)
 	n := t.Node(k.name)
-	at := work.FenceAt(t, n)
-	if at == 0 {
-		if n.Down() {
-			if rejoined := work.Rejoined(t, n); rejoined != nil {
-				w.fences[k.name] = basisOf(t, n, rejoined)
-			}
+	next := work.NextFence(t, n)
+	delete(w.fences, k.name)
+	if next.At != 0 {
+		w.fences[k.name] = basisOf(t, n, nil)
+	} else if n.Down() && t.Maintenance == nil {
+		if rejoined := work.Rejoined(t, n); rejoined != nil {
+			w.fences[k.name] = basisOf(t, n, rejoined)
 		}
+	}
+	if next.At == 0 && (n == nil || n.Fence == nil) {
 		w.forget(k, now)
 		return plan{}
 	}
-	w.fences[k.name] = basisOf(t, n, nil)
+
+	call := plan{
+		call: structs.CallFence, retry: n.FenceFailure != nil, routes: fenceRoutes,
+		do: func() structs.Command { return w.callFencer(t, n, next.ExternalNodeID) },
+	}
+	var idle plan
+	if f := n.Fence; f != nil && f.ID != 0 {
+		if next.At == 0 || next.ExternalNodeID != f.ExternalNodeID {
+			return commitPlan(work.EndFence{Node: n.Ref, ID: f.ID}) // it is no longer needed
+		}
+		return call
+	} else if f != nil {
+		idle.lookAgain = w.waitEnds(k, waitID{kind: deadlineWait, call: structs.CallFence}, f.Until, t.SettleTime(), now)
+		if !idle.lookAgain.After(now.steady) {
+			return commitPlan(work.EndFence{Node: n.Ref, Settled: f.Until})
+		}
+	}
+	if next.At == 0 {
+		return idle
+	}
 
 	id, limit := waitID{kind: policyWait}, t.Policy.FenceAfter
-	if n.FenceFailure != nil && at == n.FenceFailure.NextTry {
+	if n.FenceFailure != nil && next.At == n.FenceFailure.NextTry {
 		id, limit = waitID{kind: backoffWait, call: structs.CallFence}, longestDelay
 	}
-	if due := w.waitEnds(k, id, at, limit, now); due.After(now.steady) {
-		return plan{wake: due}
+	idle.due = w.waitEnds(k, id, next.At, limit, now)
+	switch {
+	case idle.due.After(now.steady):
+		return idle
+	case t.Format().RecordsFenceCalls():
+		return commitPlan(work.BeginFence{Node: n.Ref, Epoch: w.epoch, ExternalNodeID: next.ExternalNodeID, AsOf: t.Index})
 	}
-	return plan{
-		call: structs.CallFence, retry: n.FenceFailure != nil, routes: fenceRoutes,
-		do: func() structs.Command { return w.callFencer(t, k, n) },
-	}
+	return call
 }
 
-// callFencer returns the command that records the call. Success marks the node
-// fenced only if it has not come back since the state that prompted the call.
-func (w *Watcher) callFencer(t *tables.Tables, k key, n *tables.Node) structs.Command {
-	request := structs.FenceRequest{Node: n.Ref.ID, ExternalNodeIDs: map[string]string{}}
-	for _, instance := range n.Instances {
-		request.ExternalNodeIDs[instance.Spec.Plugin] = instance.Spec.ExternalNodeID
-	}
-	at := attempt{key: k, call: structs.CallFence, began: w.clock.now(), last: n.FenceFailure, node: n.Ref.ID}
-	in := invocation{key: k, call: structs.CallFence, timeout: t.CallTimeout(w.cfg.CallTimeout), late: func(answer) structs.Command { return nil }}
-	_, a := invoke(w, in, func(ctx context.Context) (struct{}, error) {
-		if w.cfg.Fencer == nil {
-			return struct{}{}, missing("fencer")
+// callFencer fences a node's machine, or the one that it replaced if that is
+// named. It returns the command that records the call.
+func (w *Watcher) callFencer(t *tables.Tables, n *tables.Node, replaced string) structs.Command {
+	at := attempt{key: fenceKey(n), call: structs.CallFence, began: w.clock.now(), last: n.FenceFailure, format: t.Format(), node: n.Ref.ID}
+	in := invocation{key: at.key, call: structs.CallFence, timeout: t.CallTimeout(w.cfg.CallTimeout)}
+	recorded := t.Format().RecordsFenceCalls()
+
+	// With no intent on record, a success counts only if the node has not come back
+	// since the state that prompted the call.
+	why := "a claim waited on the down node for " + t.Policy.FenceAfter.String()
+	fenced := structs.FenceNode{ID: n.Ref.ID, Decision: structs.Decision{By: "policy", Why: why, AsOf: t.Index}}
+
+	in.late = func(a answer) structs.Command {
+		switch {
+		case recorded:
+			result := w.lateResult(at, in.timeout)
+			result.NextTry = w.clock.now().wall
+			if a.err == nil {
+				result.Outcome, result.Error = work.Succeeded, ""
+			}
+			return work.EndFence{Node: n.Ref, ID: n.Fence.ID, Result: result}
+		case a.err == nil:
+			return fenced
 		}
-		return struct{}{}, w.cfg.Fencer.Fence(ctx, request)
-	})
+		return nil
+	}
+	_, a := invoke(w, in, func(ctx context.Context) (struct{}, error) { return struct{}{}, w.sendFence(ctx, t, n, replaced) })
 	result := w.conclude(at, a)
-	if a.err != nil {
+	switch {
+	case recorded && a.overdue:
+		return nil // The intent stays until the call returns, so that its success counts.
+	case recorded:
+		if result.Outcome == work.Unknown && replaced == "" {
+			w.waits.extend(at.key, waitID{kind: deadlineWait, call: structs.CallFence}, at.began.steady.Add(t.SettleTime()))
+		}
+		return work.EndFence{Node: n.Ref, ID: n.Fence.ID, Result: &result}
+	case a.err != nil:
 		return work.FenceFailed{Node: n.Ref, Attempt: attempts(n.FenceFailure) + 1, Result: result}
 	}
-	why := "a claim waited on the down node for " + t.Policy.FenceAfter.String()
-	return structs.FenceNode{ID: n.Ref.ID, Decision: structs.Decision{By: "policy", Why: why, AsOf: t.Index}}
+	return fenced
+}
+
+func (w *Watcher) sendFence(ctx context.Context, t *tables.Tables, n *tables.Node, replaced string) error {
+	request := structs.FenceRequest{Node: n.Ref.ID, ExternalNodeIDs: map[string]string{}}
+	if replaced == "" {
+		if w.cfg.Fencer == nil {
+			return missing("fencer")
+		}
+		for _, instance := range n.Instances {
+			request.ExternalNodeIDs[instance.Spec.Plugin] = instance.Spec.ExternalNodeID
+		}
+		return w.cfg.Fencer.Fence(ctx, request)
+	}
+
+	// A plain fencer may go by the node's ID, and would cut off the new machine.
+	fencer, ok := w.cfg.Fencer.(structs.MachineFencer)
+	if !ok {
+		return missing("fencer for a machine that was replaced")
+	}
+	for site := range t.SitesOnNode(n.Ref).All {
+		if site.ExternalNodeID == replaced {
+			request.ExternalNodeIDs[site.Volume.Plugin] = replaced
+		}
+	}
+	return fencer.FenceMachine(ctx, request)
 }

@@ -23,7 +23,7 @@ import (
 
 // host runs a watcher as a real one does, with Run. It is meant for a synctest bubble.
 type host struct {
-	t       *testing.T
+	t       testing.TB
 	machine *fsm.FSM
 
 	// configure may change the configuration of each watcher.
@@ -122,6 +122,14 @@ func bubble(t *testing.T, test func(*testing.T, *host)) {
 	synctest.Test(t, func(t *testing.T) { test(t, &host{t: t, machine: fsm.New()}) })
 }
 
+// bubble2 is bubble for a cluster at format level 2.
+func bubble2(t *testing.T, test func(*testing.T, *host)) {
+	bubble(t, func(t *testing.T, h *host) {
+		h.commit(structs.RaiseFormat{Level: 2})
+		test(t, h)
+	})
+}
+
 // pass moves the bubble's clock on, and lets all that is due happen.
 func pass(d time.Duration) {
 	<-time.After(d)
@@ -132,8 +140,7 @@ func (h *host) now() time.Time { return time.Now().Round(0).Add(time.Duration(h.
 
 func (h *host) stepClock(by time.Duration) { h.clockOff.Add(int64(by)) }
 
-// lead starts a watcher, and leaves it to any earlier one to notice.
-func (h *host) lead(d driver) {
+func (h *host) config(d driver) Config {
 	recorded := driver(func(ctx context.Context, c call) error {
 		h.mu.Lock()
 		h.calls = append(h.calls, c)
@@ -153,8 +160,13 @@ func (h *host) lead(d driver) {
 	if h.configure != nil {
 		h.configure(&cfg)
 	}
+	return cfg
+}
+
+// lead starts a watcher, and leaves it to any earlier one to notice.
+func (h *host) lead(d driver) {
 	ctx, stop := context.WithCancel(h.t.Context())
-	w, err := Start(ctx, cfg)
+	w, err := Start(ctx, h.config(d))
 	require.NoError(h.t, err)
 	ended, done := make(chan error, 1), make(chan struct{})
 	h.watcher, h.stop, h.ended = w, stop, ended
@@ -232,6 +244,17 @@ func (h *host) placeMany(n int, each func(i int) (plugin, volume, node string)) 
 	for chunk := range slices.Chunk(commands, 600) {
 		h.commit(chunk...)
 	}
+}
+
+func (h *host) decision() structs.Decision {
+	return structs.Decision{By: "test", Why: "to see", AsOf: h.snapshot().Index()}
+}
+
+// entries counts the log entries that f leads to.
+func (h *host) entries(f func()) int {
+	before := h.snapshot().Index()
+	f()
+	return int(h.snapshot().Index() - before)
 }
 
 func (h *host) end(allocation string) { h.commit(structs.DeleteAllocation{ID: allocation}) }

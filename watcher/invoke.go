@@ -19,7 +19,7 @@ type invocation struct {
 	timeout time.Duration
 
 	// late is called if the driver returns after its job has given up on it. It
-	// returns the command that tells the log, or nil.
+	// returns the command that tells the log, or nil. It may be nil itself.
 	late func(answer) structs.Command
 }
 
@@ -28,6 +28,9 @@ type invocation struct {
 type answer struct {
 	err      *structs.DriverError // nil for success
 	timedOut bool
+
+	// overdue says that the driver has not returned, so err is not its own.
+	overdue bool
 }
 
 func failure(err error) answer {
@@ -45,7 +48,7 @@ func missing(what string) error {
 // is the zero value unless the call succeeded.
 func invoke[R any](w *Watcher, in invocation, call func(context.Context) (R, error)) (R, answer) {
 	var none, result R
-	if w.ctx.Err() != nil || !w.running.begin(in.key, in.call) {
+	if w.ctx.Err() != nil || !w.running.begin(in.key, in.call, w.clock.now().wall) {
 		return none, failure(fmt.Errorf("the call was not made: %w", ErrSuperseded))
 	}
 	ctx, cancel := context.WithTimeout(w.ctx, in.timeout)
@@ -72,7 +75,9 @@ func invoke[R any](w *Watcher, in invocation, call func(context.Context) (R, err
 		case a = <-answered:
 		case <-time.After(returnGrace):
 			if w.running.giveUp(in.key, answered) {
-				return none, failure(fmt.Errorf("no answer within %v, and the driver ignores its context: %w", in.timeout, ctx.Err()))
+				a := failure(fmt.Errorf("no answer within %v, and the driver ignores its context: %w", in.timeout, ctx.Err()))
+				a.overdue = true
+				return none, a
 			}
 			a = <-answered
 		}

@@ -2,7 +2,6 @@ package watcher
 
 import (
 	"errors"
-	"fmt"
 	"time"
 
 	"github.com/volclaim/volclaim/internal/core/tables"
@@ -12,21 +11,28 @@ import (
 
 // key names a piece of work. The queue gives it to one job at a time.
 type key struct {
-	kind keyKind
-	site tables.SiteKey
-	name string
+	kind     keyKind
+	site     tables.SiteKey
+	resource tables.ResourceKey
+	name     string
 }
 
 type keyKind uint8
 
 const (
-	siteKind    keyKind = iota
-	fenceKind           // of the node that the key names
-	sweepKind           // there is one
-	summaryKind         // there is one, for the failures that were not logged singly
+	siteKind  keyKind = iota
+	fenceKind         // of the node that the key names
+	resourceKind
+	trackKind // never queued as work: it names a question about a site's calls
+	auditKind // of the plugin that the key names
+	auditRoundKind
+	sweepKind
+	summaryKind // of the failures that were not logged singly
 )
 
 func siteKey(site tables.SiteKey) key { return key{kind: siteKind, site: site} }
+
+func resourceKey(r tables.ResourceKey) key { return key{kind: resourceKind, resource: r} }
 
 // plan is what a key needs. The zero value is nothing, until the store changes.
 type plan struct {
@@ -35,12 +41,13 @@ type plan struct {
 	do     func() structs.Command
 	routes []queue.Route
 
-	// wake is when to look at the key again, if time alone will change the plan.
-	wake time.Time
+	// call is the call that the key needs next, if any. due is zero if do makes it,
+	// and otherwise when it can be made.
+	call structs.Call
+	due  time.Time
 
-	// call is the call that do makes, or that will be due at wake.
-	call  structs.Call
-	claim structs.ClaimKey
+	// lookAgain is when time alone changes the plan in some other way.
+	lookAgain time.Time
 
 	// retry says that the call has failed before. It then goes last, and counts
 	// against the retry budget of its plugin.
@@ -57,7 +64,7 @@ func (w *Watcher) plan(t *tables.Tables, k key, now moment) plan {
 	// Until the log has the last result, no other call may be made for the key.
 	if r, ok := w.unsentReport(k); ok {
 		if r.retryAt.After(now.steady) {
-			return plan{wake: r.retryAt}
+			return plan{call: w.statuses.get(k).call, due: r.retryAt}
 		}
 		return commitPlan(r.command)
 	}
@@ -76,13 +83,19 @@ func (w *Watcher) plan(t *tables.Tables, k key, now moment) plan {
 		return w.planSite(t, k, now)
 	case fenceKind:
 		return w.planFence(t, k, now)
+	case resourceKind:
+		return w.planResource(t, k, now)
+	case auditKind:
+		return w.planAudit(t, k)
+	case auditRoundKind:
+		return w.planAuditRound(t, now)
 	case sweepKind:
 		return w.planSweep(t, now)
 	case summaryKind:
 		w.failures.flush()
-		return plan{}
+	case trackKind:
 	}
-	panic(fmt.Sprintf("a key of kind %d", k.kind))
+	return plan{}
 }
 
 // jobFor returns the job that a key needs now. If there is none, it has arranged
@@ -93,26 +106,36 @@ func (w *Watcher) jobFor(t *tables.Tables, k key, now moment) func() {
 	if p.retry {
 		priority = queue.Low
 		if turn := w.retries.turn(k, p.plugin, now.steady); turn.After(now.steady) {
-			p.do, p.wake = nil, earlier(p.wake, turn)
+			p.do, p.due = nil, turn
 		}
 	}
 
+	var job func()
+	s := status{call: p.call, since: now.steady}
 	if p.do == nil {
 		w.gates.Cancel(k)
 	} else if route, ok := w.gates.Enter(k, priority, p.routes...); ok {
 		w.retries.forget(k)
-		return func() { w.finish(k, route, p.do()) }
+		job, s.state = func() { w.finish(k, route, p.do()) }, tables.CallRunning
+	} else {
+		s.state = tables.CallQueued
 	}
-	if !p.wake.IsZero() {
-		w.queue.AddAt(k, p.wake)
+	if !p.due.IsZero() {
+		s.state, s.nextTry = tables.CallDelayed, p.due
 	}
-	return nil
+	w.statuses.set(k, s)
+
+	if wake := earlier(p.due, p.lookAgain); job == nil && !wake.IsZero() {
+		w.queue.AddAt(k, wake)
+	}
+	return job
 }
 
 // forget drops what is remembered of a key that needs nothing more.
 func (w *Watcher) forget(k key, now moment) {
 	w.retries.forget(k)
 	w.controllers.forget(k)
+	w.polls.forget(k)
 	w.waits.prune(k, now)
 }
 
@@ -142,7 +165,13 @@ func (w *Watcher) finish(k key, route queue.Route, command structs.Command) {
 		w.keepUnsent(k, command, err)
 	}
 	w.gates.Leave(route)
-	w.queue.Add(k)
+	if refused {
+		// Whatever made the store refuse has queued the key. Should nothing have
+		// changed after all, this keeps the same command from being sent in a loop.
+		w.queue.AddAt(k, w.clock.now().steady.Add(firstDelay))
+	} else {
+		w.queue.Add(k)
+	}
 	w.queue.Done(k)
 }
 

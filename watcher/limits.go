@@ -25,6 +25,14 @@ const (
 	furtherCallsPerPlugin  = 256 // first attempts beyond that one
 	retriesPerPlugin       = 64  // after an error
 	hungRetriesPerPlugin   = 128 // after a timeout
+
+	// Provisioning has pools of its own, so that it keeps no claim waiting.
+	operationsPerPlugin = 64
+	pollsPerPlugin      = 32
+
+	// These are for a [structs.CallTracker].
+	questionsPerMachine = 4
+	questionsPerPlugin  = 256
 )
 
 var (
@@ -33,16 +41,19 @@ var (
 	fenceRoutes  = []queue.Route{{{Kind: "fences", Width: 64}}}
 )
 
-func onController(call structs.Call) bool {
-	return call == structs.CallAttach || call == structs.CallDetach
+func sideOf(onController bool) string {
+	if onController {
+		return "controller"
+	}
+	return "node"
 }
 
 // siteRoutes returns the limits that a task's call counts against, the narrowest first.
 func (w *Watcher) siteRoutes(site *tables.Site, task work.Task, now moment) []queue.Route {
 	plugin, disk, retry := site.Volume.Plugin, site.Volume.ExternalID, task.Step.Failure != nil
-	side, machine := "controller", site.ExternalNodeID
-	if !onController(task.Call) {
-		side, machine = "node", task.Node.Ref.ID
+	side, machine := sideOf(task.OnController()), site.ExternalNodeID
+	if !task.OnController() {
+		machine = task.Node.Ref.ID
 	}
 	gate := func(kind, name string, width int) queue.Gate {
 		return queue.Gate{Kind: kind, Side: side, Plugin: plugin, Name: name, Width: width}
@@ -50,7 +61,7 @@ func (w *Watcher) siteRoutes(site *tables.Site, task work.Task, now moment) []qu
 
 	route := make(queue.Route, 0, 5)
 	switch {
-	case !onController(task.Call):
+	case !task.OnController():
 	case !shared(site.Capability.Mode) || w.controllers.oneAtATime(plugin, now.steady):
 		route = append(route, gate("disk", disk, 1))
 	case retry:
@@ -75,10 +86,24 @@ func (w *Watcher) siteRoutes(site *tables.Site, task work.Task, now moment) []qu
 	// Every machine may have one call, however many others hang. Only further calls
 	// compete. A controller serves all machines, so there even the one has a limit.
 	sole := append(slices.Clone(route), gate("sole call", machine, 1))
-	if onController(task.Call) {
+	if task.OnController() {
 		sole = append(sole, gate("sole calls", "", soleCallsPerController))
 	}
 	return []queue.Route{sole, append(route, gate("further calls", "", furtherCallsPerPlugin))}
+}
+
+// operationRoutes returns the limit that an operation's call counts against.
+func (w *Watcher) operationRoutes(k key, op work.Operation) []queue.Route {
+	pool := queue.Gate{Kind: "operations", Plugin: op.Resource.Plugin, Width: operationsPerPlugin}
+	switch {
+	case w.controllers.timedOut(k):
+		pool.Kind = "hung operations"
+	case op.Step.Failure != nil:
+		pool.Kind = "retried operations"
+	case op.Polling():
+		pool.Kind, pool.Width = "polls", pollsPerPlugin
+	}
+	return []queue.Route{{pool}}
 }
 
 func shared(mode structs.AccessMode) bool {

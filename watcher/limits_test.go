@@ -42,6 +42,7 @@ func TestHungNodesHoldUpNoHealthyOne(t *testing.T) {
 	for _, hung := range []structs.Call{structs.CallAttach, structs.CallMount} {
 		bubble(t, func(t *testing.T, h *host) {
 			var o overlaps
+			h.configure = func(cfg *Config) { cfg.CallTimeout = 3 * time.Second }
 			h.lead(func(ctx context.Context, c call) error {
 				if c.kind == hung && strings.HasPrefix(c.Node, "hung") {
 					defer o.enter("hung", "")()
@@ -53,7 +54,7 @@ func TestHungNodesHoldUpNoHealthyOne(t *testing.T) {
 
 			// First beside first attempts, and then beside retries too.
 			for round := range 2 {
-				pass(time.Duration(1+5*round) * time.Minute)
+				pass(time.Duration(1+5*round) * time.Second)
 				h.placeMany(20, func(i int) (string, string, string) { return "p", fmt.Sprint("w", round, "-", i), "healthy" })
 				pass(time.Second)
 				assert.Equal(t, 20*(round+1), h.mounted(), hung)
@@ -182,7 +183,7 @@ func TestAPluginThatIsBusyGetsOneCallForADiskAtATime(t *testing.T) {
 	})
 }
 
-func TestEachPluginHasItsOwnRetryBudget(t *testing.T) {
+func TestEachPluginHasItsOwnRetryBudgetAndTheNextTryShownIsTrue(t *testing.T) {
 	bubble(t, func(t *testing.T, h *host) {
 		h.lead(func(_ context.Context, c call) error {
 			if c.Plugin == "out" || len(h.callsWhere(func(c call) bool { return c.Plugin == "other" })) == 1 {
@@ -195,6 +196,20 @@ func TestEachPluginHasItsOwnRetryBudget(t *testing.T) {
 		h.place("other", "w", "n0")
 		pass(1200 * time.Millisecond)
 		h.expect("w@n0", structs.ClaimMounted)
+
+		// The budget puts this one off for far longer than its backoff does.
+		var last string
+		var nextTry time.Time
+		for i := range 2000 {
+			allocation := fmt.Sprint("v", i, "@n", i%100)
+			if at := h.claim(allocation).Blocker.NextTry; at.After(nextTry) {
+				last, nextTry = fmt.Sprint("v", i), at
+			}
+		}
+		require.Greater(t, time.Until(nextTry), 10*time.Second)
+		pass(time.Until(nextTry))
+		calls := h.callsWhere(func(c call) bool { return c.ExternalID == last })
+		assert.WithinDuration(t, nextTry, calls[len(calls)-1].at, 0, "the time shown is true")
 	})
 }
 
@@ -218,8 +233,8 @@ func TestTheChoiceOfController(t *testing.T) {
 		want     string
 	}{
 		"the node's own comes first":          {nil, "17"},
-		"and has every other try if it fails": {answers{refused, refused, refused, refused, refused}, "17 17 17 01 17 02"},
-		"one that timed out is stayed with":   {answers{refused, refused, refused, hang, busy, hang}, "17 17 17 01 01 01 01"},
+		"and has every other try if it fails": {answers{refused, refused, refused, refused, refused}, "17 17 17 18 17 19"},
+		"one that timed out is stayed with":   {answers{refused, refused, refused, hang, busy, hang}, "17 17 17 18 18 18 18"},
 		"but not for ever":                    {answers{hang, hang, hang, hang, hang, hang, hang, hang, hang, hang}, strings.Repeat("17 ", 10) + "18"},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -258,5 +273,47 @@ func TestAControllerThatTimedOutIsLeftOnceItIsUnhealthy(t *testing.T) {
 		pass(2 * time.Minute)
 		h.expect("v@n17", structs.ClaimMounted)
 		require.Len(t, h.callsOf(structs.CallAttach), 2)
+	})
+}
+
+func TestANewLeaderStaysWithTheControllerThatTimedOut(t *testing.T) {
+	bubble2(t, func(t *testing.T, h *host) {
+		withControllers(h)
+		h.commit(structs.DeleteController{Plugin: "p", ID: "on-n17"})
+		h.lead(func(ctx context.Context, c call) error {
+			if c.controller == "on-n00" {
+				return structs.ErrNoEffect
+			}
+			return hang(ctx)
+		})
+		h.commit(claimOn("v", "n17"))
+		pass(DefaultCallTimeout + 2*time.Second)
+		h.depose()
+		h.lead(healthy)
+		h.expect("v@n17", structs.ClaimMounted)
+		attaches := h.callsOf(structs.CallAttach)
+		assert.Equal(t, "on-n01", attaches[len(attaches)-1].controller)
+	})
+}
+
+func TestACallInFlightOrInLineIsABlocker(t *testing.T) {
+	bubble(t, func(t *testing.T, h *host) {
+		h.lead(func(ctx context.Context, _ call) error { return hang(ctx) })
+		began := h.now()
+		h.place("p", "first", "n")
+		pass(time.Second)
+		h.place("p", "second", "n")
+		pass(time.Minute)
+		for volume, want := range map[string]tables.CallActivity{
+			"first":  {State: tables.CallRunning, Call: structs.CallAttach, Since: tables.At(began)},
+			"second": {State: tables.CallQueued, Call: structs.CallAttach, Since: tables.At(began.Add(time.Second))},
+		} {
+			site := tables.SiteKey{Plugin: "p", ExternalNodeID: "n", ExternalID: volume}
+			assert.Equal(t, want, tables.Of(h.snapshot()).Notifier.Activity().AtSite(site))
+			blocker := h.claim(volume + "@n").Blocker
+			require.NotNil(t, blocker)
+			assert.Equal(t, structs.ObstacleCallPending, blocker.Obstacle)
+			assert.Equal(t, want.Since.Std(), blocker.Since)
+		}
 	})
 }

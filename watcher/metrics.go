@@ -65,7 +65,7 @@ func (w *Watcher) reportGauges() {
 
 func (w *Watcher) measure(t *tables.Tables) map[gauge]float64 {
 	sum := backlog.Measure(t, w.clock.now().wall)
-	queued := w.gates.Waiting() + w.queue.Count(func(k key) bool { return k.kind == siteKind || k.kind == fenceKind })
+	queued := w.gates.Waiting() + w.queue.Count(func(k key) bool { return k.kind == siteKind || k.kind == fenceKind || k.kind == resourceKind })
 	values := map[gauge]float64{
 		{"claims", "state", string(structs.ClaimWaiting)}:  float64(t.Counts.Waiting),
 		{"claims", "state", string(structs.ClaimStarting)}: float64(t.Counts.Starting),
@@ -74,11 +74,18 @@ func (w *Watcher) measure(t *tables.Tables) map[gauge]float64 {
 
 		{name: "oldest_blocked_claim_seconds"}: sum.OldestBlocked.Seconds(),
 		{name: "oldest_past_claim_seconds"}:    sum.OldestPast.Seconds(),
+		{name: "oldest_operation_seconds"}:     sum.OldestOperation.Seconds(),
 		{name: "queue_depth"}:                  float64(queued),
 		{name: "calls_overdue"}:                float64(w.running.countOverdue()),
 	}
 	for obstacle, n := range sum.Blocked {
 		values[gauge{"blocked_claims", "obstacle", string(obstacle)}] = float64(n)
+	}
+	for call, n := range sum.Operations {
+		values[gauge{"pending_operations", "step", string(call)}] = float64(n)
+	}
+	for kind, n := range sum.Findings {
+		values[gauge{"findings", "kind", string(kind)}] = float64(n)
 	}
 	return values
 }

@@ -2,7 +2,9 @@ package watcher
 
 import (
 	"math"
+	"time"
 
+	"github.com/volclaim/volclaim/internal/core/format"
 	"github.com/volclaim/volclaim/internal/core/redact"
 	"github.com/volclaim/volclaim/internal/core/tables"
 	"github.com/volclaim/volclaim/internal/core/work"
@@ -17,10 +19,14 @@ type attempt struct {
 	began moment
 	last  *tables.Failure // of the attempt before, or nil
 
+	// format is the cluster's level when the call began. It never falls.
+	format format.Level
+
 	// Those that do not apply are empty.
-	plugin, node string
-	volume       structs.VolumeKey
-	flags        structs.MountFlags // to keep out of the error
+	plugin, controller, node string
+	snapshot                 structs.SnapshotKey
+	volume                   structs.VolumeKey
+	flags                    structs.MountFlags // to keep out of the error
 }
 
 func attempts(f *tables.Failure) int {
@@ -37,6 +43,7 @@ func (w *Watcher) conclude(at attempt, a answer) work.Result {
 		return r // the epoch is over, and the result goes nowhere
 	}
 	countCall(at.call, a.err != nil)
+	w.controllers.note(at.key, at.plugin, at.controller, a, w.clock.now().steady)
 	number := attempts(at.last) + 1
 	if a.err == nil {
 		r.Outcome = work.Succeeded
@@ -49,9 +56,18 @@ func (w *Watcher) conclude(at attempt, a answer) work.Result {
 		return r
 	}
 
-	if a.is(structs.ErrNoEffect) {
+	switch {
+	case a.is(structs.ErrFinished) && at.format.KnowsFinishedCalls():
+		r.Outcome = work.Finished
+	case a.is(structs.ErrFinished):
+		// It may have had an effect, which level 1 can only call unknown.
+	case a.is(structs.ErrNoEffect):
 		r.Outcome = work.Refused
 	}
+	if at.format.KnowsFinishedCalls() {
+		r.NotFound, r.Controller = a.is(structs.ErrNotFound), at.controller
+	}
+
 	doublings := number
 	if a.is(structs.ErrPermanent) {
 		doublings = math.MaxInt
@@ -68,6 +84,20 @@ func (w *Watcher) conclude(at attempt, a answer) work.Result {
 	return r
 }
 
+// staleTurn is a turn that no record has. A checkpoint that quotes it moves a
+// deadline, and does nothing else.
+const staleTurn = math.MaxUint64
+
+// lateResult is for a call that has returned long after it was reported as
+// unanswered. It may have taken effect just now, so it is reported again, as a
+// call that has only now timed out.
+func (w *Watcher) lateResult(at attempt, timeout time.Duration) *work.Result {
+	return &work.Result{
+		Call: at.call, Claim: at.claim, Outcome: work.Unknown, Began: w.clock.now().wall.Add(-timeout),
+		Error: "the call returned long after its timeout",
+	}
+}
+
 // subject returns the attributes of a log line that say which call it is about.
 func (at attempt) subject() []any {
 	attributes := []any{"call", string(at.call)}
@@ -76,6 +106,9 @@ func (at attempt) subject() []any {
 	}
 	if at.volume.ID != "" {
 		attributes = append(attributes, "volume", at.volume.String())
+	}
+	if at.snapshot.ID != "" {
+		attributes = append(attributes, "snapshot", at.snapshot.String())
 	}
 	return attributes
 }

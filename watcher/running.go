@@ -23,6 +23,7 @@ type runningCalls struct {
 
 type runningCall struct {
 	call   structs.Call
+	began  tables.Time
 	serial uint64
 
 	// overdue says that its job has stopped waiting for it, and awaited that a
@@ -31,13 +32,6 @@ type runningCall struct {
 
 	// report is set once an overdue call has returned, if the log has to hear of that.
 	report structs.Command
-}
-
-var runningByStore sync.Map
-
-func runningCallsOf(t *tables.Tables) *runningCalls {
-	r, _ := runningByStore.LoadOrStore(t.Notifier, new(runningCalls))
-	return r.(*runningCalls)
 }
 
 // announceTo has the keys of calls that return queued for a new watcher.
@@ -49,14 +43,14 @@ func (r *runningCalls) announceTo(q *queue.Queue[key]) {
 }
 
 // begin reports false if the key has a call already, which only a deposed watcher can find.
-func (r *runningCalls) begin(k key, call structs.Call) bool {
+func (r *runningCalls) begin(k key, call structs.Call, now tables.Time) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.calls[k] != nil {
 		return false
 	}
 	r.serial++
-	put(&r.calls, k, &runningCall{call: call, serial: r.serial})
+	put(&r.calls, k, &runningCall{call: call, began: now, serial: r.serial})
 	return true
 }
 
@@ -77,7 +71,7 @@ func (r *runningCalls) end(k key, a answer, answered chan<- answer, late func(an
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	call := r.calls[k]
-	if call.overdue {
+	if call.overdue && late != nil {
 		call.report = late(a)
 	}
 	if call.report == nil {
@@ -110,10 +104,13 @@ func (r *runningCalls) forget(k key) {
 	}
 }
 
-func (r *runningCalls) has(k key) bool {
+func (r *runningCalls) get(k key) (runningCall, bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return r.calls[k] != nil
+	if call := r.calls[k]; call != nil {
+		return *call, true
+	}
+	return runningCall{}, false
 }
 
 func (r *runningCalls) countOverdue() (n int) {

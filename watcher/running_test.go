@@ -47,7 +47,7 @@ func TestACallThatStillRunsHoldsItsSite(t *testing.T) {
 		"against an operator's word": func(h *host) {
 			h.commit(structs.ForceRelease{
 				Volume: structs.VolumeKey{ID: "v"}, Node: "n1", Detached: true,
-				Decision: structs.Decision{By: "test", Why: "it looks detached", AsOf: h.snapshot().Index()},
+				Decision: h.decision(),
 			})
 		},
 	} {
@@ -60,6 +60,7 @@ func TestACallThatStillRunsHoldsItsSite(t *testing.T) {
 					meanwhile(h)
 					pass(time.Until(returns) - time.Second)
 					assert.Len(t, h.calls, 1)
+					assert.Equal(t, structs.ObstacleCallPending, h.claim("v@n2").Blocker.Root().Obstacle)
 
 					pass(time.Second + settle - DefaultCallTimeout)
 					h.expect("v@n2", structs.ClaimMounted)
@@ -76,7 +77,8 @@ func TestADriverThatIgnoresItsContextIsNotCalledOverAndOver(t *testing.T) {
 		h.lead(func(context.Context, call) error { <-release; return nil })
 		h.place("p", "v", "n")
 		pass(time.Hour)
-		assert.Contains(t, h.claim("v@n").Blocker.LastError, "no answer within 2m0s, and the driver ignores its context")
+		assert.Equal(t, structs.ObstacleCallPending, h.claim("v@n").Blocker.Obstacle)
+		assert.Contains(t, h.log.String(), "no answer within 2m0s, and the driver ignores its context")
 		assert.Len(t, h.calls, 1)
 
 		close(release)

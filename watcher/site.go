@@ -17,39 +17,32 @@ type sitePlan struct {
 	now moment
 }
 
-func (w *Watcher) newSitePlan(t *tables.Tables, site *tables.Site, now moment) sitePlan {
-	return sitePlan{work.NewSurvey(t, site), w, t, siteKey(site.Key()), now}
-}
-
 func (w *Watcher) planSite(t *tables.Tables, k key, now moment) plan {
 	site := t.Site(k.site)
 	if site == nil || !site.Unfinished {
 		w.forget(k, now)
+		w.polls.forget(trackKey(k.site, true), trackKey(k.site, false))
 		return plan{}
 	}
-	p := w.newSitePlan(t, site, now)
+	p := sitePlan{work.NewSurvey(t, site), w, t, k, now}
 	w.watchForFence(t, p.Survey)
 
-	// The store records an intent only in answer to a checkpoint, for the task
-	// that it picks itself.
+	// The store records an intent only in answer to a checkpoint, and only for the
+	// task that it picks itself.
 	review := p.reviewAt()
-	stores, found, _ := p.Next(now.wall)
-	if !review.IsZero() && !review.After(now.steady) || found && !stores.Intended() {
+	storesChoice, found, _ := p.Next(now.wall)
+	if !review.IsZero() && !review.After(now.steady) || found && !storesChoice.Intended() {
 		return commitPlan(w.checkpoint(site))
 	}
 
-	task, found, wake := p.pick()
+	task, found, due := p.pick()
 	if !found {
-		return plan{wake: earlier(wake, review), call: task.Call, claim: task.Claim}
-	}
-	controller := ""
-	if onController(task.Call) {
-		controller = w.controllers.choose(t, k, site.Volume.Plugin, site.Node.ID, task.Step.Failure)
+		return p.endDeadlines(plan{call: task.Call, due: due, lookAgain: review})
 	}
 	return plan{
-		call: task.Call, claim: task.Claim, plugin: site.Volume.Plugin, retry: task.Step.Failure != nil,
-		routes: w.siteRoutes(site, task, now), wake: review,
-		do: func() structs.Command { return w.callStorage(t, site, task, controller) },
+		call: task.Call, plugin: site.Volume.Plugin, retry: task.Step.Failure != nil,
+		routes: w.siteRoutes(site, task, now), lookAgain: review,
+		do: func() structs.Command { return w.callStorage(t, site, task) },
 	}
 }
 
@@ -66,7 +59,6 @@ func (p sitePlan) reviewAt() time.Time {
 		deadlines = later(deadlines, p.deadlineEnds(d))
 	}
 
-	const longAgo tables.Time = 1
 	at := p.ReviewAt(longAgo)
 	_, expires := p.ExpiresAt()
 	switch {
@@ -84,7 +76,7 @@ func (p sitePlan) reviewAt() time.Time {
 // is on record. With none due, it returns the one that will be due first, and when.
 func (p sitePlan) pick() (next work.Task, found bool, wake time.Time) {
 	for task := range p.Tasks {
-		if task.Obstacle != "" {
+		if task.Obstacle != "" || task.AwaitsCheckpoint {
 			continue
 		}
 		due := p.dueAt(task)
@@ -105,10 +97,8 @@ func (p sitePlan) pick() (next work.Task, found bool, wake time.Time) {
 
 // dueAt returns the earliest time for a task's call.
 func (p sitePlan) dueAt(task work.Task) time.Time {
-	backoffOnly := task
-	backoffOnly.Step.UpUntil = 0
 	due := later(p.deadlineEnds(deadlineBefore(task)),
-		p.w.waitEnds(p.key, waitID{backoffWait, task.Call, task.Claim}, backoffOnly.Due(), longestDelay, p.now))
+		p.w.waitEnds(p.key, waitID{backoffWait, task.Call, task.Claim}, task.RetryAt(), longestDelay, p.now))
 	if !task.Intended() {
 		return byBothClocks(due, task.Due(), p.now)
 	}

@@ -9,7 +9,7 @@ import (
 
 func (w *Watcher) planSweep(t *tables.Tables, now moment) plan {
 	if w.nextSweep.After(now.steady) {
-		return plan{wake: w.nextSweep}
+		return plan{lookAgain: w.nextSweep}
 	}
 	w.nextSweep = now.steady.Add(w.cfg.SweepInterval)
 	w.waits.pruneAll(now)

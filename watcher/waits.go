@@ -77,12 +77,16 @@ func (ws *waits) extend(k key, id waitID, until time.Time) {
 	ws.put(k, id, w)
 }
 
+// drop forgets those of a key's waits that are known to be over early.
+func (ws *waits) drop(k key, over func(waitID) bool) {
+	ws.mu.Lock()
+	defer ws.mu.Unlock()
+	maps.DeleteFunc(ws.byKey[k], func(id waitID, _ wait) bool { return over(id) })
+}
+
 func (ws *waits) put(k key, id waitID, w wait) {
-	if ws.byKey == nil {
-		ws.byKey = map[key]map[waitID]wait{}
-	}
 	if ws.byKey[k] == nil {
-		ws.byKey[k] = map[waitID]wait{}
+		put(&ws.byKey, k, map[waitID]wait{})
 	}
 	ws.byKey[k][id] = w
 }

@@ -44,15 +44,22 @@ type Config struct {
 	// change was missed. The default is 30 minutes.
 	SweepInterval time.Duration
 
+	// AuditInterval is how often storage is compared with the records, if the
+	// controller driver is a [structs.Auditor]. The default is 10 minutes.
+	AuditInterval time.Duration
+
 	// Logger defaults to [slog.Default].
 	Logger *slog.Logger
 
 	// Now and Random default to the system's. With its own, a caller of
-	// [Watcher.Pull] gets runs that repeat exactly, and its Now must not go back.
-	// [Watcher.Run] takes only dates from Now, which may then step either way:
-	// it counts waits on the system's monotonic clock.
+	// [Watcher.Pull] gets runs that repeat exactly.
 	Now    func() time.Time
 	Random rand.Source
+
+	// Monotonic is the clock that [Watcher.Pull] counts waits on, and must never
+	// step. It defaults to Now. [Watcher.Run] always counts on the system's
+	// monotonic clock, and takes only dates from Now.
+	Monotonic func() time.Time
 }
 
 // Watcher serves one epoch: the time from one watcher's taking over until the next one's.
@@ -76,9 +83,14 @@ type Watcher struct {
 	retries     retries
 	controllers controllers
 	failures    failureLog
+	polls       polls
+	audits      audits
+	statuses    statuses
 
 	// These belong to Pull.
 	fences    map[string]fenceBasis // by node
+	auditDue  map[string]bool       // by plugin
+	nextAudit time.Time
 	nextSweep time.Time
 
 	mu     sync.Mutex
@@ -89,11 +101,12 @@ type Watcher struct {
 // its barrier, and queues all that is unfinished. No call is made before
 // [Watcher.Run] or [Watcher.Pull].
 func Start(ctx context.Context, cfg Config) (*Watcher, error) {
-	if ctx == nil || cfg.Store == nil || cfg.Propose == nil || cfg.CallTimeout < 0 || cfg.SweepInterval < 0 {
+	if ctx == nil || cfg.Store == nil || cfg.Propose == nil || cfg.CallTimeout < 0 || cfg.SweepInterval < 0 || cfg.AuditInterval < 0 {
 		return nil, errors.New("a watcher needs a context, a store, a way to propose, and times that are not negative")
 	}
 	cfg.CallTimeout = cmp.Or(cfg.CallTimeout, DefaultCallTimeout)
 	cfg.SweepInterval = cmp.Or(cfg.SweepInterval, 30*time.Minute)
+	cfg.AuditInterval = cmp.Or(cfg.AuditInterval, 10*time.Minute)
 	cfg.Logger = cmp.Or(cfg.Logger, slog.Default())
 	if cfg.Now == nil {
 		cfg.Now = time.Now
@@ -107,11 +120,11 @@ func Start(ctx context.Context, cfg Config) (*Watcher, error) {
 	}
 	before := tables.Of(snap)
 
-	random := rand.New(cfg.Random)
+	random, activity := rand.New(cfg.Random), activityOf(before)
 	w := &Watcher{
-		cfg: cfg, epoch: random.Uint64() | 1, clock: newClock(cfg.Now), queue: queue.New[key](),
-		running: runningCallsOf(before), retries: retries{random: random}, failures: failureLog{logger: cfg.Logger},
-		fences: map[string]fenceBasis{}, unsent: map[key]report{},
+		cfg: cfg, epoch: random.Uint64() | 1, clock: newClock(cfg.Now, cfg.Monotonic), queue: queue.New[key](),
+		running: &activity.running, retries: retries{random: random}, failures: failureLog{logger: cfg.Logger},
+		fences: map[string]fenceBasis{}, auditDue: map[string]bool{}, unsent: map[key]report{},
 	}
 	w.ctx, w.cancel = context.WithCancelCause(ctx)
 	context.AfterFunc(w.ctx, before.Notifier.Listen(w.wake))
@@ -128,9 +141,13 @@ func Start(ctx context.Context, cfg Config) (*Watcher, error) {
 	w.tookOver = w.clock.now()
 	w.inheritDeadlines(t, before.Now)
 	w.queueUnfinished(t)
-	w.running.announceTo(w.queue)
+	activity.passTo(w)
 	w.nextSweep = w.tookOver.steady.Add(cfg.SweepInterval)
 	w.queue.AddAt(key{kind: sweepKind}, w.nextSweep)
+	if _, audits := cfg.ControllerDriver.(structs.Auditor); audits {
+		w.nextAudit = w.tookOver.steady.Add(min(cfg.AuditInterval, firstAuditDelay))
+		w.queue.AddAt(key{kind: auditRoundKind}, w.nextAudit)
+	}
 	return w, nil
 }
 
@@ -142,6 +159,9 @@ func (w *Watcher) wake(wake tables.Wake) {
 	for _, site := range wake.Sites {
 		w.queue.Add(siteKey(site))
 	}
+	for _, resource := range wake.Resources {
+		w.queue.Add(resourceKey(resource))
+	}
 	if wake.Replaced || wake.Epoch {
 		w.queue.Add() // no key, but Run looks up
 	}
@@ -150,6 +170,14 @@ func (w *Watcher) wake(wake tables.Wake) {
 func (w *Watcher) queueUnfinished(t *tables.Tables) {
 	for site := range t.Unfinished().All {
 		w.queue.Add(siteKey(site.Key()))
+	}
+	for r := range t.UnfinishedResources().All {
+		w.queue.Add(resourceKey(r.Key))
+	}
+	for n := range t.Nodes().All {
+		if n.Fence != nil {
+			w.queue.Add(fenceKey(n))
+		}
 	}
 }
 
@@ -190,8 +218,8 @@ func (w *Watcher) Run() error {
 // themselves, in place of [Watcher.Run]. A job makes at most one call and must
 // be run; jobs may run together, but calls to Pull may not.
 //
-// With no job, next is when there will be one if nothing changes and no job
-// ends. An error means that the epoch is over.
+// With no job, next is when there may be one if nothing changes and no job
+// ends, by [Config].Monotonic. An error means that the epoch is over.
 func (w *Watcher) Pull() (job func(), next time.Time, err error) {
 	if !w.started() {
 		return nil, time.Time{}, errNotStarted
@@ -240,43 +268,6 @@ func (w *Watcher) read() (*tables.Tables, error) {
 		return nil, ErrSuperseded
 	}
 	return tables.Of(snap), nil
-}
-
-// Resign withdraws the intents that this watcher never acted on, so that the
-// next one need not wait for them to settle. It is a courtesy for a leader that
-// stops on purpose: call it once the epoch's context has ended, and no job runs.
-// It is safe to repeat.
-func (w *Watcher) Resign(ctx context.Context) error {
-	if !w.started() {
-		return errNotStarted
-	}
-	if ctx == nil {
-		return errors.New("resigning needs a context")
-	}
-	snap, err := w.cfg.Store.Snapshot()
-	if err != nil || w.ctx.Err() == nil || w.replaced.Load() || tables.Of(snap).Epoch != w.epoch {
-		return cmp.Or(err, ErrSuperseded)
-	}
-	t := tables.Of(snap)
-	for site := range t.Unfinished().All {
-		if w.mayHaveCalled(siteKey(site.Key())) || !work.NewSurvey(t, site).HasUntriedIntent() {
-			continue
-		}
-		resignation := w.checkpoint(site)
-		resignation.Resign = true
-		if err := w.commit(ctx, resignation); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// mayHaveCalled reports whether a call was made for k that the log does not know all about.
-func (w *Watcher) mayHaveCalled(k key) bool {
-	w.mu.Lock()
-	_, unsent := w.unsent[k]
-	w.mu.Unlock()
-	return unsent || w.queue.Busy(k) || w.running.has(k)
 }
 
 // commit returns once the store that the watcher reads has applied the command.

@@ -1,4 +1,4 @@
-// Package backlog sums up the claims that wait in one state. The watcher's
+// Package backlog sums up what is unfinished in one state. The watcher's
 // gauges and the admin handler's both come from it, so they agree.
 package backlog
 
@@ -11,7 +11,7 @@ import (
 	"github.com/volclaim/volclaim/structs"
 )
 
-// Summary describes the claims that wait. A claim's age is the time since its
+// Summary describes what is unfinished. A claim's age is the time since its
 // state last changed.
 type Summary struct {
 	// Blocked counts the claims that have a blocker, by its root obstacle.
@@ -22,12 +22,20 @@ type Summary struct {
 
 	// OldestPast is the age of the oldest past claim, blocked or not.
 	OldestPast time.Duration
+
+	// Operations counts the provisioning calls that have yet to succeed.
+	// OldestOperation is how long ago the oldest was asked for.
+	Operations      map[structs.Call]int
+	OldestOperation time.Duration
+
+	// Findings counts the ways in which storage differs from the records.
+	Findings map[structs.FindingKind]int
 }
 
-// Measure sums up a state as of now. It reads nothing if no claim waits.
+// Measure sums up a state as of now. It reads next to nothing if nothing waits.
 func Measure(t *tables.Tables, now tables.Time) Summary {
-	sum := Summary{Blocked: map[structs.Obstacle]int{}}
-	viewer := explain.Viewer{T: t, Now: now}
+	sum := Summary{Blocked: map[structs.Obstacle]int{}, Operations: map[structs.Call]int{}, Findings: map[structs.FindingKind]int{}}
+	viewer := explain.Viewer{T: t, Now: now}.Remembering()
 	add := func(c *tables.Claim) {
 		age := time.Duration(now - c.Since)
 		if c.Standing == tables.Past {
@@ -40,10 +48,23 @@ func Measure(t *tables.Tables, now tables.Time) Summary {
 	}
 
 	for site := range t.Unfinished().All {
-		for _, c := range work.NewSurvey(t, site).List(tables.Interrupted, tables.Mounting) {
+		for _, c := range work.NewSurvey(t, site).List(tables.UnfinishedClasses...) {
 			add(c)
 		}
+		if site.ExpandTo != 0 {
+			sum.Operations[structs.CallNodeExpand]++
+		}
 	}
+	for r := range t.UnfinishedResources().All {
+		if call := work.NextOperation(t, r).Call; call != "" {
+			sum.Operations[call]++
+			sum.OldestOperation = max(sum.OldestOperation, time.Duration(now-r.Since))
+		}
+	}
+	for f := range t.Findings().All {
+		sum.Findings[f.Kind]++
+	}
+
 	// A claim that has not started has no site, and no index lists those alone.
 	unseen := t.Counts.Waiting
 	for c := range t.Claims().All {

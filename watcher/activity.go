@@ -1,0 +1,84 @@
+package watcher
+
+import (
+	"context"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/volclaim/volclaim/internal/core/tables"
+	"github.com/volclaim/volclaim/structs"
+)
+
+// activity is what a store's watchers know and its log does not. It stays with
+// the store from one epoch to the next, and implements [tables.Activity].
+type activity struct {
+	running runningCalls
+	newest  atomic.Pointer[Watcher]
+}
+
+// activityOf returns a store's activity, which its first watcher creates.
+func activityOf(t *tables.Tables) *activity {
+	a, ok := t.Notifier.Activity().(*activity)
+	if !ok {
+		a = new(activity)
+		t.Notifier.SetActivity(a)
+	}
+	return a
+}
+
+// passTo makes w the watcher that is asked, for as long as its epoch lasts.
+func (a *activity) passTo(w *Watcher) {
+	a.newest.Store(w)
+	a.running.announceTo(w.queue)
+	context.AfterFunc(w.ctx, func() { a.newest.CompareAndSwap(w, nil) })
+}
+
+func (a *activity) AtSite(k tables.SiteKey) tables.CallActivity { return a.at(siteKey(k)) }
+
+func (a *activity) AtResource(k tables.ResourceKey) tables.CallActivity { return a.at(resourceKey(k)) }
+
+func (a *activity) at(k key) tables.CallActivity {
+	if call, ok := a.running.get(k); ok && call.overdue && call.report == nil {
+		return tables.CallActivity{State: tables.CallOverdue, Call: call.call, Since: call.began}
+	}
+	w := a.newest.Load()
+	if w == nil || w.ctx.Err() != nil {
+		return tables.CallActivity{}
+	}
+	s, now := w.statuses.get(k), w.clock.now()
+	return tables.CallActivity{State: s.state, Call: s.call, Since: now.wallAt(s.since), NextTry: now.wallAt(s.nextTry)}
+}
+
+// status is a [tables.CallActivity] on the monotonic clock.
+type status struct {
+	state          tables.CallState
+	call           structs.Call
+	since, nextTry time.Time
+}
+
+// statuses has the status of each key that makes a call or waits to.
+type statuses struct {
+	mu    sync.Mutex
+	byKey map[key]status
+}
+
+func (ss *statuses) set(k key, s status) {
+	ss.mu.Lock()
+	defer ss.mu.Unlock()
+	if s.state == tables.NoCall || s.call == "" {
+		delete(ss.byKey, k)
+		return
+	}
+	// A key that is looked at again goes on with the same wait.
+	if last := ss.byKey[k]; last.state == s.state && last.call == s.call && s.state != tables.CallRunning {
+		s.since = last.since
+	}
+	put(&ss.byKey, k, s)
+}
+
+func (ss *statuses) get(k key) status {
+	ss.mu.Lock()
+	defer ss.mu.Unlock()
+	return ss.byKey[k]
+}

@@ -1,0 +1,197 @@
+package watcher
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/volclaim/volclaim/internal/core/redact"
+	"github.com/volclaim/volclaim/internal/core/tables"
+	"github.com/volclaim/volclaim/internal/core/work"
+	"github.com/volclaim/volclaim/structs"
+)
+
+const (
+	// firstAuditDelay lets a new leader's drivers connect before it audits.
+	firstAuditDelay = time.Minute
+
+	// auditsToAgree is how many audits in a row must see a difference. One listing
+	// may lag behind a call, or miss an entry between two pages.
+	auditsToAgree = 2
+
+	// repairAgainAfter is after how many more audits a missing attachment is
+	// reported again, should the store have left it as it was.
+	repairAgainAfter = 6
+
+	// maxFindingsPerPlugin keeps a listing of the wrong account from filling the records.
+	maxFindingsPerPlugin = 4096
+
+	// callAudit is the audit's name in the log and the metrics.
+	callAudit structs.Call = "audit"
+)
+
+// audits remembers the differences that each plugin's last audits saw.
+type audits struct {
+	mu       sync.Mutex
+	byPlugin map[string]*pluginAudit
+}
+
+type pluginAudit struct {
+	// seen counts the audits in a row that saw each difference, with no call since
+	// the first of them began that could have changed it.
+	seen map[auditSubject]sighting
+
+	// called has the subjects of the calls that overlap a listing, while one runs.
+	called map[auditSubject]bool
+}
+
+type sighting struct {
+	difference difference
+	times      int
+}
+
+// during notes a call that may change a subject. Call end when it has returned.
+func (as *audits) during(plugin string, subject auditSubject) (end func()) {
+	note := func() {
+		as.mu.Lock()
+		defer as.mu.Unlock()
+		if audit := as.byPlugin[plugin]; audit != nil {
+			delete(audit.seen, subject)
+			if audit.called != nil {
+				audit.called[subject] = true
+			}
+		}
+	}
+	note()
+	return note
+}
+
+// begin is called before a listing.
+func (as *audits) begin(plugin string) {
+	as.mu.Lock()
+	defer as.mu.Unlock()
+	if as.byPlugin[plugin] == nil {
+		put(&as.byPlugin, plugin, new(pluginAudit))
+	}
+	as.byPlugin[plugin].called = map[auditSubject]bool{}
+}
+
+// abandon is called after a listing that failed, which counts neither way.
+func (as *audits) abandon(plugin string) {
+	as.mu.Lock()
+	defer as.mu.Unlock()
+	as.byPlugin[plugin].called = nil
+}
+
+// agreed takes in what a listing showed, and returns what enough audits have seen.
+func (as *audits) agreed(plugin string, differences []difference) (agreed []sighting) {
+	as.mu.Lock()
+	defer as.mu.Unlock()
+	audit, seen := as.byPlugin[plugin], map[auditSubject]sighting{}
+	for _, d := range differences {
+		if _, repeated := seen[d.auditSubject]; repeated || audit.called[d.auditSubject] {
+			continue
+		}
+		s := sighting{d, 1}
+		if last := audit.seen[d.auditSubject]; last.difference == d {
+			s.times += last.times
+		}
+		seen[d.auditSubject] = s
+		if s.times >= auditsToAgree || d.change == disproved {
+			agreed = append(agreed, s)
+		}
+	}
+	audit.seen, audit.called = seen, nil
+	return agreed
+}
+
+// planAuditRound queues the audit of each plugin, once in each interval.
+func (w *Watcher) planAuditRound(t *tables.Tables, now moment) plan {
+	if !w.nextAudit.After(now.steady) {
+		w.nextAudit = now.steady.Add(w.cfg.AuditInterval)
+		for p := range t.Plugins().All {
+			w.auditDue[p.Spec.ID] = true
+			w.queue.Add(key{kind: auditKind, name: p.Spec.ID})
+		}
+	}
+	return plan{lookAgain: w.nextAudit}
+}
+
+func (w *Watcher) planAudit(t *tables.Tables, k key) plan {
+	plugin, due := k.name, w.auditDue[k.name]
+	delete(w.auditDue, plugin)
+	if !due || !t.Format().Audits() || t.NextController(plugin, "") == nil {
+		return plan{}
+	}
+	return plan{routes: openRoutes, do: func() structs.Command {
+		w.audit(t, k)
+		return nil
+	}}
+}
+
+// audit compares one plugin's listing with the records, and commits what has changed.
+func (w *Watcher) audit(before *tables.Tables, k key) {
+	plugin := k.name
+	request := structs.PluginRequest{Plugin: plugin, Controller: w.controllers.choose(before, k, plugin, "", nil), Epoch: before.EpochIndex}
+	in := invocation{key: k, call: callAudit, timeout: before.CallTimeoutOf(plugin, w.cfg.CallTimeout)}
+	w.audits.begin(plugin)
+	inventory, a := invoke(w, in, func(ctx context.Context) (structs.Inventory, error) {
+		return w.cfg.ControllerDriver.(structs.Auditor).Inventory(ctx, request)
+	})
+	w.controllers.note(k, plugin, request.Controller, a, w.clock.now().steady)
+	t, err := w.read()
+	if err != nil || a.is(errors.ErrUnsupported) {
+		w.audits.abandon(plugin)
+		return
+	}
+	countCall(callAudit, a.err != nil)
+	if a.err != nil {
+		w.audits.abandon(plugin)
+		w.cfg.Logger.Warn("an audit failed", "plugin", plugin, "error", redact.Text(a.err.Message, nil, nil))
+		return
+	}
+
+	agreed := w.audits.agreed(plugin, compare(t, plugin, inventory))
+	agreed = w.withinLimits(t, plugin, agreed)
+	for some := range slices.Chunk(agreed, work.MaxFindings) {
+		report := work.ReportFindings{AsOf: before.Index}
+		for _, s := range some {
+			s.difference.addTo(&report, plugin)
+		}
+		if err := w.commit(w.ctx, report); err != nil {
+			return // The next audit sees the same.
+		}
+		if len(report.Found)+len(report.Missing) > 0 {
+			w.cfg.Logger.Warn("storage differs from the records", "plugin", plugin,
+				"new_findings", len(report.Found), "attachments_to_repair", len(report.Missing))
+		}
+	}
+}
+
+// withinLimits drops what is not to be reported now, or cannot be recorded.
+func (w *Watcher) withinLimits(t *tables.Tables, plugin string, agreed []sighting) []sighting {
+	room, dropped := maxFindingsPerPlugin-len(t.FindingsOfPlugin(plugin).List()), 0
+	agreed = slices.DeleteFunc(agreed, func(s sighting) bool {
+		switch s.difference.change {
+		case unattached:
+			return (s.times-auditsToAgree)%repairAgainAfter != 0
+		case found:
+			var alone work.ReportFindings
+			s.difference.addTo(&alone, plugin)
+			if room <= 0 || alone.Validate() != nil {
+				dropped++
+				return true
+			}
+			room--
+		case unlisted, disproved:
+		}
+		return false
+	})
+	if dropped > 0 {
+		w.cfg.Logger.Warn("an audit left out findings, as there are too many or their IDs are malformed",
+			"plugin", plugin, "left_out", dropped, "limit", maxFindingsPerPlugin)
+	}
+	return agreed
+}

@@ -1,0 +1,199 @@
+package watcher
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/volclaim/volclaim/internal/core/tables"
+	"github.com/volclaim/volclaim/internal/core/work"
+	"github.com/volclaim/volclaim/structs"
+)
+
+// auditSubject is a disk, a snapshot, or with an external node ID an attachment.
+type auditSubject struct {
+	externalID, externalNodeID string
+	snapshot                   bool
+}
+
+// difference is something that a listing shows and the records do not.
+type difference struct {
+	auditSubject
+	change change
+	kind   structs.FindingKind // empty for an attachment that is missing
+}
+
+// change is what the records would need.
+type change uint8
+
+const (
+	found      change = iota // a new finding
+	unattached               // a confirmed attachment is missing, and needs repair
+	unlisted                 // a finding's subject is not listed, which one listing does not prove
+	disproved                // the listing or the records show that a finding is over
+)
+
+func (d difference) addTo(report *work.ReportFindings, plugin string) {
+	finding := d.finding(plugin)
+	switch d.change {
+	case found:
+		report.Found = append(report.Found, finding)
+	case unlisted, disproved:
+		report.Gone = append(report.Gone, finding)
+	case unattached:
+		report.Missing = append(report.Missing, tables.SiteKey{Plugin: plugin, ExternalID: d.externalID, ExternalNodeID: d.externalNodeID})
+	}
+}
+
+func (d difference) finding(plugin string) tables.Finding {
+	return tables.Finding{Plugin: plugin, ExternalID: d.externalID, Kind: d.kind, ExternalNodeID: d.externalNodeID}
+}
+
+// comparison sets one plugin's listing beside the records. Only the disks that are
+// volumes, and whatever bears a name that this cluster gave, are looked at.
+type comparison struct {
+	t         *tables.Tables
+	plugin    string
+	inventory structs.Inventory
+
+	// listed has every disk, snapshot and attachment of the listing.
+	listed map[auditSubject]bool
+
+	// holds has the findings that are true now, whether on record or not.
+	holds       map[tables.Finding]bool
+	differences []difference
+}
+
+// compare returns the differences in an order that depends only on its arguments.
+func compare(t *tables.Tables, plugin string, inventory structs.Inventory) []difference {
+	c := comparison{t: t, plugin: plugin, inventory: inventory, listed: map[auditSubject]bool{}, holds: map[tables.Finding]bool{}}
+	for _, disk := range inventory.Disks {
+		c.listed[auditSubject{externalID: disk.ExternalID}] = true
+		for _, machine := range disk.AttachedTo {
+			c.listed[auditSubject{externalID: disk.ExternalID, externalNodeID: machine}] = true
+		}
+	}
+	for _, snapshot := range inventory.Snapshots {
+		c.listed[auditSubject{externalID: snapshot.ExternalID, snapshot: true}] = true
+	}
+
+	c.findMissingDisks()
+	if inventory.ListsAttachments {
+		c.findStrayAttachments()
+		c.findMissingAttachments()
+	}
+	c.findUnrecorded()
+	c.findOutdated()
+	return c.differences
+}
+
+// find notes a finding that is true. It is a difference unless it is on record.
+func (c *comparison) find(kind structs.FindingKind, subject auditSubject) {
+	d := difference{subject, found, kind}
+	finding := d.finding(c.plugin)
+	c.holds[finding] = true
+	if c.t.Finding(&finding) == nil {
+		c.differences = append(c.differences, d)
+	}
+}
+
+func (c *comparison) isVolume(externalID string) bool {
+	return externalID != "" && c.t.VolumeOfDisk(tables.Disk{Plugin: c.plugin, ExternalID: externalID}) != nil
+}
+
+func (c *comparison) findMissingDisks() {
+	for v := range c.t.VolumesOfPlugin(c.plugin).All {
+		disk := auditSubject{externalID: v.Spec.ExternalID}
+		if disk.externalID != "" && !c.listed[disk] {
+			c.find(structs.FindingMissingDisk, disk)
+		}
+	}
+}
+
+func (c *comparison) findStrayAttachments() {
+	for _, disk := range c.inventory.Disks {
+		if len(disk.AttachedTo) == 0 || !c.isVolume(disk.ExternalID) {
+			continue
+		}
+		for _, machine := range disk.AttachedTo {
+			key := tables.SiteKey{Plugin: c.plugin, ExternalID: disk.ExternalID, ExternalNodeID: machine}
+			switch site := c.t.Site(key); {
+			case machine == "":
+			case !site.Attached():
+				c.find(structs.FindingStrayAttachment, auditSubject{externalID: disk.ExternalID, externalNodeID: machine})
+			case site.Stray || !site.Attaches:
+				c.holds[*tables.StrayAt(key)] = true // it is not news, and not over either
+			}
+		}
+	}
+}
+
+func (c *comparison) findMissingAttachments() {
+	for site := range c.t.SitesOfPlugin(c.plugin).All {
+		disk := auditSubject{externalID: site.Volume.ExternalID}
+		attachment := auditSubject{externalID: disk.externalID, externalNodeID: site.ExternalNodeID}
+		confirmed := site.Attaches && site.Phase == tables.InUse && site.Attach.Progress == tables.Done
+		if confirmed && c.listed[disk] && !c.listed[attachment] {
+			c.differences = append(c.differences, difference{auditSubject: attachment, change: unattached})
+		}
+	}
+}
+
+func (c *comparison) findUnrecorded() {
+	if c.t.NamePrefix == "" {
+		return
+	}
+	// What is still being made is on record by its name alone.
+	var pending []string
+	for r := range c.t.UnfinishedResourcesOfPlugin(c.plugin).All {
+		if r.ExternalID == "" && r.Name != "" {
+			pending = append(pending, r.Name)
+		}
+	}
+	leaked := func(item structs.InventoryItem) bool {
+		bears := func(name string) bool {
+			return strings.Contains(item.ExternalID, name) ||
+				slices.ContainsFunc(item.Labels, func(label string) bool { return strings.Contains(label, name) })
+		}
+		return bears(c.t.NamePrefix) && !slices.ContainsFunc(pending, bears)
+	}
+
+	for _, disk := range c.inventory.Disks {
+		if !c.isVolume(disk.ExternalID) && leaked(disk) {
+			c.find(structs.FindingUnrecordedDisk, auditSubject{externalID: disk.ExternalID})
+		}
+	}
+	recorded := map[string]bool{}
+	for r := range c.t.Snapshots("").All {
+		if r.Plugin == c.plugin {
+			recorded[r.ExternalID] = true
+		}
+	}
+	for _, snapshot := range c.inventory.Snapshots {
+		if !recorded[snapshot.ExternalID] && leaked(snapshot) {
+			c.find(structs.FindingUnrecordedSnapshot, auditSubject{externalID: snapshot.ExternalID, snapshot: true})
+		}
+	}
+}
+
+// findOutdated looks for findings on record that are true no longer.
+func (c *comparison) findOutdated() {
+	for f := range c.t.FindingsOfPlugin(c.plugin).All {
+		d := difference{auditSubject{f.ExternalID, f.ExternalNodeID, f.Kind == structs.FindingUnrecordedSnapshot}, disproved, f.Kind}
+		if c.holds[d.finding(c.plugin)] {
+			continue
+		}
+		switch f.Kind {
+		case structs.FindingUnadoptedMount:
+			continue // an agent's, of which a listing says nothing
+		case structs.FindingStrayAttachment:
+			if !c.inventory.ListsAttachments && c.isVolume(f.ExternalID) {
+				continue
+			}
+		case structs.FindingMissingDisk, structs.FindingUnrecordedDisk, structs.FindingUnrecordedSnapshot:
+		}
+		if f.Kind != structs.FindingMissingDisk && !c.listed[auditSubject{externalID: d.externalID, snapshot: d.snapshot}] {
+			d.change = unlisted
+		}
+		c.differences = append(c.differences, d)
+	}
+}

@@ -1,0 +1,166 @@
+package watcher
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/volclaim/volclaim/fsm"
+	"github.com/volclaim/volclaim/structs"
+)
+
+// loseNode leaves a past claim on the down node n, which is fenced in a minute.
+func loseNode(h *host, fence func(context.Context) error) {
+	h.lead(func(ctx context.Context, c call) error {
+		if c.kind == structs.CallFence {
+			return fence(ctx)
+		}
+		return nil
+	})
+	h.place("p", "v", "n")
+	synctest.Wait()
+	h.commit(structs.SetPolicy{FenceAfter: time.Minute}, structs.UpsertNode{ID: "n", Down: true})
+	h.end("v@n")
+}
+
+func (h *host) node(id string) structs.NodeView {
+	synctest.Wait()
+	view, ok := h.snapshot().Node(id)
+	require.True(h.t, ok)
+	return view
+}
+
+func TestAFenceCountsEvenIfTheNodeReturnsMeanwhile(t *testing.T) {
+	for name, duration := range map[string]time.Duration{"in time": time.Minute, "long after its timeout": time.Hour} {
+		t.Run(name, func(t *testing.T) {
+			bubble2(t, func(t *testing.T, h *host) {
+				loseNode(h, func(context.Context) error { <-time.After(duration); return nil })
+				pass(time.Minute + time.Second)
+				h.commit(structs.UpsertNode{ID: "n"})
+				pass(duration - 2*time.Second)
+				assert.True(t, h.node("n").Fencing)
+				pass(time.Second)
+				assert.Equal(t, structs.NodeFenced, h.node("n").Status)
+				assert.Len(t, h.callsOf(structs.CallFence), 1)
+			})
+		})
+	}
+}
+
+func TestAnUnansweredFenceKeepsTheNodeIdleForTheSettleTime(t *testing.T) {
+	for name, end := range map[string]func(*host){
+		"a timeout":   func(*host) { pass(DefaultCallTimeout) },
+		"a new epoch": func(h *host) { h.depose(); h.lead(healthy); pass(DefaultCallTimeout) },
+		"a clock step": func(h *host) {
+			h.stepClock(24 * time.Hour)
+			pass(DefaultCallTimeout)
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			bubble2(t, func(t *testing.T, h *host) {
+				loseNode(h, hang)
+				pass(time.Minute)
+				h.commit(structs.UpsertNode{ID: "n"})
+				end(h)
+				pass(settle - DefaultCallTimeout - time.Millisecond)
+				assert.True(t, h.node("n").Fencing)
+				pass(time.Millisecond)
+				assert.False(t, h.node("n").Fencing)
+				assert.Equal(t, structs.NodeReady, h.node("n").Status)
+			})
+		})
+	}
+}
+
+func TestAFailingFenceIsRetriedWithBackoff(t *testing.T) {
+	for _, level := range []int{1, 2} {
+		bubble(t, func(t *testing.T, h *host) {
+			h.commit(structs.RaiseFormat{Level: level})
+			loseNode(h, func(context.Context) error {
+				if len(h.callsOf(structs.CallFence)) < 5 {
+					return errors.New("boom")
+				}
+				return nil
+			})
+			pass(time.Minute + 11*time.Second)
+			assert.Equal(t, "boom", h.claim("v@n").Blocker.LastError)
+			pass(8 * time.Second)
+			h.expect("v@n", structs.ClaimGone)
+		})
+	}
+}
+
+// machineFencer records the machines that it is asked to fence.
+type machineFencer struct {
+	structs.Fencer
+	asked *[]structs.FenceRequest
+}
+
+func (f machineFencer) FenceMachine(_ context.Context, r structs.FenceRequest) error {
+	*f.asked = append(*f.asked, r)
+	return nil
+}
+
+func TestOnlyAMachineFencerIsAskedToFenceAReplacedMachine(t *testing.T) {
+	bubble2(t, func(t *testing.T, h *host) {
+		h.commit(structs.SetPolicy{FenceAfter: time.Minute}, structs.UpsertNode{ID: "n", BootID: "old"})
+		h.lead(healthy)
+		h.place("p", "v", "n")
+		synctest.Wait()
+		h.commit(structs.UpsertNode{ID: "n", BootID: "new"}, structs.UpsertNodePlugin{Plugin: "p", Node: "n", ExternalNodeID: "other", Healthy: true})
+		h.end("v@n")
+		pass(time.Hour)
+		assert.Contains(t, h.claim("v@n").Blocker.LastError, "no fencer for a machine that was replaced")
+
+		var asked []structs.FenceRequest
+		h.configure = func(cfg *Config) { cfg.Fencer = machineFencer{cfg.Fencer, &asked} }
+		h.lead(healthy)
+		h.expect("v@n", structs.ClaimGone)
+		assert.Equal(t, []structs.FenceRequest{{Node: "n", ExternalNodeIDs: map[string]string{"p": "n"}}}, asked)
+		assert.Empty(t, h.callsOf(structs.CallFence))
+		assert.Equal(t, structs.NodeReady, h.node("n").Status)
+	})
+}
+
+// endClaimsOnADownNode returns a function that ends n claims one by one, with the
+// watcher looking at each, while the node waits to be fenced.
+func endClaimsOnADownNode(tb testing.TB, n int) func() {
+	h := &host{t: tb, machine: fsm.New()}
+	w, err := Start(tb.Context(), h.config(healthy))
+	require.NoError(tb, err)
+	drain := func() {
+		for job, _, _ := w.Pull(); job != nil; job, _, _ = w.Pull() {
+			job()
+		}
+	}
+	h.placeMany(n, func(i int) (string, string, string) { return "p", fmt.Sprint("v", i), "n" })
+	drain()
+	h.commit(structs.SetPolicy{FenceAfter: time.Hour}, structs.UpsertNode{ID: "n", Down: true})
+	return func() {
+		for i := range n {
+			h.end(fmt.Sprint("v", i, "@n"))
+			drain()
+		}
+	}
+}
+
+// The time for a claim should be the same at both sizes.
+func BenchmarkADownNodeWithManyClaims(b *testing.B) {
+	for _, n := range []int{200, 2000} {
+		b.Run(fmt.Sprint(n), func(b *testing.B) {
+			for b.Loop() {
+				b.StopTimer()
+				end := endClaimsOnADownNode(b, n)
+				b.StartTimer()
+				end()
+			}
+			b.ReportMetric(float64(b.Elapsed())/float64(b.N*n), "ns/claim")
+		})
+	}
+}
