@@ -4,19 +4,20 @@
 //
 // Every statement is followed by storage's own checks and the store's
 // invariants. Then the faults are healed, time passes, and all must have
-// settled with no operator's help.
+// come to rest with no help beyond the duties of a host.
 package sim
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"math/rand/v2"
+	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/volclaim/volclaim/internal/sim/rig"
 	"github.com/volclaim/volclaim/internal/sim/scenario"
-	"github.com/volclaim/volclaim/internal/sim/storagesim"
-	"github.com/volclaim/volclaim/state"
 	"github.com/volclaim/volclaim/structs"
 )
 
@@ -32,24 +33,78 @@ type History struct {
 	Calls, Entries int
 
 	seed   uint64
-	random []string // the part of the script that shrinking may cut
+	plan   plan
+	random []string // the steps of the script that shrinking may cut
 	rig    *rig.Rig
 }
 
+// Options narrow the histories that seeds give. The zero value allows all.
+type Options struct {
+	// Level is the format level throughout. With zero, the seed chooses level 1,
+	// level 2, or a level that is raised in mid-history.
+	Level int
+
+	// Without lists themes to leave out. A history with [Restores] has no single log.
+	Without []Theme
+}
+
+// plan is what a seed decides before the first line.
+type plan struct {
+	first, last int // format levels
+	themes      []Theme
+
+	// operated says that an operator ends the history's waits with remedies,
+	// before the faults are healed.
+	operated bool
+}
+
+func newPlan(seed uint64, options Options) plan {
+	random := rand.New(rand.NewPCG(seed, 1))
+	levels := [][2]int{{1, 1}, {1, 2}, {1, 2}, {2, 2}, {2, 2}, {2, 2}, {2, 2}, {2, 2}}[random.IntN(8)]
+	p := plan{first: cmp.Or(options.Level, levels[0]), last: cmp.Or(options.Level, levels[1]), themes: []Theme{Claims}}
+	if p.last < 2 {
+		return p
+	}
+	for _, theme := range optionalThemes {
+		if random.IntN(5) < 2 && !slices.Contains(options.Without, theme) {
+			p.themes = append(p.themes, theme)
+		}
+	}
+	p.operated = slices.Contains(p.themes, Operators) && random.IntN(2) == 0
+	return p
+}
+
 // Run plays the history of a seed.
-func Run(seed uint64) *History {
-	h := begin(seed)
+func Run(seed uint64) *History { return RunWith(seed, Options{}) }
+
+// RunWith plays the history of a seed, within some options.
+func RunWith(seed uint64, options Options) *History {
+	h := begin(seed, newPlan(seed, options))
 	defer h.finish()
-	g := newGenerator(seed, h.rig)
-	for line := range g.lines {
-		if h.random = append(h.random, line); !h.play(line) {
+	for step := range newGenerator(seed, h.plan, h.rig).steps {
+		if !h.step(step) {
 			break
 		}
 	}
 	return h
 }
 
-func begin(seed uint64) *History { return &History{seed: seed, rig: rig.New(rig.Config{})} }
+func begin(seed uint64, plan plan) *History {
+	h := &History{seed: seed, plan: plan, rig: rig.New(rig.Config{})}
+	if plan.first != structs.FormatLevel {
+		h.playf("format %d", plan.first)
+	}
+	return h
+}
+
+// step plays lines that belong together, and reports whether all is well so far.
+func (h *History) step(lines string) bool {
+	h.random = append(h.random, lines)
+	for line := range strings.SplitSeq(lines, "\n") {
+		h.play(line)
+	}
+	return h.Err == nil
+}
 
 // play reports whether all is well so far. A refusal is part of the history.
 func (h *History) play(line string) bool {
@@ -72,64 +127,32 @@ func (h *History) play(line string) bool {
 
 func (h *History) playf(format string, args ...any) { h.play(fmt.Sprintf(format, args...)) }
 
-// finish does what any host does in the end, and no more: it mends its plugins,
-// gets each silent node back or fences it, and lets stopped allocations end.
-func (h *History) finish() {
-	defer h.rig.Close()
-	h.play("heal")
-	snap := h.rig.Snapshot()
-	nodes, _ := snap.Nodes(state.Paging{})
-	plugins, _ := snap.Plugins(state.Paging{})
-	for _, p := range plugins.Items {
-		if p.Plugin.Attach && p.HealthyControllers == 0 {
-			h.playf("plugin-up %s", p.Plugin.ID)
-		}
+// particulars matches what differs between two failures of one kind.
+var particulars = regexp.MustCompile(`"[^"]*"|[0-9]+`)
+
+// kind returns the beginning of the failure's message, without names and numbers.
+func (h *History) kind() string {
+	if h.Err == nil {
+		return ""
 	}
-	for _, n := range nodes.Items {
-		for _, p := range plugins.Items {
-			if !slices.ContainsFunc(n.Plugins, func(i structs.NodePlugin) bool { return i.Plugin == p.Plugin.ID && i.Healthy }) {
-				h.playf("plugin-up %s node=%s", p.Plugin.ID, n.ID)
-			}
-		}
-		switch heads := h.seed>>(n.ID[len(n.ID)-1]%8)&1 == 0; {
-		case n.Status != structs.NodeReady && heads:
-			h.playf("node-up %s", n.ID)
-		case n.Status == structs.NodeDown:
-			h.playf("node-fence %s", n.ID)
-		}
-	}
-	h.end(func(c structs.ClaimView) bool { return c.Leaving })
-	h.Calls, h.Entries = h.rig.Storage.Calls(storagesim.Tally{}), h.rig.Entries()
-	for _, line := range []string{"mark", "wait 1h", "expect entries count=0", "expect calls any count=0"} {
-		h.play(line)
-	}
-	h.end(func(structs.ClaimView) bool { return true })
-	h.play("expect replay")
+	text := particulars.ReplaceAllString(h.Err.Error(), "")
+	return text[:min(len(text), 40)]
 }
 
-// end ends the allocations of some claims, and demands that all settles.
-func (h *History) end(which func(structs.ClaimView) bool) {
-	claims, _ := h.rig.Snapshot().Claims(state.ClaimQuery{})
-	for _, c := range claims.Items {
-		if a, _ := h.rig.Snapshot().Allocation(c.Allocation); which(c) && c.State != structs.ClaimPast && !a.Status.Ended() {
-			h.playf("exit %s", c.Allocation)
-		}
-	}
-	h.play("wait 30m")
-	h.play("expect settled")
-}
-
-// Shrink returns a failing history from which no one line can be left out.
+// Shrink returns a history that fails in the same way, and from which no one step
+// can be left out. To fail in any way would not do: a cut can break a host's duty.
 func (h *History) Shrink() *History {
 	for size := max(len(h.random)/2, 1); size > 0; {
 		cut := false
 		for at := 0; at < len(h.random); {
-			shorter := begin(h.seed)
-			shorter.random = slices.Concat(h.random[:at], h.random[min(at+size, len(h.random)):])
-			for _, line := range shorter.random {
-				shorter.play(line)
+			shorter := begin(h.seed, h.plan)
+			for _, step := range slices.Concat(h.random[:at], h.random[min(at+size, len(h.random)):]) {
+				if !shorter.step(step) {
+					break
+				}
 			}
-			if shorter.finish(); shorter.Err != nil {
+			shorter.finish()
+			if shorter.kind() == h.kind() {
 				h, cut = shorter, true
 			} else {
 				at += size
@@ -142,7 +165,8 @@ func (h *History) Shrink() *History {
 	return h
 }
 
-// Log returns the entries that the history committed. The first has index 1.
+// Log returns the entries that the history committed. Unless it has restored a
+// backup, those are all, and the first has index 1.
 func (h *History) Log() [][]byte { return h.rig.Log() }
 
 // String returns the history as a scenario file.

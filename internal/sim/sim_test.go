@@ -2,6 +2,7 @@ package sim
 
 import (
 	"flag"
+	"maps"
 	"runtime"
 	"slices"
 	"strings"
@@ -21,41 +22,53 @@ import (
 var (
 	histories = flag.Uint64("histories", 400, "how many histories to play")
 	seed      = flag.Uint64("seed", 1, "the seed of the first history; each next one is one more")
+	level     = flag.Int("level", 0, "the format level throughout; by default each seed chooses")
+	without   = flag.String("without", "", "themes to leave out, with commas between them")
+	failures  = flag.Int("failures", 1, "how many kinds of failure to collect before stopping")
 )
 
 func TestHistories(t *testing.T) {
+	options := Options{Level: *level}
+	for theme := range strings.FieldsFuncSeq(*without, func(r rune) bool { return r == ',' }) {
+		require.Contains(t, optionalThemes, Theme(theme))
+		options.Without = append(options.Without, Theme(theme))
+	}
 	var (
 		next                  atomic.Uint64
 		lines, calls, entries atomic.Int64
 		mu                    sync.Mutex
-		first                 *History
+		failed                = map[string]*History{} // the first of each kind
 		workers               sync.WaitGroup
 	)
 	for range runtime.GOMAXPROCS(0) {
 		workers.Go(func() {
 			for i := next.Add(1) - 1; i < *histories; i = next.Add(1) - 1 {
-				h := Run(*seed + i)
+				h := RunWith(*seed+i, options)
 				lines.Add(int64(len(h.Script)))
 				calls.Add(int64(h.Calls))
 				entries.Add(int64(h.Entries))
-				if h.Err != nil {
-					next.Store(*histories)
-					mu.Lock()
-					if first == nil || h.seed < first.seed {
-						first = h
-					}
-					mu.Unlock()
+				if h.Err == nil {
+					continue
 				}
+				mu.Lock()
+				if first := failed[h.kind()]; first == nil || h.seed < first.seed {
+					failed[h.kind()] = h
+				}
+				if len(failed) >= *failures {
+					next.Store(*histories)
+				}
+				mu.Unlock()
 			}
 		})
 	}
 	workers.Wait()
-	if first != nil {
-		_, err := t.Output().Write([]byte(first.Shrink().String()))
+	for _, kind := range slices.Sorted(maps.Keys(failed)) {
+		h := failed[kind]
+		_, err := t.Output().Write([]byte(h.Shrink().String()))
 		require.NoError(t, err)
-		t.Fatalf("seed %d failed: %v\nSave the lines above to a file, and play it with \"volclaim run\".", first.seed, first.Err)
+		t.Errorf("seed %d failed. Save the lines above to a file, and play it with \"volclaim run\".", h.seed)
 	}
-	t.Logf("%d histories: %d statements, %d storage calls, %d log entries", *histories, lines.Load(), calls.Load(), entries.Load())
+	t.Logf("%d statements, %d storage calls, %d log entries", lines.Load(), calls.Load(), entries.Load())
 }
 
 func TestSeedRepeatsExactly(t *testing.T) {
@@ -85,13 +98,11 @@ func TestHistoryIsAScenario(t *testing.T) {
 // A call that lands after the settle time breaks the host's duty, and with it a promise.
 func TestFailureIsShrunkToAScenarioThatFails(t *testing.T) {
 	needed := []string{"plugin p1", "node n1", "volume v1", "fail attach times=1 how=late:20m", "place a1 node=n1 volumes=v1", "run", "gc a1"}
-	h := begin(1)
+	h := begin(1, newPlan(1, Options{Level: 1}))
 	for _, line := range needed {
-		h.random = append(h.random, line, "node n2", "plugin-gc")
-	}
-	h.random = slices.Delete(h.random, 2, 3) // no plugin-gc before there is an instance
-	for _, line := range h.random {
-		h.play(line)
+		h.step(line)
+		h.step("node n2")
+		h.step("plugin-gc")
 	}
 	h.finish()
 	require.ErrorContains(t, h.Err, "with no record of it")
@@ -103,9 +114,9 @@ func TestFailureIsShrunkToAScenarioThatFails(t *testing.T) {
 
 func TestGeneratorReachesEveryStatementAndFault(t *testing.T) {
 	var accepted strings.Builder
-	for seed := range uint64(100) {
+	for seed := range uint64(150) {
 		h := Run(seed)
-		for _, line := range h.Script[:len(h.random)] {
+		for _, line := range h.Script {
 			if !strings.Contains(line, "=>") {
 				accepted.WriteString("\n" + line)
 			}
@@ -113,11 +124,14 @@ func TestGeneratorReachesEveryStatementAndFault(t *testing.T) {
 	}
 	for statement := range strings.FieldsSeq(`plugin node volume place adopt stop exit lose gc touch unpublish node-down
 		node-up node-drain node-fence node-gc node-reboot plugin-down plugin-up plugin-stop plugin-gc pause resume deregister
-		force-release policy fail heal failover restart run wait`) {
+		force-release policy fail heal failover restart run wait sync format storage-detach storage-attach storage-unmount
+		storage-damage repair detach-stray settle-time node-replace maintenance remedy follow-remedies backup restore recover
+		create delete expand snapshot delete-snapshot clock-step`) {
 		assert.Regexp(t, "\n"+statement+"( |\n)", accepted.String())
 	}
 	for word := range strings.FieldsSeq(`=error =not-found =denied =hang =slow: =late: =crash =orphan: =twice: =unacknowledged
-		replaces= index= max-volumes= unconfirmed detached fence-after= force-detach-after=`) {
+		replaces= index= max-volumes= unconfirmed detached fence-after= force-detach-after= =partial flags= secret=
+		rebooted track=yes =offline on-first-claim from= snapshot=`) {
 		assert.Contains(t, accepted.String(), word)
 	}
 	for _, mode := range structs.AccessModes() {

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/volclaim/volclaim/internal/core/tables"
 	"github.com/volclaim/volclaim/internal/core/work"
@@ -31,10 +32,29 @@ func (r *Rig) Check(thorough bool) error {
 // CheckRested demands, right after [Rig.Wait], that the watcher has left nothing
 // undone that was due, and that whatever still waits says why.
 func (r *Rig) CheckRested() error {
-	t, now := r.tables(), tables.At(r.now)
-	if r.watcher == nil || len(r.jobs) > 0 || r.logFailed {
-		return nil
+	// A busy watcher may not have come to everything yet. One whose wall clock has
+	// stepped rightly keeps to other times than the records show.
+	idle := r.watcher != nil && len(r.jobs) == 0 && !r.logFailed && !r.stepped
+	if idle {
+		if err := r.checkNothingOverlooked(); err != nil {
+			return err
+		}
 	}
+
+	// While calls are being made, a claim may be on its way for a few seconds.
+	const patience = 5 * time.Second
+	claims, err := r.Snapshot().Claims(state.ClaimQuery{})
+	for _, c := range claims.Items {
+		overdue := r.wallClock().Sub(c.Since).Abs() >= patience || idle && !c.Leaving
+		if c.State != structs.ClaimMounted && overdue && (c.Blocker == nil || c.Blocker.Root().Remedy == "") {
+			return fmt.Errorf("nothing says why the claim waits: %v", c)
+		}
+	}
+	return err
+}
+
+func (r *Rig) checkNothingOverlooked() error {
+	t, now := r.tables(), tables.At(r.wallClock())
 	for site := range t.Unfinished().All {
 		s := work.NewSurvey(t, site)
 		task, due, _ := s.Next(now)
@@ -45,13 +65,7 @@ func (r *Rig) CheckRested() error {
 			return fmt.Errorf("the watcher overlooked the fencing of node %q", site.Node.ID)
 		}
 	}
-	claims, err := r.Snapshot().Claims(state.ClaimQuery{})
-	for _, c := range claims.Items {
-		if c.State != structs.ClaimMounted && !c.Leaving && (c.Blocker == nil || c.Blocker.Root().Remedy == "") {
-			return fmt.Errorf("the %v, and nothing says why", c)
-		}
-	}
-	return err
+	return nil
 }
 
 // CheckSettled demands that nothing is left to do: no claim is past, every
@@ -64,7 +78,7 @@ func (r *Rig) CheckSettled() error {
 		return err
 	}
 	for _, c := range claims.Items {
-		if c.State != structs.ClaimMounted && !c.Leaving && (c.State != structs.ClaimWaiting || !r.waitsForRunning(c)) {
+		if c.State != structs.ClaimMounted && !c.Leaving && (c.State != structs.ClaimWaiting || !r.waitsForRunning(c.Blocker)) {
 			return fmt.Errorf("stuck: the %v: %v", c, c.Blocker)
 		}
 	}
@@ -73,11 +87,11 @@ func (r *Rig) CheckSettled() error {
 			return fmt.Errorf("stuck: a leftover of volume %q on machine %q", site.Volume.Key(), site.ExternalNodeID)
 		}
 	}
-	return r.checkBooks(t)
+	return cmp.Or(r.checkBooks(t), r.checkProvisioned())
 }
 
-func (r *Rig) waitsForRunning(c structs.ClaimView) bool {
-	root := c.Blocker.Root()
+func (r *Rig) waitsForRunning(b *structs.Blocker) bool {
+	root := b.Root()
 	if root == nil {
 		return false
 	}

@@ -2,6 +2,7 @@ package rig
 
 import (
 	"context"
+	"fmt"
 	"slices"
 	"sort"
 	"time"
@@ -14,6 +15,8 @@ const lifetime = 100 * 365 * 24 * time.Hour
 
 type clock struct {
 	start, now time.Time
+	skew       time.Duration // how far the leader's wall clock is ahead
+	stepped    bool
 	timers     []timer // by time, and then by arrival
 }
 
@@ -26,7 +29,20 @@ type timer struct {
 func (c *clock) Now() time.Time { return c.now }
 
 // wallClock returns the time as the leader's clock has it.
-func (c *clock) wallClock() time.Time { return c.now }
+func (c *clock) wallClock() time.Time { return c.now.Add(c.skew) }
+
+// maxSkew keeps the leader's clock within the dates that an entry can carry.
+const maxSkew = 10 * 365 * 24 * time.Hour
+
+// StepClock sets the leader's wall clock forward or back. No time passes, and
+// later leaders have the same clock.
+func (c *clock) StepClock(d time.Duration) error {
+	if d.Abs() > maxSkew || (c.skew+d).Abs() > maxSkew {
+		return fmt.Errorf("the leader's clock can be wrong by at most %v", maxSkew)
+	}
+	c.skew, c.stepped = c.skew+d, true
+	return nil
+}
 
 // Elapsed returns how far the fake time has moved.
 func (c *clock) Elapsed() time.Duration { return c.now.Sub(c.start) }
@@ -54,10 +70,10 @@ func (c storageClock) Now() time.Time                  { return c.r.now }
 func (c storageClock) After(d time.Duration, f func()) { c.r.at(c.r.now.Add(d), f) }
 
 // Await runs inside the one job that is active, and parks it.
-func (c storageClock) Await(ctx context.Context, began, until time.Time) error {
+func (c storageClock) Await(ctx context.Context, plugin string, began, until time.Time) error {
 	r, j := c.r, c.r.active
 	var err error
-	if deadline := began.Add(r.tables().CallTimeout(watcher.DefaultCallTimeout)); until.After(deadline) {
+	if deadline := began.Add(r.tables().CallTimeoutOf(plugin, watcher.DefaultCallTimeout)); until.After(deadline) {
 		until, err = deadline, context.DeadlineExceeded
 	}
 	wake := make(chan struct{})

@@ -73,9 +73,12 @@ func (r *Rig) FailLog(f LogFault, intent Intent) {
 
 // Heal removes all faults, of storage and of the log.
 func (r *Rig) Heal() {
-	r.logFaults = nil
+	r.HealLog()
 	r.Storage.Heal()
 }
+
+// HealLog removes the faults of the log only.
+func (r *Rig) HealLog() { r.logFaults = nil }
 
 func (r *Rig) takeLogFault() LogFault {
 	if len(r.logFaults) == 0 {

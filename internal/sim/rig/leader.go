@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/volclaim/volclaim/fsm"
+	"github.com/volclaim/volclaim/state"
 	"github.com/volclaim/volclaim/watcher"
 )
 
@@ -35,7 +36,7 @@ func (r *Rig) elect() {
 	w, err := watcher.Start(ctx, watcher.Config{
 		Store: r.machine.Store(), Propose: r.proposeForWatcher,
 		ControllerDriver: r.drivers.ControllerDriver, NodeDriver: r.drivers.NodeDriver, Fencer: r.drivers.Fencer,
-		Logger: slog.New(slog.DiscardHandler), Now: r.Now, Random: r.random,
+		Logger: slog.New(slog.DiscardHandler), Now: r.wallClock, Monotonic: r.Now, Random: r.random,
 		// The safety net would hide the faults that a test is there to find.
 		SweepInterval: 2 * lifetime,
 	})
@@ -79,15 +80,20 @@ func (r *Rig) stepDown(abrupt bool) {
 // Restart restores a snapshot into an empty store, and elects a new leader.
 func (r *Rig) Restart() {
 	r.stepDown(false)
+	r.machine.Install(r.copyOfState())
+	r.elect()
+}
+
+// copyOfState returns the state after it has been through a snapshot file.
+func (r *Rig) copyOfState() *state.Snapshot {
 	var stream bytes.Buffer
 	err := fsm.WriteSnapshot(&stream, r.Snapshot())
 	snap, readErr := fsm.ReadSnapshot(&stream)
 	if err := errors.Join(err, readErr); err != nil {
-		r.breakf("restarting: %w", err)
-	} else {
-		r.machine.Install(snap)
+		r.breakf("copying the state: %w", err)
+		return r.Snapshot()
 	}
-	r.elect()
+	return snap
 }
 
 // Wait lets the watcher do all that is due while the clock moves on by d.

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 
+	"golang.org/x/text/unicode/norm"
+
 	"github.com/volclaim/volclaim/internal/sim/spelling"
 	"github.com/volclaim/volclaim/structs"
 )
@@ -42,6 +44,9 @@ func (e *UnknownNameError) Error() string {
 	}
 	if e.Nearest == "" {
 		return fmt.Sprintf("%s %.200q was never %s, nor was any other", e.Kind, e.Name, verb)
+	}
+	if norm.NFC.String(e.Name) == norm.NFC.String(e.Nearest) {
+		return fmt.Sprintf("%s %+.200q was never %s; it differs from %+q in how its accents are encoded", e.Kind, e.Name, verb, e.Nearest)
 	}
 	return fmt.Sprintf("%s %.200q was never %s; the nearest known name is %q", e.Kind, e.Name, verb, e.Nearest)
 }

@@ -17,6 +17,7 @@ func (r *Rig) followOperator(before *state.Snapshot, command structs.Command) {
 		r.Storage.SetForceDetachAfter(c.ForceDetachAfter)
 	case structs.RaiseFormat:
 		r.Storage.SetLevel(r.Snapshot().FormatLevel())
+		r.doubtStartedClaims()
 	case structs.FenceNode:
 		r.followNode(tables.Of(before), c.ID)
 	case structs.FenceMachine:
@@ -27,8 +28,8 @@ func (r *Rig) followOperator(before *state.Snapshot, command structs.Command) {
 		if c.Force != nil {
 			r.followForce(before, structs.ForceRelease{Volume: c.Volume})
 		}
-		if shown, _ := before.Volume(c.Volume); shown.Provisioning != nil {
-			r.kept[shown.Provisioning.Name] = true
+		if v := tables.Of(before).Volume(c.Volume.Canonical()); v != nil {
+			r.kept[storagesim.Disk(v.Disk())] = true
 		}
 	case structs.DetachStray:
 		disk := r.diskIn(tables.Of(before), c.Volume)
@@ -39,6 +40,10 @@ func (r *Rig) followOperator(before *state.Snapshot, command structs.Command) {
 	case structs.DeleteVolume:
 		if shown, ok := before.Volume(c.Volume); ok && c.Gone {
 			r.destroy(shown.Volume.Plugin, shown.Volume.ExternalID, shown.Provisioning)
+		}
+	case structs.DeleteSnapshot:
+		if shown, ok := before.VolumeSnapshot(c.Snapshot); ok && c.Gone {
+			r.destroy(shown.Plugin, shown.ExternalID, &shown.ProvisioningView)
 		}
 	}
 }
@@ -52,29 +57,24 @@ func (r *Rig) destroy(plugin, externalID string, shown *structs.ProvisioningView
 }
 
 func (r *Rig) followForce(before *state.Snapshot, c structs.ForceRelease) {
-	disk := r.diskIn(tables.Of(before), c.Volume)
-	shown, registered := before.Volume(c.Volume)
-	if !registered {
-		// The name means the leftovers that bear it, of whichever disk.
-		leftovers, _ := before.Leftovers(state.Paging{}) // only paging can fail
-		for _, l := range leftovers.Items {
-			if l.Volume == c.Volume.Canonical() && (c.Node == "" || c.Node == l.Node) {
-				r.Storage.ForceMachine(storagesim.Disk{Plugin: l.Plugin, ExternalID: l.ExternalID}, l.Node, l.ExternalNodeID, c.Detached)
-			}
+	t := tables.Of(before)
+	if shown, registered := before.Volume(c.Volume); registered {
+		disk := r.diskIn(t, c.Volume)
+		r.Storage.Force(disk, c.Node)
+		if c.Detached {
+			r.Storage.Clean(disk, c.Node, shown)
 		}
-		return
 	}
 
-	// While a machine that the node used to be has the volume, that one is meant.
+	// The name also means the leftovers that bear it, of disks that are no volume now.
 	node, _ := before.Node(c.Node)
-	for _, claim := range shown.Claims() {
-		if claim.Node == c.Node && slices.Contains(node.ReplacedMachines, claim.ExternalNodeID) {
-			r.Storage.ForceMachine(disk, c.Node, claim.ExternalNodeID, c.Detached)
-			return
+	leftovers, _ := before.Leftovers(state.Paging{}) // only paging can fail
+	for _, l := range leftovers.Items {
+		disk := storagesim.Disk{Plugin: l.Plugin, ExternalID: l.ExternalID}
+		there := c.Node == "" || c.Node == l.Node ||
+			slices.ContainsFunc(node.Plugins, func(p structs.NodePlugin) bool { return p.ExternalNodeID == l.ExternalNodeID })
+		if c.Detached && there && l.Volume == c.Volume.Canonical() && t.VolumeOfDisk(tables.Disk(disk)) == nil {
+			r.Storage.Remove(disk, func(e storagesim.Effect) bool { return e.Machine == l.ExternalNodeID })
 		}
-	}
-	r.Storage.Force(disk, c.Node)
-	if c.Detached {
-		r.Storage.Clean(disk, c.Node, shown)
 	}
 }

@@ -56,9 +56,12 @@ type Rig struct {
 	broken  error
 	names   names
 
-	// kept has the storage names of volumes that were deregistered, whose disks
-	// therefore stay with no record.
-	kept map[string]bool
+	// kept has the disks of volumes that were deregistered, which stay with no record.
+	kept map[storagesim.Disk]bool
+
+	// overwritten is the state that a restore has replaced, until [Rig.Recover]. It
+	// stands for all that the host and its operators know.
+	backup, overwritten *state.Snapshot
 
 	clock
 	leader
@@ -69,7 +72,7 @@ type Rig struct {
 // New returns a rig with a leader. Close it.
 func New(cfg Config) *Rig {
 	r := &Rig{cfg: cfg, machine: fsm.New(), random: rand.NewPCG(1, 2), names: names{}, inventory: newInventory()}
-	r.base, r.paths, r.kept = cfg.State, map[string]bool{}, map[string]bool{}
+	r.base, r.paths, r.kept = cfg.State, map[string]bool{}, map[storagesim.Disk]bool{}
 	r.start = time.Date(2030, time.January, 1, 0, 0, 0, 0, time.UTC)
 	if cfg.State != nil {
 		r.machine.Install(cfg.State)

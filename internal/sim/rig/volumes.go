@@ -68,3 +68,9 @@ func (r *Rig) Unpublish(allocation string, volume structs.VolumeKey, unmounted b
 	}
 	return r.Do(structs.Unpublish{Claim: c.ClaimKey, Unmounted: unmounted})
 }
+
+// Reaches reports whether a node is within the topology that a volume's disk was made in.
+func (r *Rig) Reaches(node string, volume structs.VolumeKey) bool {
+	n, disk := r.tables().Node(node), r.Disk(volume)
+	return n == nil || n.Instance(disk.Plugin) == nil || r.Storage.Reaches(disk, n.Instance(disk.Plugin).Spec.Topology)
+}

@@ -173,3 +173,12 @@ func how[S ~string](a *args, plain, timed []S) (S, time.Duration) {
 	}
 	return way, a.duration("the delay", delay)
 }
+
+func clockStep(a *args) action {
+	size, back := strings.CutPrefix(a.words[0], "-")
+	d := a.duration("the step", size)
+	if back {
+		d = -d
+	}
+	return func(r *rig.Rig) error { return r.StepClock(d) }
+}

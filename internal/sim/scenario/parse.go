@@ -8,6 +8,7 @@ import (
 	"io"
 	"maps"
 	"os"
+	"regexp"
 	"slices"
 	"strings"
 	"unicode/utf8"
@@ -76,8 +77,8 @@ func Parse(name string, data []byte) (*Scenario, error) {
 		return nil, fmt.Errorf("%s: the file is over the limit of %d bytes", s.name, MaxFileBytes)
 	}
 	text, _, err := transform.String(unicode.BOMOverride(transform.Nop), string(data))
-	if err != nil || strings.Contains(text, "\x00") {
-		return nil, fmt.Errorf("%s:1: the file is not text in UTF-8, nor in UTF-16 with a byte-order mark; save it as UTF-8", s.name)
+	if err != nil {
+		return nil, fmt.Errorf("%s:1: %w", s.name, err)
 	}
 	var faults []error
 	number := 0
@@ -107,6 +108,8 @@ func Parse(name string, data []byte) (*Scenario, error) {
 // a text when two files are joined, and DOS ends a file with Ctrl-Z.
 var plainLines = strings.NewReplacer("\r\n", "\n", "\r", "\n", "\ufeff", "", "\x1a", "")
 
+var colorCode = regexp.MustCompile(`^[^#]*\x1b\[[0-9;]*m`)
+
 // ParseLine parses one line. A blank one gives the zero statement.
 func ParseLine(line string) (Statement, error) { return parseLine("", line) }
 
@@ -115,7 +118,13 @@ func parseLine(origin, line string) (Statement, error) {
 	if len(line) > maxLineBytes {
 		return Statement{}, fmt.Errorf("the line is over the limit of %d bytes", maxLineBytes)
 	}
+	if colorCode.MatchString(line) {
+		return Statement{}, errors.New("the line has a terminal's color codes in it; copy it as plain text")
+	}
 	line, _, _ = strings.Cut(line, "#")
+	if strings.Contains(line, "\x00") {
+		return Statement{}, errors.New("the line has a NUL byte, as UTF-16 with no byte-order mark does; save it as UTF-8")
+	}
 	if !utf8.ValidString(line) {
 		return Statement{}, errors.New("the line is not valid UTF-8; save the file as UTF-8")
 	}

@@ -87,6 +87,12 @@ func TestMalformedLines(t *testing.T) {
 		"plugin p attach=flase":                `did you mean "false"?`,
 		"volume db modes=shared":               "want one of single-node-reader-only, ",
 		"node caf\xe9":                         "not valid UTF-8",
+		"\x1b[32mrun\x1b[0m":                   "color codes",
+		"fail attach never optional":           "not both",
+		"create v from=a snapshot=b":           "not both",
+		"detach-stray v":                       "give node= or machine=",
+		"maintenance start":                    "want one of on, off",
+		"expand v size=1.5":                    "whole number",
 		"wait 5":                               "must be a duration",
 		"wait -5s":                             "must be a duration",
 		"wait":                                 "DURATION is missing",
@@ -173,7 +179,9 @@ func TestNameThatWasNeverUsedFails(t *testing.T) {
 		_, err := play(t, sample+line)
 		assert.ErrorContains(t, err, `the nearest known name is "`+nearest+`"`, line)
 	}
-	_, err := play(t, sample+"expect claim a2 Db gone\nexpect claim default/a1 default/Db mounted\npause other => volume-not-found")
+	_, err := play(t, "plugin p\nvolume caf\u00e9\nexpect volume cafe\u0301 gone")
+	require.ErrorContains(t, err, "accents are encoded")
+	_, err = play(t, sample+"expect claim a2 Db gone\nexpect claim default/a1 default/Db mounted\npause other => volume-not-found")
 	assert.NoError(t, err, "a refused name is known, and a refusal may name anything")
 }
 

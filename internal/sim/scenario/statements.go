@@ -59,11 +59,22 @@ var statements = map[string]form{
 	"repair": command("VOLUME", "node=!", func(a *args) structs.Command {
 		return structs.Repair{Volume: rig.Key(a.words[0]), Node: a.text("node")}
 	}),
-	"detach-stray": command("VOLUME", "node=!", func(a *args) structs.Command {
-		return structs.DetachStray{Volume: rig.Key(a.words[0]), Node: a.text("node")}
+	"detach-stray": command("VOLUME", "node= machine=", func(a *args) structs.Command {
+		if a.has("node") == a.has("machine") {
+			a.fail("give node= or machine=")
+		}
+		return structs.DetachStray{Volume: rig.Key(a.words[0]), Node: a.text("node"), ExternalNodeID: a.text("machine")}
 	}),
-	"maintenance": command("SETTING", "", maintenance),
-	"policy":      {options: "fence-after= force-detach-after= settle=", commits: true, build: policy},
+	"remedy": {options: "pick=", build: func(a *args) action {
+		n := a.count("pick")
+		return func(r *rig.Rig) error { return r.FollowRemedy(n) }
+	}},
+	"follow-remedies": {build: func(*args) action { return (*rig.Rig).FollowRemedies }},
+	"backup":          simply((*rig.Rig).Backup),
+	"restore":         {commits: true, build: func(*args) action { return (*rig.Rig).Restore }},
+	"recover":         {build: func(*args) action { return (*rig.Rig).Recover }},
+	"maintenance":     command("SETTING", "", maintenance),
+	"policy":          {options: "fence-after= force-detach-after= settle=", commits: true, build: policy},
 
 	"create": {args: "VOLUME", options: "plugin= size= modes= topology=* flags= secret= on-first-claim from= snapshot=", commits: true, introduces: true, build: create},
 	"delete": command("VOLUME", "registered gone", func(a *args) structs.Command {
@@ -85,10 +96,16 @@ var statements = map[string]form{
 	"storage-unmount": drift((*rig.Rig).StorageUnmount),
 	"storage-damage":  drift((*rig.Rig).StorageDamage),
 
-	"fail":    {args: "CALL", options: "volume= node= flags= secret= times= how= never optional", foresees: true, build: fail},
-	"heal":    simply((*rig.Rig).Heal),
-	"restart": simply((*rig.Rig).Restart),
-	"mark":    simply((*rig.Rig).Mark),
+	"fail": {args: "CALL", options: "volume= node= flags= secret= times= how= never optional", foresees: true, build: fail},
+	"heal": {options: "commit", build: func(a *args) action {
+		if a.has("commit") {
+			return func(r *rig.Rig) error { r.HealLog(); return nil }
+		}
+		return func(r *rig.Rig) error { r.Heal(); return nil }
+	}},
+	"clock-step": {args: "DURATION", build: clockStep},
+	"restart":    simply((*rig.Rig).Restart),
+	"mark":       simply((*rig.Rig).Mark),
 	"failover": {options: "abrupt", build: func(a *args) action {
 		return func(r *rig.Rig) error { r.Failover(a.has("abrupt")); return nil }
 	}},

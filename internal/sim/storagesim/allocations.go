@@ -79,10 +79,17 @@ func (s *Storage) HandOver(path string) {
 	s.handedOver[path] = true
 }
 
-// HandedOver reports whether [Storage.HandOver] was called for a path.
-func (s *Storage) HandedOver(path string) bool {
+// MayBeUsed reports whether [Storage.HandOver] was called for a path, or nobody can
+// know that it was not, because of a restore or an earlier format level.
+func (s *Storage) MayBeUsed(path string) bool {
 	defer s.lock()()
-	return s.handedOver[path]
+	return s.handedOver[path] || s.doubted[path]
+}
+
+// Doubt says that the records cannot know whether a path was handed over.
+func (s *Storage) Doubt(path string) {
+	defer s.lock()()
+	s.doubted[path] = true
 }
 
 // GiveUp says that the allocation with a mount at path has stopped using it, and

@@ -239,12 +239,16 @@ func (s *Storage) tearDown(c *call, undoes structs.Call) error {
 	if !target.agrees(c) {
 		return s.violate(c, "its capability, path or flags differ from those of the %s", undoes)
 	}
+	above := func(e *effect) bool {
+		return e != target && e.machine == c.machine && undoes != structs.CallMount && e.kind != structs.CallAttach
+	}
 	for _, e := range d.effects {
-		above := e != target && e.machine == c.machine && undoes != structs.CallMount && e.kind != structs.CallAttach
-		switch {
-		case (above || e == target) && s.writing(e):
+		if (above(e) || e == target) && s.writing(e) {
 			return s.violate(c, "beneath an allocation that may still run, on %q", e.path)
-		case above && !e.unrecorded && (undoes == structs.CallStage || !s.excused(e)):
+		}
+	}
+	for _, e := range d.effects {
+		if above(e) && !e.unrecorded && (undoes == structs.CallStage || !s.excused(e)) {
 			return s.violate(c, "out of order: the %s at %q is not undone", e.kind, e.path)
 		}
 	}

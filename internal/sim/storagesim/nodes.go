@@ -215,6 +215,11 @@ func (s *Storage) Fencing(id string) bool {
 // wipe takes some stagings and mounts, and loses the calls on their way to them.
 func (s *Storage) wipe(hit func(*effect) bool) {
 	for _, d := range s.disks {
+		for e := range d.of(structs.CallMount) {
+			if hit(e) { // its user has died with it, and waits to be told of it again
+				delete(s.handedOver, e.path)
+			}
+		}
 		d.remove(func(e *effect) bool { return e.kind != structs.CallAttach && hit(e) })
 	}
 	for _, c := range s.underway {

@@ -23,20 +23,6 @@ func (s *Storage) Force(d Disk, id string) {
 	}
 }
 
-// ForceMachine is [Storage.Force] for a machine that a node used to be. With
-// clean, the operator has also unmounted and detached the disk there.
-func (s *Storage) ForceMachine(d Disk, id, externalID string, clean bool) {
-	defer s.lock()()
-	for _, n := range s.records {
-		if n.id == id && n.isMachine(externalID) && !slices.ContainsFunc(s.disk(d).effects, func(e *effect) bool {
-			return e.node == n && e.machine != externalID && n.replacedAt == 0
-		}) {
-			n.forcedAt[d] = s.tick
-		}
-	}
-	s.disk(d).remove(func(e *effect) bool { return clean && e.machine == externalID })
-}
-
 // Clean says that an operator has unmounted and detached a disk on a node, or on
 // all if id is empty. They go by the disk's explanation: they also remove the
 // leftovers that it lists on that node's machine, and if the ID is a live record's,

@@ -71,3 +71,9 @@ func (s *Storage) AddTopology(plugin, externalNodeID string, topology structs.To
 		s.topologies[m] = append(s.topologies[m], maps.Clone(topology))
 	}
 }
+
+// Upgraded reports whether a backend has a step that it did not always have.
+func (s *Storage) Upgraded(id string) bool {
+	defer s.lock()()
+	return len(s.plugin(id).gained) > 0
+}

@@ -227,17 +227,20 @@ func (s *Storage) NodeExpandVolume(ctx context.Context, r structs.NodeExpandRequ
 // was made in. A machine that nobody has placed reaches every disk.
 func (s *Storage) reaches(d *disk, c *call) bool {
 	places := s.topologies[machine{c.disk.Plugin, c.machine}]
-	return len(places) == 0 || slices.ContainsFunc(places, func(place structs.Topology) bool {
-		matched := 0
-		for key, value := range d.topology {
-			for has, is := range place {
-				if strings.EqualFold(key, has) && value == is {
-					matched++
-				}
+	return len(places) == 0 || slices.ContainsFunc(places, func(place structs.Topology) bool { return within(place, d.topology) })
+}
+
+// within reports whether a place has every segment of a topology. Keys ignore case.
+func within(place, topology structs.Topology) bool {
+	matched := 0
+	for key, value := range topology {
+		for has, is := range place {
+			if strings.EqualFold(key, has) && value == is {
+				matched++
 			}
 		}
-		return matched == len(d.topology)
-	})
+	}
+	return matched == len(topology)
 }
 
 // Size returns a disk's size, or zero if it is deleted, and whether a node has
@@ -281,4 +284,10 @@ func (s *Storage) Destroy(key Disk, name string) {
 	if !s.destroySnapshot(key) && s.disks[key] != nil {
 		s.destroy(s.disks[key])
 	}
+}
+
+// Reaches reports whether a machine in a topology can reach a disk.
+func (s *Storage) Reaches(d Disk, place structs.Topology) bool {
+	defer s.lock()()
+	return s.disks[d] == nil || within(place, s.disks[d].topology)
 }

@@ -38,7 +38,8 @@ type Clock interface {
 	After(d time.Duration, f func())
 
 	// Await blocks a call until a time, and fails if its deadline comes first.
-	Await(ctx context.Context, began, until time.Time) error
+	// plugin is empty for a fence.
+	Await(ctx context.Context, plugin string, began, until time.Time) error
 }
 
 // Config is optional throughout.
@@ -75,6 +76,7 @@ type Storage struct {
 	records     []*node
 	allocations map[string]*allocation
 	handedOver  map[string]bool // target paths
+	doubted     map[string]bool // likewise
 	givenUp     map[string]bool // likewise
 
 	disks     map[Disk]*disk
@@ -114,7 +116,7 @@ func New(cfg Config) *Storage {
 	}
 	return &Storage{
 		cfg: cfg, plugins: map[string]plugin{}, limits: map[machine]int{}, topologies: map[machine][]structs.Topology{},
-		nodes: map[string]*node{}, allocations: map[string]*allocation{}, handedOver: map[string]bool{}, givenUp: map[string]bool{},
+		nodes: map[string]*node{}, allocations: map[string]*allocation{}, handedOver: map[string]bool{}, doubted: map[string]bool{}, givenUp: map[string]bool{},
 		disks: map[Disk]*disk{}, names: map[Disk]structs.VolumeKey{}, latest: map[structs.VolumeKey]Disk{},
 		made: map[string]Disk{}, requests: map[string]string{}, forgotten: map[string]bool{}, calls: map[tallied]int{},
 	}
@@ -247,7 +249,7 @@ type systemClock struct{}
 func (systemClock) Now() time.Time                  { return time.Now() }
 func (systemClock) After(d time.Duration, f func()) { time.AfterFunc(d, f) }
 
-func (systemClock) Await(ctx context.Context, _, until time.Time) error {
+func (systemClock) Await(ctx context.Context, _ string, _, until time.Time) error {
 	select {
 	case <-time.After(time.Until(until)):
 		return nil

@@ -1,0 +1,159 @@
+package sim
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/volclaim/volclaim/internal/sim/storagesim"
+	"github.com/volclaim/volclaim/state"
+	"github.com/volclaim/volclaim/structs"
+)
+
+// Only paging can make a query fail, so this file drops their errors.
+
+// finish does what any host does in the end, and no more: it mends its plugins,
+// gets each silent node back or fences it, and lets stopped allocations end.
+func (h *History) finish() {
+	defer h.rig.Close()
+	if h.rig.Snapshot().FormatLevel() != h.plan.last {
+		h.playf("format %d", h.plan.last)
+	}
+	if h.plan.operated {
+		h.play("heal commit")
+		h.exit(func(structs.ClaimView) bool { return true })
+		h.play("follow-remedies")
+	}
+	h.play("heal")
+	if _, on := h.rig.Snapshot().Maintenance(); on {
+		h.play("maintenance off")
+	}
+	h.revive()
+	h.end(func(c structs.ClaimView) bool { return c.Leaving })
+
+	h.Calls, h.Entries = h.rig.Storage.Calls(storagesim.Tally{}), h.rig.Entries()
+	for _, line := range []string{"mark", "wait 1h", "expect entries count=0", "expect calls any count=0"} {
+		h.play(line)
+	}
+	h.end(func(structs.ClaimView) bool { return true })
+	h.play("expect replay")
+}
+
+func (h *History) revive() {
+	snap := h.rig.Snapshot()
+	nodes, _ := snap.Nodes(state.Paging{})
+	plugins, _ := snap.Plugins(state.Paging{})
+	for _, p := range plugins.Items {
+		if (p.Plugin.Attach || slices.Contains(h.plan.themes, Provisioning)) && p.HealthyControllers == 0 {
+			h.playf("plugin-up %s", p.Plugin.ID)
+		}
+	}
+	for _, n := range nodes.Items {
+		for _, p := range plugins.Items {
+			if !slices.ContainsFunc(n.Plugins, func(i structs.NodePlugin) bool { return i.Plugin == p.Plugin.ID && i.Healthy }) {
+				h.playf("plugin-up %s node=%s", p.Plugin.ID, n.ID)
+			}
+		}
+		if now, _ := h.rig.Snapshot().Node(n.ID); len(now.ReplacedMachines) > 0 {
+			h.playf("node-fence %s", n.ID)
+		}
+		switch heads := h.seed>>(n.ID[len(n.ID)-1]%8)&1 == 0; {
+		case n.Status != structs.NodeReady && heads:
+			h.playf("node-up %s", n.ID)
+		case n.Status == structs.NodeDown:
+			h.playf("node-fence %s", n.ID)
+		}
+	}
+}
+
+// exit ends the allocations of some claims.
+func (h *History) exit(which func(structs.ClaimView) bool) {
+	claims, _ := h.rig.Snapshot().Claims(state.ClaimQuery{})
+	for _, c := range claims.Items {
+		if a, _ := h.rig.Snapshot().Allocation(c.Allocation); which(c) && c.State != structs.ClaimPast && !a.Status.Ended() {
+			h.playf("exit %s", c.Allocation)
+		}
+	}
+}
+
+// end ends the allocations of some claims, and demands that all comes to rest.
+func (h *History) end(which func(structs.ClaimView) bool) {
+	h.exit(which)
+	h.play("wait 30m")
+
+	// Drift takes longer. Two audits must agree on a finding, steps are mended
+	// hourly, and to deal with one thing may bring the next to light.
+	const rounds = 8
+	for i := 0; i < rounds && len(h.plan.themes) > 1 && h.Err == nil && h.rig.CheckSettled() != nil; i++ {
+		h.dealWithFindings()
+		h.dealWithClaims()
+		h.dealWithLostSources()
+		h.play("wait 30m")
+	}
+	h.play("expect settled")
+}
+
+// dealWithFindings does what the audit leaves to an operator.
+func (h *History) dealWithFindings() {
+	findings, _ := h.rig.Snapshot().Findings(state.FindingQuery{})
+	for _, f := range findings.Items {
+		if f.Kind == structs.FindingStrayAttachment {
+			h.playf("detach-stray %s machine=%s", f.Volume, f.ExternalNodeID)
+		}
+	}
+}
+
+// dealWithClaims does what only an agent or the host can. An agent reports a mount
+// that has vanished, and a host stops an allocation that storage will never serve.
+func (h *History) dealWithClaims() {
+	claims, _ := h.rig.Snapshot().Claims(state.ClaimQuery{})
+	for _, c := range claims.Items {
+		disk := h.rig.Disk(c.Volume)
+		var attached, mounted, damaged bool
+		for _, e := range h.rig.Storage.Effects(disk) {
+			attached = attached || e.Machine == c.ExternalNodeID && e.Call == structs.CallAttach
+			mounted = mounted || e.Path == c.TargetPath
+			damaged = damaged || e.Machine == c.ExternalNodeID && e.Damaged
+		}
+		plugin, _ := h.rig.Snapshot().Plugin(disk.Plugin)
+		upgraded := h.rig.Storage.Upgraded(disk.Plugin)
+
+		switch {
+		case c.State == structs.ClaimMounted && !mounted && (attached || !plugin.Plugin.Attach || upgraded):
+			// Had the attachment gone too, the audit would have to notice.
+			h.playf("repair %s node=%s", c.Volume, c.Node)
+		case c.State == structs.ClaimStarting && (damaged || upgraded):
+			// The attachment cannot be built anew beneath whoever may be using it.
+			h.exit(func(other structs.ClaimView) bool {
+				return other.Volume == c.Volume && other.Node == c.Node && h.rig.Storage.MayBeUsed(other.TargetPath)
+			})
+		case c.State == structs.ClaimWaiting && !h.rig.Reaches(c.Node, c.Volume):
+			h.exit(func(other structs.ClaimView) bool { return other.ClaimKey == c.ClaimKey })
+		}
+	}
+}
+
+// dealWithLostSources deletes the volumes and snapshots that a restore has brought
+// back, although their disks or their sources have been deleted since.
+func (h *History) dealWithLostSources() {
+	if !slices.Contains(h.Script, "restore") {
+		return
+	}
+	hopeless := func(p *structs.ProvisioningView) bool {
+		return p != nil && p.Blocker != nil && p.Blocker.Obstacle == structs.ObstacleCallFailing
+	}
+	volumes, _ := h.rig.Snapshot().Volumes(state.VolumeQuery{})
+	for _, v := range volumes.Items {
+		bytes, _ := h.rig.Storage.Size(h.rig.Disk(v.Volume.Key()))
+		if bytes == 0 && v.Volume.ExternalID != "" || hopeless(v.Provisioning) {
+			h.exit(func(c structs.ClaimView) bool { return c.Volume == v.Volume.Key() })
+			h.playf("delete %s registered gone", v.Volume.Key())
+		}
+	}
+	snapshots, _ := h.rig.Snapshot().VolumeSnapshots(state.VolumeSnapshotQuery{})
+	for _, s := range snapshots.Items {
+		exists := slices.ContainsFunc(h.rig.Storage.Made(), func(m storagesim.Made) bool { return m.ExternalID == s.ExternalID })
+		if !exists && s.ExternalID != "" || hopeless(&s.ProvisioningView) {
+			h.playf("delete-snapshot %s gone", strings.TrimPrefix(s.Snapshot.String(), "default/"))
+		}
+	}
+}

@@ -1,0 +1,241 @@
+package sim
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/volclaim/volclaim/internal/sim/rig"
+	"github.com/volclaim/volclaim/state"
+	"github.com/volclaim/volclaim/structs"
+)
+
+func (g *generator) pick(from ...string) string { return from[g.IntN(len(from))] }
+
+// maybe returns text one time in n.
+func (g *generator) maybe(n int, text string) string {
+	if g.IntN(n) == 0 {
+		return text
+	}
+	return ""
+}
+
+// node describes a node anew. Where machines are drawn from a pool, that may rename
+// its machine, though never to the name of one that it has replaced.
+func (g *generator) node(id string) string {
+	if g.machines != nil && !slices.Contains(g.replaced, id) {
+		return g.nodeOn(id, g.pick(g.machines...))
+	}
+	return g.nodeOn(id, g.rig.Machine(id, g.plugins[0]))
+}
+
+func (g *generator) nodeOn(id, machine string) string {
+	line := "node " + id + g.maybe(4, " topology=zone:"+g.pick("a", "b"))
+	if machine != id {
+		line += " external-id=" + machine
+	}
+	if g.limits {
+		line += " max-volumes=" + g.pick("1", "2", "2", "0")
+	}
+	// A node that has never named its machine could hide a reboot from anyone.
+	if _, known := g.rig.Snapshot().Node(id); known && machine == g.rig.Machine(id, g.plugins[0]) {
+		line += g.maybe(8, " plugins="+g.pick("none", g.plugins[0]))
+	} else if !known {
+		line += g.maybe(6, " plugins="+g.pick(g.plugins...))
+	}
+	return line
+}
+
+func (g *generator) newMachine() string {
+	g.newMachines++
+	return fmt.Sprint("i-", g.newMachines)
+}
+
+func (g *generator) replaceNode() string {
+	id := g.pick(g.nodes...)
+	g.replaced, g.retired = append(g.replaced, id), append(g.retired, g.rig.Machine(id, g.plugins[0]))
+	return "node-replace " + id + " external-id=" + g.newMachine()
+}
+
+// rejoin brings a machine back under a new node ID, perhaps after a reboot.
+func (g *generator) rejoin() string {
+	const id = "n4"
+	machine := g.pick(append(slices.Clip(g.retired), g.rig.Machine(g.pick(g.nodes...), g.plugins[0]))...)
+	if slices.Contains(g.nodes, id) {
+		return ""
+	}
+	g.nodes = append(g.nodes, id)
+	return "node " + id + " external-id=" + machine + g.maybe(2, " rebooted")
+}
+
+// upgradePlugin gives a plugin a step that it lacked.
+func (g *generator) upgradePlugin() string {
+	id := g.pick(g.plugins...)
+	view, known := g.rig.Snapshot().Plugin(id)
+	if !known {
+		return ""
+	}
+	line := "plugin " + id + g.pluginOptions[id]
+	if !view.Plugin.Attach && !view.Plugin.Stage {
+		line += g.pick("", " attach=no", " stage=no")
+	}
+	return line
+}
+
+// addVolume registers a volume, or has it created.
+func (g *generator) addVolume(id string) string {
+	if g.has(Provisioning) && g.rig.Snapshot().FormatLevel() >= 2 && g.IntN(4) > 0 {
+		return g.create(id)
+	}
+	return g.volume(id)
+}
+
+func (g *generator) create(id string) string {
+	return "create " + id + " modes=" + g.mode() + g.maybe(4, " plugin="+g.pick(g.plugins...)) + g.maybe(3, " size="+g.pick("2", "3")) +
+		g.maybe(8, g.pick(" topology=zone:a", " topology=zone:a topology=zone:b")) + g.maybe(4, " on-first-claim") +
+		g.maybe(3, g.pick(" from="+g.pick(g.volumes...), " snapshot="+g.snapshot())) + g.options()
+}
+
+func (g *generator) snapshot() string { return g.pick("s1", "s1", "ns/s1") }
+
+// options returns the values of a volume that a correction can change.
+func (g *generator) options() string {
+	if !g.has(Corrections) {
+		return ""
+	}
+	return g.pick("", " flags=f1", " flags=f2", " flags=f1,f2") + g.pick("", " secret=s1", " secret=s2")
+}
+
+// correctVolume changes a volume's options, and keeps the modes that may be in use.
+func (g *generator) correctVolume() string {
+	id := g.pick(g.volumes...)
+	view, known := g.rig.Snapshot().Volume(rig.Key(id))
+	if !known {
+		return ""
+	}
+	var modes []string
+	for _, c := range view.Volume.Capabilities {
+		modes = append(modes, string(c.Mode))
+	}
+	return "volume " + id + " modes=" + strings.Join(modes, ",") + g.options() + g.keptTopology(view)
+}
+
+// keptTopology says again where a created disk is. To say otherwise would be a lie
+// that nothing can notice.
+func (g *generator) keptTopology(view structs.VolumeView) string {
+	var options string
+	for _, topology := range view.Volume.Topologies {
+		options += " topology=zone:" + topology["zone"]
+	}
+	return options
+}
+
+func (g *generator) volume(id string) string {
+	if view, _ := g.rig.Snapshot().Volume(rig.Key(id)); strings.HasPrefix(view.Volume.ExternalID, "disk-") {
+		return "volume " + id + " modes=" + g.mode() + g.options() + g.keptTopology(view)
+	}
+	modes := []string{g.mode()}
+	if g.IntN(3) == 0 {
+		modes = append(modes, g.mode())
+	}
+	return "volume " + id + " modes=" + strings.Join(modes, ",") + g.maybe(3, " plugin="+g.pick(g.plugins...)) +
+		g.maybe(3, " external-id="+g.pick("d1", "d2")) + g.maybe(12, " topology=zone:a") + g.options()
+}
+
+func (g *generator) mode() string {
+	modes := append(structs.AccessModes(), structs.SingleNodeWriter, structs.MultiNodeSingleWriter, structs.MultiNodeMultiWriter)
+	return string(modes[g.IntN(len(modes))])
+}
+
+// newAllocation mostly returns an ID that is free, often one that was used before.
+func (g *generator) newAllocation() string {
+	id := fmt.Sprint("a", g.IntN(8))
+	for range 3 {
+		if _, taken := g.rig.Snapshot().Allocation(id); taken {
+			id = fmt.Sprint("a", g.IntN(24))
+		}
+	}
+	return id
+}
+
+func (g *generator) placement() string {
+	volume := g.pick(g.volumes...)
+	line := g.newAllocation() + " node=" + g.pick(g.nodes...) + g.maybe(3, " read-only")
+	if view, ok := g.rig.Snapshot().Volume(rig.Key(volume)); ok && g.IntN(2) == 0 {
+		line += " mode=" + string(view.Volume.Capabilities[g.IntN(len(view.Volume.Capabilities))].Mode)
+	}
+	if name, indexed := strings.CutSuffix(volume, "[0]"); indexed && g.IntN(2) == 0 {
+		return line + " volumes=" + name + " index=0"
+	}
+	if other := g.pick(g.volumes...); other != volume {
+		volume += g.maybe(2, ","+other)
+	}
+	return line + " volumes=" + volume
+}
+
+// allocation mostly returns one that has a claim.
+func (g *generator) allocation() string {
+	claims, _ := g.rig.Snapshot().Claims(state.ClaimQuery{})
+	if len(claims.Items) == 0 || g.IntN(8) == 0 {
+		return fmt.Sprint("a", g.IntN(8))
+	}
+	return claims.Items[g.IntN(len(claims.Items))].Allocation
+}
+
+// site mostly returns a volume and a node that a claim has.
+func (g *generator) site() string {
+	claims, _ := g.rig.Snapshot().Claims(state.ClaimQuery{})
+	if len(claims.Items) == 0 || g.IntN(8) == 0 {
+		return g.pick(g.volumes...) + " node=" + g.pick(g.nodes...)
+	}
+	c := claims.Items[g.IntN(len(claims.Items))]
+	return strings.TrimPrefix(c.Volume.String(), "default/") + " node=" + c.Node
+}
+
+func (g *generator) forceRelease() string {
+	return "force-release " + g.pick(g.volumes...) + g.maybe(2, " node="+g.pick(g.nodes...)) + g.maybe(2, " detached")
+}
+
+func (g *generator) backup() string {
+	g.hasBackup = true
+	return "backup"
+}
+
+// restore goes back to the last backup, and does what the manual then asks of a host.
+func (g *generator) restore() string {
+	if !g.hasBackup {
+		return g.backup()
+	}
+	return "restore\n" + g.maybe(3, g.pick("wait 25m\n", "failover\n", "restart\n")) + "recover\nmaintenance off"
+}
+
+func (g *generator) instance() string {
+	return g.pick(g.plugins...) + g.maybe(2, " node="+g.pick(g.nodes...))
+}
+
+func (g *generator) policy() string {
+	return "policy" + g.maybe(2, " fence-after="+g.pick("30s", "2m")) + g.maybe(2, " force-detach-after="+g.pick("1m", "6m"))
+}
+
+// delay keeps to the host's duty: no call lands later than the settle time.
+func (g *generator) delay() string { return g.pick("1s", "20s", "90s", "150s", "3m") }
+
+func (g *generator) times() string { return g.pick("", " times=1", " times=1", " times=2", " times=5") }
+
+func (g *generator) fault() string {
+	call := g.pick("attach", "stage", "mount", "unmount", "unstage", "detach", "attach", "mount", "detach", "fence")
+	return "fail " + call + g.how() + g.maybe(4, " node="+g.pick(g.nodes...)) + g.maybe(6, " volume="+g.pick(g.volumes...))
+}
+
+// how returns a way to fail, and how often.
+func (g *generator) how() string {
+	how := g.pick("error", "not-found", "denied", "partial", "partial", "hang", "slow:", "slow:", "tardy:", "tardy:", "late:", "late:", "crash", "orphan:")
+	times := g.times()
+	if times == "" && (how == "crash" || how == "orphan:") {
+		times = " times=3" // for ever only makes a history long
+	}
+	if strings.HasSuffix(how, ":") {
+		how += g.delay()
+	}
+	return " how=" + how + times
+}
