@@ -78,5 +78,5 @@ func version() string {
 }
 
 func subcommands() []*cobra.Command {
-	return []*cobra.Command{newDemoCommand(), newRunCommand(), newReplayCommand(), newExplainCommand(), newExtractCommand()}
+	return []*cobra.Command{newDemoCommand(), newRunCommand(), newReplayCommand(), newExplainCommand(), newServerCommand(), newAgentCommand(), newCertCommand(), newExtractCommand()}
 }

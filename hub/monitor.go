@@ -1,0 +1,125 @@
+package hub
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/volclaim/volclaim/internal/core/tables"
+	"github.com/volclaim/volclaim/structs"
+)
+
+const (
+	// looksPerHeartbeat is how often the monitor looks at the nodes.
+	looksPerHeartbeat = 4
+
+	// clockMargin lets an agent's clock and watchdog run a twentieth slower than the leader's clock.
+	clockMargin = 20
+
+	// maxVerdicts bounds one entry of the log.
+	maxVerdicts = 256
+)
+
+// monitor turns silence into node status, until the epoch is over. All its times
+// are on the monotonic clock.
+func (e *epoch) monitor() {
+	log := e.hub.cfg.Logger
+	ticker := time.NewTicker(e.hub.heartbeat() / looksPerHeartbeat)
+	defer ticker.Stop()
+	graceFrom, doubting := e.began, false
+	for {
+		select {
+		case <-ticker.C:
+		case <-e.ctx.Done():
+			return
+		}
+		snap, err := e.snapshot()
+		if err != nil || snap.FormatLevel() < neededLevel {
+			continue
+		}
+		c := e.takeCensus(tables.Of(snap), graceFrom)
+		if c.doubtful() && !doubting {
+			log.Warn("most nodes are silent at once, so the fault may be this server's: none is marked down or fenced",
+				"silent", c.quiet, "ready", c.ready)
+		}
+		if !c.doubtful() && doubting {
+			log.Info("most nodes are in touch again")
+			graceFrom, c.verdicts = time.Now(), nil
+		}
+		doubting = c.doubtful()
+		if doubting {
+			continue
+		}
+		for verdicts := range slices.Chunk(c.verdicts, maxVerdicts) {
+			e.pass(verdicts)
+		}
+	}
+}
+
+// census is one look at all nodes.
+type census struct {
+	// quiet counts those of the ready nodes that have missed several heartbeats.
+	// Nodes that went silent together have all done so before the first is due to be marked down.
+	ready, quiet int
+
+	verdicts []structs.Command
+}
+
+// doubtful reports whether the leader is likelier to be cut off than the nodes are to be dead.
+func (c census) doubtful() bool { return c.quiet > 1 && 2*c.quiet > c.ready }
+
+func (e *epoch) takeCensus(t *tables.Tables, graceFrom time.Time) census {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	var c census
+	now := time.Now()
+	for record := range t.Nodes().All {
+		id := record.Ref.ID
+		silence := now.Sub(e.node(id).heard)
+		if record.Ready() {
+			c.ready++
+			if silence > e.hub.quietAfter() {
+				c.quiet++
+			}
+			if min(silence, now.Sub(graceFrom)) > e.hub.cfg.DownAfter {
+				c.verdicts = append(c.verdicts, structs.SetNodeStatus{ID: id, Down: true})
+			}
+		}
+		// Only a node that is down is fenced: should it return, turning ready makes a
+		// fence that is still on its way stale. In maintenance the records may be an old backup's.
+		wait := record.SelfFenceTime + record.SelfFenceTime/clockMargin
+		if record.Down() && record.SelfFenceTime != 0 && silence > wait && t.Maintenance == nil {
+			why := fmt.Sprintf("it fences itself within %v, and has had no lease for %v", record.SelfFenceTime, silence.Round(time.Millisecond))
+			c.verdicts = append(c.verdicts, structs.FenceNode{ID: id, Decision: structs.Decision{By: "self-fencing", Why: why, AsOf: t.Index}})
+		}
+	}
+
+	for id, n := range e.nodes {
+		record := t.Node(id)
+		switch {
+		case n.session != nil && now.Sub(n.heard) > e.hub.cfg.DownAfter:
+			n.session.end(fmt.Errorf("the agent of node %q has been silent for %v", id, e.hub.cfg.DownAfter))
+		case n.session != nil && !record.Ready() && n.session.inSync.Load():
+			n.session.askForSync() // someone else has marked it down, fenced it or deleted it
+		case n.session == nil && record == nil && now.Sub(n.heard) > e.hub.cfg.DownAfter:
+			delete(e.nodes, id)
+		}
+	}
+	return c
+}
+
+// pass commits verdicts. If it fails, the next census comes to them again, or to better ones.
+func (e *epoch) pass(verdicts []structs.Command) {
+	// A deposed leader hears from nobody, and its writes would be forwarded to the one who does.
+	err := e.verify(e.ctx)
+	if err == nil {
+		err = e.apply(e.ctx, verdicts...)
+	}
+	if err != nil {
+		e.hub.cfg.Logger.Debug("silent nodes are left as they are for now", "error", err.Error())
+		return
+	}
+	for _, verdict := range verdicts {
+		e.hub.cfg.Logger.Warn("a node is silent", "action", verdict.String())
+	}
+}

@@ -1,0 +1,146 @@
+package hub
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/volclaim/volclaim/internal/core/tables"
+	"github.com/volclaim/volclaim/internal/core/work"
+	"github.com/volclaim/volclaim/structs"
+)
+
+// maxDetailRunes keeps the text of a finding within [structs.MaxTextBytes].
+const maxDetailRunes = structs.MaxTextBytes / 4
+
+func targetsOf(mounts []structs.NodeRequest) map[string]bool {
+	targets := make(map[string]bool, len(mounts))
+	for _, m := range mounts {
+		targets[m.TargetPath] = true
+	}
+	return targets
+}
+
+// recordMounts compares a node's mounts with a state from before they were listed.
+// It is not done while a mount is left that the records do not have.
+func (s *session) recordMounts(before *tables.Tables, mounts []structs.NodeRequest) (done bool, _ error) {
+	if err := s.repairMissing(before, targetsOf(mounts)); err != nil {
+		return false, err
+	}
+	snap, err := s.epoch.snapshot()
+	if err != nil {
+		return false, err
+	}
+	now := tables.Of(snap)
+	var conflicts []tables.Finding
+	for _, m := range mounts {
+		if onRecord(before, m) || onRecord(now, m) {
+			continue
+		}
+		// At any other time, a node could take whatever volume it likes by reporting it.
+		cause := "mounts are adopted only during maintenance"
+		if before.Maintenance != nil && now.Maintenance != nil {
+			err := s.adopt(now, m)
+			refusal, refused := errors.AsType[*structs.Refusal](err)
+			if err != nil && !refused {
+				return false, err
+			}
+			if !refused {
+				continue
+			}
+			cause = refusal.Message
+		}
+		conflicts = append(conflicts, tables.Finding{
+			Plugin: m.Plugin, ExternalID: m.ExternalID, Kind: structs.FindingUnadoptedMount, ExternalNodeID: m.ExternalNodeID, Node: s.hello.Node,
+			Detail: fmt.Sprintf("%.*s", maxDetailRunes, fmt.Sprintf("allocation %q has it at %q: %s", m.Allocation, m.TargetPath, cause)),
+		})
+	}
+	return len(conflicts) == 0, s.showConflicts(now, conflicts)
+}
+
+// repairMissing has the volumes mounted again that count as mounted, and are not.
+func (s *session) repairMissing(t *tables.Tables, present map[string]bool) error {
+	record := t.Node(s.hello.Node)
+	if record == nil || record.BootID != s.hello.BootID {
+		return nil // a new boot has all of them mounted again anyway
+	}
+	var failures []error
+	repaired := map[structs.VolumeKey]bool{}
+	for c := range t.ClaimsOnNode(record.Ref).All {
+		if c.Class() != tables.Mounted || present[c.TargetPath] || repaired[c.Key.Volume] {
+			continue
+		}
+		repaired[c.Key.Volume] = true
+		s.epoch.hub.cfg.Logger.Warn("a node lacks a mount that is on record; repairing it", "node", s.hello.Node, "volume", c.Key.Volume.String())
+		failures = append(failures, s.epoch.apply(s.ctx, structs.Repair{Volume: c.Key.Volume, Node: s.hello.Node}))
+	}
+	return errors.Join(failures...)
+}
+
+// onRecord reports whether a claim or a leftover answers for a mount.
+func onRecord(t *tables.Tables, m structs.NodeRequest) bool {
+	for c := range t.ClaimsOfAllocation(m.Allocation).All {
+		if c.TargetPath == m.TargetPath {
+			return true
+		}
+	}
+	site := t.Site(tables.SiteKey{Plugin: m.Plugin, ExternalNodeID: m.ExternalNodeID, ExternalID: m.ExternalID})
+	return site != nil && slices.ContainsFunc(site.Mounts, func(left tables.LeftMount) bool { return left.TargetPath == m.TargetPath })
+}
+
+// adopt records a mount that was made after the backup from which the records come.
+func (s *session) adopt(t *tables.Tables, m structs.NodeRequest) error {
+	refuse := func(format string, args ...any) error {
+		return &structs.Refusal{Reason: structs.ReasonInvalid, Message: fmt.Sprintf(format, args...)}
+	}
+	// By the disk, since the volume's name may have been another disk's at the time of the backup.
+	volume := t.VolumeOfDisk(tables.Disk{Plugin: m.Plugin, ExternalID: m.ExternalID})
+	if volume == nil {
+		return refuse("the disk was volume %q, and is not registered; register it again", m.Volume)
+	}
+	var commands []structs.Command
+	if a := t.Allocation(m.Allocation); a == nil {
+		commands = append(commands, structs.UpsertAllocation{
+			ID: m.Allocation, Namespace: m.Volume.Namespace, Node: s.hello.Node, Status: structs.AllocationUnknown,
+		})
+	} else if a.Spec.Node != s.hello.Node {
+		return refuse("the records have that allocation on node %q", a.Spec.Node)
+	}
+	return s.epoch.apply(s.ctx, append(commands, structs.Adopt{
+		Allocation: m.Allocation,
+		Volume:     structs.VolumeRequest{Namespace: volume.Spec.Namespace, ID: volume.Spec.ID, Capability: m.Capability, ReadOnly: m.ReadOnly},
+		TargetPath: m.TargetPath, StagingPath: m.StagingPath, PublishContext: m.PublishContext, ExternalNodeID: m.ExternalNodeID,
+	})...)
+}
+
+// showConflicts makes the node's findings of unadopted mounts equal to conflicts.
+func (s *session) showConflicts(t *tables.Tables, conflicts []tables.Finding) error {
+	// One finding stands for all mounts of a disk on a machine.
+	wanted := map[tables.SiteKey]bool{}
+	keyOf := func(f *tables.Finding) tables.SiteKey {
+		return tables.SiteKey{Plugin: f.Plugin, ExternalNodeID: f.ExternalNodeID, ExternalID: f.ExternalID}
+	}
+	slices.SortFunc(conflicts, func(a, b tables.Finding) int { return cmp.Compare(a.Detail, b.Detail) })
+	report := work.ReportFindings{AsOf: t.Index}
+	room := func() bool { return len(report.Found)+len(report.Gone) < work.MaxFindings }
+	for _, f := range conflicts {
+		old := t.Finding(&f)
+		if !wanted[keyOf(&f)] && room() && (old == nil || old.Node == f.Node && old.Detail != f.Detail) {
+			report.Found = append(report.Found, f)
+		}
+		wanted[keyOf(&f)] = true
+	}
+	for f := range t.Findings().All {
+		if f.Kind == structs.FindingUnadoptedMount && f.Node == s.hello.Node && !wanted[keyOf(f)] && room() {
+			report.Gone = append(report.Gone, *f)
+		}
+	}
+	if !room() {
+		s.askForSync() // for the rest
+	}
+	if len(report.Found)+len(report.Gone) == 0 {
+		return nil
+	}
+	return s.epoch.apply(s.ctx, report)
+}

@@ -1,0 +1,132 @@
+package hub
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/volclaim/volclaim/internal/agents/link"
+	"github.com/volclaim/volclaim/internal/core/tables"
+	"github.com/volclaim/volclaim/structs"
+)
+
+// The limits of a report.
+const (
+	maxPlugins = 64
+	maxMounts  = 16_384
+)
+
+// maxStops is how many allocations a runner is asked to stop at once.
+const maxStops = 64
+
+// askForSync has the node compared with the records soon.
+func (s *session) askForSync() {
+	select {
+	case s.syncAsked <- struct{}{}:
+	default:
+	}
+}
+
+// keepInSync makes the records agree with the node: when the session begins, when
+// either side has changed, and at each heartbeat while something is left to do.
+// It returns when the session ends.
+func (s *session) keepInSync() {
+	var lastFailure string
+	for {
+		s.inSync.Store(false)
+		done, err := s.sync()
+		if err != nil && s.ctx.Err() == nil && err.Error() != lastFailure {
+			lastFailure = err.Error()
+			s.epoch.hub.cfg.Logger.Warn("the records of a node cannot be brought up to date", "node", s.hello.Node, "error", lastFailure)
+		}
+		var retry <-chan time.Time
+		if done && err == nil {
+			s.inSync.Store(true)
+			lastFailure = ""
+		} else {
+			retry = time.After(s.epoch.hub.heartbeat())
+		}
+		select {
+		case <-s.syncAsked:
+		case <-retry:
+		case <-s.ctx.Done():
+			return
+		}
+	}
+}
+
+// sync compares the node with the records once, and writes only what differs.
+func (s *session) sync() (done bool, _ error) {
+	// Read before the report is made: a mount that these records have and the report lacks is really gone.
+	before, err := s.epoch.snapshot()
+	if err != nil {
+		return false, err
+	}
+	report, err := ask(s.ctx, s, link.Describe, link.None{}, 0)
+	if err != nil {
+		return false, err
+	}
+	if len(report.Plugins) > maxPlugins || len(report.Mounts) > maxMounts {
+		return false, fmt.Errorf("it reports %d plugins and %d mounts, and the limits are %d and %d",
+			len(report.Plugins), len(report.Mounts), maxPlugins, maxMounts)
+	}
+	recorded, err := s.recordNode(report.Plugins)
+	if err != nil {
+		return false, err
+	}
+	// What goes wrong with these two must not keep the node from serving its other volumes.
+	adopted, mountsErr := s.recordMounts(tables.Of(before), report.Mounts)
+	armed, armErr := s.arm(report)
+	return recorded && adopted && armed, errors.Join(mountsErr, armErr, s.makeReady())
+}
+
+// arm puts the node's self-fencing on record, once the agent can answer for every mount.
+func (s *session) arm(report link.Report) (done bool, _ error) {
+	snap, err := s.epoch.snapshot()
+	if err != nil {
+		return false, err
+	}
+	t := tables.Of(snap)
+	record := t.Node(s.hello.Node)
+	if record == nil || record.SelfFenceTime == s.hello.SelfFenceTime {
+		return true, nil
+	}
+	if !report.Guarded {
+		return false, nil
+	}
+	if report.Partial {
+		reported := targetsOf(report.Mounts)
+		for c := range t.ClaimsOnNode(record.Ref).All {
+			if c.Started() && !reported[c.TargetPath] {
+				return false, nil
+			}
+		}
+	}
+	return true, s.epoch.apply(s.ctx, structs.ArmNode{ID: s.hello.Node, BootID: s.hello.BootID, SelfFenceTime: s.hello.SelfFenceTime})
+}
+
+// makeReady has the agent stop what must not run, and then marks the node ready. On
+// a node that is ready already, each such allocation is stopped by its unmount.
+func (s *session) makeReady() error {
+	e, id := s.epoch, s.hello.Node
+	snap, err := e.snapshot()
+	if err != nil {
+		return err
+	}
+	if tables.Of(snap).Node(id).Ready() {
+		e.admit(s)
+		return nil
+	}
+	for some := range slices.Chunk(snap.MustStop(id), maxStops) {
+		if _, err := ask(s.ctx, s, link.Stop, some, 0); err != nil {
+			return err
+		}
+	}
+	e.admit(s) // first, since the watcher calls as soon as the node is ready
+	if err := e.apply(s.ctx, structs.SetNodeStatus{ID: id, AsOf: snap.Index()}); err != nil {
+		return err
+	}
+	e.hub.cfg.Logger.Info("a node is ready", "node", id)
+	return nil
+}
