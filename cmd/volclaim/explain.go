@@ -109,6 +109,18 @@ func explainState(snap *state.Snapshot) (*explanation, error) {
 		return nil, err
 	}
 	report := &explanation{Source: "volclaim", Time: snap.Time(), Volumes: []volumeReport{}}
+	snapshots, err := snap.VolumeSnapshots(state.VolumeSnapshotQuery{})
+	if err != nil {
+		return nil, err
+	}
+	findings, err := snap.Findings(state.FindingQuery{})
+	if err != nil {
+		return nil, err
+	}
+	report.Snapshots = snapshots.Items
+	if m, ok := snap.Maintenance(); ok {
+		report.Maintenance = &m
+	}
 	registered := map[[2]string]bool{}
 	for _, view := range volumes.Items {
 		report.Volumes = append(report.Volumes, reportVolume(view))
@@ -117,6 +129,11 @@ func explainState(snap *state.Snapshot) (*explanation, error) {
 	for _, l := range leftovers.Items {
 		if !registered[[2]string{l.Plugin, l.ExternalID}] {
 			report.Leftovers = append(report.Leftovers, l)
+		}
+	}
+	for _, f := range findings.Items {
+		if f.Volume.ID == "" {
+			report.Drift = append(report.Drift, f)
 		}
 	}
 	return report, nil

@@ -19,9 +19,13 @@ type explanation struct {
 	Time    time.Time      `json:"time,omitzero"` // of the last entry; durations count to it
 	Volumes []volumeReport `json:"volumes"`
 
-	// Leftovers are those of disks that are no longer registered.
+	// Leftovers and Drift are those of disks that belong to no registered volume.
 	Leftovers []structs.LeftoverView `json:"leftovers,omitempty"`
-	Notes     []string               `json:"notes,omitempty"`
+	Drift     []structs.Finding      `json:"drift,omitempty"`
+
+	Snapshots   []structs.SnapshotView `json:"snapshots,omitempty"`
+	Maintenance *structs.Maintenance   `json:"maintenance,omitempty"`
+	Notes       []string               `json:"notes,omitempty"`
 }
 
 // volumeReport names each field that it takes from the volume's specification,
@@ -78,14 +82,17 @@ func reportVolume(view structs.VolumeView) volumeReport {
 func (e *explanation) only(name history.Name) bool {
 	e.Volumes = slices.DeleteFunc(e.Volumes, func(v volumeReport) bool { return !name.Matches(v.VolumeKey) })
 	e.Leftovers = slices.DeleteFunc(e.Leftovers, func(l structs.LeftoverView) bool { return !name.Matches(l.Volume) })
+	e.Snapshots = slices.DeleteFunc(e.Snapshots, func(s structs.SnapshotView) bool { return !name.Matches(s.FromVolume) })
+	e.Drift = nil
 	if len(e.Volumes) == 0 {
 		e.Notes = append(e.Notes, fmt.Sprintf("No volume is called %q.", name))
 	}
-	return len(e.Volumes)+len(e.Leftovers) > 0
+	return len(e.Volumes)+len(e.Leftovers)+len(e.Snapshots) > 0
 }
 
 func (e *explanation) anyStuck() bool {
-	return slices.ContainsFunc(e.Volumes, func(v volumeReport) bool { return v.Stuck })
+	return slices.ContainsFunc(e.Volumes, func(v volumeReport) bool { return v.Stuck }) ||
+		slices.ContainsFunc(e.Snapshots, func(s structs.SnapshotView) bool { return s.Blocker != nil })
 }
 
 // sort puts stuck volumes first, and then those with something else to look at.
@@ -116,6 +123,23 @@ func (e *explanation) print(out *printer) {
 		out.line("volume %q: deregistered", l.Volume)
 		p.leftover(l)
 		out.line("")
+	}
+	for _, s := range e.Snapshots {
+		status := string(s.Status)
+		if s.Blocker != nil {
+			status = "STUCK, " + status
+		}
+		out.line("snapshot %q of volume %q: %s, %s", s.Snapshot, s.FromVolume, status, s.ProvisioningView)
+		p.blocker(s.Blocker)
+		out.line("")
+	}
+	for _, f := range e.Drift {
+		out.line("plugin %q has %q, which no volume answers for", f.Plugin, f.ExternalID)
+		p.drift(f)
+		out.line("")
+	}
+	if m := e.Maintenance; m != nil {
+		out.line("The cluster is in maintenance since %s, started by %q: %q.", m.Since.Format(time.RFC3339), m.By, m.Why)
 	}
 	where := fmt.Sprintf("index %d", e.Index)
 	if e.Source == "nomad" {

@@ -2,7 +2,6 @@ package replay_test
 
 import (
 	"bytes"
-	"flag"
 	"fmt"
 	"io"
 	"maps"
@@ -20,15 +19,14 @@ import (
 	"go.etcd.io/bbolt"
 
 	"github.com/volclaim/volclaim/fsm/replay"
-	"github.com/volclaim/volclaim/internal/core/codec"
+	"github.com/volclaim/volclaim/internal/core/command"
+	"github.com/volclaim/volclaim/structs"
 )
 
 const (
 	goldenDir     = "testdata/incident"
 	goldenDigests = "testdata/incident.digests"
 )
-
-var regenerate = flag.Bool("regenerate", false, "write "+goldenDir+" anew; never for a format level that was released")
 
 // TestGolden holds this release to the log and the snapshot of an earlier one.
 // If it fails, a rule or a row has changed without a new format level.
@@ -44,37 +42,28 @@ func TestGolden(t *testing.T) {
 	}
 
 	r := open(t, goldenDir, replay.Config{})
-	unused, visited := codec.CommandTypes(), map[uint64]bool{}
+	unused, visited := map[string]bool{}, map[uint64]bool{}
+	for _, kind := range command.Kinds() {
+		if zero := reflect.Zero(kind.Type).Interface().(structs.Command); kind.Level(zero) == 1 {
+			unused[kind.Type.Name()] = true
+		}
+	}
 	for _, step := range steps(t, r) {
 		require.Equal(t, want[step.Index], step.Digest(), "at index %d", step.Index)
 		visited[step.Index] = true
 		for i, batch := range step.Batches {
-			for _, command := range batch.Commands {
+			for _, c := range batch.Commands {
 				if step.Outcomes[i].Refusal == nil {
-					delete(unused, reflect.TypeOf(command).Name())
+					delete(unused, reflect.TypeOf(c).Name())
 				}
 			}
 		}
 	}
 	assert.Len(t, visited, len(want))
-	assert.Empty(t, slices.Sorted(maps.Keys(unused)), "commands that the directory does not use")
+	assert.Empty(t, slices.Sorted(maps.Keys(unused)), "commands of level 1 that the directory does not use")
 	assert.Positive(t, r.CommittedIndex(), "it has a snapshot")
 	assert.Greater(t, r.LastIndex(), r.CommittedIndex(), "and a log after it")
 	assert.NoError(t, open(t, goldenDir, replay.Config{}).Verify(t.Context()))
-}
-
-func TestRegenerateGolden(t *testing.T) {
-	if !*regenerate {
-		t.Skip("needs -regenerate")
-	}
-	rec := recordIncident(t)
-	require.NoError(t, os.RemoveAll(goldenDir))
-	writeDir(t, goldenDir, rec.logs, rec.saved...)
-	var digests bytes.Buffer
-	for i, digest := range rec.digests {
-		fmt.Fprintln(&digests, i+1, digest)
-	}
-	require.NoError(t, os.WriteFile(goldenDigests, digests.Bytes(), 0o644))
 }
 
 func TestRecordingRepeats(t *testing.T) {

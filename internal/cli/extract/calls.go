@@ -28,6 +28,8 @@ const (
 // The ways to fail, as scenario files spell them.
 const (
 	refused  = "error"
+	notFound = "not-found"
+	finished = "partial"
 	hung     = "hang"
 	timedOut = "late:1s"
 )
@@ -62,6 +64,12 @@ func (in *incident) answerIn(m moment) (answer, bool) {
 		switch command := command.(type) {
 		case work.FenceFailed:
 			c, result = call{node: command.Node.ID}, &command.Result
+		case work.EndFence:
+			c, result = call{node: command.Node.ID}, command.Result
+		case work.ResourceCheckpoint:
+			if volume, ok := in.volumeOf(command.Resource); ok {
+				c, result = call{volume: volume}, command.Result
+			}
 		case work.Checkpoint:
 			site := tables.Of(m.state).Site(command.Site)
 			if site != nil && slices.Contains(in.volumes, site.Volume.Key()) {
@@ -78,13 +86,26 @@ func (in *incident) answerIn(m moment) (answer, bool) {
 	case work.Succeeded:
 	case work.Refused:
 		a.how = refused
+	case work.Finished:
+		a.how = finished
 	case work.Unknown:
 		a.how = timedOut
 		if a.took >= shortestHang {
 			a.how = hung
 		}
 	}
+	if result.NotFound {
+		a.how = notFound
+	}
 	return a, true
+}
+
+// volumeOf returns the volume of the incident that a resource is, or is a snapshot of.
+func (in *incident) volumeOf(key tables.ResourceKey) (structs.VolumeKey, bool) {
+	if slices.Contains(in.snapshots, key) {
+		key = tables.Of(in.end).Resource(key).Source
+	}
+	return key.VolumeKey(), slices.Contains(in.volumes, key.VolumeKey())
 }
 
 func (in *incident) sameFailure(m, other moment) bool {
@@ -99,7 +120,7 @@ func (in *incident) nextCalls(snap *state.Snapshot) (failing, due []call) {
 	add := func(c call, b *structs.Blocker) {
 		switch {
 		case c.kind == "" || slices.Contains(failing, c) || slices.Contains(due, c):
-		case b == nil:
+		case underWay(b):
 			due = append(due, c)
 		case b.Obstacle == structs.ObstacleCallFailing:
 			failing = append(failing, c)
@@ -108,9 +129,24 @@ func (in *incident) nextCalls(snap *state.Snapshot) (failing, due []call) {
 	t := tables.Of(snap)
 	for _, c := range claimsOf(snap, in.volumes...) {
 		add(call{c.Step, c.Volume, c.Node}, c.Blocker)
-		if n := t.Node(c.Node); n != nil && n.FenceFailure != nil {
-			add(call{kind: structs.CallFence, node: c.Node}, &structs.Blocker{Obstacle: structs.ObstacleCallFailing})
+		n, fence := t.Node(c.Node), call{kind: structs.CallFence, node: c.Node}
+		if n != nil && n.FenceFailure != nil {
+			add(fence, &structs.Blocker{Obstacle: structs.ObstacleCallFailing})
+		} else if n.Fencing() {
+			add(fence, nil)
 		}
+	}
+	for _, key := range in.volumes {
+		if view, _ := snap.Volume(key); view.Provisioning != nil {
+			add(call{kind: view.Provisioning.Step, volume: key}, view.Provisioning.Blocker)
+		}
+	}
+	for _, r := range in.snapshotsUnderWay(snap) {
+		view, _ := snap.VolumeSnapshot(r.Key.SnapshotKey())
+		if view.Blocker != nil && view.Blocker.Obstacle == structs.ObstacleProvisioning && view.Blocker.Behind == nil {
+			view.Blocker = nil // storage is still processing it
+		}
+		add(call{kind: view.Step, volume: r.Source.VolumeKey()}, view.Blocker)
 	}
 	for _, l := range leftoversOf(snap, in.volumes...) {
 		site := t.Site(tables.SiteKey{Plugin: l.Plugin, ExternalNodeID: l.ExternalNodeID, ExternalID: l.ExternalID})
@@ -139,8 +175,8 @@ func (s *script) catchUp(target *state.Snapshot, done, ahead []moment) bool {
 	for _, m := range done {
 		checkpoint, _ := m.commands[0].(work.Checkpoint)
 		s.resigned = s.resigned || checkpoint.Resign
-		active = active || !checkpoint.Resign && (checkpoint.Result != nil || !s.inStep(target))
 		a, ok := s.answerIn(m)
+		active = active || ok || !checkpoint.Resign && !s.inStep(target)
 		if !ok {
 			continue
 		}
@@ -251,7 +287,7 @@ func (s *script) wait(d time.Duration, target *state.Snapshot) {
 
 func (s *script) inStep(target *state.Snapshot) bool {
 	return !slices.ContainsFunc(s.volumes, func(key structs.VolumeKey) bool {
-		return !slices.Equal(s.realClaims(target, key, progressOf), s.simulatedClaims(s.rig.Snapshot(), key, progressOf))
+		return !slices.Equal(describe(target, key, s.names.allocation, progressOf), s.describeSimulated(s.rig.Snapshot(), key, progressOf))
 	})
 }
 

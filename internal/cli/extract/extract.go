@@ -3,7 +3,7 @@
 // A log records what the host said and what storage answered, and a scenario has
 // statements for both. So the extractor reads the log beside a simulated cluster, and
 // writes each statement that this cluster needs to keep up: a command for what the host
-// did (world.go), and faults and a wait for what the watcher did (calls.go). It then
+// did (world.go, nodes.go, volume.go), and faults and a wait for what the watcher did (calls.go). It then
 // drops every line that the outcome does not depend on (shrink.go).
 //
 // The simulated cluster can fall out of step, as retries are jittered and some commands
@@ -72,12 +72,11 @@ func (in *incident) translate(ctx context.Context, anonymize bool) (*script, err
 	for start := 0; start < len(in.moments); {
 		s := newScript(in, anonymize)
 		parted := s.follow(ctx, in.moments[start:])
-		mismatch := s.mismatch(s.rig.Snapshot())
 		s.rig.Close()
 		switch {
 		case ctx.Err() != nil:
 			return nil, ctx.Err()
-		case mismatch == nil && s.broken == nil:
+		case s.broken == nil && s.result().Mismatch == nil:
 			return s, nil
 		case whole == nil:
 			whole = s
@@ -112,7 +111,7 @@ func (s *script) follow(ctx context.Context, moments []moment) (parted int) {
 
 // mismatch compares the volume's claims in a simulated cluster with those at the end of the log.
 func (s *script) mismatch(simulated *state.Snapshot) error {
-	want, got := s.realClaims(s.end, s.volume, stateOf), s.simulatedClaims(simulated, s.volume, stateOf)
+	want, got := describe(s.end, s.volume, s.names.allocation, stateOf), s.describeSimulated(simulated, s.volume, stateOf)
 	if slices.Equal(want, got) {
 		return nil
 	}
@@ -125,28 +124,40 @@ func stateOf(c structs.ClaimView) string {
 	if c.Leaving {
 		text += " and leaving"
 	}
-	for b := c.Blocker; b != nil; b = b.Behind {
+	return text + obstaclesOf(c.Blocker)
+}
+
+func obstaclesOf(b *structs.Blocker) (text string) {
+	for ; !underWay(b); b = b.Behind {
 		text += ", behind " + string(b.Obstacle)
 	}
 	return text
 }
 
+// underWay reports whether nothing is in the way but a call that has no answer yet. A leader
+// says that at once, and a log only after a while, so the two count as the same.
+func underWay(b *structs.Blocker) bool { return b == nil || b.Obstacle == structs.ObstacleCallPending }
+
 // progressOf also tells how far the claim's calls have come.
 func progressOf(c structs.ClaimView) string { return stateOf(c) + ", next " + string(c.Step) }
 
-// realClaims describes a volume's claims in a state of the log, by the scenario's names.
-func (s *script) realClaims(snap *state.Snapshot, volume structs.VolumeKey, describe func(structs.ClaimView) string) (claims []string) {
-	for _, c := range claimsOf(snap, volume) {
-		claims = append(claims, s.names.allocation(c.Allocation)+" "+describe(c))
+// describe returns a line for each of a volume's claims, and for what else of it needs attention.
+func describe(snap *state.Snapshot, volume structs.VolumeKey, name func(allocation string) string, claim func(structs.ClaimView) string) (lines []string) {
+	view, _ := snap.Volume(volume)
+	for _, c := range view.Claims() {
+		lines = append(lines, name(c.Allocation)+" "+claim(c))
 	}
-	slices.Sort(claims)
-	return claims
+	if p := view.Provisioning; p != nil && !underWay(p.Blocker) {
+		lines = append(lines, "the disk's "+string(p.Step)+obstaclesOf(p.Blocker))
+	}
+	if len(straysOf(snap, volume)) > 0 {
+		lines = append(lines, "a stray attachment")
+	}
+	slices.Sort(lines)
+	return lines
 }
 
-func (s *script) simulatedClaims(snap *state.Snapshot, volume structs.VolumeKey, describe func(structs.ClaimView) string) (claims []string) {
-	for _, c := range claimsOf(snap, s.names.volumeKey(volume)) {
-		claims = append(claims, c.Allocation+" "+describe(c))
-	}
-	slices.Sort(claims)
-	return claims
+// describeSimulated is describe for a simulated cluster, which has the scenario's names already.
+func (s *script) describeSimulated(snap *state.Snapshot, volume structs.VolumeKey, claim func(structs.ClaimView) string) []string {
+	return describe(snap, s.names.volumeKey(volume), func(allocation string) string { return allocation }, claim)
 }

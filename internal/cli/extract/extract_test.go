@@ -67,7 +67,7 @@ func TestIncidents(t *testing.T) {
 		},
 		"another volume has the last slot": {
 			"node n3 max-volumes=1; fail unmount; exit bystander; place a1 node=n3 volumes=v; run",
-			"plugin p; volume v; volume other; node n3; place bystander node=n3 volumes=other; run; node n3 max-volumes=1; exit bystander; " +
+			"plugin p; volume other; volume v; node n3; place bystander node=n3 volumes=other; run; node n3 max-volumes=1; exit bystander; " +
 				"place a1 node=n3 volumes=v; fail unmount volume=other node=n3; run; " +
 				"expect claim a1 v waiting; expect blocked a1 v by=volume-limit; expect volume v live=1 past=0",
 		},
@@ -77,6 +77,27 @@ func TestIncidents(t *testing.T) {
 			assert.NoError(t, result.Mismatch)
 			assert.Equal(t, c.want, statementsOf(result.Text))
 		})
+	}
+}
+
+func TestIncidentsOfDriftAndProvisioning(t *testing.T) {
+	for log, want := range map[string][]string{
+		"volume v; maintenance on; place a1 node=n1 volumes=v":                                     {"maintenance on", "by=maintenance"},
+		"volume v; place a1 node=n1 volumes=v; run; node-replace n1 external-id=m; lose a1; run":   {"node-replace n1", "by=machine-replaced"},
+		"volume v; storage-attach v node=n2; place a1 node=n1 volumes=v; wait 1h":                  {"storage-attach v", "contains=stray-attachment"},
+		"volume v; fail stage how=partial; place a1 node=n1 volumes=v; wait 1m":                    {"fail stage volume=v node=n1 how=partial"},
+		"fail create; create v on-first-claim; place a1 node=n1 volumes=v; wait 1m":                {"fail create volume=v", "by=provisioning"},
+		"fail create volume=src; create src; create v from=src; wait 1m":                           {"from=src", "waits for provisioning"},
+		"create src; run; fail snapshot; snapshot s volume=src; create v snapshot=s; wait 1m":      {"snapshot=s", "fail snapshot"},
+		"create v; run; fail delete; delete v; wait 1m":                                            {"delete v", "waits for call-failing"},
+		"plugin p expand=offline; create v; place a1 node=n1 volumes=v; run; expand v size=5; run": {"expand=offline", "expand v size=5"},
+	} {
+		entries := cluster(t, "plugin p; node n1; node n2; "+log).Log()
+		result := extract(t, entries, "v")
+		assert.NoError(t, result.Mismatch, log)
+		for _, text := range want {
+			assert.Contains(t, statementsOf(result.Text), text, log)
+		}
 	}
 }
 

@@ -32,6 +32,9 @@ type incident struct {
 	// volumes has the volume itself, then those that its claims wait for.
 	volumes []structs.VolumeKey
 
+	// snapshots are those of the volumes that are waited for at the end.
+	snapshots []tables.ResourceKey
+
 	// limited says that a claim waits for a node's volume limit. Otherwise limits
 	// are left out, and with them the node's other volumes.
 	limited bool
@@ -109,6 +112,19 @@ func (in *incident) findVolumes(name history.Name) error {
 			in.volumes = append(in.volumes, key)
 		}
 	}
+	// A copy waits for its source to be made, and the deletion of a source for its copies.
+	for r := t.Resource(tables.VolumeResource(in.volume)); r != nil; {
+		r = work.NextOperation(t, r).Other
+		switch {
+		case r == nil || slices.Contains(in.snapshots, r.Key) || slices.Contains(in.volumes, r.Key.VolumeKey()):
+			r = nil
+		case r.Key.Snapshot:
+			in.snapshots = append(in.snapshots, r.Key)
+			add(r.Source.VolumeKey())
+		default:
+			add(r.Key.VolumeKey())
+		}
+	}
 	view, _ := in.end.Volume(in.volume)
 	for _, l := range view.Leftovers {
 		add(l.Volume) // the disk may have had another name then
@@ -157,12 +173,15 @@ func (in *incident) add(m moment) {
 	in.moments = append(in.moments, m)
 }
 
-// idle reports whether none of the volumes is claimed, or has anything on a machine.
+// idle reports whether none of the volumes is claimed, has anything on a machine, or
+// needs a call of its own.
 func (in *incident) idle(snap *state.Snapshot) bool {
 	t := tables.Of(snap)
 	return !slices.ContainsFunc(in.volumes, func(key structs.VolumeKey) bool {
 		v := cmp.Or(t.Volume(key), tables.Of(in.end).Volume(key))
-		return t.ClaimsOfVolume(key).First() != nil || v != nil && t.UnfinishedOfDisk(v.Disk()).First() != nil
+		r := t.Resource(tables.VolumeResource(key))
+		return t.ClaimsOfVolume(key).First() != nil || r != nil && r.Unfinished() ||
+			v != nil && (t.UnfinishedOfDisk(v.Disk()).First() != nil || t.Stray(v.Disk()) != nil)
 	})
 }
 
@@ -174,10 +193,13 @@ func isLead(c structs.Command) bool {
 // byWatcher reports whether the simulated cluster's watcher does what m did by itself.
 func (m moment) byWatcher() bool {
 	return len(m.commands) > 0 && !slices.ContainsFunc(m.commands, func(c structs.Command) bool {
-		if fence, ok := c.(structs.FenceNode); ok {
-			return fence.Decision.By != "policy"
+		switch c := c.(type) {
+		case structs.FenceNode:
+			return c.Decision.By != "policy"
+		case work.Lead, work.ReportFindings: // these follow from what the log does not have
+			return true
 		}
-		return isLead(c) || reflect.TypeOf(c).PkgPath() != reflect.TypeFor[work.Lead]().PkgPath()
+		return reflect.TypeOf(c).PkgPath() != reflect.TypeFor[work.Lead]().PkgPath()
 	})
 }
 

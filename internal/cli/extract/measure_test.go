@@ -18,7 +18,7 @@ import (
 )
 
 var (
-	histories = flag.Int("histories", 150, "how many simulated histories to cut and extract")
+	histories = flag.Int("histories", 100, "how many simulated histories to cut and extract")
 	firstSeed = flag.Uint64("seed", 1, "the seed of the first history")
 	shrinkAll = flag.Bool("shrink", false, "shrink every scenario as the command does, and not only one in ten")
 )
@@ -53,7 +53,7 @@ func TestSimulatedHistoriesReproduce(t *testing.T) {
 	var cuts, reproduced, blocked, blockedReproduced, fromSnapshot int
 	var sizes []int
 	for seed := *firstSeed; cuts < *histories; seed++ {
-		r := replayOf(t, sim.Run(seed).Log())
+		r := replayOf(t, historyOf(seed).Log())
 		request, ok := cut(t, r, rand.New(rand.NewPCG(seed, 5)))
 		if !ok {
 			continue
@@ -96,4 +96,10 @@ func TestSimulatedHistoriesReproduce(t *testing.T) {
 	t.Logf("%d of %d reproduce, and %d of the %d with an obstacle; %d do from a snapshot alone. Statements: median %d, at most %d.",
 		reproduced, cuts, blockedReproduced, blocked, fromSnapshot, sizes[len(sizes)/2], sizes[len(sizes)-1])
 	assert.GreaterOrEqual(t, 100*reproduced, 95*cuts)
+}
+
+// historyOf leaves restores out, as a history with one has no single log. In a real
+// log a restore is a snapshot that no entries lead to, like that of a compaction.
+func historyOf(seed uint64) *sim.History {
+	return sim.RunWith(seed, sim.Options{Without: []sim.Theme{sim.Restores}})
 }

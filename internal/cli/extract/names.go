@@ -74,6 +74,10 @@ func (n *names) volume(key structs.VolumeKey) string {
 	return n.of("namespace", key.Namespace) + "/" + n.of("volume", key.ID)
 }
 
+func (n *names) snapshot(key structs.SnapshotKey) string {
+	return n.of("snapshot", strings.TrimPrefix(key.String(), structs.DefaultNamespace+"/"))
+}
+
 // volumeKey returns what the simulated cluster calls a volume.
 func (n *names) volumeKey(key structs.VolumeKey) structs.VolumeKey {
 	return scenario.VolumeKey(n.volume(key))

@@ -123,6 +123,12 @@ func (s *script) result() Result {
 			fmt.Fprintf(&text, "expect blocked %s %s by=%s\n", allocation, volume, c.Blocker.Obstacle)
 		}
 	}
+	if view, _ := s.end.Volume(s.volume); view.Provisioning != nil && !underWay(view.Provisioning.Blocker) {
+		fmt.Fprintf(&text, "expect explain %s contains=waits for %s\n", volume, view.Provisioning.Blocker.Obstacle)
+	}
+	if len(straysOf(s.end, s.volume)) > 0 {
+		fmt.Fprintf(&text, "expect explain %s contains=%s\n", volume, structs.FindingStrayAttachment)
+	}
 	fmt.Fprintf(&text, "expect volume %s live=%d past=%d\n", volume, len(claims)-past, past)
 
 	r := rig.New(rig.Config{})

@@ -25,8 +25,8 @@ type outcome struct {
 func (s *script) outcomeOf(lines []line) (outcome, error) {
 	r, err := playAll(lines)
 	defer r.Close()
-	claims := s.simulatedClaims(r.Snapshot(), s.volume, func(c structs.ClaimView) string {
-		return fmt.Sprint(progressOf(c), c.Node, c.Capability, c.ReadOnly, c.Cause)
+	claims := s.describeSimulated(r.Snapshot(), s.volume, func(c structs.ClaimView) string {
+		return fmt.Sprint(progressOf(c), c.Node, c.Capability, c.ReadOnly, c.Cause, c.Blocker != nil)
 	})
 	for _, l := range leftoversOf(r.Snapshot(), s.names.volumeKey(s.volume)) {
 		claims = append(claims, "leftover on "+l.Node)

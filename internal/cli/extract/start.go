@@ -6,22 +6,18 @@ import (
 	"time"
 
 	"github.com/volclaim/volclaim/internal/core/tables"
+	"github.com/volclaim/volclaim/internal/core/work"
 	"github.com/volclaim/volclaim/state"
 	"github.com/volclaim/volclaim/structs"
 )
-
-var setUpCalls = map[structs.Call]structs.Call{
-	structs.CallUnmount: structs.CallMount,
-	structs.CallUnstage: structs.CallStage,
-	structs.CallDetach:  structs.CallAttach,
-}
 
 // setUp takes the simulated cluster to a state whose history is not known, by a short
 // history of its own. All is healthy at first, so that every claim is admitted.
 func (s *script) setUp(snap *state.Snapshot) {
 	s.now = snap.Time()
+	s.mirrorFormat(snap)
 	s.mirrorPolicy(structs.Policy{SettleTime: snap.Policy().SettleTime})
-	for _, key := range s.volumes {
+	for _, key := range slices.Backward(s.volumes) {
 		s.register(snap, key)
 	}
 	claims := claimsOf(snap, s.volumes...)
@@ -48,7 +44,7 @@ func (s *script) setUp(snap *state.Snapshot) {
 	}
 	for _, c := range settling {
 		s.claim(snap, c, false)
-		s.fail(fault{call{setUpCalls[c.Step], c.Volume, c.Node}, timedOut, 1})
+		s.fail(fault{call{work.KindOf(c.Step).Opposite, c.Volume, c.Node}, timedOut, 1})
 	}
 	if len(settling) > 0 {
 		s.say("run")
@@ -72,7 +68,7 @@ func (s *script) setUp(snap *state.Snapshot) {
 	}
 	if behind {
 		for _, c := range started {
-			if c.Blocker != nil && c.Blocker.Obstacle != structs.ObstacleSettling && c.Blocker.Obstacle != structs.ObstacleCallFailing {
+			if c.Step != "" && !underWay(c.Blocker) && c.Blocker.Obstacle != structs.ObstacleSettling && c.Blocker.Obstacle != structs.ObstacleCallFailing {
 				s.fail(fault{call{c.Step, c.Volume, c.Node}, refused, 1})
 			}
 		}
@@ -80,6 +76,8 @@ func (s *script) setUp(snap *state.Snapshot) {
 		s.say("run")
 	}
 
+	s.mirrorDisks(snap)
+	s.mirrorMaintenance(snap)
 	for _, c := range claims {
 		if c.State == structs.ClaimWaiting {
 			s.readyNode(snap, tables.Of(snap).Claim(c.ClaimKey).Node, "")
@@ -89,7 +87,7 @@ func (s *script) setUp(snap *state.Snapshot) {
 		}
 	}
 	s.mirror(snap, nil)
-	if len(claims) > 0 && !s.inStep(snap) {
+	if !s.inStep(snap) {
 		s.stopAt(snap)
 		s.wait(0, snap)
 	}

@@ -50,7 +50,9 @@ func (f *Filter) Volumes(snap *state.Snapshot) (views []structs.VolumeView) {
 			views = append(views, view)
 		}
 	}
-	slices.SortFunc(views, func(a, b structs.VolumeView) int { return cmp.Compare(a.Volume.Key().String(), b.Volume.Key().String()) })
+	slices.SortFunc(views, func(a, b structs.VolumeView) int {
+		return cmp.Compare(a.Volume.Key().String(), b.Volume.Key().String())
+	})
 	return views
 }
 
@@ -156,6 +158,14 @@ func (f *Filter) concerns(command structs.Command, after *state.Snapshot) bool {
 		return f.names(c.Volume)
 	case structs.CreateSnapshot:
 		return f.names(c.Volume)
+	case structs.DeleteSnapshot:
+		return f.isOrCopies(tables.SnapshotResource(c.Snapshot), after)
+	case work.ResourceCheckpoint:
+		return f.isOrCopies(c.Resource, after)
+	case work.ReportFindings:
+		onDisk := func(found tables.Finding) bool { return f.disks[found.Disk()] }
+		return slices.ContainsFunc(c.Found, onDisk) || slices.ContainsFunc(c.Gone, onDisk) ||
+			slices.ContainsFunc(c.Missing, func(site tables.SiteKey) bool { return f.disks[site.Disk()] })
 	case work.Reconcile:
 		return f.names(c.Volume)
 	case work.Checkpoint:
@@ -182,10 +192,33 @@ func (f *Filter) concerns(command structs.Command, after *state.Snapshot) bool {
 		return f.usedOn(c.ID)
 	case structs.DeleteNode:
 		return f.usedOn(c.ID)
+	case work.BeginFence:
+		return f.usedOn(c.Node.ID)
+	case work.EndFence:
+		return f.usedOn(c.Node.ID)
 	case work.FenceFailed:
 		return f.usedOn(c.Node.ID)
 	}
 	return false
+}
+
+// isOrCopies reports whether a resource is the volume, or a snapshot or clone of it.
+func (f *Filter) isOrCopies(key tables.ResourceKey, after *state.Snapshot) bool {
+	concerned := !key.Snapshot && f.names(key.VolumeKey())
+	for _, snap := range []*state.Snapshot{f.before, after} {
+		if snap == nil {
+			continue
+		}
+		r := tables.Of(snap).Resource(key)
+		switch {
+		case r == nil:
+		case !key.Snapshot && f.names(key.VolumeKey()):
+			f.disks[r.Disk()] = true // a disk that was created has its external ID only now
+		case (key.Snapshot || !r.Ready) && f.volumes[r.Source.VolumeKey()]:
+			concerned = true
+		}
+	}
+	return concerned
 }
 
 func (f *Filter) onDisk(c work.Checkpoint, after *state.Snapshot) bool {

@@ -31,7 +31,7 @@ func TestRecord(t *testing.T) {
 	const seeds, longestHistory = 200, 150
 	var logs []recordedLog
 	for seed := range uint64(seeds) {
-		history := sim.Run(seed)
+		history := sim.RunWith(seed, sim.Options{Without: []sim.Theme{sim.Restores}})
 		require.NoError(t, history.Err)
 		simulated := history.Log()
 		simulated = simulated[:min(len(simulated), longestHistory)] // a longer one is mostly retries
@@ -45,6 +45,9 @@ func TestRecord(t *testing.T) {
 		require.NoError(t, err)
 		for _, path := range paths {
 			played := playScenario(t, path)
+			if played == nil {
+				continue
+			}
 			logs = append(logs, recordLog(t, filepath.Base(path), played[:min(len(played), longestHistory)], false))
 		}
 	}
@@ -58,12 +61,16 @@ func TestRecord(t *testing.T) {
 	require.NoError(t, os.WriteFile(path, packed.Bytes(), 0o644))
 }
 
+// playScenario returns nil for a scenario that restores a backup, which has no single log.
 func playScenario(t *testing.T, path string) [][]byte {
 	s, err := scenario.ReadFile(path)
 	require.NoError(t, err)
 	r := rig.New(rig.Config{})
 	defer r.Close()
 	require.NoError(t, s.Play(r, nil))
+	if uint64(len(r.Log())) != r.Snapshot().Index() {
+		return nil
+	}
 	return r.Log()
 }
 
