@@ -131,8 +131,8 @@ func (c Config) validate() error {
 // Client drives one instance of a plugin. It is safe for concurrent use.
 //
 // Calls share one connection, which is checked before each, so a plugin that
-// restarts is reached as soon as it listens. The connection closes by itself a
-// second after the last call or watch, so a client need not be closed.
+// restarts is reached as soon as it listens. The connection closes by itself
+// 250 ms after the last call or watch, so a client need not be closed.
 type Client struct {
 	config Config
 

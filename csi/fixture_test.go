@@ -55,6 +55,7 @@ func dial(t testing.TB, config csi.Config) *csi.Client {
 	t.Helper()
 	client, err := csi.Dial(t.Context(), config)
 	require.NoError(t, err)
+	t.Cleanup(func() { assert.NoError(t, client.Close()) })
 	return client
 }
 

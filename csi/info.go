@@ -73,6 +73,9 @@ func (c *Client) unhealthy(problem error) Info {
 // a plugin of which infos show every side: a node instance and, if it has
 // controllers, a controller. Otherwise the instances are refused until the
 // plugin is on record. Its expected counts are zero, which keeps the host's.
+//
+// A node instance that has no controller service may yet belong to a plugin with
+// controllers. With [Config].FormatLevel 2, it records only the nodes' side.
 func Commands(infos ...Info) []structs.Command {
 	var ids []string
 	var instances []structs.Command
@@ -150,6 +153,7 @@ func (c *Client) describe(ctx context.Context, conn *connection) (Info, error) {
 		},
 	}
 	if c.config.reportsDetails() {
+		info.Plugin.NodeOnly = !info.HasControllers
 		expand := conn.controllerCaps[spec.ControllerServiceCapability_RPC_EXPAND_VOLUME]
 		info.Plugin.Features = structs.PluginFeatures{
 			Create:   conn.controllerCaps[spec.ControllerServiceCapability_RPC_CREATE_DELETE_VOLUME],

@@ -7,9 +7,9 @@ import (
 )
 
 // idleTime is how long a connection outlasts its last user. It is short because
-// nobody has to close a [Client]; calls that are further apart hardly notice the
-// two milliseconds that a new connection takes.
-const idleTime = time.Second
+// nobody has to close a [Client], not even for a test that looks for leaks. Calls
+// that are further apart hardly notice the milliseconds that connecting takes.
+const idleTime = 250 * time.Millisecond
 
 // keeper keeps a client's connection from one call to the next.
 //

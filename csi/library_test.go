@@ -7,11 +7,13 @@ import (
 	"strings"
 	"testing"
 
+	spec "github.com/container-storage-interface/spec/lib/go/csi"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/volclaim/volclaim/csi"
 	"github.com/volclaim/volclaim/internal/test/csitest"
+	"github.com/volclaim/volclaim/state"
 	"github.com/volclaim/volclaim/structs"
 )
 
@@ -30,13 +32,13 @@ func TestStrictPluginThroughTheLibrary(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			backend := newBackend(t, test.features)
-			tr := trial{block: test.block, claims: 3}
+			t.Cleanup(func() { assert.Empty(t, backend.Contents()) })
+			tr := trial{block: test.block}
 			tr.endpoint = serve(t, backend, csitest.Role{Machine: "m1", Controller: !test.split}).Socket()
 			if test.split {
 				tr.controllerEndpoint = serve(t, backend, csitest.Role{Controller: true}).Socket()
 			}
-			tr.run(t)
-			assert.Empty(t, backend.InUse())
+			tr.claims(t, 3)
 		})
 	}
 }
@@ -77,7 +79,7 @@ func TestEchoedSecretsReachNoRecord(t *testing.T) {
 	blocker := c.blocked(structs.ObstacleCallFailing)
 	assert.Contains(t, blocker.LastError, "login with")
 	assertNoSecret(t, blocker.String()+blocker.LastError)
-	require.NoError(t, c.server.Close())
+	require.NoError(t, c.servers[0].Close())
 	assert.Contains(t, c.log.String(), "login with")
 	assertNoSecret(t, c.log.String()+f.log.String())
 
@@ -94,4 +96,70 @@ func TestEchoedSecretsReachNoRecord(t *testing.T) {
 	assert.True(t, onDisk("login with"), "the error is in the raft log")
 	assert.False(t, onDisk("tr0ub4dor"), "the secret is in the raft log")
 	assert.False(t, onDisk(flagValue+" failed"), "the echo of the flag is in the raft log")
+}
+
+func TestNodeOnlyInstanceKeepsWhatTheControllerSaid(t *testing.T) {
+	t.Parallel()
+	features := csitest.Everything()
+	features.HideControllers, features.NoNodeWriterModes = true, true
+	backend := newBackend(t, features)
+	node := dial(t, csi.Config{Endpoint: serve(t, backend, csitest.Role{Machine: "m1"}).Socket(), Node: "n1", FormatLevel: 2})
+	controller := dial(t, csi.Config{Endpoint: serve(t, backend, csitest.Role{Controller: true}).Socket(), Controller: "c1", FormatLevel: 2})
+	c := newCluster(t, node, controller)
+	c.apply(csi.Commands(node.Info())...)
+
+	plugin, _ := c.state().Plugin(csitest.Name)
+	assert.True(t, plugin.Plugin.Attach)
+	assert.True(t, plugin.Plugin.Features.Create)
+
+	// The nodes cannot mount for several writers, so such a claim is not even admitted.
+	c.apply(structs.Register{ID: db.ID, Plugin: csitest.Name, ExternalID: "disk", Capabilities: []structs.Capability{{Mode: structs.SingleNodeMultiWriter}}})
+	err := c.tryApply(t.Context(), []structs.Command{structs.Plan{Place: placement("a1", "n1", db.ID)}})
+	assert.ErrorIs(t, err, structs.ReasonCapabilityUnsupported)
+}
+
+func TestSuccessorIsStagedAgainAfterAQuickRestart(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t, csitest.Everything(), atLevel2)
+	c := newCluster(t, f.client)
+	c.apply(f.volume())
+	c.place("old", "n1")
+	c.mounted("old")
+
+	f.awaitProbes(t, 2) // so the watch has connected
+	restarted := c.state().Index()
+	f.plugin.Stop()
+	require.NoError(t, f.plugin.Start())
+	c.await("ill health and health", func(s *state.Snapshot) bool { return s.Index() >= restarted+2 })
+
+	c.apply(structs.DeleteAllocation{ID: "old"}, structs.Plan{Place: placement("new", "n1", db.ID)})
+	c.mounted("new")
+	assert.Len(t, csitest.Requests[spec.NodeStageVolumeRequest](f.plugin), 2)
+}
+
+func TestNewExternalIDIsACorrectionOnlyWithinOneBoot(t *testing.T) {
+	t.Parallel()
+	for _, bootID := range []string{"boot-1", "boot-2"} {
+		t.Run(bootID, func(t *testing.T) {
+			f := newFixture(t, csitest.Everything(), atLevel2, func(c *csi.Config) { c.BootID = "boot-1" })
+			c := openCluster(t, func(router driver) driver { return router })
+			unwatch := c.connect("boot-1", f.client)
+			c.apply(f.volume())
+			c.place("a1", "n1")
+			c.mounted("a1")
+
+			unwatch()
+			f.plugin.On("NodeGetInfo", csitest.Answer(&spec.NodeGetInfoResponse{NodeId: "m2"}))
+			f.config.BootID = bootID
+			c.connect(bootID, dial(t, f.config))
+			if bootID == "boot-1" {
+				c.end("a1", db)
+				assert.Empty(t, f.backend.InUse())
+				return
+			}
+			c.apply(structs.DeleteAllocation{ID: "a1"})
+			c.blocked(structs.ObstacleMachineReplaced)
+			assert.Len(t, f.backend.InUse(), 3)
+		})
+	}
 }

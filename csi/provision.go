@@ -6,6 +6,8 @@ import (
 	"errors"
 
 	spec "github.com/container-storage-interface/spec/lib/go/csi"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 
 	"github.com/volclaim/volclaim/structs"
 )
@@ -59,6 +61,14 @@ func (c *Client) CreateVolume(ctx context.Context, r structs.CreateVolumeRequest
 		return none, err
 	}
 	answer, err := conn.controller.CreateVolume(ctx, request)
+	if r.SourceVolume != "" && forgotSource(err) {
+		request.VolumeContentSource = nil
+		answer, err = conn.controller.CreateVolume(ctx, request)
+		if err != nil {
+			// The disk is there, so this must not pass for a refusal with no effect.
+			return none, errors.New(createVolume.failed(ctx, err, c.redactor(request.GetSecrets(), r.MountFlags)).Error())
+		}
+	}
 	if err != nil {
 		return none, createVolume.failed(ctx, err, c.redactor(request.GetSecrets(), r.MountFlags))
 	}
@@ -72,6 +82,17 @@ func (c *Client) CreateVolume(ctx context.Context, r structs.CreateVolumeRequest
 		return none, createVolume.unusableAnswer(err)
 	}
 	return result, nil
+}
+
+// forgotSource recognises a fault of the reference driver, kubernetes-csi's hostpath
+// v1.18.0. It does not store what a clone was made from, so it refuses every repeat
+// of the create, and the disk would be leaked. Asked by name alone, it gives the ID.
+//
+// No other ALREADY_EXISTS is treated so. That driver is known to keep only clones
+// that it has completed, while another might hand over an empty disk.
+func forgotSource(err error) bool {
+	s := status.Convert(err)
+	return s.Code() == codes.AlreadyExists && s.Message() == "existing volume source volume id not matching"
 }
 
 // DeleteVolume implements [structs.Provisioner].

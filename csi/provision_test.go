@@ -140,6 +140,32 @@ func TestOutcomesOfProvisioning(t *testing.T) {
 	}
 }
 
+func TestCloneWhoseSourceThePluginForgotIsFoundByName(t *testing.T) {
+	const forgot = "existing volume source volume id not matching"
+	for _, test := range []struct {
+		message string
+		byName  error
+		want    outcome
+		calls   int
+	}{
+		{message: forgot, calls: 2},
+		{message: forgot, byName: status.Error(codes.InvalidArgument, "no"), want: unknown, calls: 2},
+		{message: "the copy has failed", want: inPlace, calls: 1},
+	} {
+		f := newFixture(t, csitest.Everything())
+		f.plugin.On("CreateVolume", func(_ context.Context, request any, _ grpc.UnaryHandler) (any, error) {
+			if request.(*spec.CreateVolumeRequest).GetVolumeContentSource() != nil {
+				return nil, status.Error(codes.AlreadyExists, test.message)
+			}
+			return &spec.CreateVolumeResponse{Volume: &spec.Volume{VolumeId: "copy"}}, test.byName
+		})
+		disk, err := f.client.CreateVolume(t.Context(), structs.CreateVolumeRequest{PluginRequest: f.pluginRequest(), Name: "clone", SourceVolume: "disk"})
+		assert.Equal(t, test.want, outcomeOf(err))
+		assert.Equal(t, err == nil, disk.ExternalID == "copy")
+		assert.Len(t, csitest.Requests[spec.CreateVolumeRequest](f.plugin), test.calls)
+	}
+}
+
 func TestProvisioningThatCannotWorkIsNotSent(t *testing.T) {
 	f := newFixture(t, csitest.Features{Controller: true})
 	f.plugin.On("ControllerGetCapabilities", csitest.Answer(&spec.ControllerGetCapabilitiesResponse{}))

@@ -16,38 +16,42 @@ import (
 	"testing"
 	"time"
 
-	spec "github.com/container-storage-interface/spec/lib/go/csi"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	"google.golang.org/grpc"
-	"google.golang.org/grpc/credentials/insecure"
 
 	"github.com/volclaim/volclaim/csi"
+	"github.com/volclaim/volclaim/internal/test/csitest"
 	"github.com/volclaim/volclaim/structs"
 )
 
-// TestRealPlugin takes any plugin through the whole library. The variables that
-// it reads are described in docs/csi.md.
-func TestRealPlugin(t *testing.T) {
+// The tests named TestRealPlugin take any plugin through the whole library. The
+// variables that they read are described in docs/csi.md.
+func realTrial(t *testing.T) trial {
 	endpoint := os.Getenv("VOLCLAIM_CSI_ENDPOINT")
 	if endpoint == "" {
 		t.Skip("set VOLCLAIM_CSI_ENDPOINT to a plugin's socket")
 	}
-	claims, err := strconv.Atoi(cmp.Or(os.Getenv("VOLCLAIM_CSI_CLAIMS"), "2"))
-	require.NoError(t, err, "VOLCLAIM_CSI_CLAIMS")
-	require.GreaterOrEqual(t, claims, 2, "VOLCLAIM_CSI_CLAIMS")
 	block, err := strconv.ParseBool(cmp.Or(os.Getenv("VOLCLAIM_CSI_BLOCK"), "false"))
 	require.NoError(t, err, "VOLCLAIM_CSI_BLOCK")
-
-	trial{
+	settleTime, err := time.ParseDuration(cmp.Or(os.Getenv("VOLCLAIM_CSI_SETTLE_TIME"), "0"))
+	require.NoError(t, err, "VOLCLAIM_CSI_SETTLE_TIME")
+	return trial{
 		endpoint:           endpoint,
 		controllerEndpoint: os.Getenv("VOLCLAIM_CSI_CONTROLLER_ENDPOINT"),
 		mountParent:        os.Getenv("VOLCLAIM_CSI_MOUNT_ROOT"),
 		parameters:         mapFromEnv(t, "VOLCLAIM_CSI_PARAMETERS"),
 		secrets:            mapFromEnv(t, "VOLCLAIM_CSI_SECRETS"),
 		block:              block,
-		claims:             claims,
-	}.run(t)
+		settleTime:         settleTime,
+	}
+}
+
+func TestRealPlugin(t *testing.T) {
+	tr := realTrial(t)
+	claims, err := strconv.Atoi(cmp.Or(os.Getenv("VOLCLAIM_CSI_CLAIMS"), "2"))
+	require.NoError(t, err, "VOLCLAIM_CSI_CLAIMS")
+	require.GreaterOrEqual(t, claims, 2, "VOLCLAIM_CSI_CLAIMS")
+	tr.claims(t, claims)
 }
 
 func mapFromEnv(t *testing.T, name string) map[string]string {
@@ -58,8 +62,7 @@ func mapFromEnv(t *testing.T, name string) map[string]string {
 	return m
 }
 
-// A trial creates a scratch volume, writes to it under one claim, reads that
-// back under each later one, and deletes it.
+// A trial is a plugin to test, on the one node n1.
 type trial struct {
 	endpoint           string
 	controllerEndpoint string // if not the same
@@ -67,45 +70,116 @@ type trial struct {
 	parameters         map[string]string
 	secrets            map[string]string
 	block              bool
-	claims             int
+	settleTime         time.Duration // if not the default
 }
 
-func (tr trial) run(t *testing.T) {
-	// Not t.TempDir, which after a failure would delete through a mount.
+// strictTrial is a trial of the test plugin, which must be left empty.
+func strictTrial(t *testing.T, features csitest.Features) (trial, *csitest.Backend) {
+	backend := newBackend(t, features)
+	t.Cleanup(func() { assert.Empty(t, backend.Contents()) })
+	return trial{endpoint: serve(t, backend, csitest.Role{Machine: "m1", Controller: true}).Socket(), settleTime: 3 * time.Second}, backend
+}
+
+// instances are the clients of a trial. They are the same if it has one socket.
+type instances struct{ node, controller *csi.Client }
+
+func (i instances) all() []*csi.Client { return slices.Compact([]*csi.Client{i.node, i.controller}) }
+
+// mountRoot returns a directory that must be left empty. It is no t.TempDir,
+// which after a failure would delete through a mount.
+func (tr trial) mountRoot(t *testing.T) string {
 	root, err := os.MkdirTemp(tr.mountParent, "volclaim") //nolint:usetesting // see above
 	require.NoError(t, err)
 	t.Cleanup(func() { assert.NoError(t, os.Remove(root), "something is left under the mount root") })
+	return root
+}
 
-	clients := tr.dial(t, root)
-	node, controller := clients[0], clients[len(clients)-1]
-	volume := tr.createVolume(t, node.Info())
-	require.NoError(t, controller.Validate(t.Context(), volume))
+func (tr trial) dial(t *testing.T, root, bootID string) instances {
+	secrets := func(context.Context, structs.VolumeKey, string) (map[string]string, error) { return tr.secrets, nil }
+	config := csi.Config{Endpoint: tr.endpoint, Node: "n1", BootID: bootID, MountRoot: root, Secrets: secrets, FormatLevel: 2}
+	if tr.controllerEndpoint == "" {
+		config.Controller = "c1"
+		both := dial(t, config)
+		return instances{both, both}
+	}
+	return instances{dial(t, config), dial(t, csi.Config{Endpoint: tr.controllerEndpoint, Controller: "c1", Secrets: secrets, FormatLevel: 2})}
+}
 
-	c := newCluster(t, clients...)
+// volume specifies a volume that has yet to be made.
+func (tr trial) volume(id string, plugin instances) structs.Volume {
+	volume := structs.Volume{
+		ID:           id,
+		Plugin:       plugin.node.Info().Plugin.ID,
+		Capabilities: []structs.Capability{{Mode: structs.SingleNodeWriter, Block: tr.block}},
+		SecretRef:    "trial",
+	}
+	if here := plugin.node.Info().Node.Topology; len(here) > 0 {
+		volume.Topologies = []structs.Topology{here}
+	}
+	return volume
+}
+
+const scratchBytes = 1 << 30
+
+// scratchVolume makes a disk for the volume db beside the records, and deletes it
+// when the test ends.
+func (tr trial) scratchVolume(t *testing.T, plugin instances) structs.Volume {
+	volume := tr.volume(db.ID, plugin)
+	request := structs.PluginRequest{Plugin: volume.Plugin, Volume: db, SecretRef: volume.SecretRef}
+	disk, err := plugin.controller.CreateVolume(patiently(t), structs.CreateVolumeRequest{
+		PluginRequest: request,
+		Name:          "volclaim-" + strings.ToLower(rand.Text()),
+		Bytes:         scratchBytes,
+		Capabilities:  volume.Capabilities,
+		Parameters:    tr.parameters,
+		Topologies:    volume.Topologies,
+	})
+	require.NoError(t, err)
+	t.Cleanup(func() {
+		err := plugin.controller.DeleteVolume(patiently(t), structs.DeleteRequest{PluginRequest: request, ExternalID: disk.ExternalID})
+		assert.NoError(t, err, "delete the scratch volume %q by hand", disk.ExternalID)
+	})
+	volume.ExternalID, volume.Context, volume.Topologies = disk.ExternalID, disk.Context, disk.Topologies
+	return volume
+}
+
+// proof returns where to write within a mount.
+func (tr trial) proof(mount string) string {
+	if tr.block {
+		return mount
+	}
+	return filepath.Join(mount, "proof")
+}
+
+// claims writes to a scratch volume under one claim, and reads that back under each later one.
+func (tr trial) claims(t *testing.T, claims int) {
+	root := tr.mountRoot(t)
+	plugin := tr.dial(t, root, "")
+	volume := tr.scratchVolume(t, plugin)
+	require.NoError(t, plugin.controller.Validate(t.Context(), volume))
+
+	c := newCluster(t, plugin.all()...)
 	c.apply(structs.Register(volume))
 	var allocation string
 	t.Cleanup(func() {
-		c.end(allocation) // in case the test failed with the volume in use
+		c.end(allocation, db) // in case the test failed with the volume in use
 		c.apply(structs.Deregister{Volume: db})
 	})
 
 	written := rand.Text()
 	var releases []time.Duration
-	for i := range tr.claims {
+	for i := range claims {
 		allocation = fmt.Sprint("a", i)
 		c.place(allocation, "n1")
-		path := c.mounted(allocation)
-		if !tr.block {
-			path = filepath.Join(path, "proof")
-		}
+		path := tr.proof(c.mounted(allocation))
 		if i == 0 {
 			write(t, path, written)
-			audit(t, controller, volume, c.attachments(volume.Plugin))
+			audit(t, plugin.controller, volume, c.attachments(volume.Plugin))
 		}
 		require.Equal(t, written, read(t, path, len(written)))
 
 		ended := time.Now()
-		c.end(allocation)
+		c.end(allocation, db)
 		releases = append(releases, time.Since(ended))
 
 		left, err := os.ReadDir(root)
@@ -113,69 +187,11 @@ func (tr trial) run(t *testing.T) {
 		require.Empty(t, left)
 		require.Empty(t, c.attachments(volume.Plugin))
 	}
-	audit(t, controller, volume, nil)
+	audit(t, plugin.controller, volume, nil)
 
 	slices.Sort(releases)
 	t.Logf("%s %s: from an allocation's end to a free volume, over %d claims: median %v, least %v, most %v",
-		node.Info().Name, node.Info().Version, tr.claims, releases[len(releases)/2], releases[0], releases[len(releases)-1])
-}
-
-// dial returns the node instance first and the controller last.
-func (tr trial) dial(t *testing.T, root string) []*csi.Client {
-	secrets := func(context.Context, structs.VolumeKey, string) (map[string]string, error) { return tr.secrets, nil }
-	config := csi.Config{Endpoint: tr.endpoint, Node: "n1", MountRoot: root, Secrets: secrets}
-	if tr.controllerEndpoint == "" {
-		config.Controller = "c1"
-		return []*csi.Client{dial(t, config)}
-	}
-	return []*csi.Client{dial(t, config), dial(t, csi.Config{Endpoint: tr.controllerEndpoint, Controller: "c1", Secrets: secrets})}
-}
-
-// createVolume speaks to the plugin itself, as the library creates no volumes.
-func (tr trial) createVolume(t *testing.T, node csi.Info) structs.Volume {
-	target := "unix:" + strings.TrimPrefix(cmp.Or(tr.controllerEndpoint, tr.endpoint), "unix:")
-	conn, err := grpc.NewClient(target, grpc.WithTransportCredentials(insecure.NewCredentials()))
-	require.NoError(t, err)
-	t.Cleanup(func() { assert.NoError(t, conn.Close()) })
-	controller := spec.NewControllerClient(conn)
-
-	capability := &spec.VolumeCapability{
-		AccessMode: &spec.VolumeCapability_AccessMode{Mode: spec.VolumeCapability_AccessMode_SINGLE_NODE_WRITER},
-		AccessType: &spec.VolumeCapability_Mount{Mount: &spec.VolumeCapability_MountVolume{}},
-	}
-	if tr.block {
-		capability.AccessType = &spec.VolumeCapability_Block{Block: &spec.VolumeCapability_BlockVolume{}}
-	}
-	request := &spec.CreateVolumeRequest{
-		Name:               "volclaim-" + strings.ToLower(rand.Text()),
-		CapacityRange:      &spec.CapacityRange{RequiredBytes: 1 << 30},
-		VolumeCapabilities: []*spec.VolumeCapability{capability},
-		Parameters:         tr.parameters,
-		Secrets:            tr.secrets,
-	}
-	if here := node.Node.Topology; len(here) > 0 {
-		request.AccessibilityRequirements = &spec.TopologyRequirement{Requisite: []*spec.Topology{{Segments: here}}}
-	}
-	answer, err := controller.CreateVolume(patiently(t), request)
-	require.NoError(t, err)
-	created := answer.GetVolume()
-	t.Cleanup(func() {
-		_, err := controller.DeleteVolume(patiently(t), &spec.DeleteVolumeRequest{VolumeId: created.GetVolumeId(), Secrets: tr.secrets})
-		assert.NoError(t, err, "delete the scratch volume %q by hand", created.GetVolumeId())
-	})
-
-	volume := structs.Volume{
-		ID:           db.ID,
-		Plugin:       node.Plugin.ID,
-		ExternalID:   created.GetVolumeId(),
-		Capabilities: []structs.Capability{{Mode: structs.SingleNodeWriter, Block: tr.block}},
-		Context:      created.GetVolumeContext(),
-		SecretRef:    "trial",
-	}
-	for _, topology := range created.GetAccessibleTopology() {
-		volume.Topologies = append(volume.Topologies, topology.GetSegments())
-	}
-	return volume
+		plugin.node.Info().Name, plugin.node.Info().Version, claims, releases[len(releases)/2], releases[0], releases[len(releases)-1])
 }
 
 // audit demands that a plugin which can list agrees about the scratch volume.
