@@ -3,7 +3,7 @@
 HISTORIES ?= 5000
 LINTER ?= go run github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
 
-.PHONY: test race lint sim bench released walk
+.PHONY: test race lint sim bench released upgrade faults walk
 
 # Every test, which includes the check of the exported API against api.txt.
 test:
@@ -34,3 +34,12 @@ released:
 # The manual's three commands from a stuck claim to a Go test.
 walk:
 	.ci/walk
+
+# Three processes of the first release, upgraded one at a time under load.
+upgrade:
+	go test ./internal/test/upgrade -count 1 -v -release 95534d3
+
+# The long forms of the fault tests on real clusters.
+faults:
+	go test ./internal/server/raftnode -count 1 -run SlowLink -largest
+	go test ./internal/test/faulttest -count 1 -timeout 0 -rounds 10 -kills 60 -largest
