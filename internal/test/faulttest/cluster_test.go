@@ -19,6 +19,7 @@ import (
 	"github.com/volclaim/volclaim"
 	"github.com/volclaim/volclaim/fsm"
 	"github.com/volclaim/volclaim/internal/server/raftnode"
+	"github.com/volclaim/volclaim/internal/server/seam"
 	"github.com/volclaim/volclaim/state"
 	"github.com/volclaim/volclaim/structs"
 )
@@ -61,6 +62,7 @@ type cluster struct {
 	configure func(*volclaim.ServerConfig)
 
 	running sync.Map // *volclaim.Server by ID
+	skews   sync.Map // by ID: the time.Duration by which its wall clock is ahead
 }
 
 func newCluster(t *testing.T, size int, configure func(*volclaim.ServerConfig)) *cluster {
@@ -96,6 +98,10 @@ func loopback(t *testing.T) *net.TCPListener {
 func (c *cluster) open(id string) error {
 	listener := loopback(c.t)
 	cfg := serverConfig(c.root, id, c.network, listener)
+	seam.Set(&cfg.Config, seam.Hooks{Now: func() time.Time {
+		skew, _ := c.skews.LoadOrStore(id, time.Duration(0))
+		return time.Now().Round(0).Add(skew.(time.Duration))
+	}})
 	if c.configure != nil {
 		c.configure(&cfg)
 	}
@@ -106,6 +112,9 @@ func (c *cluster) open(id string) error {
 	}
 	return err
 }
+
+// setClock steps a server's wall clock, so that it is ahead of the true time by skew.
+func (c *cluster) setClock(id string, skew time.Duration) { c.skews.Store(id, skew) }
 
 func (c *cluster) start(ids ...string) {
 	for _, id := range ids {

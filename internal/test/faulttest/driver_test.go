@@ -15,12 +15,13 @@ import (
 	"github.com/volclaim/volclaim/structs"
 )
 
-func (c *cluster) awaitLastError(allocation, want string) structs.ClaimView {
+// awaitBlocker returns an allocation's claim once its explanation has the words.
+func (c *cluster) awaitBlocker(allocation, want string) structs.ClaimView {
 	var claim structs.ClaimView
 	_, err := c.server("s0").Wait(within(c.t, patience), func(s *state.Snapshot) bool {
 		page, _ := s.Claims(state.ClaimQuery{Allocation: allocation})
 		claim = page.Items[0]
-		return claim.Blocker != nil && strings.Contains(claim.Blocker.LastError, want)
+		return claim.Blocker != nil && strings.Contains(claim.Blocker.String(), want)
 	})
 	require.NoError(c.t, err, "%v: %v", claim, claim.Blocker)
 	return claim
@@ -50,7 +51,7 @@ func TestAMisbehavingDriverIsExplainedAndOutlived(t *testing.T) {
 			c.apply("s0", fleet(2*election, structs.SingleNodeWriter, "db", "other")...)
 			armed.Store(true)
 			c.apply("s0", place("a", "n1", "db"))
-			claim := c.awaitLastError("a", want)
+			claim := c.awaitBlocker("a", want)
 			assert.Equal(t, structs.ClaimStarting, claim.State)
 			assert.Equal(t, structs.CallAttach, claim.Step)
 

@@ -42,6 +42,9 @@ type trial struct {
 	storage *storagesim.Storage
 	random  *rand.Rand // picks the faults
 
+	// calling is held shared during each client's turn, so that holding it alone pauses them.
+	calling sync.RWMutex
+
 	installs, lateCalls atomic.Int64
 }
 
@@ -61,6 +64,24 @@ var faults = map[string]func(*trial){
 		}
 		tr.splitWhile(func(from, to string) bool { return cut[[2]string{from, to}] }, tr.attempts)
 	},
+	"slow every link": func(tr *trial) {
+		tr.throttle(50_000)
+		defer tr.throttle(0)
+		tr.progress()
+	},
+	"step the clocks": func(tr *trial) {
+		ahead := tr.leader()
+		tr.setClock(ahead, 24*time.Hour)
+		tr.attempts()
+		for _, id := range tr.others(ahead) {
+			tr.setClock(id, -time.Hour)
+		}
+		tr.splitWhile(isolating(ahead), tr.progress)
+		for _, id := range tr.ids {
+			tr.setClock(id, 0)
+		}
+	},
+	"restore": (*trial).restore,
 	"hand over": func(tr *trial) {
 		// It may lose a race with an election, which serves as well.
 		_ = tr.server(tr.shuffled()[0]).TransferLeadership(within(tr.t, 5*election), "")
@@ -74,6 +95,22 @@ var faults = map[string]func(*trial){
 			tr.read(behind[0])
 		}
 	},
+}
+
+// restore puts back a fresh backup, while a deposed leader is cut off with entries that never commit.
+// The clients pause and the watcher is stopped first, so the history and storage must see no change.
+func (tr *trial) restore() {
+	deposed := tr.leader()
+	tr.split(isolating(deposed))
+	defer tr.split(nil)
+	tr.progress()
+
+	tr.calling.Lock()
+	defer tr.calling.Unlock()
+	survivor := tr.others(deposed)[0]
+	tr.apply(survivor, structs.StartMaintenance{Decision: operator})
+	tr.restoreOnLeader(tr.others(deposed), tr.backup(survivor))
+	tr.apply(survivor, structs.EndMaintenance{Decision: operator})
 }
 
 func (tr *trial) shuffled() []string {
@@ -150,7 +187,8 @@ func (tr *trial) client(ctx context.Context, name string, random *rand.Rand) {
 	var server *volclaim.Server
 	for serial := 0; ctx.Err() == nil; serial++ {
 		for server == nil || random.IntN(20) == 0 {
-			if server = tr.server(tr.ids[random.IntN(len(tr.ids))]); ctx.Err() != nil {
+			server = tr.server(tr.ids[random.IntN(len(tr.ids))])
+			if ctx.Err() != nil {
 				return
 			}
 		}
@@ -164,6 +202,8 @@ func (tr *trial) client(ctx context.Context, name string, random *rand.Rand) {
 // visit reads a volume, and then ends an allocation that has it, replaces one,
 // or just claims. It reports whether the server answered.
 func (tr *trial) visit(ctx context.Context, server *volclaim.Server, in request, random *rand.Rand) bool {
+	tr.calling.RLock()
+	defer tr.calling.RUnlock()
 	ctx, cancel := context.WithTimeout(ctx, 2*election)
 	defer cancel()
 	seen, live := tr.history.read(ctx, server, in.Volume, volclaim.ReadOptions{})

@@ -87,12 +87,14 @@ func newHistory() *history { return &history{outcomes: map[outcome]int{}} }
 func (h *history) record(in request, call func() response) response {
 	op := porcupine.Operation{Input: in, Call: h.clock.Add(1)}
 	out := call()
-	if op.Output, op.Return = out, h.clock.Add(1); out.Outcome == unknown {
+	op.Output, op.Return = out, h.clock.Add(1)
+	if out.Outcome == unknown {
 		op.Return = math.MaxInt64 // it may take effect at any time, or after all that anyone saw
 	}
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if h.outcomes[out.Outcome]++; out.Outcome != failed {
+	h.outcomes[out.Outcome]++
+	if out.Outcome != failed {
 		h.operations = append(h.operations, op)
 	}
 	return out
@@ -121,7 +123,8 @@ func (h *history) write(ctx context.Context, t *testing.T, server *volclaim.Serv
 		command = plan
 	}
 	return h.record(in, func() response {
-		switch _, err := server.Apply(ctx, command); {
+		_, err := server.Apply(ctx, command)
+		switch {
 		case err == nil:
 			return response{Outcome: accepted}
 		case errors.Is(err, structs.ReasonInUse):
@@ -145,7 +148,8 @@ func (h *history) read(ctx context.Context, server *volclaim.Server, volume stri
 		view, _ := snap.Volume(structs.VolumeKey{ID: volume})
 		out := response{Outcome: accepted}
 		for _, claim := range view.WriteClaims {
-			if live = append(live, claim.Allocation); !claim.Leaving {
+			live = append(live, claim.Allocation)
+			if !claim.Leaving {
 				out.Holder += claim.Allocation // two would make a name that nobody placed
 			}
 		}

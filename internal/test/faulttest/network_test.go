@@ -4,7 +4,9 @@ import (
 	"context"
 	"errors"
 	"net"
+	"slices"
 	"sync"
+	"time"
 )
 
 // addressOf is what a server advertises. Only a network resolves it, so a
@@ -21,10 +23,13 @@ type network struct {
 	sockets map[string]string // by ID
 	cut     partition
 	changed chan struct{} // closed when cut changes
+
+	rate      int                     // bytes a second from one server to another; zero is no limit
+	busyUntil map[[2]string]time.Time // by sender and receiver
 }
 
 func newNetwork() *network {
-	return &network{sockets: map[string]string{}, changed: make(chan struct{})}
+	return &network{sockets: map[string]string{}, changed: make(chan struct{}), busyUntil: map[[2]string]time.Time{}}
 }
 
 // plug says where a server listens, or with "" that it does not.
@@ -40,6 +45,26 @@ func (n *network) split(cut partition) {
 	defer n.mu.Unlock()
 	close(n.changed)
 	n.cut, n.changed = cut, make(chan struct{})
+}
+
+// throttle limits every link to so many bytes a second in each direction. Zero lifts the limit.
+func (n *network) throttle(rate int) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.rate = rate
+}
+
+// transmit returns how long a packet takes, behind those of all the connections on its link.
+func (n *network) transmit(from, to string, size int) time.Duration {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if n.rate == 0 {
+		return 0
+	}
+	ends := [2]string{from, to}
+	delay := max(time.Until(n.busyUntil[ends]), 0) + time.Duration(size)*time.Second/time.Duration(n.rate)
+	n.busyUntil[ends] = time.Now().Add(delay)
+	return delay
 }
 
 func (n *network) route(from, to string) (socket string, open bool, changed <-chan struct{}) {
@@ -74,7 +99,11 @@ type link struct {
 	end      context.CancelFunc
 }
 
-func (l *link) await(from, to string) error {
+const packetSize = 16 << 10
+
+// await returns when a packet has crossed the link.
+func (l *link) await(from, to string, size int) error {
+	time.Sleep(l.network.transmit(from, to, size))
 	for {
 		_, open, changed := l.network.route(from, to)
 		if open {
@@ -88,16 +117,23 @@ func (l *link) await(from, to string) error {
 	}
 }
 
-func (l *link) Write(p []byte) (int, error) {
-	if err := l.await(l.from, l.to); err != nil {
-		return 0, err
+func (l *link) Write(p []byte) (written int, _ error) {
+	for packet := range slices.Chunk(p, packetSize) {
+		if err := l.await(l.from, l.to, len(packet)); err != nil {
+			return written, err
+		}
+		n, err := l.Conn.Write(packet)
+		written += n
+		if err != nil {
+			return written, err
+		}
 	}
-	return l.Conn.Write(p)
+	return written, nil
 }
 
 func (l *link) Read(p []byte) (int, error) {
-	n, err := l.Conn.Read(p)
-	if err := l.await(l.to, l.from); err != nil {
+	n, err := l.Conn.Read(p[:min(len(p), packetSize)])
+	if err := l.await(l.to, l.from, n); err != nil {
 		return 0, err
 	}
 	return n, err

@@ -103,7 +103,8 @@ func (f *farm) note(id string, r report) {
 		f.failures[id] = append(f.failures[id], r.Failure)
 		return
 	}
-	if f.receipts = append(f.receipts, r.Receipt); r.Leading {
+	f.receipts = append(f.receipts, r.Receipt)
+	if r.Leading {
 		f.leading = id
 	}
 }
