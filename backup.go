@@ -10,6 +10,7 @@ import (
 	"github.com/volclaim/volclaim/fsm"
 	"github.com/volclaim/volclaim/internal/server/raftnode"
 	"github.com/volclaim/volclaim/state"
+	"github.com/volclaim/volclaim/structs"
 )
 
 // Backup writes a snapshot of the cluster's state to w, with every write that
@@ -24,12 +25,28 @@ func (s *Server) Backup(ctx context.Context, w io.Writer) error {
 	return s.node.Backup(ctx, w)
 }
 
-// Restore replaces the state of the whole cluster with a backup, and leaves its
-// members as they are. On any server but the leader it gives [ErrNotLeader].
-// The backup is verified first, and a bad one changes nothing.
+// RestoreInMaintenance replaces the state of the whole cluster with a backup,
+// and in the same step starts maintenance, as [structs.StartMaintenance] does.
+// The members stay as they are. On any server but the leader it gives
+// [ErrNotLeader]. The backup is verified first, and a bad one changes nothing: it
+// is refused as [structs.ReasonInvalid].
 //
-// Storage is not taken back in time. Audit it, and adopt what was attached since.
-func (s *Server) Restore(ctx context.Context, r io.Reader) error {
+// Storage is not taken back in time. Sync the allocations, adopt what was mounted
+// since the backup, and then apply [structs.EndMaintenance].
+//
+// The cluster's format level rises to the backup's, and to at least 2. That is refused
+// as [structs.ReasonFormatLevel] unless every member understands the level. The
+// decision's AsOf is ignored.
+func (s *Server) RestoreInMaintenance(ctx context.Context, r io.Reader, decision structs.Decision) error {
+	return s.restore(ctx, r, &decision)
+}
+
+// Restore is [Server.RestoreInMaintenance] without the maintenance, and so also
+// works at format level 1. The watcher acts on the restored state at once: it
+// may detach a volume that has been put to use again since the backup.
+func (s *Server) Restore(ctx context.Context, r io.Reader) error { return s.restore(ctx, r, nil) }
+
+func (s *Server) restore(ctx context.Context, r io.Reader, maintenance *structs.Decision) error {
 	if err := s.opened(ctx); err != nil {
 		return err
 	}
@@ -39,10 +56,24 @@ func (s *Server) Restore(ctx context.Context, r io.Reader) error {
 	err := s.node.Restore(ctx, r, func(r io.Reader) (raftnode.Backup, error) {
 		backup, err := readBackup(r)
 		if err != nil {
-			return raftnode.Backup{}, fmt.Errorf("the backup is not valid: %w", err)
+			invalid := &structs.Refusal{Reason: structs.ReasonInvalid, Message: "the backup is not valid"}
+			return raftnode.Backup{}, fmt.Errorf("%w: %w", invalid, err)
 		}
-		return raftnode.Backup{Level: levelOf(backup), Write: func(w io.Writer) (uint64, error) {
-			return backup.Index(), fsm.WriteSnapshot(w, backup)
+		// A trial shows what the restore would refuse, and its level, while the cluster still runs undisturbed.
+		trial, err := backup.ForRestore(nil, s.now(), maintenance)
+		if err != nil {
+			return raftnode.Backup{}, err
+		}
+		return raftnode.Backup{Level: trial.FormatLevel(), Write: func(w io.Writer) (uint64, error) {
+			present, err := s.snapshot()
+			if err != nil {
+				return 0, err
+			}
+			restored, err := backup.ForRestore(present, s.now(), maintenance)
+			if err != nil {
+				return 0, err
+			}
+			return restored.Index(), fsm.WriteSnapshot(w, restored)
 		}}, nil
 	})
 	if refusal := levelRefusal(err); refusal != nil {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -14,6 +15,7 @@ import (
 
 	"github.com/volclaim/volclaim"
 	"github.com/volclaim/volclaim/fsm"
+	"github.com/volclaim/volclaim/internal/sim/storagesim"
 	"github.com/volclaim/volclaim/state"
 	"github.com/volclaim/volclaim/structs"
 )
@@ -52,6 +54,93 @@ func TestRestoreTakesTheClusterBack(t *testing.T) {
 	c.awaitFree() // so a watcher runs on the restored state
 	require.Len(t, roles(t, c), 3)
 	requireAgreement(t, leader, b, c)
+}
+
+var onCall = structs.Decision{By: "on-call", Why: "the records were lost"}
+
+func requireMaintenance(t *testing.T, s *server) {
+	t.Helper()
+	snap := s.read()
+	require.NoError(t, snap.Verify())
+	maintenance, ok := snap.Maintenance()
+	require.True(t, ok)
+	require.Equal(t, [2]string{onCall.By, onCall.Why}, [2]string{maintenance.By, maintenance.Why})
+}
+
+// The backup has a release under way, on a node where a successor has mounted the volume since.
+func TestRestoreInMaintenanceSparesASuccessor(t *testing.T) {
+	site := newSite(t)
+	leader, b, c := site.trio(steady)
+	leader.apply(place("a1", "n1"))
+	leader.mounted("a1")
+	failed := site.storage.Fail(storagesim.Fault{Tally: storagesim.Tally{Call: structs.CallUnmount}})
+	leader.apply(structs.DeleteAllocation{ID: "a1"})
+	eventually(t, "the release is under way", failed)
+	saved := backup(t, b)
+	site.storage.Heal()
+	leader.awaitFree()
+	site.storage.StartAllocation("a2", "n1")
+	leader.apply(place("a2", "n1"))
+	path := leader.mounted("a2")[0].Path
+
+	require.ErrorIs(t, leader.RestoreInMaintenance(bounded(t), bytes.NewReader(saved), structs.Decision{}), structs.ReasonInvalid)
+	require.ErrorIs(t, b.RestoreInMaintenance(bounded(t), bytes.NewReader(saved), onCall), volclaim.ErrNotLeader)
+	site.storage.ResetCalls()
+	require.NoError(t, leader.RestoreInMaintenance(bounded(t), bytes.NewReader(saved), onCall))
+	requireMaintenance(t, c)
+	awaitBlocker(c.shorthands, "a1", structs.ObstacleMaintenance)
+	require.Zero(t, site.storage.Calls(storagesim.Tally{}))
+
+	c.apply(structs.UpsertAllocation{ID: "a2", Node: "n1"}, structs.Adopt{
+		Allocation: "a2", Volume: structs.VolumeRequest{ID: "db"}, TargetPath: path, StagingPath: site.storage.Staged(disk)[0],
+	})
+	c.apply(structs.EndMaintenance{Decision: onCall})
+	_, err := c.Wait(bounded(t), func(snap *state.Snapshot) bool {
+		page, err := snap.Claims(state.ClaimQuery{Allocation: "a1"})
+		return err == nil && len(page.Items) == 0
+	})
+	require.NoError(t, err)
+	require.Equal(t, path, c.mounted("a2")[0].Path)
+	require.Equal(t, []string{path}, site.storage.Mounts(disk))
+	require.Zero(t, site.storage.Calls(storagesim.Tally{Call: structs.CallDetach}))
+	requireAgreement(t, leader, b, c)
+}
+
+func TestNoGenerationIsUsedAgainAfterARestoreOrARecovery(t *testing.T) {
+	for name, goBack := range map[string]func(site *site, s *server, saved []byte, copied string) *server{
+		"into the same cluster": func(_ *site, s *server, saved []byte, _ string) *server {
+			require.NoError(t, s.Restore(bounded(t), bytes.NewReader(saved)))
+			return s
+		},
+		"into a new cluster": func(site *site, _ *server, saved []byte, _ string) *server {
+			s := site.open()
+			require.NoError(t, s.Restore(bounded(t), bytes.NewReader(saved)))
+			return s
+		},
+		"from a survivor that was behind": func(site *site, _ *server, _ []byte, copied string) *server {
+			require.NoError(t, volclaim.RecoverQuorum(volclaim.ServerConfig{Dir: copied}))
+			return site.open(func(cfg *volclaim.ServerConfig) { cfg.Dir = copied })
+		},
+	} {
+		site := newSite(t)
+		first := site.open()
+		first.apply(world()...)
+		saved, copied := backup(t, first), t.TempDir()
+		require.NoError(t, first.Close())
+		require.NoError(t, os.CopyFS(copied, os.DirFS(first.cfg.Dir)))
+		use := func(s *server) structs.Mount {
+			s.apply(place("a1", "n1"))
+			mount := s.mounted("a1")[0]
+			s.apply(structs.DeleteAllocation{ID: "a1"})
+			s.awaitFree()
+			return mount
+		}
+		s := site.open(like(first))
+		before := use(s)
+		after := use(goBack(site, s, saved, copied))
+		require.Greater(t, after.Claim.Generation, before.Claim.Generation, name)
+		require.NotEqual(t, before.Path, after.Path, name)
+	}
 }
 
 func TestRestoreIntoAShorterLog(t *testing.T) {
@@ -98,7 +187,7 @@ func TestBadBackupChangesNothing(t *testing.T) {
 		"unreadable": io.MultiReader(bytes.NewReader(good), iotest.ErrReader(errors.New("a bad sector"))),
 	} {
 		err := s.Restore(bounded(t), stream)
-		require.Error(t, err, name)
+		require.ErrorIs(t, err, structs.ReasonInvalid, name)
 		require.NotErrorIs(t, err, volclaim.ErrUnknownOutcome, name)
 		require.Equal(t, digest, fsm.Digest(s.read()), name)
 	}

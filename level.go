@@ -5,13 +5,10 @@ import (
 	"time"
 
 	"github.com/volclaim/volclaim/fsm"
-	"github.com/volclaim/volclaim/internal/core/tables"
 	"github.com/volclaim/volclaim/internal/server/raftnode"
 	"github.com/volclaim/volclaim/state"
 	"github.com/volclaim/volclaim/structs"
 )
-
-func levelOf(snap *state.Snapshot) int { return tables.Of(snap).Level }
 
 // currentLevel returns the format level of a store. One that has halted may be at any, so it is given the highest.
 func currentLevel(store *state.Store) int {
@@ -19,7 +16,7 @@ func currentLevel(store *state.Store) int {
 	if err != nil {
 		return structs.FormatLevel
 	}
-	return levelOf(snap)
+	return snap.FormatLevel()
 }
 
 // foundingEntry returns the entry that takes a new cluster to a format level. Level 1 needs none.

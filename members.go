@@ -4,7 +4,6 @@ import (
 	"context"
 	"time"
 
-	"github.com/volclaim/volclaim/fsm"
 	"github.com/volclaim/volclaim/internal/server/raftnode"
 )
 
@@ -104,18 +103,4 @@ func (s *Server) TransferLeadership(ctx context.Context, id string) error {
 		return err
 	}
 	return s.node.TransferLeadership(ctx, id)
-}
-
-// RecoverQuorum makes the survivors the whole cluster, after its quorum is lost
-// for good. Stop them all, copy their directories, call it for each with the
-// same list, and open them again. With no list, the server is on its own.
-//
-// Every entry in their logs then counts as committed, and those that only the
-// lost servers had are gone. The lost servers must never return.
-func RecoverQuorum(cfg ServerConfig, survivors ...Peer) error {
-	voters := make([]raftnode.Server, max(len(survivors), 1))
-	for i, peer := range survivors {
-		voters[i] = raftnode.Server(peer)
-	}
-	return raftnode.Recover(cfg.node(fsm.New()), voters)
 }

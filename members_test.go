@@ -3,6 +3,7 @@ package volclaim_test
 import (
 	"context"
 	"crypto/tls"
+	"errors"
 	"net"
 	"strings"
 	"testing"
@@ -10,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/volclaim/volclaim"
+	"github.com/volclaim/volclaim/internal/sim/storagesim"
 	"github.com/volclaim/volclaim/internal/test/testcert"
 	"github.com/volclaim/volclaim/structs"
 )
@@ -82,6 +84,15 @@ func TestHaltedFollowerLeavesTheOthersAlone(t *testing.T) {
 
 	require.Len(t, b.mounted("a1"), 1)
 	require.ErrorContains(t, a.TransferLeadership(bounded(t), d.Self().ID), "halted")
+
+	members, err := b.Members(bounded(t))
+	require.NoError(t, err)
+	for _, m := range members {
+		require.Equal(t, m.Peer != d.Self(), m.Live, m.Problem)
+		require.Equal(t, m.Live, !strings.Contains(m.Problem, "halted"), m.Problem)
+		require.Equal(t, structs.FormatLevel, m.FormatLevel)
+		require.Equal(t, m.Leader, m.LastContact == 0)
+	}
 }
 
 func TestRecoveryFromALostQuorum(t *testing.T) {
@@ -118,19 +129,63 @@ func TestRecoveryWithTwoSurvivors(t *testing.T) {
 	require.NoError(t, lost.Close())
 	site.heal()
 
-	var addresses [2]volclaim.ServerConfig
-	var peers []volclaim.Peer
-	survivors := []*server{behind, ahead}
-	for i, s := range survivors {
-		site.listening(&addresses[i])
-		peers = append(peers, volclaim.Peer{ID: s.Self().ID, Address: addresses[i].Listener.Addr().String()})
-	}
-	for i, s := range survivors {
-		require.NoError(t, volclaim.RecoverQuorum(volclaim.ServerConfig{Dir: s.cfg.Dir}, peers...))
-		survivors[i] = site.open(like(s), func(cfg *volclaim.ServerConfig) { cfg.Listener = addresses[i].Listener })
-	}
+	survivors := site.recover([]*server{behind, ahead}, func(_ int, cfg volclaim.ServerConfig, peers []volclaim.Peer) error {
+		return volclaim.RecoverQuorum(cfg, peers...)
+	})
 	require.True(t, has(survivors[0].read(), "logs"))
 	requireAgreement(t, survivors...)
+}
+
+// recover gives stopped servers new addresses, has each directory recovered, and opens them again.
+func (s *site) recover(stopped []*server, recoverOne func(i int, cfg volclaim.ServerConfig, peers []volclaim.Peer) error) (opened []*server) {
+	addresses := make([]volclaim.ServerConfig, len(stopped))
+	var peers []volclaim.Peer
+	for i, old := range stopped {
+		s.listening(&addresses[i])
+		peers = append(peers, volclaim.Peer{ID: old.Self().ID, Address: addresses[i].Listener.Addr().String()})
+	}
+	for i, old := range stopped {
+		require.NoError(s.t, recoverOne(i, volclaim.ServerConfig{Dir: old.cfg.Dir}, peers))
+		opened = append(opened, s.open(like(old), func(cfg *volclaim.ServerConfig) { cfg.Listener = addresses[i].Listener }))
+	}
+	return opened
+}
+
+// The survivors have equal logs, and end up equal even if the operator slips.
+func TestRecoveryInMaintenance(t *testing.T) {
+	for name, runs := range map[string][2]int{"once on each": {1, 1}, "twice on one": {1, 2}, "without maintenance on one": {0, 1}} {
+		t.Run(name, func(t *testing.T) {
+			site := newSite(t)
+			lost, b, c := site.trio(steady)
+			b.apply(place("a1", "n1"))
+			mounts := b.mounted("a1")
+			requireAgreement(t, lost, b, c)
+			for _, s := range []*server{b, c, lost} {
+				require.NoError(t, s.Close())
+			}
+			require.ErrorIs(t, volclaim.RecoverQuorumInMaintenance(volclaim.ServerConfig{Dir: b.cfg.Dir}, structs.Decision{}), structs.ReasonInvalid)
+
+			site.storage.ResetCalls()
+			survivors := site.recover([]*server{b, c}, func(i int, cfg volclaim.ServerConfig, peers []volclaim.Peer) (err error) {
+				if runs[i] == 0 {
+					return volclaim.RecoverQuorum(cfg, peers...)
+				}
+				for range runs[i] {
+					err = errors.Join(err, volclaim.RecoverQuorumInMaintenance(cfg, onCall, peers...))
+				}
+				return err
+			})
+			b = survivors[0]
+			requireMaintenance(t, b)
+			require.Equal(t, mounts, b.mounted("a1"))
+			b.apply(structs.DeleteAllocation{ID: "a1"})
+			awaitBlocker(b.shorthands, "a1", structs.ObstacleMaintenance)
+			requireAgreement(t, survivors...)
+			require.Zero(t, site.storage.Calls(storagesim.Tally{}))
+			b.apply(structs.EndMaintenance{Decision: onCall})
+			b.awaitFree()
+		})
+	}
 }
 
 func certificate(t *testing.T, ca *testcert.CA) *tls.Config {

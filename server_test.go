@@ -124,6 +124,41 @@ func TestCloseSparesUntriedCallsTheSettleTime(t *testing.T) {
 	second.awaitFree()
 }
 
+func TestNilArgumentsAndZeroServersGiveErrors(t *testing.T) {
+	calls := func(ctx context.Context, s *volclaim.Server) map[string]error {
+		return map[string]error{
+			"WaitReady":            s.WaitReady(ctx),
+			"Members":              errorOf(s.Members(ctx)),
+			"Join":                 s.Join(ctx, volclaim.Peer{}),
+			"Remove":               s.Remove(ctx, "s1"),
+			"TransferLeadership":   s.TransferLeadership(ctx, "s1"),
+			"Backup":               s.Backup(ctx, io.Discard),
+			"RestoreInMaintenance": s.RestoreInMaintenance(ctx, strings.NewReader(""), onCall),
+			"Restore":              s.Restore(ctx, strings.NewReader("")),
+		}
+	}
+	for _, zero := range []*volclaim.Server{nil, {}} {
+		for name, err := range calls(t.Context(), zero) {
+			require.ErrorContains(t, err, "not made by Open", name)
+		}
+		require.Zero(t, zero.Self())
+		require.False(t, zero.Leading())
+		receive(t, zero.Failed())
+		require.Error(t, zero.Err())
+		require.Error(t, zero.Close())
+	}
+
+	s := newSite(t).open()
+	var none context.Context
+	for name, err := range calls(none, s.Server) {
+		require.ErrorContains(t, err, "the context is nil", name)
+	}
+	require.ErrorContains(t, s.Backup(t.Context(), nil), "the writer is nil")
+	require.ErrorContains(t, s.Restore(t.Context(), nil), "the reader is nil")
+	require.ErrorContains(t, s.Join(t.Context(), volclaim.Peer{}), "the server ID is empty")
+	require.ErrorContains(t, volclaim.RecoverQuorum(volclaim.ServerConfig{}), "Dir is empty")
+}
+
 func TestDirectoryInUse(t *testing.T) {
 	site := newSite(t)
 	s := site.open()

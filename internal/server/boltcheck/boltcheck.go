@@ -11,7 +11,7 @@ import (
 	"go.etcd.io/bbolt"
 )
 
-var errTangled = errors.New("its pages do not form a tree")
+var errNotATree = errors.New("its pages do not form a tree")
 
 // Pages checks the file of size bytes that tx reads, and its top-level buckets.
 // Bolt may still panic on other damage, here and later.
@@ -21,12 +21,12 @@ func Pages(tx *bbolt.Tx, file io.ReaderAt, size int64) error {
 	}
 	p := pages{file: file, size: int64(tx.DB().Info().PageSize)}
 	p.left = tx.Size() / p.size
-	if p.tangled(uint64(tx.Cursor().Bucket().Root()), 0) {
-		return errTangled
+	if p.malformed(uint64(tx.Cursor().Bucket().Root()), 0) {
+		return errNotATree
 	}
 	return tx.ForEach(func(_ []byte, bucket *bbolt.Bucket) error {
-		if bucket != nil && bucket.Root() != 0 && p.tangled(uint64(bucket.Root()), 0) { // a small bucket has no page
-			return errTangled
+		if bucket != nil && bucket.Root() != 0 && p.malformed(uint64(bucket.Root()), 0) { // a small bucket has no page
+			return errNotATree
 		}
 		return nil
 	})
@@ -38,9 +38,9 @@ type pages struct {
 	left int64 // a tree has each branch once, so no more than the file has pages
 }
 
-// tangled reports whether the pages from id down hold a loop, or a page that
+// malformed reports whether the pages from id down hold a loop, or a page that
 // bolt would take for a branch although it has no links.
-func (p *pages) tangled(id uint64, depth int) bool {
+func (p *pages) malformed(id uint64, depth int) bool {
 	const branch, meta, freelist, maxDepth = 0x01, 0x04, 0x10, 32
 	var item [16]byte // a page's header, and then each of its links
 	at := int64(id) * p.size
@@ -51,11 +51,12 @@ func (p *pages) tangled(id uint64, depth int) bool {
 	if kind != branch {
 		return kind == meta || kind == freelist // on any other but a leaf it panics
 	}
-	if p.left--; links == 0 || p.left < 0 || depth > maxDepth {
+	p.left--
+	if links == 0 || p.left < 0 || depth > maxDepth {
 		return true
 	}
 	for i := range links {
-		if _, err := p.file.ReadAt(item[:], at+16*(i+1)); err == nil && p.tangled(binary.NativeEndian.Uint64(item[8:]), depth+1) {
+		if _, err := p.file.ReadAt(item[:], at+16*(i+1)); err == nil && p.malformed(binary.NativeEndian.Uint64(item[8:]), depth+1) {
 			return true
 		}
 	}

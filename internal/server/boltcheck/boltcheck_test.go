@@ -34,7 +34,7 @@ func TestPages(t *testing.T) {
 
 		root := uint64(tx.Bucket([]byte("logs")).Root())
 		binary.NativeEndian.PutUint64(file[int(root)*db.Info().PageSize+24:], root) // its first link
-		assert.ErrorIs(t, Pages(tx, bytes.NewReader(file), size), errTangled)
+		assert.ErrorIs(t, Pages(tx, bytes.NewReader(file), size), errNotATree)
 		return nil
 	}))
 }

@@ -16,6 +16,8 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 	"github.com/hashicorp/raft"
+
+	"github.com/volclaim/volclaim/internal/server/role"
 )
 
 const (
@@ -147,7 +149,7 @@ func (c Config) validate() error {
 		faults = append(faults, checkAddress(address))
 	}
 	if c.TLS != nil {
-		faults = append(faults, checkTLS(c.TLS))
+		faults = append(faults, role.CheckListener(c.TLS), role.CheckDialer(c.TLS))
 	}
 	if err := errors.Join(faults...); err != nil {
 		return fmt.Errorf("invalid raft configuration: %w", err)

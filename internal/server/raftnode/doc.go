@@ -34,6 +34,17 @@
 // To replace a server's directory, [Node.Remove] the server first, then join it again: a voter
 // that comes back empty has forgotten its votes and the entries that it acknowledged.
 //
+// # Slow links
+//
+// No message to a peer has a time limit as a whole. A connection is given up when it has
+// made no progress for ten seconds, so an entry of any permitted size crosses a slow link.
+//
+// # Format levels
+//
+// Each server tells the others the highest format level that its FSM understands. [Node.RaiseLevel]
+// and [Node.Restore] go ahead only if every member understands the new level, and [Node.Join] only if the
+// newcomer understands the present one. The three exclude each other on the leader.
+//
 // # A lost quorum
 //
 //  1. Stop every surviving server, and make sure that the lost ones never return with their directories.

@@ -157,7 +157,8 @@ func tryStart(t testing.TB, options ...option) (*rig, error) {
 	r.fsm, _ = cfg.FSM.(*listFSM)
 	r.dir = cfg.Dir
 	var err error
-	if r.Node, err = Open(cfg); err != nil {
+	r.Node, err = Open(cfg)
+	if err != nil {
 		return nil, err
 	}
 	t.Cleanup(func() {

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/volclaim/volclaim/internal/server/raftnode/wire"
+	"github.com/volclaim/volclaim/internal/server/role"
 )
 
 // noAddress stands in raft's configuration, which wants an address, for a server that does not listen.
@@ -39,7 +40,7 @@ func newNetwork(cfg Config, listener net.Listener, id *identity, log *logger) *n
 	nw := &network{
 		listener: listener,
 		address:  noAddress,
-		tls:      hardenTLS(cfg.TLS),
+		tls:      role.Harden(cfg.TLS),
 		rawDial:  cfg.Hooks.Dial,
 		identity: id,
 		log:      log,

@@ -11,20 +11,28 @@ import (
 	"github.com/hashicorp/raft"
 )
 
-// Recover makes voters the members of the cluster in a stopped directory, after a quorum is lost
+// Recovery says how a cluster goes on after its quorum is lost.
+type Recovery struct {
+	// Voters become its members. A sole voter may have an empty ID, which means this server, and an empty address.
+	Voters []Server
+	// SkipAhead is for an FSM whose snapshot differs from what the log led to. It is then given a later
+	// index, so that raft does not take it for the same as that of a survivor that was treated otherwise.
+	SkipAhead bool
+}
+
+// Recover sets the members of the cluster in a stopped directory, after a quorum is lost
 // for good. It uses the Dir, ID, FSM, Logger and Hooks of cfg. The FSM is used up: give Open a new one.
 //
 // Every entry in this directory's log counts as committed from then on, and entries that
 // only the lost servers had are gone. The package overview has the procedure.
-// A sole voter may have an empty ID, which means this server, and an empty address.
-func Recover(cfg Config, voters []Server) error {
-	if err := recoverDir(cfg.withDefaults(), voters); err != nil {
+func Recover(cfg Config, recovery Recovery) error {
+	if err := recoverDir(cfg.withDefaults(), recovery); err != nil {
 		return fmt.Errorf("recovering raft directory %q: %w", cfg.Dir, err)
 	}
 	return nil
 }
 
-func recoverDir(cfg Config, voters []Server) (err error) {
+func recoverDir(cfg Config, recovery Recovery) (err error) {
 	if err := cfg.validate(); err != nil {
 		return err
 	}
@@ -38,16 +46,28 @@ func recoverDir(cfg Config, voters []Server) (err error) {
 	}
 	defer func() { err = errors.Join(err, store.close()) }()
 
-	members, err := configurationOf(store.identity.server, voters)
+	members, err := configurationOf(store.identity.server, recovery.Voters)
 	if err != nil {
 		return err
+	}
+	var snapshots raft.SnapshotStore = store.snapshots
+	if recovery.SkipAhead {
+		snapshots = skippingAhead{snapshots}
 	}
 	_, transport := raft.NewInmemTransport("") // It only encodes addresses.
 	err = contain(func() error {
 		return raft.RecoverCluster(cfg.raftConfig(store.identity.server, log.forRaft()),
-			store.machine, store.logs, store.stable, store.snapshots, transport, members)
+			store.machine, store.logs, store.stable, snapshots, transport, members)
 	})
 	return cmp.Or(store.breaker.err(), err)
+}
+
+type skippingAhead struct{ raft.SnapshotStore }
+
+func (s skippingAhead) Create(version raft.SnapshotVersion, index, term uint64,
+	members raft.Configuration, membersIndex uint64, transport raft.Transport,
+) (raft.SnapshotSink, error) {
+	return s.SnapshotStore.Create(version, index+restoreGap, term, members, membersIndex, transport)
 }
 
 // configurationOf leaves duplicates for raft to refuse.

@@ -2,58 +2,12 @@ package raftnode
 
 import (
 	"crypto/tls"
-	"errors"
 	"fmt"
 	"net"
 	"net/netip"
 
 	"github.com/volclaim/volclaim/internal/server/role"
 )
-
-// checkTLS refuses a configuration under which either end would go unverified.
-func checkTLS(c *tls.Config) error {
-	faults := []error{checkClientAuth(c)}
-	if len(c.Certificates) == 0 && (c.GetCertificate == nil || c.GetClientCertificate == nil) {
-		faults = append(faults, errors.New("TLS needs Certificates, or both GetCertificate and GetClientCertificate"))
-	}
-	if c.InsecureSkipVerify {
-		faults = append(faults, errors.New("TLS.InsecureSkipVerify would trust any server"))
-	}
-	if c.RootCAs == nil {
-		faults = append(faults, errors.New("TLS.RootCAs is nil, which would trust every public authority"))
-	}
-	return errors.Join(faults...)
-}
-
-func checkClientAuth(c *tls.Config) error {
-	var faults []error
-	if c.ClientAuth != tls.RequireAndVerifyClientCert {
-		faults = append(faults, errors.New("TLS.ClientAuth must be RequireAndVerifyClientCert"))
-	}
-	if c.ClientCAs == nil {
-		faults = append(faults, errors.New("TLS.ClientCAs is nil, which would trust every public authority"))
-	}
-	return errors.Join(faults...)
-}
-
-// hardenTLS copies c, and holds what it picks per connection to the same rules as c itself.
-func hardenTLS(c *tls.Config) *tls.Config {
-	if c == nil {
-		return nil
-	}
-	c = c.Clone()
-	c.MinVersion = max(c.MinVersion, tls.VersionTLS12)
-	if pick := c.GetConfigForClient; pick != nil {
-		c.GetConfigForClient = func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
-			picked, err := pick(hello)
-			if err == nil && picked != nil {
-				err = checkClientAuth(picked)
-			}
-			return picked, err
-		}
-	}
-	return c
-}
 
 // requireServer refuses a peer whose certificate, although of the cluster's authority, is not a server's.
 func requireServer(conn net.Conn) error {
