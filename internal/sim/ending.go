@@ -2,7 +2,6 @@ package sim
 
 import (
 	"slices"
-	"strings"
 
 	"github.com/volclaim/volclaim/internal/sim/storagesim"
 	"github.com/volclaim/volclaim/state"
@@ -86,7 +85,7 @@ func (h *History) end(which func(structs.ClaimView) bool) {
 	for i := 0; i < rounds && len(h.plan.themes) > 1 && h.Err == nil && h.rig.CheckSettled() != nil; i++ {
 		h.dealWithFindings()
 		h.dealWithClaims()
-		h.dealWithLostSources()
+		h.dealWithCopies()
 		h.play("wait 30m")
 	}
 	h.play("expect settled")
@@ -132,28 +131,36 @@ func (h *History) dealWithClaims() {
 	}
 }
 
-// dealWithLostSources deletes the volumes and snapshots that a restore has brought
-// back, although their disks or their sources have been deleted since.
-func (h *History) dealWithLostSources() {
-	if !slices.Contains(h.Script, "restore") {
-		return
+// dealWithCopies deletes the volumes and snapshots that cannot be made or used. They are
+// copies of a volume that nobody has claimed yet, or a restore has brought them back
+// although their disks or their sources have been deleted since.
+func (h *History) dealWithCopies() {
+	snap, restored := h.rig.Snapshot(), slices.Contains(h.Script, "restore")
+	// deletion returns the options to delete with, and whether to.
+	deletion := func(p *structs.ProvisioningView, missing bool) (string, bool) {
+		if restored && (missing || p != nil && p.Blocker != nil && p.Blocker.Obstacle == structs.ObstacleCallFailing) {
+			return " gone", true
+		}
+		if p == nil || p.Blocker == nil {
+			return "", false
+		}
+		source, _ := snap.Volume(p.FromVolume)
+		return "", source.Provisioning != nil && source.Provisioning.AwaitsClaim
 	}
-	hopeless := func(p *structs.ProvisioningView) bool {
-		return p != nil && p.Blocker != nil && p.Blocker.Obstacle == structs.ObstacleCallFailing
-	}
-	volumes, _ := h.rig.Snapshot().Volumes(state.VolumeQuery{})
+
+	volumes, _ := snap.Volumes(state.VolumeQuery{})
 	for _, v := range volumes.Items {
 		bytes, _ := h.rig.Storage.Size(h.rig.Disk(v.Volume.Key()))
-		if bytes == 0 && v.Volume.ExternalID != "" || hopeless(v.Provisioning) {
+		if options, hopeless := deletion(v.Provisioning, bytes == 0 && v.Volume.ExternalID != ""); hopeless {
 			h.exit(func(c structs.ClaimView) bool { return c.Volume == v.Volume.Key() })
-			h.playf("delete %s registered gone", v.Volume.Key())
+			h.playf("delete %s registered%s", v.Volume.Key(), options)
 		}
 	}
-	snapshots, _ := h.rig.Snapshot().VolumeSnapshots(state.VolumeSnapshotQuery{})
+	snapshots, _ := snap.VolumeSnapshots(state.VolumeSnapshotQuery{})
 	for _, s := range snapshots.Items {
 		exists := slices.ContainsFunc(h.rig.Storage.Made(), func(m storagesim.Made) bool { return m.ExternalID == s.ExternalID })
-		if !exists && s.ExternalID != "" || hopeless(&s.ProvisioningView) {
-			h.playf("delete-snapshot %s gone", strings.TrimPrefix(s.Snapshot.String(), "default/"))
+		if options, hopeless := deletion(&s.ProvisioningView, !exists && s.ExternalID != ""); hopeless {
+			h.playf("delete-snapshot %s%s", s.Snapshot, options)
 		}
 	}
 }

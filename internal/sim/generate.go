@@ -30,6 +30,9 @@ type generator struct {
 	hasBackup     bool
 }
 
+// raise is the step that takes a history from one level to the next.
+const raise = "format 2"
+
 func newGenerator(seed uint64, plan plan, r *rig.Rig) *generator {
 	g := &generator{Rand: rand.New(rand.NewPCG(seed, 0)), rig: r, themes: plan.themes, raises: plan.first != plan.last}
 	g.plugins = []string{"p1", "p2"}[:1+g.IntN(4)/3]
@@ -83,7 +86,7 @@ func (g *generator) steps(yield func(string) bool) {
 	raiseAt := g.IntN(length)
 	for i := 0; i < length && more; i++ {
 		if g.raises && i == raiseAt {
-			play("format 2")
+			play(raise)
 		}
 		play(deck[g.IntN(len(deck))].step(g))
 		play(g.maybe(eager, "run"))

@@ -196,6 +196,16 @@ func (g *generator) forceRelease() string {
 	return "force-release " + g.pick(g.volumes...) + g.maybe(2, " node="+g.pick(g.nodes...)) + g.maybe(2, " detached")
 }
 
+// clockStep goes forward only while no call is on its way. Deadlines are dates, so
+// a step forward shortens them, and a host must not let one pass a call that may land.
+func (g *generator) clockStep() string {
+	sign := g.pick("", "-")
+	if g.rig.Storage.Busy() {
+		sign = "-"
+	}
+	return "clock-step " + sign + g.pick("1m", "1h", "24h")
+}
+
 func (g *generator) backup() string {
 	g.hasBackup = true
 	return "backup"

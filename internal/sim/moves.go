@@ -136,7 +136,7 @@ var moves = map[Theme][]move{
 	},
 
 	Clocks: {
-		{4, atLevel2(func(g *generator) string { return "clock-step " + g.pick("", "-") + g.pick("1m", "1h", "24h") })},
+		{4, atLevel2((*generator).clockStep)},
 	},
 }
 

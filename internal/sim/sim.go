@@ -128,7 +128,7 @@ func (h *History) play(line string) bool {
 func (h *History) playf(format string, args ...any) { h.play(fmt.Sprintf(format, args...)) }
 
 // particulars matches what differs between two failures of one kind.
-var particulars = regexp.MustCompile(`"[^"]*"|[0-9]+`)
+var particulars = regexp.MustCompile(`"[^"]*"|[0-9][0-9a-f]*|[0-9a-f]{16,}`)
 
 // kind returns the beginning of the failure's message, without names and numbers.
 func (h *History) kind() string {
@@ -142,16 +142,24 @@ func (h *History) kind() string {
 // Shrink returns a history that fails in the same way, and from which no one step
 // can be left out. To fail in any way would not do: a cut can break a host's duty.
 func (h *History) Shrink() *History {
+	if h.plan.first != h.plan.last {
+		oneLevel := h.plan
+		oneLevel.first = oneLevel.last
+		simpler := h.replay(oneLevel, slices.DeleteFunc(slices.Clone(h.random), func(step string) bool { return step == raise }))
+		if simpler.kind() == h.kind() {
+			h = simpler
+		}
+	}
 	for size := max(len(h.random)/2, 1); size > 0; {
 		cut := false
 		for at := 0; at < len(h.random); {
-			shorter := begin(h.seed, h.plan)
-			for _, step := range slices.Concat(h.random[:at], h.random[min(at+size, len(h.random)):]) {
-				if !shorter.step(step) {
-					break
-				}
+			// The raising of the level stays, as later steps may be unsafe without it.
+			end := min(at+size, len(h.random))
+			if slices.Contains(h.random[at:end], raise) {
+				at += size
+				continue
 			}
-			shorter.finish()
+			shorter := h.replay(h.plan, slices.Concat(h.random[:at], h.random[end:]))
 			if shorter.kind() == h.kind() {
 				h, cut = shorter, true
 			} else {
@@ -163,6 +171,18 @@ func (h *History) Shrink() *History {
 		}
 	}
 	return h
+}
+
+// replay plays other steps to the end, under h's seed.
+func (h *History) replay(plan plan, steps []string) *History {
+	other := begin(h.seed, plan)
+	defer other.finish()
+	for _, step := range steps {
+		if !other.step(step) {
+			break
+		}
+	}
+	return other
 }
 
 // Log returns the entries that the history committed. Unless it has restored a

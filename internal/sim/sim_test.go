@@ -4,6 +4,7 @@ import (
 	"flag"
 	"maps"
 	"runtime"
+	"runtime/debug"
 	"slices"
 	"strings"
 	"sync"
@@ -28,6 +29,7 @@ var (
 )
 
 func TestHistories(t *testing.T) {
+	defer debug.SetGCPercent(debug.SetGCPercent(800)) // the live heap is tiny, so collections would be many
 	options := Options{Level: *level}
 	for theme := range strings.FieldsFuncSeq(*without, func(r rune) bool { return r == ',' }) {
 		require.Contains(t, optionalThemes, Theme(theme))

@@ -36,11 +36,12 @@ const maxSkew = 10 * 365 * 24 * time.Hour
 
 // StepClock sets the leader's wall clock forward or back. No time passes, and
 // later leaders have the same clock.
-func (c *clock) StepClock(d time.Duration) error {
-	if d.Abs() > maxSkew || (c.skew+d).Abs() > maxSkew {
+func (r *Rig) StepClock(d time.Duration) error {
+	if d.Abs() > maxSkew || (r.skew+d).Abs() > maxSkew {
 		return fmt.Errorf("the leader's clock can be wrong by at most %v", maxSkew)
 	}
-	c.skew, c.stepped = c.skew+d, true
+	r.skew, r.stepped = r.skew+d, true
+	r.Storage.Hasten(max(d, 0))
 	return nil
 }
 

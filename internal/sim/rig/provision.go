@@ -46,7 +46,11 @@ func (r *Rig) provisionings() []provisioning {
 func (r *Rig) checkProvisioned() error {
 	made, records := r.Storage.Made(), r.provisionings()
 	for _, p := range records {
-		if p.Step != "" && !p.AwaitsClaim && !r.waitsForRunning(p.Blocker) {
+		inUse := p.volume != nil && slices.ContainsFunc(p.volume.Claims(), func(c structs.ClaimView) bool {
+			return c.State == structs.ClaimMounted && !c.Leaving
+		})
+		awaitsUse := p.AwaitsClaim || p.Step == structs.CallNodeExpand && !inUse
+		if p.Step != "" && !awaitsUse && !r.waitsForRunning(p.Blocker) {
 			return fmt.Errorf("stuck: %s still needs the call %s: %v", p.subject, p.Step, p.Blocker)
 		}
 		exists := slices.ContainsFunc(made, func(m storagesim.Made) bool { return m.Disk == p.disk })
@@ -60,7 +64,6 @@ func (r *Rig) checkProvisioned() error {
 		if bytes < p.Bytes || bytes < p.WantedBytes && p.Step == "" {
 			return fmt.Errorf("%s is recorded with %d bytes of %d, and has %d", p.subject, p.Bytes, p.WantedBytes, bytes)
 		}
-		inUse := slices.ContainsFunc(p.volume.Claims(), func(c structs.ClaimView) bool { return c.State == structs.ClaimMounted && !c.Leaving })
 		if inUse && !grown && bytes == p.Bytes {
 			return fmt.Errorf("%s was expanded and is mounted, but no node has grown it", p.subject)
 		}

@@ -184,6 +184,8 @@ func (s *Storage) checkUse(d *disk, c *call) error {
 				return fmt.Errorf("the disk is attached to another machine (%w)", structs.ErrNoEffect)
 			}
 		case other.kind != structs.CallAttach && s.abandoned(other):
+		case c.kind == structs.CallMount && c.tick < c.node.adoptedAt[c.disk] && !s.writing(&c.effect):
+			// The host has mounted beside a call that was on its way, for a claim that is over.
 		case !allowedTogether(&c.effect, other):
 			return s.violate(c, "shared by mistake: as %v beside the %s on machine %q as %v",
 				c.capability, other.kind, other.machine, other.capability)
@@ -264,6 +266,9 @@ func (s *Storage) Preset(kind structs.Call, r structs.NodeRequest) {
 	c := s.newCall(kind, r)
 	if !c.node.isMachine(c.machine) {
 		c.node.former = append(c.node.former, c.machine)
+	}
+	if kind == structs.CallMount {
+		c.node.adoptedAt[c.disk] = s.tick
 	}
 	d := s.disk(c.disk)
 	if e := d.find(kind, c.machine, c.path); e == nil {

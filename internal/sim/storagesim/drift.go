@@ -38,11 +38,12 @@ func (s *Storage) vanish(d *disk, hit func(*effect) bool) {
 	d.remove(hit)
 }
 
-// DriftAttach attaches a disk to a node's machine, which has that external ID.
+// DriftAttach attaches a disk to a node's machine, which has that external ID. A
+// backend that does not attach has no such drift.
 func (s *Storage) DriftAttach(d Disk, id, externalID string) {
 	defer s.lock()()
 	books := s.disk(d)
-	if books.find(structs.CallAttach, externalID, "") == nil && !books.deleted {
+	if books.find(structs.CallAttach, externalID, "") == nil && !books.deleted && s.plugin(d.Plugin).Attach {
 		books.effects = append(books.effects, &effect{
 			kind: structs.CallAttach, tick: s.tick, disk: d, node: s.node(id), machine: externalID, unrecorded: true,
 		})

@@ -172,3 +172,9 @@ func (s *Storage) crash() {
 		s.cfg.Crash()
 	}
 }
+
+// Busy reports whether any call may still land.
+func (s *Storage) Busy() bool {
+	defer s.lock()()
+	return len(s.underway) > 0
+}

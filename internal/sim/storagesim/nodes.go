@@ -25,12 +25,13 @@ type node struct {
 	cutAt      uint64            // fenced or deleted
 	cutAs      map[string]uint64 // fenced under one of its former IDs
 	forcedAt   map[Disk]uint64   // force-released
+	adoptedAt  map[Disk]uint64   // the host mounted the disk by itself
 	lapsedAt   uint64            // down for longer than the policy waits
 }
 
 func (s *Storage) node(id string) *node {
 	if s.nodes[id] == nil {
-		s.nodes[id] = &node{id: id, status: structs.NodeReady, forcedAt: map[Disk]uint64{}, cutAs: map[string]uint64{}}
+		s.nodes[id] = &node{id: id, status: structs.NodeReady, forcedAt: map[Disk]uint64{}, adoptedAt: map[Disk]uint64{}, cutAs: map[string]uint64{}}
 		s.records = append(s.records, s.nodes[id])
 	}
 	return s.nodes[id]
@@ -118,6 +119,15 @@ func (s *Storage) silence(n *node) {
 func (s *Storage) DownSince(id string, since time.Time) {
 	defer s.lock()()
 	s.node(id).since = since
+}
+
+// Hasten says that the policy's clock has jumped forward, so that it gives up on
+// the nodes that are down sooner.
+func (s *Storage) Hasten(d time.Duration) {
+	defer s.lock()()
+	for _, n := range s.records {
+		n.since = n.since.Add(-d)
+	}
 }
 
 // NodeFenced says that a node's present machine was cut off. It keeps its mounts,
