@@ -12,7 +12,8 @@ import (
 )
 
 // Planner checks feasibility and builds one plan. The stops and placements that
-// it has so far count in every verdict. It is for one goroutine at a time.
+// it has so far count in every verdict. It is for one goroutine at a time. The zero
+// value plans on the empty state.
 type Planner struct {
 	base    *state.Snapshot
 	planned *state.Snapshot // base with the plan applied
@@ -23,18 +24,16 @@ type Planner struct {
 
 // NewPlanner returns a planner with an empty plan.
 func NewPlanner(snap *state.Snapshot) *Planner {
-	return &Planner{base: snap, planned: snap, named: map[string]bool{}}
+	return &Planner{base: snap, planned: snap}
 }
 
 // Stop adds allocations to those that the plan tells to stop. Their claims then
 // make a replacement wait, but no longer make it infeasible.
 func (p *Planner) Stop(allocations ...string) error {
-	from, step := p.planned, structs.Plan{Stop: allocations}
+	// The plan's stops take effect before all its placements. But a stop only ever makes
+	// room, so the placements so far stand, and need not be tried again.
 	whole := structs.Plan{Stop: append(p.plan.Stop, allocations...), Place: p.plan.Place}
-	if len(whole.Place) > 0 {
-		from, step = p.base, whole // a plan's stops come before all its placements
-	}
-	return p.grow(whole, len(allocations), allocations, from, step)
+	return p.grow(whole, structs.Plan{Stop: allocations}, len(allocations), allocations)
 }
 
 // Place adds a placement to the plan, or returns the [*structs.Refusal] that it
@@ -43,22 +42,26 @@ func (p *Planner) Place(placement structs.Placement) error {
 	placement.Volumes = slices.Clone(placement.Volumes)
 	whole := structs.Plan{Stop: p.plan.Stop, Place: append(p.plan.Place, placement)}
 	step := structs.Plan{Place: []structs.Placement{placement}}
-	return p.grow(whole, 1+len(placement.Volumes), []string{placement.Allocation.ID}, p.planned, step)
+	return p.grow(whole, step, 1+len(placement.Volumes), []string{placement.Allocation.ID})
 }
 
-// grow makes whole the plan, if step is accepted on from.
-func (p *Planner) grow(whole structs.Plan, added int, allocations []string, from *state.Snapshot, step structs.Plan) error {
+// grow makes whole the plan, if step is accepted after the plan so far. The step has a
+// size of added, and names the allocations.
+func (p *Planner) grow(whole, step structs.Plan, added int, allocations []string) error {
 	// Only these two faults can be in the whole and not in the step.
 	if p.size+added > structs.MaxPlanSize || slices.ContainsFunc(allocations, func(id string) bool { return p.named[id] }) {
 		if err := whole.Validate(); err != nil {
 			return err
 		}
 	}
-	planned, err := from.Try(step)
+	planned, err := p.planned.Try(step)
 	if err != nil {
 		return err
 	}
 	p.plan, p.planned, p.size = whole, planned, p.size+added
+	if p.named == nil {
+		p.named = map[string]bool{}
+	}
 	for _, id := range allocations {
 		p.named[id] = true
 	}
@@ -84,7 +87,8 @@ func (p *Planner) Check(placement structs.Placement) (Verdict, error) {
 
 // Rank judges a new allocation on every node, whichever it names, and returns
 // the verdicts best first. Feasible nodes that have more of the volumes attached
-// already come first, even if a claim would wait there; then ready before
+// already, and in good order, come first, even if a claim would wait there;
+// then ready before
 // waiting, and then by node ID. The error is for a malformed placement only.
 func (p *Planner) Rank(placement structs.Placement) ([]Verdict, error) {
 	placement.Allocation.Node = "any"

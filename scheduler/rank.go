@@ -54,7 +54,8 @@ func (r *request) scores(nodes []*tables.Node) []uint16 {
 		if !ok {
 			score = r.score(nodes[i])
 		}
-		if scores[i] = score; !ok && kind != (tables.TopologyName{}) {
+		scores[i] = score
+		if !ok && kind != (tables.TopologyName{}) {
 			known[kind] = score
 		}
 	}

@@ -56,7 +56,8 @@ func TestEarlierPlacementsCount(t *testing.T) {
 	require.ErrorIs(t, p.Place(volclaimtest.Placement("a1", "n2")), structs.ReasonInvalid, "the plan would name it twice")
 	require.ErrorIs(t, p.Stop("a1"), structs.ReasonInvalid)
 	require.NoError(t, p.Place(volclaimtest.Placement("a2", "n1", "log")))
-	c.ExpectClaim("a1", "db", structs.ClaimGone)
+	_, committed := c.Snapshot().Allocation("a1")
+	require.False(t, committed)
 
 	_, err := c.Apply(p.Plan())
 	require.NoError(t, err)
@@ -93,5 +94,52 @@ func TestChangedFiresWhenAVerdictMayDiffer(t *testing.T) {
 		default:
 			assert.False(t, want, change)
 		}
+	}
+}
+
+func TestRankPassesOverAnAttachmentThatFails(t *testing.T) {
+	for _, call := range []string{"attach", "stage", "mount"} {
+		c := cluster(t, "fail "+call+" node=n3\nplace a1 node=n3 volumes=db\nrun")
+		p := scheduler.NewPlanner(c.Snapshot())
+		require.NoError(t, p.Stop("a1"))
+		assert.Equal(t, []string{"n1 waiting", "n2 waiting", "n3 waiting"}, rank(t, p, "db"), call)
+	}
+}
+
+func TestARequestWithNoVolumesNeedsANodeThatIsThere(t *testing.T) {
+	p := scheduler.NewPlanner(cluster(t, "node-down n1\nnode-drain n2").Snapshot())
+	assert.Equal(t, []string{"n3 ready", "n1 infeasible", "n2 infeasible"}, rank(t, p))
+	verdict, err := p.Check(volclaimtest.Placement("", "n1"))
+	require.NoError(t, err)
+	assert.Equal(t, `infeasible on node "n1" (node-unavailable): node "n1" is down`, verdict.String())
+}
+
+func TestARollingUpdateIsAcceptedAsItWasPlanned(t *testing.T) {
+	c := cluster(t, "place a1 node=n1 volumes=db\nplace b1 node=n2 volumes=log\nrun")
+	p := scheduler.NewPlanner(c.Snapshot())
+	require.NoError(t, p.Stop("a1"))
+	require.NoError(t, p.Place(volclaimtest.Placement("a2", "n3", "db")))
+	require.ErrorIs(t, p.Place(volclaimtest.Placement("b2", "n2", "log")), structs.ReasonInUse)
+	require.NoError(t, p.Stop("b1"))
+	require.NoError(t, p.Place(volclaimtest.Placement("b2", "n2", "log")))
+
+	_, err := c.Apply(p.Plan())
+	require.NoError(t, err)
+	c.Play("exit a1\nexit b1\nrun\nexpect claim a2 db mounted\nexpect claim b2 log mounted")
+}
+
+func TestAVolumeMadeOnItsFirstClaimIsPinnedByTheFirstPlacement(t *testing.T) {
+	c := cluster(t, "node a topology=zone:a\nnode b topology=zone:b\ncreate shared modes=multi-node-multi-writer topology=zone:a topology=zone:b on-first-claim")
+	p := scheduler.NewPlanner(c.Snapshot())
+	assert.Equal(t, []string{"a waiting", "b waiting", "n1 infeasible"}, rank(t, p, "shared")[:3])
+	require.NoError(t, p.Place(volclaimtest.Placement("a1", "b", "shared")))
+	require.ErrorIs(t, p.Place(volclaimtest.Placement("a2", "a", "shared")), structs.ReasonTopologyMismatch)
+}
+
+func TestAZeroPlannerPlansOnTheEmptyState(t *testing.T) {
+	for _, p := range []*scheduler.Planner{{}, scheduler.NewPlanner(nil)} {
+		require.NoError(t, p.Stop("a0"))
+		require.ErrorIs(t, p.Place(volclaimtest.Placement("a1", "n1", "db")), structs.ReasonVolumeNotFound)
+		assert.Empty(t, rank(t, p, "db"))
 	}
 }

@@ -16,7 +16,7 @@ type Fit string
 const (
 	Ready      Fit = "ready"      // every claim would start at once
 	Waiting    Fit = "waiting"    // the plan would be accepted, and a claim would have to wait
-	Infeasible Fit = "infeasible" // the plan would be refused
+	Infeasible Fit = "infeasible" // the plan would be refused, or the node takes no new allocation
 )
 
 // Verdict is the answer for one allocation on one node. Its details are worked
@@ -38,11 +38,12 @@ type request struct {
 // judge also returns how many of the volumes the node has attached already.
 func (r *request) judge(id string, n *tables.Node) (v Verdict, attached int) {
 	v = Verdict{Node: id, Fit: Infeasible, node: n, request: r}
-	if admission.Admit(r.demands, n).Reason() != "" {
+	if admission.Judge(r.demands, n).Reason() != "" {
 		return v, 0
 	}
 	prediction := admission.Predict(r.demands, n)
-	if v.Fit = Ready; prediction.Demand != nil {
+	v.Fit = Ready
+	if prediction.Demand != nil {
 		v.Fit = Waiting
 	}
 	return v, prediction.Attached
@@ -54,7 +55,7 @@ func (v Verdict) Refusal() *structs.Refusal {
 	if v.request == nil {
 		return nil
 	}
-	return admission.Admit(v.request.demands, v.node).Refusal(v.Node)
+	return admission.Judge(v.request.demands, v.node).Refusal(v.Node)
 }
 
 // Blocker returns what a claim would wait for. Its Root tells two seconds behind

@@ -100,6 +100,15 @@ func Admit(demands []*Demand, n *tables.Node) Rejection {
 	return worst
 }
 
+// Judge is [Admit] for a scheduler, which must not be sent to a node that is down or
+// draining even with an allocation that asks for no volume.
+func Judge(demands []*Demand, n *tables.Node) Rejection {
+	if len(demands) == 0 && (!n.Ready() || n.Draining) {
+		return Rejection{flaw: nodeUnavailable, node: n}
+	}
+	return Admit(demands, n)
+}
+
 // Adoptable judges a claim that is mounted already: by its volume and the
 // access mode, but not by health, topology or limits.
 func (d *Demand) Adoptable(n *tables.Node) Rejection {

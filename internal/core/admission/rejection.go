@@ -64,6 +64,9 @@ func (r Rejection) Refusal(node string) *structs.Refusal {
 	if r.flaw == none {
 		return nil
 	}
+	if r.demand == nil {
+		return &structs.Refusal{Reason: r.Reason(), Message: fmt.Sprintf("node %q is %s", node, unavailability(r.node))}
+	}
 	return &structs.Refusal{Reason: r.Reason(), Message: fmt.Sprintf("volume %q %s", r.demand.Key, r.cause(node))}
 }
 

@@ -38,6 +38,9 @@ func rawBatch(n int, kind uint8, body ...[]byte) []byte {
 	return slices.Concat([]byte{0x82, 0}, array(n, slices.Concat([]byte{0x82, 0x18, kind}, slices.Concat(body...))))
 }
 
+// sealRaw makes an entry of level 1 around bytes that no encoder has checked.
+func sealRaw(body []byte) []byte { return Seal(append([]byte{1}, body...)) }
+
 func array(n int, element []byte) []byte {
 	return append(binary.BigEndian.AppendUint32([]byte{0x9a}, uint32(n)), bytes.Repeat(element, n)...)
 }
@@ -119,7 +122,7 @@ func TestBadCommandsAreNotEncoded(t *testing.T) {
 		"<nil> is not a command":       {nil},
 		"not a pointer":                {&structs.Pause{ID: "v"}},
 		"is not valid UTF-8":           {structs.UpsertNode{ID: "\xff"}},
-		"a term cannot be zero":        {work.Lead{}},
+		"an epoch cannot be zero":      {work.Lead{}},
 		"and 5 more invalid commands":  slices.Repeat([]structs.Command{structs.UpsertNode{}}, 25),
 		"20001 commands together":      slices.Repeat([]structs.Command{structs.CollectPlugins{}}, MaxCommands+1),
 		"this release knows levels 1 ": {structs.RaiseFormat{Level: structs.FormatLevel + 1}},
@@ -154,16 +157,16 @@ func TestAnEntryPastALimitIsRefusedUnderAMemoryCap(t *testing.T) {
 		entry []byte
 		want  string
 	}{
-		"bytes":          {Seal(make([]byte, MaxEntryBytes)), "bytes are over the limit"},
-		"command bytes":  {Seal(rawBatch(1, plan, []byte{0x7a, 0, 0x40, 0, 0}, make([]byte, MaxCommandBytes))), "bytes is over the limit"},
-		"commands":       {Seal(rawBatch(structs.MaxSyncSize, collect, emptyMap)), "limit of 20000 commands"},
-		"full batches":   {Seal(bytes.Repeat(rawBatch(MaxCommands, collect, emptyMap), 100)), "limit of 20000 commands"},
-		"empty batches":  {Seal(bytes.Repeat(rawBatch(0, 0), 1<<20)), "limit of 20000 commands"},
-		"nested lists":   {Seal(rawBatch(1, plan, field(2), array(200, crowded))), "limit of 20000 elements"},
-		"both lists":     {Seal(rawBatch(1, sync, []byte{0xa2, 2}, array(structs.MaxSyncSize, emptyMap), []byte{3}, array(structs.MaxSyncSize, emptyMap))), "limit of 500000 elements"},
-		"one list":       {Seal(rawBatch(1, sync, field(3), array(structs.MaxSyncSize+1, emptyMap))), "exceeded max number of elements"},
-		"claimed length": {Seal(rawBatch(1, plan, []byte{0x7b, 0x3f, 0, 0, 0, 0, 0, 0, 0})), "unexpected EOF"},
-		"depth":          {Seal(rawBatch(1, plan, bytes.Repeat([]byte{0x81}, 1<<20))), "exceeded max nested level"},
+		"bytes":          {sealRaw(make([]byte, MaxEntryBytes)), "bytes are over the limit"},
+		"command bytes":  {sealRaw(rawBatch(1, plan, []byte{0x7a, 0, 0x40, 0, 0}, make([]byte, MaxCommandBytes))), "bytes is over the limit"},
+		"commands":       {sealRaw(rawBatch(structs.MaxSyncSize, collect, emptyMap)), "limit of 20000 commands"},
+		"full batches":   {sealRaw(bytes.Repeat(rawBatch(MaxCommands, collect, emptyMap), 100)), "limit of 20000 commands"},
+		"empty batches":  {sealRaw(bytes.Repeat(rawBatch(0, 0), 1<<20)), "limit of 20000 commands"},
+		"nested lists":   {sealRaw(rawBatch(1, plan, field(2), array(200, crowded))), "limit of 20000 elements"},
+		"both lists":     {sealRaw(rawBatch(1, sync, []byte{0xa2, 2}, array(structs.MaxSyncSize, emptyMap), []byte{3}, array(structs.MaxSyncSize, emptyMap))), "limit of 500000 elements"},
+		"one list":       {sealRaw(rawBatch(1, sync, field(3), array(structs.MaxSyncSize+1, emptyMap))), "exceeded max number of elements"},
+		"claimed length": {sealRaw(rawBatch(1, plan, []byte{0x7b, 0x3f, 0, 0, 0, 0, 0, 0, 0})), "unexpected EOF"},
+		"depth":          {sealRaw(rawBatch(1, plan, bytes.Repeat([]byte{0x81}, 1<<20))), "exceeded max nested level"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			var err error
@@ -174,4 +177,52 @@ func TestAnEntryPastALimitIsRefusedUnderAMemoryCap(t *testing.T) {
 			assert.Less(t, used, memoryCap)
 		})
 	}
+}
+
+func TestAnEntryIsWrittenAtTheLowestLevelThatExpressesIt(t *testing.T) {
+	for want, commands := range map[byte][]structs.Command{
+		1: {
+			structs.UpsertPlugin{ID: "p", Attach: true}, structs.UpsertController{Plugin: "p", ID: "c"}, structs.RaiseFormat{Level: 1},
+			work.Checkpoint{Result: &work.Result{Call: structs.CallAttach, Outcome: work.Refused}},
+		},
+		2: {
+			structs.UpsertPlugin{ID: "p", Features: structs.PluginFeatures{Create: true}}, structs.UpsertPlugin{ID: "p", NodeOnly: true},
+			structs.UpsertController{Plugin: "p", ID: "c", Problem: "x"}, structs.UpsertNodePlugin{Plugin: "p", Node: "n", ExternalNodeID: "n", Problem: "x"},
+			structs.RaiseFormat{Level: 2}, structs.DrainNode{ID: "n"},
+			work.Checkpoint{Result: &work.Result{Call: structs.CallAttach, Outcome: work.Finished}},
+			work.Checkpoint{Result: &work.Result{Call: structs.CallAttach, NotFound: true}},
+			work.Checkpoint{Result: &work.Result{Call: structs.CallNodeExpand}}, work.Checkpoint{Settled: work.Settled{Node: 1}},
+		},
+	} {
+		for _, c := range commands {
+			batch := batchOf(t, c)
+			assert.Equal(t, want, Seal(batchOf(t), batch, batchOf(t))[len(entryMagic)], "%v", c)
+			if want > 1 {
+				_, err := DecodeEntry(1, sealRaw(batch[1:]))
+				assert.ErrorContains(t, err, "is in an entry of level 1", "%v", c)
+			}
+		}
+	}
+}
+
+// An older release may have had a looser limit.
+func TestAnEntryPastALimitOnProposalsIsStillDecoded(t *testing.T) {
+	raw := func(c structs.UpsertNode) []byte { return sealRaw(rawBatch(1, 10, must(encoder.Marshal(c)))) }
+	long := structs.UpsertNode{ID: strings.Repeat("n", structs.MaxIDBytes+1)}
+	_, err := EncodeBatch(noon, long)
+	require.ErrorContains(t, err, "over the limit")
+	batches, err := DecodeEntry(1, raw(long))
+	require.NoError(t, err)
+	assert.Equal(t, []structs.Command{long}, batches[0].Commands)
+
+	_, err = DecodeEntry(1, raw(structs.UpsertNode{}))
+	assert.ErrorIs(t, err, ErrCorrupt, "no release has accepted an empty ID")
+}
+
+func TestAHugeSyncIsRefusedBeforeItIsEncoded(t *testing.T) {
+	sync := structs.Sync{AsOf: 1, Nodes: slices.Repeat([]structs.Node{{ID: strings.Repeat("n", structs.MaxIDBytes)}}, 100_000)}
+	var err error
+	used := allocated(func() { _, err = EncodeBatch(noon, sync) })
+	assert.ErrorContains(t, err, "over the limit of 62914560")
+	assert.Less(t, used, 1<<20)
 }

@@ -1,8 +1,8 @@
 package codec
 
 import (
+	"encoding/json"
 	"fmt"
-	"maps"
 	"reflect"
 	"regexp"
 	"slices"
@@ -13,7 +13,9 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/volclaim/volclaim/internal/core/command"
 	"github.com/volclaim/volclaim/internal/core/tables"
+	"github.com/volclaim/volclaim/internal/core/work"
 	"github.com/volclaim/volclaim/state"
 	"github.com/volclaim/volclaim/structs"
 )
@@ -90,19 +92,43 @@ func (f *filler) text(typ reflect.Type) string {
 
 // fullCommands returns one command of each kind, with every field set.
 func fullCommands() (all []structs.Command) {
-	for _, number := range slices.Sorted(maps.Keys(kinds)) {
-		v := reflect.New(kinds[number].typ).Elem()
+	for _, kind := range command.Kinds() {
+		v := reflect.New(kind.Type).Elem()
 		new(filler).fill(v, "")
-		all = append(all, v.Interface().(structs.Command))
+		all = append(all, wellFormed(v.Interface().(structs.Command))...)
 	}
 	return all
+}
+
+// wellFormed splits a command whose fields cannot all be set at once.
+func wellFormed(full structs.Command) []structs.Command {
+	switch c := full.(type) {
+	case structs.DetachStray:
+		byNode := c
+		byNode.ExternalNodeID, c.Node = "", ""
+		return []structs.Command{c, byNode}
+	case structs.CreateVolume:
+		c.Volume.ExternalID, c.Volume.Context = "", nil
+		clone := c
+		clone.FromSnapshot, c.FromVolume = structs.SnapshotKey{}, structs.VolumeKey{}
+		return []structs.Command{c, clone}
+	case work.ResourceCheckpoint:
+		c.Result.Call = structs.CallCreate
+	}
+	return []structs.Command{full}
 }
 
 // fullTables has one row in each table, with every field set.
 func fullTables() *tables.Tables {
 	tx := tables.New().Begin()
 	tx.Meta = *filled[tables.Meta]()
-	tx.PutPlugin(nil, filled[tables.Plugin]())
+	plugin, controller := filled[tables.Plugin](), filled[tables.Controller]()
+	plugin.SnapshotControllers, controller.Plugin = nil, plugin.Spec.ID
+	tx.PutPlugin(nil, plugin)
+	tx.PutController(nil, controller)
+	tx.PutResource(nil, filled[tables.Resource]())
+	tx.PutFinding(nil, filled[tables.Finding]())
+	tx.PutDeletion(nil, filled[tables.Deletion]())
 	tx.PutNode(nil, filled[tables.Node]())
 	tx.PutVolume(nil, filled[tables.Volume]())
 	tx.PutAllocation(nil, filled[tables.Allocation]())
@@ -112,7 +138,14 @@ func fullTables() *tables.Tables {
 }
 
 func rowsOf(t *tables.Tables) []any {
-	return []any{t.Meta, t.Plugins().List(), t.Nodes().List(), t.Volumes().List(), t.Allocations().List(), t.Claims().List(), t.Sites().List()}
+	var controllers []*tables.Controller
+	for p := range t.Plugins().All {
+		controllers = append(controllers, t.ControllersOf(p.Spec.ID).List()...)
+	}
+	return []any{
+		t.Meta, t.Plugins().List(), controllers, t.Nodes().List(), t.Volumes().List(), t.Allocations().List(),
+		t.Claims().List(), t.Sites().List(), t.Resources().List(), t.Findings().List(), t.Deletions().List(),
+	}
 }
 
 var integerKey = regexp.MustCompile(`^([1-9][0-9]*),keyasint,omitempty$`)
@@ -141,8 +174,8 @@ func keyFaults(typ reflect.Type) (faults []string) {
 }
 
 func TestEveryFieldHasAKeyOfItsOwn(t *testing.T) {
-	for _, k := range kinds {
-		assert.Empty(t, keyFaults(k.typ))
+	for _, k := range command.Kinds() {
+		assert.Empty(t, keyFaults(k.Type))
 	}
 	for _, rows := range append(rowsOf(tables.New()), state.Outcome{}) {
 		assert.Empty(t, keyFaults(reflect.TypeOf(rows)))
@@ -157,7 +190,6 @@ func TestEveryFieldHasAKeyOfItsOwn(t *testing.T) {
 }
 
 func TestEveryCommandSurvivesWithEveryField(t *testing.T) {
-	require.Len(t, numbers, len(kinds), "a type has two numbers")
 	for _, command := range fullCommands() {
 		t.Run(reflect.TypeOf(command).Name(), func(t *testing.T) { requireRoundTrip(t, command) })
 	}
@@ -182,4 +214,18 @@ func TestAnOutcomeSurvivesWithEveryField(t *testing.T) {
 
 	_, err = DecodeOutcome(data[:len(data)-1])
 	assert.ErrorIs(t, err, ErrCorrupt)
+}
+
+func TestEveryCommandOfAHostSurvivesJSON(t *testing.T) {
+	for _, c := range fullCommands() {
+		data, err := json.Marshal(structs.CommandJSON{Command: c})
+		if reflect.TypeOf(c).PkgPath() != reflect.TypeFor[structs.Plan]().PkgPath() {
+			require.ErrorContains(t, err, "is not a command")
+			continue
+		}
+		require.NoError(t, err)
+		var got structs.CommandJSON
+		require.NoError(t, json.Unmarshal(data, &got))
+		assert.Equal(t, c, got.Command)
+	}
 }
