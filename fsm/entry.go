@@ -21,6 +21,10 @@ var (
 // now is the caller's clock: the FSM has none. Bad input gives a
 // [*structs.Refusal] that names all its faults.
 //
+// The entry is written at the lowest format level that expresses it. A server of a
+// release that does not know that level halts on it, so before proposing an entry, see
+// that [state.Snapshot.Check] does not refuse its commands as [structs.ReasonFormatLevel].
+//
 // Beside the limits in package structs, an entry takes at most 20,000 commands
 // and 60 MiB, and a command other than a sync at most 4 MiB.
 func Encode(now time.Time, commands ...structs.Command) ([]byte, error) {

@@ -1,8 +1,10 @@
 package fsm
 
 import (
+	"errors"
 	"fmt"
 	"runtime/debug"
+	"slices"
 
 	"github.com/hashicorp/raft"
 
@@ -48,7 +50,7 @@ func (f *FSM) ApplyBatch(logs []*raft.Log) []any {
 		switch {
 		case outcomes[i] != nil:
 			responses[i] = outcomes[i]
-		case log.Type == raft.LogCommand:
+		case log == nil || log.Type == raft.LogCommand:
 			responses[i] = err
 		}
 	}
@@ -62,6 +64,9 @@ func (f *FSM) apply(logs []*raft.Log) (byEntry [][]state.Outcome, err error) {
 	snap, err := f.store.Snapshot()
 	if err != nil {
 		return byEntry, err
+	}
+	if slices.Contains(logs, nil) {
+		return byEntry, f.writer.Halt(errors.New("a log entry is nil"))
 	}
 	defer func() {
 		if cause := recover(); cause != nil {

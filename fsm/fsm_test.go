@@ -3,6 +3,7 @@ package fsm_test
 import (
 	"encoding/binary"
 	"hash/crc32"
+	"io"
 	"slices"
 	"testing"
 	"time"
@@ -88,8 +89,8 @@ func TestAnEntryThatCannotBeUnderstoodHalts(t *testing.T) {
 		is    error
 		want  string
 	}{
-		"newer level":     {12, forge(2, upsertNode), fsm.ErrNewerFormat, "index 12 is written in a newer format: level 2"},
-		"raised level":    {12, forge(1, "\x17\xa1\x01\x02"), fsm.ErrNewerFormat, "level 2"},
+		"newer level":     {12, forge(9, upsertNode), fsm.ErrNewerFormat, "index 12 is written in a newer format: level 9"},
+		"raised level":    {12, forge(1, "\x17\xa1\x01\x09"), fsm.ErrNewerFormat, "level 9"},
 		"unknown kind":    {12, forge(1, "\x18\x63\xa0"), fsm.ErrNewerFormat, "kind 99"},
 		"unknown field":   {12, forge(1, "\x0a\xa2\x01\x61n\x17\x01"), fsm.ErrCorrupt, "unknown field"},
 		"invalid command": {12, forge(1, "\x0a\xa1\x01\x61\xff"), fsm.ErrCorrupt, "not valid UTF-8"},
@@ -185,4 +186,22 @@ func TestSparseIndexesGiveOneStateHoweverTheyAreBatched(t *testing.T) {
 		assert.Equal(t, want, got)
 		assert.Equal(t, fsm.Digest(current(t, whole)), fsm.Digest(current(t, machine)))
 	}
+}
+
+func TestNilAndZeroValuesGiveErrors(t *testing.T) {
+	var zero fsm.FSM
+	_, err := zero.ApplyAt(1, encode(t))
+	assert.Error(t, err)
+	_, err = zero.Snapshot()
+	assert.Error(t, err)
+	zero.Reset()
+
+	machine := fsm.New()
+	assert.ErrorContains(t, machine.Restore(nil), "nil")
+	assert.ErrorContains(t, fsm.WriteSnapshot(nil, current(t, machine)), "nil")
+	assert.ErrorContains(t, fsm.WriteSnapshot(io.Discard, nil), "nil")
+	assert.ErrorContains(t, fsm.WriteSnapshot(io.Discard, new(state.Snapshot)), "zero")
+	_, err = fsm.ReadSnapshot(nil)
+	assert.ErrorContains(t, err, "nil")
+	assert.ErrorIs(t, machine.Apply(nil).(error), state.ErrHalted)
 }

@@ -162,7 +162,7 @@ func (w *Writer) Install(snap *Snapshot) {
 	if !w.hasStore() {
 		return
 	}
-	if snap == nil || tables.Of(snap) == nil {
+	if !tables.Bound(snap) {
 		_ = w.Halt(errors.New("a nil or zero snapshot was installed")) // every read reports it
 		return
 	}

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/binary"
 	"errors"
+	"hash/crc32"
 	"slices"
 	"testing"
 	"time"
@@ -80,6 +81,13 @@ func incident(t testing.TB) (states []*tables.Tables, batches [][]byte) {
 		{structs.UpsertNode{ID: "m", Down: true}, structs.UpsertAllocation{ID: "a", Node: "m", Status: structs.AllocationLost}},
 		{structs.ForceRelease{Volume: u, Node: "m", Decision: decision}, structs.FenceNode{ID: "m", Decision: decision}, structs.Resume(u)},
 		{structs.UpsertNode{ID: "n", BootID: "1"}, work.Reconcile{Volume: v.Canonical()}, structs.DeleteAllocation{ID: "c"}, structs.Deregister{Volume: u}},
+		{
+			structs.RaiseFormat{Level: 2}, structs.UpsertPlugin{ID: "p", Attach: true, Stage: true, Features: structs.PluginFeatures{Create: true, Snapshot: true, Expand: true}},
+			structs.CreateVolume{Volume: structs.Volume{ID: "w", Plugin: "p"}}, structs.CreateSnapshot{Snapshot: structs.SnapshotKey{ID: "s"}, Volume: v},
+			place("d", "n", "w"), structs.ExpandVolume{Volume: v, Bytes: 2}, structs.Repair{Volume: v, Node: "n"},
+			work.ReportFindings{Found: []tables.Finding{{Plugin: "p", ExternalID: "v", Kind: structs.FindingStrayAttachment, ExternalNodeID: "x"}}},
+		},
+		{structs.DetachStray{Volume: v, ExternalNodeID: "x", Decision: decision}, structs.DeleteAllocation{ID: "a"}, structs.DrainNode{ID: "n"}},
 		{structs.Sync{AsOf: 20, Nodes: []structs.Node{{ID: "m"}}}, structs.DeleteNode{ID: "n", Terminated: true}, work.Lead{Epoch: 2}, structs.CollectPlugins{}},
 	} {
 		step(commands...)
@@ -106,18 +114,27 @@ func requireUsable(t *testing.T, snap *state.Snapshot) {
 	require.Equal(t, tables.Of(snap).Counts, again.Counts)
 }
 
+// joined returns several encoded batches as one argument for Seal.
+func joined(batches [][]byte) []byte {
+	entry := Seal(batches...)
+	return entry[len(entryMagic) : len(entry)-crc32.Size]
+}
+
 // The input is sealed, so that it gets past the checksum. What decodes must
-// encode again, and keep the invariants at whichever point of the story it lands.
+// do so again if it may be proposed, and keep the invariants at whichever point of the story it lands.
 func FuzzEntry(f *testing.F) {
 	states, batches := incident(f)
 	for i := range batches {
 		f.Add(uint8(i), batches[i])
-		f.Add(uint8(i), slices.Concat(batches[i:min(i+4, len(batches))]...))
+		f.Add(uint8(i), joined(batches[i:min(i+4, len(batches))]))
 	}
 	for _, command := range fullCommands() {
 		f.Add(uint8(5), batchOf(f, command))
 	}
 	f.Fuzz(func(t *testing.T, at uint8, body []byte) {
+		if len(body) == 0 {
+			return // it has no level
+		}
 		w := worldAt(states[int(at)%len(states)])
 		decoded, err := DecodeEntry(w.tables().Index+1, Seal(body))
 		if err != nil {
@@ -125,8 +142,10 @@ func FuzzEntry(f *testing.F) {
 			return
 		}
 		for _, batch := range decoded {
-			_, err := DecodeEntry(1, Seal(batchOf(t, batch.Commands...)))
-			require.NoError(t, err)
+			if again, err := EncodeBatch(noon, batch.Commands...); err == nil {
+				_, err = DecodeEntry(1, Seal(again))
+				require.NoError(t, err)
+			}
 			before := Digest(w.tables())
 			if w.writer.Apply(batch)[0].Refusal != nil {
 				require.Equal(t, before, Digest(w.tables()), "a refusal changed the state: %v", batch.Commands)
@@ -142,7 +161,7 @@ func FuzzEntry(f *testing.F) {
 func FuzzSnapshot(f *testing.F) {
 	states, batches := incident(f)
 	for i, state := range append(states, fullTables()) {
-		var rows [frameEnd + 1][]byte
+		var rows [frameDeletions + 1][]byte
 		for data := snapshotOf(f, state)[len(SnapshotMagic)+1:]; len(data) > 0; {
 			end := frameHeader + binary.BigEndian.Uint32(data[1:])
 			rows[data[0]], data = data[frameHeader:end], data[end+4:]

@@ -30,8 +30,10 @@ func frame(kind uint8, rows ...[]byte) []byte {
 }
 
 // sealFrames makes a snapshot whose checksums are good, whatever it holds.
-func sealFrames(frames ...[]byte) []byte {
-	data := append([]byte(SnapshotMagic+"\x01"), slices.Concat(frames...)...)
+func sealFrames(frames ...[]byte) []byte { return sealFramesAt(1, frames...) }
+
+func sealFramesAt(level byte, frames ...[]byte) []byte {
+	data := append(append([]byte(SnapshotMagic), level), slices.Concat(frames...)...)
 	sum := sha256.Sum256(data)
 	return append(data, frame(frameEnd, sum[:])...)
 }
@@ -81,7 +83,7 @@ func TestAMalformedSnapshotIsRefusedUnderAMemoryCap(t *testing.T) {
 		"two metas":       {sealFrames(frame(frameMeta, emptyMap, emptyMap)), "2 meta rows"},
 		"two levels":      {sealFrames(frame(frameMeta, emptyMap)), "header has format level 1, and its state 0"},
 		"out of order":    {sealFrames(bareMeta, frame(frameNodes), frame(framePlugins)), "kind 2 follows one of kind 3"},
-		"unknown frame":   {sealFrames(bareMeta, frame(frameEnd+1)), "kind 9"},
+		"unknown frame":   {sealFrames(bareMeta, frame(99)), "kind 99"},
 		"unknown field":   {sealFrames(bareMeta, frame(frameNodes, field(23), emptyMap)), "unknown field"},
 		"repeated row":    {sealFrames(bareMeta, frame(frameNodes, node, node)), "1 of its rows repeat"},
 		"no spec":         {sealFrames(bareMeta, frame(frameVolumes, emptyMap)), "malformed tables.Volume"},

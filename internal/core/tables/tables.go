@@ -69,9 +69,12 @@ type Carrier interface{ handle() *Handle }
 // empty is what a handle carries until it is bound.
 var empty = sync.OnceValue(New)
 
+// Bound reports whether c is neither nil nor a zero value.
+func Bound(c Carrier) bool { return !reflect.ValueOf(c).IsNil() && c.handle().tables != nil }
+
 // Of returns the tables that c carries.
 func Of(c Carrier) *Tables {
-	if reflect.ValueOf(c).IsNil() || c.handle().tables == nil {
+	if !Bound(c) {
 		return empty()
 	}
 	return c.handle().tables
