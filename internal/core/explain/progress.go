@@ -1,6 +1,7 @@
 package explain
 
 import (
+	"cmp"
 	"fmt"
 	"time"
 
@@ -89,8 +90,10 @@ func (v Viewer) task(s *work.Survey, task work.Task, c *tables.Claim) *structs.B
 
 	var b *structs.Blocker
 	switch {
-	case task.Step.Vouched || activity.State == tables.CallOverdue && task.Obstacle == "":
+	case task.Step.Vouched:
 		return v.underWay(site, task.Call, since)
+	case activity.State == tables.CallOverdue && task.Obstacle == "":
+		b = v.pending(fmt.Sprintf("node %q", node), task.Call, since, activity)
 	case task.Obstacle == structs.ObstacleMaintenance:
 		return v.maintenance()
 	case task.Obstacle == structs.ObstacleCallPending:
@@ -130,7 +133,7 @@ func (v Viewer) task(s *work.Survey, task work.Task, c *tables.Claim) *structs.B
 	if f := task.Step.Failure; f != nil {
 		b.LastError, b.Attempts = f.Error, f.Attempts
 	}
-	b.Node, b.Plugin, b.Call = node, plugin, task.Call
+	b.Node, b.Plugin, b.Call = node, plugin, cmp.Or(b.Call, task.Call)
 	return b
 }
 

@@ -8,7 +8,8 @@ import (
 )
 
 // Tasks yields the calls that the site needs and whose turn has come, in the
-// order of preference. Each may still have an obstacle.
+// order of preference. Each may still have an obstacle; of the calls for the site's
+// claims that share one, only the first is yielded.
 func (s *Survey) Tasks(yield func(Task) bool) { s.tasks(s.Claims, yield) }
 
 // tasks is the one place that says which calls a site needs. It takes the claims
@@ -18,6 +19,17 @@ func (s *Survey) tasks(claims func(tables.Class) iter.Seq[*tables.Claim], yield 
 	offer := func(task Task) bool {
 		more = more && yield(task)
 		return more
+	}
+
+	// The calls for a site's claims all go to one node. If the first has an obstacle so
+	// have the rest, and there may be thousands.
+	offerEach := func(call structs.Call, class tables.Class) {
+		for c := range claims(class) {
+			task := s.mountTask(call, c.AsLeftMount(), false)
+			if !offer(task) || task.Obstacle != "" {
+				return
+			}
+		}
 	}
 
 	// Extras come before the failing call that they are meant to mend.
@@ -37,11 +49,7 @@ func (s *Survey) tasks(claims func(tables.Class) iter.Seq[*tables.Claim], yield 
 		offer(s.siteTask(structs.CallDetach))
 	}
 	for _, class := range tables.ToUnmount {
-		for c := range claims(class) {
-			if !offer(s.mountTask(structs.CallUnmount, c.AsLeftMount(), false)) {
-				return
-			}
-		}
+		offerEach(structs.CallUnmount, class)
 	}
 	for _, m := range site.Mounts {
 		if !offer(s.mountTask(structs.CallUnmount, m, true)) {
@@ -64,11 +72,7 @@ func (s *Survey) tasks(claims func(tables.Class) iter.Seq[*tables.Claim], yield 
 			offer(s.siteTask(site.Next()))
 			return
 		}
-		for c := range claims(tables.Mounting) {
-			if !offer(s.mountTask(structs.CallMount, c.AsLeftMount(), false)) {
-				return
-			}
-		}
+		offerEach(structs.CallMount, tables.Mounting)
 	}
 
 	// An expansion goes last, so that it keeps no claim waiting.
