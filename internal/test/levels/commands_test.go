@@ -15,6 +15,9 @@ import (
 
 // commands returns a random batch. Names are few, so that commands collide.
 func (h *host) commands() []structs.Command {
+	if h.oneIn(4) {
+		return h.level2Commands()
+	}
 	node, plugin, volume := pick(h, h.nodes...), pick(h, h.plugins...), h.volumeKey()
 	var c structs.Command
 	switch n := h.IntN(64); {
@@ -96,11 +99,14 @@ func (h *host) mend() []structs.Command {
 	}
 	for _, id := range h.volumes {
 		v, known := snap.Volume(structs.VolumeKey{ID: id})
-		if !known {
+		switch {
+		case !known && h.oneIn(2):
+			commands = append(commands, h.create(id))
+		case !known:
 			fresh := h.register(id)
 			fresh.Namespace, fresh.ExternalID = "", "disk of "+id
 			commands = append(commands, fresh)
-		} else if v.Status == structs.VolumePaused {
+		case v.Status == structs.VolumePaused:
 			commands = append(commands, structs.Resume{ID: id})
 		}
 	}
@@ -110,6 +116,7 @@ func (h *host) mend() []structs.Command {
 func (h *host) plugin(id string) structs.UpsertPlugin {
 	return structs.UpsertPlugin{
 		ID: id, Attach: !h.oneIn(4), Stage: !h.oneIn(3), ReadOnlyAttach: h.oneIn(2), ExpectedControllers: h.IntN(3), ExpectedNodes: h.IntN(3),
+		Features: h.features(),
 	}
 }
 

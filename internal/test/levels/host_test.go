@@ -151,7 +151,8 @@ func (h *host) answer() error {
 	if h.IntN(10) >= h.callFaults {
 		return nil
 	}
-	return pick(h, errors.New("no answer"), structs.ErrNoEffect, fmt.Errorf("%w: %w", structs.ErrNoEffect, structs.ErrPermanent))
+	return pick(h, errors.New("no answer"), structs.ErrNoEffect, structs.ErrFinished, fmt.Errorf("%w: %w", structs.ErrFinished, structs.ErrNotFound),
+		fmt.Errorf("%w: %w", structs.ErrNoEffect, structs.ErrPermanent))
 }
 
 func (h *host) Attach(context.Context, structs.ControllerRequest) (structs.AttachResult, error) {
