@@ -105,7 +105,7 @@ func (l *ownLog) write(ctx context.Context, entry []byte) (state.Outcome, error)
 	if err != nil {
 		return state.Outcome{}, err
 	}
-	if level := raisedLevel(commands); level > 0 {
+	if level := raisedLevel(commands); level > currentLevel(l.engine.store) {
 		return l.raise(ctx, level, commands, batch)
 	}
 	return l.engine.commit(ctx, commands, batch)

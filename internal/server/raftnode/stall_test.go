@@ -23,8 +23,8 @@ const megabyte = 1_000_000
 
 var largest = flag.Bool("largest", false, "send an entry of the greatest size over the slow link, not one of 12 MB")
 
-func forMinutes(t *testing.T, minutes time.Duration) context.Context {
-	ctx, cancel := context.WithTimeout(t.Context(), minutes*time.Minute)
+func forMinutes(t *testing.T, minutes int) context.Context {
+	ctx, cancel := context.WithTimeout(t.Context(), time.Duration(minutes)*time.Minute)
 	t.Cleanup(cancel)
 	return ctx
 }
