@@ -17,7 +17,7 @@ func TestManualQuotesTheExamples(t *testing.T) {
 		return string(text)
 	}
 	words := func(code string) string { return strings.Join(strings.Fields(code), " ") }
-	examples := words(read("example_host_test.go") + read("docs/examples/cluster/tls.go"))
+	examples := words(read("example_host_test.go"))
 
 	blocks := regexp.MustCompile("(?s)```go(.*?)```").FindAllStringSubmatch(read("docs/embedding.md"), -1)
 	require.NotEmpty(t, blocks)
