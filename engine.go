@@ -47,6 +47,10 @@ type Config struct {
 	// never more than two thirds of the policy's settle time.
 	CallTimeout time.Duration
 
+	// AuditInterval is how often the leader compares storage with the records, if
+	// the controller driver is a [structs.Auditor]. The default is 10 minutes.
+	AuditInterval time.Duration
+
 	// Logger defaults to [slog.Default]. A healthy engine logs at debug level only.
 	Logger *slog.Logger
 
@@ -93,6 +97,9 @@ type replicatedLog interface {
 func newEngine(store *state.Store, log replicatedLog, cfg Config) (*Engine, error) {
 	if cfg.CallTimeout < 0 {
 		return nil, fmt.Errorf("the call timeout %v is negative", cfg.CallTimeout)
+	}
+	if cfg.AuditInterval < 0 {
+		return nil, fmt.Errorf("the audit interval %v is negative", cfg.AuditInterval)
 	}
 	cfg.Logger = cmp.Or(cfg.Logger, slog.Default())
 	e := &Engine{

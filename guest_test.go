@@ -30,6 +30,7 @@ type host struct {
 
 	mu      sync.Mutex
 	index   uint64
+	log     [][]byte // all that was applied
 	held    [][]byte // committed, and not applied before the next proposal or barrier
 	failure error    // of every proposal and barrier
 }
@@ -59,7 +60,7 @@ func (h *host) propose(ctx context.Context, entry []byte) (outcomes []state.Outc
 	}
 	for _, entry := range append(h.held, entry) {
 		if entry != nil {
-			h.index += hostGap + 1
+			h.index, h.log = h.index+hostGap+1, append(h.log, entry)
 			outcomes, err = h.machine.ApplyAt(h.index, entry)
 		}
 	}

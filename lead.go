@@ -179,7 +179,8 @@ func (e *Engine) watch(leadership, ctx context.Context) error {
 		return e.proposeForWatcher(ctx, command)
 	}
 	w, err := watcher.Start(ctx, watcher.Config{
-		Store: e.store, Propose: propose, Now: e.hooks.Now, CallTimeout: e.cfg.CallTimeout, Logger: e.cfg.Logger,
+		Store: e.store, Propose: propose, Now: e.hooks.Now, Logger: e.cfg.Logger,
+		CallTimeout: e.cfg.CallTimeout, AuditInterval: e.cfg.AuditInterval,
 		ControllerDriver: e.cfg.ControllerDriver, NodeDriver: e.cfg.NodeDriver, Fencer: e.cfg.Fencer,
 	})
 	if err != nil {
@@ -202,10 +203,18 @@ func (e *Engine) watch(leadership, ctx context.Context) error {
 }
 
 func (e *Engine) proposeForWatcher(ctx context.Context, command structs.Command) (structs.Result, error) {
+	commands := []structs.Command{command}
+	snap, err := e.store.Snapshot() // even while closing, when the watcher resigns
+	if err != nil {
+		return structs.Result{}, err
+	}
+	if refusal := aboveLevel(snap, commands); refusal != nil {
+		return structs.Result{}, refusal
+	}
 	batch, err := codec.EncodeBatch(e.now(), command)
 	if err != nil {
 		return structs.Result{}, errors.New(err.Error()) // not a refusal by the store, so not an answer
 	}
-	outcome, err := e.packer.CommitForWatcher(ctx, batch, pack.Weight([]structs.Command{command}))
+	outcome, err := e.packer.CommitForWatcher(ctx, batch, pack.Weight(commands))
 	return outcome.Result, cmp.Or(err, outcome.Err())
 }

@@ -10,7 +10,9 @@ import (
 	metrics "github.com/hashicorp/go-metrics/compat"
 
 	"github.com/volclaim/volclaim/internal/core/codec"
+	"github.com/volclaim/volclaim/internal/core/command"
 	"github.com/volclaim/volclaim/internal/core/decision"
+	"github.com/volclaim/volclaim/internal/core/tables"
 	"github.com/volclaim/volclaim/internal/server/pack"
 	"github.com/volclaim/volclaim/state"
 	"github.com/volclaim/volclaim/structs"
@@ -22,6 +24,7 @@ import (
 // Commands that are malformed or break a rule change nothing, and give a
 // [*structs.Refusal]. What the leader's state refuses already, or what has
 // nothing to do, costs no log entry; an upsert or a registration always costs one.
+// A command above the cluster's format level never reaches the log.
 //
 // After [ErrUnknownOutcome] the same commands are safe to repeat. After any other
 // error they have not taken effect, and never will.
@@ -37,7 +40,11 @@ func (e *Engine) Apply(ctx context.Context, commands ...structs.Command) (_ stru
 	if err != nil {
 		return structs.Result{}, err
 	}
-	outcome, err := e.log.submit(ctx, commands, batch)
+	var outcome state.Outcome
+	outcome.Refusal, err = e.checkLevel(ctx, commands)
+	if err == nil && outcome.Refusal == nil {
+		outcome, err = e.log.submit(ctx, commands, batch)
+	}
 	if outcome.Refusal != nil {
 		e.cfg.Logger.Debug("a command was refused", "reason", string(outcome.Refusal.Reason), "message", outcome.Refusal.Message)
 	}
@@ -45,6 +52,25 @@ func (e *Engine) Apply(ctx context.Context, commands ...structs.Command) (_ stru
 		return structs.Result{}, err
 	}
 	return outcome.Result, nil
+}
+
+// checkLevel refuses commands that are above the cluster's format level. Unlike
+// any other refusal, this one cannot be left to the FSM: a server of an older
+// release would halt on the entry.
+func (e *Engine) checkLevel(ctx context.Context, commands []structs.Command) (*structs.Refusal, error) {
+	snap, err := e.snapshot()
+	if err != nil || aboveLevel(snap, commands) == nil {
+		return nil, err // The level never falls, so a state of any age is enough to allow them.
+	}
+	snap, err = e.read(ctx, ReadOptions{}) // This server may not have heard of the raise yet.
+	if err != nil {
+		return nil, err
+	}
+	return aboveLevel(snap, commands), nil
+}
+
+func aboveLevel(snap *state.Snapshot, commands []structs.Command) *structs.Refusal {
+	return command.CheckLevel(tables.Of(snap).Format(), commands)
 }
 
 // commit is the leader's part of a write.
@@ -71,6 +97,10 @@ func (e *Engine) commit(ctx context.Context, commands []structs.Command, batch [
 
 // precheck reports whether a state decides the outcome with no entry.
 func precheck(snap *state.Snapshot, commands []structs.Command) (outcome state.Outcome, decided bool) {
+	// The sender of a forwarded write has checked the level too, but it is the leader who proposes.
+	if refusal := aboveLevel(snap, commands); refusal != nil {
+		return state.Outcome{Result: structs.Result{Index: snap.Index()}, Refusal: refusal}, true
+	}
 	// A sync has a result even when it changes nothing, and may be as of an
 	// entry of the host's that this state knows nothing of.
 	if slices.ContainsFunc(commands, is[structs.Sync]) {

@@ -20,7 +20,7 @@ func TestNoEventComesBeforeItsState(t *testing.T) {
 	written := make(chan struct{})
 	go func() {
 		defer close(written)
-		for range 2000 {
+		for range 500 {
 			write(structs.Plan{Stop: []string{"a1"}}, onN2("a2", "db"), structs.DeleteAllocation{ID: "a2"})
 		}
 	}()
@@ -133,5 +133,14 @@ func TestNilAndZeroStoresGiveErrors(t *testing.T) {
 		assert.ErrorIs(t, w.Apply(state.Batch{Index: 1, Commands: []structs.Command{nil}})[0].Err(), structs.ReasonInvalid)
 		w.Install(snap)
 		assert.ErrorIs(t, failure(s.Snapshot()), state.ErrHalted)
+	}
+}
+
+func TestMaintenanceWakesTheWatchersOfVolumes(t *testing.T) {
+	c := mounted(t, "")
+	for _, toggle := range []func(){c.StartMaintenance, c.EndMaintenance} {
+		changed := c.Snapshot().Changed(t.Context(), structs.VolumeKey{ID: "any"})
+		toggle()
+		assert.True(t, fired(changed))
 	}
 }

@@ -150,6 +150,9 @@ func (w *Writer) Apply(batches ...Batch) []Outcome {
 	}
 	changes := tx.Since(start)
 	wake, topics := tx.wakeFor(changes), events.topicsSince(&last.events)
+	if tx.Maintenance != last.tables.Maintenance { // which may change every verdict
+		topics = append(topics, tables.FleetTopic)
+	}
 	events.trim()
 	w.publish(&version{tx.Commit(), events}, changes, topics, wake)
 	return outcomes

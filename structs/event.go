@@ -19,7 +19,7 @@ type VolumeEvent struct {
 	Change Change    `json:"change"`
 
 	// Bytes is the size wanted while the volume is being created or expanded,
-	// and the size reached after that. Zero means unknown.
+	// and the size reached after that. It is zero if unknown, and for a deletion.
 	Bytes int64 `json:"bytes,omitempty"`
 }
 
@@ -41,7 +41,7 @@ const (
 	ChangeCreating  Change = "creating"
 	ChangeCreated   Change = "created" // for a snapshot, it is ready to use
 	ChangeExpanding Change = "expanding"
-	ChangeExpanded  Change = "expanded"
+	ChangeExpanded  Change = "expanded" // the disk has the size wanted; its nodes may still follow
 	ChangeDeleting  Change = "deleting"
 	ChangeDeleted   Change = "deleted"
 )

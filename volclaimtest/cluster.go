@@ -69,7 +69,7 @@ type Cluster struct {
 func New(t T, cfg Config) *Cluster {
 	c := &Cluster{t: t}
 	c.test().Helper()
-	if cfg.State != nil && tables.Of(cfg.State) == nil {
+	if cfg.State != nil && !tables.Bound(cfg.State) {
 		t.Fatalf("Config.State is a zero snapshot; take it from a store, a replay or another cluster")
 	}
 	if cfg.State != nil && cfg.FormatLevel != 0 || cfg.State == nil && cfg.KeepFailing {

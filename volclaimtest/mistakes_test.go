@@ -121,7 +121,7 @@ func TestABadConfigurationSaysWhy(t *testing.T) {
 		"needs a State":   {KeepFailing: true},
 		"format level 99": {FormatLevel: 99},
 	} {
-		assert.Contains(t, failureOf(cfg, nil), want)
+		assert.Contains(t, failureOf(cfg, func(cluster) {}), want)
 	}
 	_, err := new(volclaimtest.Cluster).Apply()
 	require.ErrorContains(t, err, "make it with New")

@@ -43,10 +43,12 @@ func run(ctx context.Context, out io.Writer) (err error) {
 	ctx, cancel := context.WithTimeout(ctx, 2*time.Minute)
 	defer cancel()
 	c := &cluster{log: log.New(out, "", 0), mounts: new(mountTable), servers: map[string]*volclaim.Server{}}
-	if c.authority, err = newAuthority(); err != nil {
+	c.authority, err = newAuthority()
+	if err != nil {
 		return err
 	}
-	if c.dir, err = os.MkdirTemp("", "volclaim-cluster"); err != nil {
+	c.dir, err = os.MkdirTemp("", "volclaim-cluster")
+	if err != nil {
 		return err
 	}
 	defer func() {
@@ -67,10 +69,12 @@ func run(ctx context.Context, out io.Writer) (err error) {
 // open starts a server. cfg says how it finds its cluster.
 func (c *cluster) open(id string, cfg volclaim.ServerConfig) (s *volclaim.Server, err error) {
 	cfg.ID, cfg.Dir, cfg.Listen, cfg.NodeDriver = id, filepath.Join(c.dir, id), "127.0.0.1:0", c.mounts
-	if cfg.TLS, err = c.authority.mutualTLS(id); err != nil {
+	cfg.TLS, err = c.authority.mutualTLS(id)
+	if err != nil {
 		return nil, err
 	}
-	if s, err = volclaim.Open(cfg); err == nil {
+	s, err = volclaim.Open(cfg)
+	if err == nil {
 		c.servers[id] = s
 	}
 	return s, err
@@ -134,7 +138,8 @@ func (c *cluster) claim(ctx context.Context) error {
 	}
 	c.log.Printf("placed db-1 through s2; s3 says that it has its volume at %s", mounts[0].Path)
 
-	if _, err = c.apply(ctx, "s3", place("db-2")); !errors.Is(err, structs.ReasonInUse) {
+	_, err = c.apply(ctx, "s3", place("db-2"))
+	if !errors.Is(err, structs.ReasonInUse) {
 		return errors.Join(errors.New("a second writer was not refused as in use"), err)
 	}
 	c.log.Printf("refused db-2: %v", err)

@@ -29,6 +29,8 @@ func members() (c raft.Configuration) {
 
 // cluster holds the servers and agents in one process, and stands in for their network.
 type cluster struct {
+	backup []byte // a snapshot, taken before the update
+
 	dir     string
 	log     *log.Logger
 	storage *storage

@@ -117,27 +117,19 @@ func (h *hostFSM) Snapshot() (raft.FSMSnapshot, error) {
 
 // Restore reads both parts before it installs either.
 func (h *hostFSM) Restore(stream io.ReadCloser) error {
-	r := bufio.NewReader(stream)
-	line, err := r.ReadBytes('\n')
+	i, err := readImage(stream)
 	if err != nil {
 		return err
 	}
-	var t tables
-	if err := json.Unmarshal(line, &t); err != nil {
-		return err
-	}
-	switch claims, err := fsm.ReadSnapshot(r); {
-	case errors.Is(err, fsm.ErrNoSnapshot): // written by a release without volclaim
+	if i.claims == nil {
 		h.claims.Reset()
-	case err != nil:
-		return err
-	default:
-		h.claims.Install(claims)
+	} else {
+		h.claims.Install(i.claims)
 	}
 	h.mu.Lock()
 	h.restores++
 	h.mu.Unlock()
-	h.publish(t)
+	h.publish(i.tables)
 	return nil
 }
 
@@ -147,17 +139,37 @@ func (h *hostFSM) restored() bool {
 	return h.restores > 0
 }
 
+// image is a snapshot of both parts.
 type image struct {
 	tables tables
-	claims *state.Snapshot
+	claims *state.Snapshot // nil if a release without volclaim wrote it
+}
+
+func readImage(stream io.Reader) (i image, _ error) {
+	r := bufio.NewReader(stream)
+	line, err := r.ReadBytes('\n')
+	if err != nil {
+		return i, err
+	}
+	if err := json.Unmarshal(line, &i.tables); err != nil {
+		return i, err
+	}
+	i.claims, err = fsm.ReadSnapshot(r)
+	if errors.Is(err, fsm.ErrNoSnapshot) {
+		return i, nil
+	}
+	return i, err
+}
+
+func (i image) write(w io.Writer) error {
+	if err := json.NewEncoder(w).Encode(i.tables); err != nil { // ends in a newline
+		return err
+	}
+	return fsm.WriteSnapshot(w, i.claims)
 }
 
 func (i image) Persist(sink raft.SnapshotSink) error {
-	err := json.NewEncoder(sink).Encode(i.tables) // ends in a newline
-	if err == nil {
-		err = fsm.WriteSnapshot(sink, i.claims)
-	}
-	if err != nil {
+	if err := i.write(sink); err != nil {
 		return errors.Join(err, sink.Cancel())
 	}
 	return sink.Close()

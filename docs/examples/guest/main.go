@@ -1,6 +1,7 @@
 // Guest is a miniature orchestrator that has its own raft, FSM and tables, and
 // embeds volclaim in them. It switches over to volclaim with a job running, then
 // rolls out a new version of that job through a failover and a snapshot restore.
+// Last, it takes volclaim back to a backup, with no harm to what runs.
 //
 //	go run ./docs/examples/guest [-data-dir DIR]
 //
@@ -38,7 +39,8 @@ func main() {
 
 func run(ctx context.Context, dir string, out io.Writer) (err error) {
 	if dir == "" {
-		if dir, err = os.MkdirTemp("", "volclaim-guest"); err != nil {
+		dir, err = os.MkdirTemp("", "volclaim-guest")
+		if err != nil {
 			return err
 		}
 		defer func() { err = errors.Join(err, os.RemoveAll(dir)) }()
@@ -54,8 +56,9 @@ func run(ctx context.Context, dir string, out io.Writer) (err error) {
 	}()
 
 	for _, step := range []func(context.Context) error{
-		c.beginWithoutVolclaim, c.switchOver, c.refuseSecondWriter,
+		c.beginWithoutVolclaim, c.switchOver, c.backUp, c.refuseSecondWriter,
 		c.beginUpdate, c.failOver, c.finishUpdate, c.checkOutcome,
+		c.restore, c.catchUp, c.checkOutcome,
 	} {
 		if err := step(ctx); err != nil {
 			return err

@@ -68,7 +68,8 @@ func (s *server) startRaft(dir string, transport raft.Transport) error {
 	if err != nil {
 		return err
 	}
-	if s.store, err = raftboltdb.NewBoltStore(filepath.Join(dir, "raft.db")); err != nil {
+	s.store, err = raftboltdb.NewBoltStore(filepath.Join(dir, "raft.db"))
+	if err != nil {
 		return err
 	}
 	err = raft.BootstrapCluster(config, s.store, s.store, snapshots, transport, members())
@@ -110,8 +111,18 @@ func (s *server) beginTerm() context.CancelFunc {
 }
 
 // commit writes a change to our tables and commands for volclaim in one entry.
-func (s *server) commit(ctx context.Context, e entry, commands ...structs.Command) (err error) {
-	if e.Volclaim, err = fsm.Encode(time.Now(), commands...); err != nil {
+func (s *server) commit(ctx context.Context, e entry, commands ...structs.Command) error {
+	// This entry does not pass through the engine, which would keep out a command
+	// that servers of an older release cannot read.
+	snap, err := s.host.claims.Store().Snapshot()
+	if err != nil {
+		return err
+	}
+	if _, err := snap.Check(commands...); errors.Is(err, structs.ReasonFormatLevel) {
+		return err
+	}
+	e.Volclaim, err = fsm.Encode(time.Now(), commands...)
+	if err != nil {
 		return err
 	}
 	outcomes, err := s.propose(ctx, e)

@@ -93,6 +93,13 @@ func (s *storage) startWriting(task, node, path string) {
 	s.writing[task] = mount{node, path}
 }
 
+// pathOf returns where a task writes, as its agent would know.
+func (s *storage) pathOf(task string) string {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.writing[task].path
+}
+
 func (s *storage) stopWriting(task string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -49,6 +49,7 @@ func (c *cluster) switchOver(ctx context.Context) error {
 		}
 		t, _ := s.host.read()
 		commands := []structs.Command{
+			structs.RaiseFormat{Level: structs.FormatLevel}, // all servers are of this build
 			t.sync(),
 			structs.SetPolicy{SettleTime: 2 * time.Second}, // this storage answers at once
 			structs.UpsertPlugin{ID: "disks", Attach: true},
@@ -105,7 +106,7 @@ func (c *cluster) refuseSecondWriter(ctx context.Context) error {
 // beginUpdate asks for version 2. Draining n1 moves a disk, and pausing the
 // second volume holds the update half way.
 func (c *cluster) beginUpdate(ctx context.Context) error {
-	if err := c.apply(ctx, structs.UpsertNode{ID: "n1", Draining: true}, structs.Pause(volume(1))); err != nil {
+	if err := c.apply(ctx, structs.DrainNode{ID: "n1", Draining: true}, structs.Pause(volume(1))); err != nil {
 		return err
 	}
 	c.log.Printf("rolling out version 2, with n1 draining and %s paused", volume(1))
@@ -151,7 +152,8 @@ func (c *cluster) failOver(ctx context.Context) error {
 // awaitBlocked returns the next server whose scheduler waits for the paused volume.
 func (c *cluster) awaitBlocked(ctx context.Context, last *server) (s *server, err error) {
 	err = eventually(ctx, func() error {
-		if s = c.blocked.Load(); s == last {
+		s = c.blocked.Load()
+		if s == last {
 			return errors.New("no scheduler has come to the paused volume")
 		}
 		return nil

@@ -53,7 +53,7 @@ func TestTheProgramInTheREADME(t *testing.T) {
 }
 
 func TestThePageOnTesting(t *testing.T) {
-	out := goInAnotherModule(t, "app_test.go", firstBlock(t, "docs/testing.md", "go"), "test", "-v", ".")
+	out := goInAnotherModule(t, "app_test.go", firstBlock(t, "docs/kit.md", "go"), "test", "-v", ".")
 	assert.Contains(t, out, "--- PASS")
 	volclaimtest.New(t, volclaimtest.Config{}).Play(firstBlock(t, "docs/testing.md", "scenario"))
 }

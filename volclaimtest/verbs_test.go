@@ -1,0 +1,140 @@
+package volclaimtest_test
+
+import (
+	"fmt"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/volclaim/volclaim"
+	"github.com/volclaim/volclaim/structs"
+	"github.com/volclaim/volclaim/volclaimtest"
+)
+
+func TestDriftIsMended(t *testing.T) {
+	c := withMounted(t, "")
+	for _, drift := range []func(volume, node string){c.StorageUnmount, c.StorageDetach} {
+		drift("db", "n1")
+		c.ExpectMounts("db", 0)
+		c.Repair("db", "n1")
+		c.Run()
+		c.ExpectMounts("db", 1)
+	}
+	c.RebootNodeDetached("n1")
+	c.ExpectAttached("db")
+	c.Run()
+	c.ExpectMounts("db", 1)
+
+	c.StorageDamage("db", "n1")
+	c.EndAllocation("a1")
+	c.Place("a2", "n1", "db")
+	c.Run()
+	c.ExpectBlocked("a2", "db", structs.ObstacleCallFailing)
+	c.Wait(time.Hour)
+	c.ExpectClaim("a2", "db", structs.ClaimMounted)
+
+	c.EndAllocation("a2")
+	c.Run()
+	c.StorageAttach("db", "n2")
+	c.ExpectAttached("db", "n2")
+	c.DetachStray("db", "n2")
+	c.Wait(10 * time.Minute)
+	c.ExpectSettled()
+}
+
+func TestFaultsSelectByFlagAndSecret(t *testing.T) {
+	c := withMounted(t, "")
+	c.Fail(volclaimtest.Fault{Call: structs.CallAttach, SecretRef: "old", Kind: volclaimtest.FaultPartial})
+	c.Fail(volclaimtest.Fault{Call: structs.CallMount, Flag: "typo"})
+	c.AddVolume(structs.Volume{ID: "logs", MountFlags: []string{"typo"}, SecretRef: "old"})
+	c.Place("a2", "n2", "logs")
+	c.Run()
+	c.ExpectAttached("logs", "n2")
+	c.ExpectBlocked("a2", "logs", structs.ObstacleCallFailing)
+
+	for _, flag := range []string{"typo", "noatime"} {
+		c.AddVolume(structs.Volume{ID: "logs", MountFlags: []string{flag}, SecretRef: "new"})
+		c.Wait(10 * time.Minute)
+	}
+	c.ExpectFlags("a2", "logs", "noatime")
+}
+
+func TestAReplacedMachineIsFenced(t *testing.T) {
+	c := volclaimtest.New(t, volclaimtest.Config{FormatLevel: 1})
+	c.Play(mounted)
+	require.Equal(t, 1, c.Snapshot().FormatLevel())
+	c.RaiseFormat(2)
+	c.ReplaceNode("n1", "new")
+	c.LoseAllocation("a1")
+	c.Wait(time.Hour)
+	c.ExpectBlocked("a1", "db", structs.ObstacleMachineReplaced)
+	c.FenceNode("n1")
+	c.Run()
+	c.ExpectAttached("db")
+}
+
+func TestARestoreWaitsForTheOperator(t *testing.T) {
+	c := withMounted(t, "volume logs")
+	c.Backup()
+	c.Place("a2", "n2", "logs")
+	c.Run()
+	c.Restore()
+	c.ExpectClaim("a2", "logs", structs.ClaimGone)
+	c.Adopt("a2", "n2", "logs")
+	c.EndAllocation("a1")
+	c.Wait(time.Hour)
+	c.ExpectBlocked("a1", "db", structs.ObstacleMaintenance)
+	c.EndMaintenance()
+	c.Wait(time.Hour)
+	c.ExpectClaim("a2", "logs", structs.ClaimMounted)
+	c.ExpectSettled()
+}
+
+func TestAVolumesWholeLifeAndItsEvents(t *testing.T) {
+	c := withMounted(t, "")
+	after := c.Snapshot().Index()
+	c.CreateVolume(structs.CreateVolume{Volume: structs.Volume{ID: "new"}, Bytes: 1 << 30})
+	c.Place("a2", "n2", "new")
+	c.Run()
+	c.ExpandVolume("new", 2<<30)
+	c.Run()
+	c.ExpectSize("new", 2<<30)
+	c.CreateSnapshot("nightly", "new")
+	c.Run()
+	c.ExpectDisks(1)
+	c.ExpectSnapshots(1)
+	c.EndAllocation("a2")
+	c.DeleteVolume("new")
+	c.Run()
+	c.DeleteSnapshot("nightly")
+	c.Run()
+	c.ExpectDisks(0)
+	c.ExpectSnapshots(0)
+
+	events, err := c.Engine().AllEvents(t.Context(), volclaim.EventQuery{After: after})
+	require.NoError(t, err)
+	var story []string
+	for _, e := range events {
+		switch {
+		case e.Claim != nil:
+			story = append(story, fmt.Sprint("claim ", e.Claim.State))
+		case e.Volume != nil:
+			story = append(story, fmt.Sprint(e.Volume.Change, " ", e.Volume.Bytes>>30))
+		case e.Snapshot != nil:
+			story = append(story, fmt.Sprint(e.Snapshot.ID, " ", e.Snapshot.Change))
+		}
+	}
+	assert.Equal(t, []string{
+		"creating 1", "claim waiting", "created 1", "claim starting", "claim mounted", "expanding 2", "expanded 2",
+		"nightly creating", "nightly created", "claim past", "deleting 0", "claim gone", "deleted 0", "nightly deleting", "nightly deleted",
+	}, story)
+
+	history, err := c.Engine().History(t.Context(), structs.VolumeKey{ID: "new"})
+	require.NoError(t, err)
+	assert.Equal(t, events, history)
+	claims, err := c.Engine().Events(t.Context(), volclaim.EventQuery{After: after})
+	require.NoError(t, err)
+	assert.Len(t, claims, 5, "a reader of claim events sees no others")
+}
