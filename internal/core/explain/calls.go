@@ -62,7 +62,7 @@ func (v Viewer) pending(where string, call structs.Call, since tables.Time, a ta
 	case tables.CallDelayed:
 		b.Message, b.NextTry = fmt.Sprintf("%s has its turn in %v.", subject, v.until(a.NextTry)), a.NextTry.Std()
 	case tables.NoCall:
-		if since == 0 || time.Duration(v.Now-since) < patience {
+		if since == 0 || v.brief(since) {
 			return nil
 		}
 		b.Message = fmt.Sprintf("%s is under way, or waits for its turn on the leader; the wait began %v ago.", subject, v.since(since))

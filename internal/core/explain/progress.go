@@ -15,6 +15,10 @@ import (
 // blocker, even if all that is known is that its call has not been answered.
 const patience = 2 * time.Second
 
+// brief reports whether a wait is within patience. One that began in the future did so
+// before the clock stepped back, and nobody knows how long ago.
+func (v Viewer) brief(since tables.Time) bool { return time.Duration(v.Now-since).Abs() < patience }
+
 const waitRemedy = "Wait: the watcher goes on by itself."
 
 // progress returns the next call that a claim needs and what is in its way.
@@ -44,7 +48,7 @@ func (v Viewer) progress(c *tables.Claim) (structs.Call, *structs.Blocker) {
 
 // toldToStop explains a leaving claim that is not mounted, and now never will be.
 func (v Viewer) toldToStop(c *tables.Claim) *structs.Blocker {
-	if time.Duration(v.Now-c.Since) < patience {
+	if v.brief(c.Since) {
 		return nil
 	}
 	return &structs.Blocker{

@@ -27,7 +27,7 @@ type pending struct {
 	row any // nil once deleted
 
 	// These are kept in a table's primary index only. stored is the row that
-	// memdb has, and dropped says that it was deleted, whatever came after.
+	// memdb has, and dropped says that it has given up a key which another row may take.
 	stored  any
 	dropped bool
 }
@@ -63,15 +63,15 @@ type table[R any] []*index[R]
 
 // replace buffers a write. Either row may be nil.
 func (tb table[R]) replace(tx *Txn, from, to *R) {
-	p, known := tx.buffer.at(tb[0].slot, tb[0].key(cmp.Or(to, from)))
+	primary, known := tx.buffer.at(tb[0].slot, tb[0].key(cmp.Or(to, from)))
 	if !known && from != nil {
-		p.stored = from
+		primary.stored = from
 	}
-	p.row = nil
+	primary.row = nil
 	if to != nil {
-		p.row = to
+		primary.row = to
 	}
-	p.dropped = p.dropped || to == nil
+	primary.dropped = primary.dropped || to == nil
 
 	for _, ix := range tb[1:] {
 		var was, is key
@@ -82,11 +82,12 @@ func (tb table[R]) replace(tx *Txn, from, to *R) {
 			is = ix.key(to)
 		}
 		if was != nil && !bytes.Equal(was, is) {
-			p, _ = tx.buffer.at(ix.slot, was)
+			p, _ := tx.buffer.at(ix.slot, was)
 			p.row = nil
+			primary.dropped = primary.dropped || ix.passesOn
 		}
 		if is != nil {
-			p, _ = tx.buffer.at(ix.slot, is)
+			p, _ := tx.buffer.at(ix.slot, is)
 			p.row = to
 		}
 	}
@@ -97,7 +98,7 @@ func (tb table[R]) replace(tx *Txn, from, to *R) {
 }
 
 // flush deletes before it inserts: a new row may take a secondary key over from
-// a deleted one, and memdb would delete that key whoever has it.
+// another, and memdb would delete that key whoever has it.
 func (tx *Txn) flush() {
 	if !tx.writing {
 		tx.db = tx.db.Snapshot()

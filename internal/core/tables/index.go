@@ -26,10 +26,19 @@ func (*lookup) PrefixFromArgs(args ...any) ([]byte, error) { return args[0].(key
 type index[R any] struct {
 	lookup
 	key func(*R) key
+
+	// passesOn says that a key may be another row's once this row has given it up,
+	// because it does not include the row's primary key.
+	passesOn bool
+}
+
+func (ix *index[R]) passingOn() *index[R] {
+	ix.passesOn = true
+	return ix
 }
 
 func newIndex[R any](table, name string, key func(*R) key) *index[R] {
-	return &index[R]{lookup{table: table, name: name, prefixName: name + "_prefix"}, key}
+	return &index[R]{lookup: lookup{table: table, name: name, prefixName: name + "_prefix"}, key: key}
 }
 
 func (ix *index[R]) FromObject(row any) (bool, []byte, error) {

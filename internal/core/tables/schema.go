@@ -32,7 +32,7 @@ var (
 			return newKey().disk(v.Disk()).volume(v.Spec.Key())
 		}
 		return newKey().disk(v.Disk())
-	})
+	}).passingOn()
 
 	claims         = newIndex("claims", "id", func(c *Claim) key { return longKey().claim(c.Key) })
 	claimsByVolume = newIndex("claims", "volume", func(c *Claim) key {
@@ -49,7 +49,7 @@ var (
 	})
 
 	sites           = newIndex("sites", "id", func(s *Site) key { return longKey().site(s.Key()) })
-	sitesByNode     = newIndex("sites", "node", func(s *Site) key { return longKey().node(s.Node).disk(s.Key().Disk()) })
+	sitesByNode     = newIndex("sites", "node", func(s *Site) key { return longKey().node(s.Node).disk(s.Key().Disk()) }).passingOn()
 	unfinishedSites = newIndex("sites", "unfinished", func(s *Site) key {
 		if !s.Unfinished {
 			return nil

@@ -91,3 +91,19 @@ func TestMemdbKeepsNoWatchesOnOurWrites(t *testing.T) {
 	default:
 	}
 }
+
+func TestAKeyThatOneRowGivesUpStaysWithTheRowThatTakesIt(t *testing.T) {
+	for _, machines := range [][2]string{{"a", "b"}, {"b", "a"}} {
+		node, volume := NodeRef{ID: "n", Incarnation: 1}, &structs.Volume{ID: "v", Plugin: "p", ExternalID: "d"}
+		first := &Site{Node: node, Volume: volume, ExternalNodeID: machines[0]}
+		tx := New().Begin()
+		tx.PutSite(nil, first)
+
+		tx = tx.Commit().Begin()
+		moved, second := first.Clone(), &Site{Node: node, Volume: volume, ExternalNodeID: machines[1]}
+		moved.Node.Incarnation = 2
+		tx.PutSite(first, moved)
+		tx.PutSite(nil, second)
+		require.Same(t, second, tx.Commit().SiteOnNode(node, first.Key().Disk()))
+	}
+}
