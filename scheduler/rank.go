@@ -42,22 +42,20 @@ func (r *request) rank() []Verdict {
 	return verdicts
 }
 
-// scores judges one node of each kind, and all that are like no other.
+// scores judges one node of each group, and all that are like no other.
 func (r *request) scores(nodes []*tables.Node) []uint16 {
-	groups, kinds := admission.Prepare(r.demands), make([]tables.TopologyName, len(nodes))
+	groups, groupOf := admission.Prepare(r.demands), make([]admission.Group, len(nodes))
 	for i, n := range nodes {
-		kinds[i] = groups.Of(n)
+		groupOf[i] = groups.Of(n)
 	}
-	scores, known := make([]uint16, len(nodes)), map[tables.TopologyName]uint16{}
-	for i, kind := range kinds {
-		score, ok := known[kind]
-		if !ok {
-			score = r.score(nodes[i])
+	var known [admission.Groups]bool
+	var scoreOf [admission.Groups]uint16
+	scores := make([]uint16, len(nodes))
+	for i, group := range groupOf {
+		if !known[group] {
+			scoreOf[group], known[group] = r.score(nodes[i]), group != admission.NoGroup
 		}
-		scores[i] = score
-		if !ok && kind != (tables.TopologyName{}) {
-			known[kind] = score
-		}
+		scores[i] = scoreOf[group]
 	}
 	return scores
 }

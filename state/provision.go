@@ -180,7 +180,7 @@ func (tx *txn) noteFirstClaim(d *admission.Demand, n *tables.Node) {
 }
 
 func (tx *txn) chooseTopology(r *tables.Resource, n *tables.Node) {
-	r.AwaitsClaim, r.Since = false, tx.Now
+	r.AwaitsClaim, r.Since, r.Name = false, tx.Now, tx.newName(r)
 	instance := n.Instance(r.Plugin)
 	if len(instance.Spec.Topology) > 0 && admission.Reaches(instance, r.Request.Volume.Topologies) {
 		r.Topology = instance.Spec.Topology
@@ -198,7 +198,6 @@ func (tx *txn) forgetFirstClaim(key structs.VolumeKey) {
 	}
 	r := *old
 	r.AwaitsClaim, r.Topology, r.Step = true, nil, tables.Step{}
-	r.Name = tx.newName(&r)
 	tx.PutResource(old, &r)
 	tx.updateSpec(tx.Volume(key), func(spec *structs.Volume) { spec.Topologies = r.Request.Volume.Topologies })
 }

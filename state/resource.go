@@ -17,6 +17,8 @@ func (tx *txn) newNamePrefix() string {
 	return fmt.Sprintf("vc-%x-", sum[:6])
 }
 
+// A resource is named anew whenever its request gains a part, such as its topology. After
+// a restore that part may come out differently, and storage would refuse the old name.
 func (tx *txn) newName(r *tables.Resource) string {
 	sum := sha256.Sum256(fmt.Appendf(nil, "%d %d %d %d %s/%s", tx.Epoch, tx.Now, tx.Index, r.ID, r.Key.Namespace, r.Key.ID))
 	return fmt.Sprintf("%s%x", tx.NamePrefix, sum[:12])
@@ -63,6 +65,9 @@ func (tx *txn) readSource(r *tables.Resource) {
 		}
 	case source != nil && source.Ready:
 		r.SourceID, r.SourceBytes = source.ExternalID, source.Bytes
+	}
+	if r.SourceID != "" {
+		r.Name = tx.newName(r)
 	}
 }
 

@@ -85,7 +85,12 @@ func Reaches(instance *tables.Instance, topologies []structs.Topology) bool {
 
 // reaches reports whether an instance is in one of the topologies, if there are any.
 func reaches(instance *tables.Instance, topologies [][]string) bool {
-	return len(topologies) == 0 || slices.ContainsFunc(topologies, instance.Within)
+	for _, segments := range topologies {
+		if instance.Within(segments) {
+			return true
+		}
+	}
+	return len(topologies) == 0
 }
 
 // Admit judges the demands of one allocation on a node, which may be nil. Of

@@ -6,46 +6,81 @@ import (
 	"github.com/volclaim/volclaim/internal/core/tables"
 )
 
-// NodeGroups finds the nodes that must get the same answers to some demands, so
-// that of thousands only a few are judged. It holds no rule of its own.
+// Group is a set of nodes that must get the same answers to some demands.
+type Group uint8
+
+// The groups. A node that is healthy, has room to spare and has none of the disks is
+// judged by its topology alone.
+const (
+	NoGroup    Group = iota // the node is like no other
+	InReach                 // of every volume
+	OutOfReach              // of some volume
+	Groups                  // how many there are
+)
+
+// NodeGroups sorts nodes into groups, so that of thousands only a few are judged. It
+// has no rule of its own.
 type NodeGroups struct {
-	plugin  tables.PluginName // of all demands; zero if no two nodes are known to be alike
-	demands int
-	special []uint64 // the incarnations of the nodes that have one of the disks
+	needs   []pluginNeeds // empty if no two nodes are known to be alike
+	special []uint64      // the incarnations of the nodes that have one of the disks
+}
+
+// pluginNeeds is what the demands of one plugin ask of a node's instance.
+type pluginNeeds struct {
+	plugin     tables.PluginName
+	slots      int
+	topologies [][][]string // for each demand that has any, unless an earlier one has the same
 }
 
 // Prepare readies demands for being judged on every node.
 func Prepare(demands []*Demand) *NodeGroups {
-	l := &NodeGroups{demands: len(demands)}
-	alike := len(demands) > 0
+	g, known := new(NodeGroups), true
 	for _, d := range demands {
 		d.prefetch()
-		alike = alike && d.near.known && d.plugin == demands[0].plugin
-		l.special = append(l.special, d.near.claimed...)
+		known = known && d.near.known
+		g.special = append(g.special, d.near.claimed...)
 		for _, near := range d.near.pairs {
-			l.special = append(l.special, near.incarnation)
+			g.special = append(g.special, near.incarnation)
+		}
+
+		i := slices.IndexFunc(g.needs, func(n pluginNeeds) bool { return n.plugin == d.plugin })
+		if i < 0 {
+			i, g.needs = len(g.needs), append(g.needs, pluginNeeds{plugin: d.plugin})
+		}
+		needs := &g.needs[i]
+		needs.slots++
+		same := func(other [][]string) bool { return slices.EqualFunc(other, d.topologies, slices.Equal) }
+		if len(d.topologies) > 0 && !slices.ContainsFunc(needs.topologies, same) {
+			needs.topologies = append(needs.topologies, d.topologies)
 		}
 	}
-	slices.Sort(l.special)
-	l.special = slices.Compact(l.special)
-	if alike {
-		l.plugin = demands[0].plugin
+	slices.Sort(g.special)
+	g.special = slices.Compact(g.special)
+	if !known {
+		g.needs = nil
 	}
-	return l
+	return g
 }
 
-// Of returns a value that two nodes share only if they get the same answers. A
-// node that is healthy, has room to spare and has none of the disks is judged
-// by its topology alone. For any other it returns the zero value.
-func (l *NodeGroups) Of(n *tables.Node) tables.TopologyName {
-	if !n.Ready() || n.Draining || n.Fencing() || slices.Contains(l.special, n.Ref.Incarnation) {
-		return tables.TopologyName{}
+// Of returns a node's group.
+func (g *NodeGroups) Of(n *tables.Node) Group {
+	if len(g.needs) == 0 || !n.Ready() || n.Draining || n.Fencing() || slices.Contains(g.special, n.Ref.Incarnation) {
+		return NoGroup
 	}
-	i := n.InstanceOf(l.plugin)
-	if !i.Healthy() || i.Limited() && max(i.Held, i.Attached)+l.demands > i.Spec.MaxVolumes {
-		return tables.TopologyName{}
+	group := InReach
+	for i := range g.needs {
+		needs := &g.needs[i]
+		instance := n.InstanceOf(needs.plugin)
+		if !instance.Healthy() || instance.Limited() && max(instance.Held, instance.Attached)+needs.slots > instance.Spec.MaxVolumes {
+			return NoGroup
+		}
+		for _, topologies := range needs.topologies {
+			if !reaches(instance, topologies) {
+				group = OutOfReach
+			}
+		}
 	}
-	return i.Topology()
+	return group
 }
 
 // nearby lists every site of a disk, once for each node that is its machine.

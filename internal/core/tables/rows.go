@@ -213,17 +213,11 @@ type Instance struct {
 	// These are the plugin and the topology again, interned, so that judging a
 	// node follows no pointer of its own. PutNode fills them in.
 	plugin   PluginName
-	segments TopologyName
+	segments unique.Handle[string] // all [Segments], joined
 }
 
 // PluginName is the ID of a plugin. Equal ones are one pointer.
 type PluginName = unique.Handle[string]
-
-// TopologyName is all [Segments] of a topology. Equal ones are one pointer.
-type TopologyName = unique.Handle[string]
-
-// Topology names the topology of a stored instance.
-func (i *Instance) Topology() TopologyName { return i.segments }
 
 // Segments spells out each key and value of a topology, sorted. The bytes that
 // frame them are not UTF-8, so no text can forge one.
