@@ -66,7 +66,7 @@ func (c *cluster) addFleet(size int) *process {
 			}
 		}
 		return ready == size
-	}, 4*patience, 200*time.Millisecond)
+	}, 2*patience, 500*time.Millisecond)
 	return p
 }
 
@@ -84,7 +84,7 @@ func TestIdleAgentsWriteNothing(t *testing.T) {
 // server. One operation is ten seconds.
 func BenchmarkIdleAgents(b *testing.B) {
 	const size = 2000
-	c := newCluster(b, 1, times{})
+	c := newCluster(b, 1, times{Check: time.Minute}) // which spares only the agents' process
 	memoryBefore := liveBytes()
 	c.addFleet(size)
 	index, cpuBefore := c.read().Index(), cpuTime(b)
