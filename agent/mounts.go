@@ -66,7 +66,7 @@ func (a *Agent) watchMounts() {
 // vanished is no longer ready, its allocation is owed a stop, and the hub is told.
 func (a *Agent) checkMounts(paths ...string) error {
 	expected := a.mounts(func(m journal.Mount) bool {
-		return m.Ready && !m.Bare && (len(paths) == 0 || slices.Contains(paths, pathOf(m.Request)))
+		return m.Ready && m.Seen && (len(paths) == 0 || slices.Contains(paths, pathOf(m.Request)))
 	})
 	missing, err := a.findMissing(expected)
 	if err != nil || len(missing) == 0 {

@@ -100,7 +100,7 @@ func (a *Agent) setUp(ctx context.Context, r structs.NodeRequest, settleTime tim
 		}
 		missing, err := a.findMissing([]journal.Mount{{Request: r}})
 		present = len(missing) == 0
-		if err == nil && !present && r.TargetPath != "" {
+		if err == nil && !present && (r.TargetPath != "" || a.mountAt(path).Seen) {
 			err = fmt.Errorf("plugin %q says that it mounted %q, but the agent sees no mount there: "+
 				"share the plugin's mounts with the host or, if it makes none, list it among the plugins without mounts", r.Plugin, path)
 		}
@@ -112,7 +112,7 @@ func (a *Agent) setUp(ctx context.Context, r structs.NodeRequest, settleTime tim
 	after := func(s *journal.State, err error) {
 		if err == nil {
 			// The lease may have run out during the call, which leaves a stop owed.
-			s.Change(path, func(m *journal.Mount) { m.Ready, m.Bare = m.StopCause == "", !present })
+			s.Change(path, func(m *journal.Mount) { m.Ready, m.Seen = m.StopCause == "", present })
 		} else if !repeat && errors.Is(err, structs.ErrNoEffect) {
 			delete(s.Mounts, path)
 		}

@@ -33,6 +33,7 @@ type epoch struct {
 	began time.Time
 
 	verifications chan chan<- error
+	levelWarning  sync.Once
 
 	mu    sync.Mutex
 	nodes map[string]*node

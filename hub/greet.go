@@ -145,8 +145,10 @@ func (s *session) welcome() error {
 		return err
 	}
 	if snap.FormatLevel() < neededLevel {
-		return fmt.Errorf("agents need format level %d, and the cluster is at level %d: upgrade every server, and then raise the level",
+		err := fmt.Errorf("agents need format level %d, and the cluster is at level %d: upgrade every server, and then raise the level",
 			neededLevel, snap.FormatLevel())
+		e.levelWarning.Do(func() { e.hub.cfg.Logger.Warn("agents are turned away", "error", err.Error()) })
+		return err
 	}
 	// A promise that this agent would not keep goes off the record before it gets a lease.
 	record := tables.Of(snap).Node(hello.Node)

@@ -25,14 +25,14 @@ func targetsOf(mounts []structs.NodeRequest) map[string]bool {
 // recordMounts compares a node's mounts with a state from before they were listed.
 // It is not done while a mount is left that the records do not have.
 func (s *session) recordMounts(before *tables.Tables, mounts []structs.NodeRequest) (done bool, _ error) {
-	if err := s.repairMissing(before, targetsOf(mounts)); err != nil {
-		return false, err
-	}
 	snap, err := s.epoch.snapshot()
 	if err != nil {
 		return false, err
 	}
 	now := tables.Of(snap)
+	if err := s.repairMissing(before, now, targetsOf(mounts)); err != nil {
+		return false, err
+	}
 	var conflicts []tables.Finding
 	for _, m := range mounts {
 		if onRecord(before, m) || onRecord(now, m) {
@@ -59,16 +59,21 @@ func (s *session) recordMounts(before *tables.Tables, mounts []structs.NodeReque
 	return len(conflicts) == 0, s.showConflicts(now, conflicts)
 }
 
-// repairMissing has the volumes mounted again that count as mounted, and are not.
-func (s *session) repairMissing(t *tables.Tables, present map[string]bool) error {
-	record := t.Node(s.hello.Node)
+// repairMissing has the volumes mounted again that counted as mounted both before
+// and after the agent listed what is present, and are not in that list.
+func (s *session) repairMissing(before, after *tables.Tables, present map[string]bool) error {
+	record := before.Node(s.hello.Node)
 	if record == nil || record.BootID != s.hello.BootID {
 		return nil // a new boot has all of them mounted again anyway
 	}
 	var failures []error
 	repaired := map[structs.VolumeKey]bool{}
-	for c := range t.ClaimsOnNode(record.Ref).All {
-		if c.Class() != tables.Mounted || present[c.TargetPath] || repaired[c.Key.Volume] {
+	missing := map[structs.ClaimKey]bool{}
+	for c := range before.ClaimsOnNode(record.Ref).All {
+		missing[c.Key] = c.Class() == tables.Mounted && !present[c.TargetPath]
+	}
+	for c := range after.ClaimsOnNode(record.Ref).All {
+		if !missing[c.Key] || c.Class() != tables.Mounted || repaired[c.Key.Volume] {
 			continue
 		}
 		repaired[c.Key.Volume] = true

@@ -28,6 +28,9 @@ func (s *session) recordNode(infos []csi.Info) (done bool, _ error) {
 		return false, err
 	}
 	t := tables.Of(snap)
+	if err := s.checkMachine(t, infos); err != nil {
+		return false, err
+	}
 
 	// One batch: with a new boot but the old external IDs, another machine would get the old one's calls.
 	var commands []structs.Command
@@ -79,6 +82,28 @@ func (e *epoch) ownInstances(node string, infos []csi.Info) ([]csi.Info, error) 
 		}
 	}
 	return slices.DeleteFunc(infos, func(info csi.Info) bool { return info.Node == nil && info.Controller == nil }), nil
+}
+
+// checkMachine keeps a node from taking the name that storage has for another ready
+// node, which would get it that node's disks. Two nodes on one machine share a boot.
+func (s *session) checkMachine(t *tables.Tables, infos []csi.Info) error {
+	for _, info := range infos {
+		if info.Node == nil {
+			continue
+		}
+		machine := tables.Machine{Plugin: info.Plugin.ID, ExternalNodeID: info.Node.ExternalNodeID}
+		holders := slices.Collect(t.NodesOfMachine(machine))
+		if slices.ContainsFunc(holders, func(n *tables.Node) bool { return n.Ref.ID == s.hello.Node }) {
+			continue
+		}
+		for _, other := range holders {
+			if other.Ready() && other.BootID != s.hello.BootID {
+				return fmt.Errorf("plugin %.200q says that it is machine %.200q, but that is node %q, which is ready and has another boot ID",
+					machine.Plugin, machine.ExternalNodeID, other.Ref.ID)
+			}
+		}
+	}
+	return nil
 }
 
 // wholePlugin returns the record of an instance's plugin, if every side of it has

@@ -50,8 +50,9 @@ type Mount struct {
 	// Ready says that the mount succeeded, and was there when last looked for.
 	Ready bool `json:"ready,omitempty"`
 
-	// Bare marks a staging path on which the plugin mounted nothing, as it is free to.
-	Bare bool `json:"bare,omitempty"`
+	// Seen says that the mount has been found on the machine, and so must be from
+	// then on. A stage may never be: a plugin is free to mount nothing there.
+	Seen bool `json:"seen,omitempty"`
 
 	// StopCause is set while the allocation has yet to be stopped for the loss of this mount.
 	StopCause string `json:"stop_cause,omitempty"`

@@ -80,6 +80,7 @@ func TestAGuestAtLevelOneAndAsADeposedLeader(t *testing.T) {
 	n1 := c.newMachine("n1", machineKind{fencing: true})
 	n1.startAgent()
 	c.awaitLog("agents need format level 2, and the cluster is at level 1")
+	c.awaitLog("no server accepts this agent")
 
 	g.apply(structs.RaiseFormat{Level: 2})
 	c.storage.Create("db", nil)

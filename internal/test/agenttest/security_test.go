@@ -99,6 +99,11 @@ func TestACertificateSpeaksForItsNodeAlone(t *testing.T) {
 	}}})
 	c.awaitLog("that is not its own")
 
+	c.standIn("n4", link.Report{Plugins: []csi.Info{{
+		Plugin: structs.Plugin{ID: csitest.Name}, Node: &structs.NodePlugin{Plugin: csitest.Name, Node: "n4", ExternalNodeID: n1.externalID()},
+	}}})
+	c.awaitLog("which is ready and has another boot ID")
+
 	c.addVolume(structs.Volume{ID: "idle"})
 	c.standIn("n3", link.Report{Mounts: []structs.NodeRequest{{
 		Attachment: structs.Attachment{Plugin: csitest.Name, ExternalID: "idle", ExternalNodeID: "m-n3"}, Allocation: "mine", TargetPath: "/x",

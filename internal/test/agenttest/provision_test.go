@@ -1,0 +1,52 @@
+package agenttest
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/volclaim/volclaim/internal/core/tables"
+	"github.com/volclaim/volclaim/internal/test/csitest"
+	"github.com/volclaim/volclaim/state"
+	"github.com/volclaim/volclaim/structs"
+)
+
+func TestAgentsCarryAVolumesWholeLife(t *testing.T) {
+	t.Parallel()
+	const size = 4 << 20
+	c := newCluster(t, 1, calm)
+	n1 := c.addMachine("n1", machineKind{})
+	c.apply(structs.CreateVolume{Volume: structs.Volume{ID: "db", Plugin: csitest.Name}}, placement("a1", "n1", "db"))
+	n1.write("a1")
+	db, _ := c.read().Volume(key("db"))
+
+	c.apply(structs.ExpandVolume{Volume: key("db"), Bytes: size})
+	c.eventually("the disk and its mount have grown", func() bool {
+		disk, onNode := c.storage.Size(db.Volume.ExternalID)
+		return disk == size && onNode == size
+	})
+
+	snapshot := structs.SnapshotKey{ID: "nightly"}
+	c.apply(structs.CreateSnapshot{Snapshot: snapshot, Volume: key("db")})
+	c.apply(structs.CreateVolume{Volume: structs.Volume{ID: "copy", Plugin: csitest.Name}, FromSnapshot: snapshot}, placement("a2", "n1", "copy"))
+	assert.Equal(t, []string{"a1"}, turns(t, n1.mounted("a2")))
+
+	inventory, err := c.leader().hub.Inventory(c.ctx(), structs.PluginRequest{
+		Plugin: csitest.Name, Controller: "n1", Epoch: tables.Of(c.read()).EpochIndex,
+	})
+	require.NoError(t, err)
+	assert.Len(t, inventory.Snapshots, 1)
+	require.Len(t, inventory.Disks, 2)
+	assert.Equal(t, []string{n1.externalID()}, inventory.Disks[0].AttachedTo)
+
+	c.apply(lost("a1"), lost("a2"))
+	c.apply(structs.DeleteSnapshot{Snapshot: snapshot, Decision: operator},
+		structs.DeleteVolume{Volume: key("db"), Decision: operator}, structs.DeleteVolume{Volume: key("copy"), Decision: operator})
+	c.await("all is deleted", func(snap *state.Snapshot) bool {
+		volumes, _ := snap.Volumes(state.VolumeQuery{})
+		_, kept := snap.VolumeSnapshot(snapshot)
+		return len(volumes.Items) == 0 && !kept
+	})
+	assert.Empty(t, c.storage.Contents())
+}
