@@ -3,7 +3,7 @@
 HISTORIES ?= 5000
 LINTER ?= go run github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
 
-.PHONY: test race lint sim bench released upgrade faults walk
+.PHONY: test race lint sim bench released upgrade faults agent-faults agent-bench walk
 
 # Every test, which includes the check of the exported API against api.txt.
 test:
@@ -43,3 +43,11 @@ upgrade:
 faults:
 	go test ./internal/server/raftnode -count 1 -run SlowLink -largest
 	go test ./internal/test/faulttest -count 1 -timeout 0 -rounds 10 -kills 60 -largest
+
+# More rounds of faults on agents than the tests play.
+agent-faults:
+	go test ./internal/test/agenttest -v -run TestFaults -timeout 0 -rounds 5
+
+# The time from a node that is cut off to its successor's first write, and the cost of idle agents.
+agent-bench:
+	go test ./internal/test/agenttest -run '^$$' -bench . -benchtime 3x -timeout 0

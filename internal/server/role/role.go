@@ -3,7 +3,7 @@
 // The kind is a URI among the certificate's subject alternative names:
 //
 //	volclaim://node/ID        the agent of that node, and nothing else
-//	volclaim://operator/NAME  a person or a program that uses the HTTP API
+//	volclaim://operator/NAME  a person, for a host whose own API takes certificates; no port of ours does
 //
 // A certificate with no volclaim URI is a server's, and is trusted with everything.
 package role
