@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"testing"
 
+	"github.com/hashicorp/raft"
 	raftboltdb "github.com/hashicorp/raft-boltdb/v2"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -13,7 +14,10 @@ import (
 
 func TestExtractAnIncident(t *testing.T) {
 	compacted, _ := changedIncident(t, func(logs *raftboltdb.BoltStore, snapshot uint64) error { return logs.DeleteRange(1, snapshot) })
-	for _, dir := range []string{incidentDir, compacted} {
+	damaged, _ := changedIncident(t, func(logs *raftboltdb.BoltStore, _ uint64) error {
+		return logs.StoreLog(&raft.Log{Index: 9, Data: []byte("x")})
+	})
+	for _, dir := range []string{incidentDir, compacted, damaged} {
 		text := printed(t, "extract", dir, "db")
 		for _, want := range []string{"\nnode-down n1\n", "\ngc db-1\n", "\nexpect claim db-2 db waiting\n", "\nexpect blocked db-1 db by=node-down\n"} {
 			assert.Contains(t, text, want)

@@ -3,7 +3,7 @@
 // A log records what the host said and what storage answered, and a scenario has
 // statements for both. So the extractor reads the log beside a simulated cluster, and
 // writes each statement that this cluster needs to keep up: a command for what the host
-// did (world.go, nodes.go, volume.go), and faults and a wait for what the watcher did (calls.go). It then
+// did (world.go, nodes.go, volume.go), and faults and a wait for what the watcher did (watcher.go). It then
 // drops every line that the outcome does not depend on (shrink.go).
 //
 // The simulated cluster can fall out of step, as retries are jittered and some commands

@@ -70,6 +70,9 @@ func readIncident(ctx context.Context, r *replay.Replay, request Request) (*inci
 	in.moments = []moment{{state: before.State}}
 	for before.Index < request.To {
 		step, err := r.Next(ctx)
+		if newest := r.CommittedIndex(); err != nil && before.Index < newest && newest <= request.To {
+			step, err = r.Seek(ctx, newest) // damage before a snapshot costs only history
+		}
 		if err != nil {
 			return nil, err
 		}

@@ -81,15 +81,13 @@ func play(r *rig.Rig, text string) error {
 	return statement.Play(r)
 }
 
-// playAll returns a new simulated cluster that has played lines. Close it.
-func playAll(lines []line) (*rig.Rig, error) {
-	r := rig.New(rig.Config{})
+func playAll(r *rig.Rig, lines []line) error {
 	for _, l := range lines {
 		if err := play(r, l.text); err != nil {
-			return r, err
+			return err
 		}
 	}
-	return r, nil
+	return nil
 }
 
 // when returns text if a condition holds, and nothing otherwise.

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/volclaim/volclaim/internal/sim/rig"
 	"github.com/volclaim/volclaim/structs"
 )
 
@@ -23,15 +24,18 @@ type outcome struct {
 }
 
 func (s *script) outcomeOf(lines []line) (outcome, error) {
-	r, err := playAll(lines)
+	r := rig.New(rig.Config{})
 	defer r.Close()
+	if err := playAll(r, lines); err != nil {
+		return outcome{}, err
+	}
 	claims := s.describeSimulated(r.Snapshot(), s.volume, func(c structs.ClaimView) string {
 		return fmt.Sprint(progressOf(c), c.Node, c.Capability, c.ReadOnly, c.Cause, c.Blocker != nil)
 	})
 	for _, l := range leftoversOf(r.Snapshot(), s.names.volumeKey(s.volume)) {
 		claims = append(claims, "leftover on "+l.Node)
 	}
-	return outcome{strings.Join(claims, "\n"), len(r.Unfired())}, err
+	return outcome{strings.Join(claims, "\n"), len(r.Unfired())}, nil
 }
 
 // shrink drops the lines and the details that the outcome does not depend on: first
@@ -42,17 +46,16 @@ func (s *script) shrink(ctx context.Context) error {
 		return err
 	}
 	budget := shrinkBudget
-	try := func(lines []line, fewerUnfired bool) bool {
+	try := func(lines []line, fewerUnfired bool) {
 		if budget < 0 || ctx.Err() != nil || fewerUnfired && best.unfired == 0 {
-			return false
+			return
 		}
 		budget -= len(lines)
 		got, err := s.outcomeOf(lines)
 		if err != nil || got.claims != best.claims || got.unfired > best.unfired || fewerUnfired && got.unfired == best.unfired {
-			return false
+			return
 		}
 		s.lines, best = lines, got
-		return true
 	}
 
 	// That a claim is still stuck after the watcher's turn is what a test has to show.

@@ -156,7 +156,8 @@ func (a *archive) readZip(file io.ReaderAt, size int64) error {
 func (a *archive) readDirectory(dir fs.FS, meter func(io.Reader) io.Reader) error {
 	found := stateFiles(dir)
 	if len(found) == 0 {
-		return errors.New("the server has not written a snapshot yet, and its log cannot be read here; use `nomad operator snapshot save`")
+		return errors.New("if this is Nomad's directory, the server has not written a snapshot yet: use `nomad operator snapshot save`. " +
+			"If it is volclaim's, give its subdirectory server/raft")
 	}
 	var newest string
 	for _, name := range found {
