@@ -15,6 +15,10 @@
 // Nothing has to be released. Once an allocation has ended or is deleted, its
 // claims are past, and the leader's watcher unmounts and detaches.
 //
+// [Engine.WaitLeading] tells a host when to do its own work as the leader, and
+// [Engine.Events] follows the claims. Package volclaimtest has an engine on a
+// fake clock, for a host's tests.
+//
 // # The host's duties
 //
 // The promises hold as long as these do:

@@ -177,6 +177,20 @@ func ExampleEngine_Events() {
 	// context canceled
 }
 
+// Once every server runs the new release, the cluster is raised to its format level.
+func ExampleEngine_Apply_raiseFormat() {
+	ctx := context.Background()
+	engine, cleanUp := exampleServer(ctx)
+	defer cleanUp()
+
+	_, err := engine.Apply(ctx, structs.RaiseFormat{Level: structs.FormatLevel})
+	check(err)
+	snap, err := engine.Read(ctx, volclaim.ReadOptions{})
+	check(err)
+	fmt.Println(snap.FormatLevel() == structs.FormatLevel)
+	// Output: true
+}
+
 // whileLeading runs work each time that this server leads, until ctx ends.
 func whileLeading(ctx context.Context, engine *volclaim.Engine, work func(context.Context)) error {
 	for {

@@ -196,12 +196,13 @@ func (c *cluster) restore(ctx context.Context) error {
 	if err := leader.TransferLeadership(ctx, "s2"); err != nil {
 		return err
 	}
-	err := leader.Restore(ctx, bytes.NewReader(saved[:len(saved)/2]))
+	decision := structs.Decision{By: "example", Why: "the volume was paused by mistake"}
+	err := leader.RestoreInMaintenance(ctx, bytes.NewReader(saved[:len(saved)/2]), decision)
 	if !errors.Is(err, fsm.ErrCorrupt) {
 		return errors.Join(errors.New("half a backup was not refused as damaged"), err)
 	}
 	c.log.Printf("half a backup is refused: %v", err)
-	if err := leader.Restore(ctx, bytes.NewReader(saved)); err != nil {
+	if err := leader.RestoreInMaintenance(ctx, bytes.NewReader(saved), decision); err != nil {
 		return err
 	}
 	for id, s := range c.servers {
@@ -214,7 +215,10 @@ func (c *cluster) restore(ctx context.Context) error {
 		}
 	}
 	c.log.Print("restored the whole one: on every server the volume is active again")
-	return nil
+
+	// Nothing was mounted since the backup, so there is nothing to sync or adopt first.
+	_, err = c.apply(ctx, "s3", structs.EndMaintenance{Decision: structs.Decision{By: "example", Why: "the records are true"}})
+	return err
 }
 
 // release deletes the allocation, and leaves the rest to the new leader's watcher.

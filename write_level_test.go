@@ -15,11 +15,11 @@ import (
 var (
 	drain     = structs.DrainNode{ID: "n1", Draining: true}
 	toLevel2  = structs.RaiseFormat{Level: 2}
-	allOfN1N2 = structs.Sync{AsOf: 1, Nodes: []structs.Node{{ID: "n1"}, {ID: "n2"}}}
+	bothNodes = structs.Sync{AsOf: 1, Nodes: []structs.Node{{ID: "n1"}, {ID: "n2"}}}
 
 	tooNew = [][]structs.Command{
 		{drain},
-		{allOfN1N2, drain}, // a sync is never judged before it is proposed
+		{bothNodes, drain}, // a sync is never judged before it is proposed
 		{structs.UpsertPlugin{ID: "ebs", Features: structs.PluginFeatures{Create: true}}},
 		{drain, toLevel2},
 	}
@@ -55,6 +55,17 @@ func TestAGuestKeepsNewerCommandsOutOfTheLog(t *testing.T) {
 		node, _ := h.read().Node("n1")
 		require.True(t, node.Draining)
 	})
+}
+
+func TestServersKeepNewerCommandsOutOfTheLog(t *testing.T) {
+	leader, follower, _ := newSite(t).trio(steady, ofLevelOne)
+	before := leader.apply(volume("before"))
+	for _, s := range []*server{leader, follower} {
+		for _, commands := range tooNew {
+			require.ErrorIs(t, errorOf(s.try(commands...)), structs.ReasonFormatLevel, "%v", commands)
+		}
+	}
+	require.Equal(t, before+1, follower.apply(volume("after")))
 }
 
 func TestAStaleViewOfTheLevelRefusesNothing(t *testing.T) {
