@@ -3,7 +3,6 @@ package watcher
 import (
 	"context"
 	"errors"
-	"fmt"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -11,7 +10,6 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/volclaim/volclaim/fsm"
 	"github.com/volclaim/volclaim/structs"
 )
 
@@ -126,41 +124,4 @@ func TestOnlyAMachineFencerIsAskedToFenceAReplacedMachine(t *testing.T) {
 		assert.Empty(t, h.callsOf(structs.CallFence))
 		assert.Equal(t, structs.NodeReady, h.node("n").Status)
 	})
-}
-
-// endClaimsOnADownNode returns a function that ends n claims one by one, with the
-// watcher looking at each, while the node waits to be fenced.
-func endClaimsOnADownNode(tb testing.TB, n int) func() {
-	h := &host{t: tb, machine: fsm.New()}
-	w, err := Start(tb.Context(), h.config(healthy))
-	require.NoError(tb, err)
-	drain := func() {
-		for job, _, _ := w.Pull(); job != nil; job, _, _ = w.Pull() {
-			job()
-		}
-	}
-	h.placeMany(n, func(i int) (string, string, string) { return "p", fmt.Sprint("v", i), "n" })
-	drain()
-	h.commit(structs.SetPolicy{FenceAfter: time.Hour}, structs.UpsertNode{ID: "n", Down: true})
-	return func() {
-		for i := range n {
-			h.end(fmt.Sprint("v", i, "@n"))
-			drain()
-		}
-	}
-}
-
-// The time for a claim should be the same at both sizes.
-func BenchmarkADownNodeWithManyClaims(b *testing.B) {
-	for _, n := range []int{200, 2000} {
-		b.Run(fmt.Sprint(n), func(b *testing.B) {
-			for b.Loop() {
-				b.StopTimer()
-				end := endClaimsOnADownNode(b, n)
-				b.StartTimer()
-				end()
-			}
-			b.ReportMetric(float64(b.Elapsed())/float64(b.N*n), "ns/claim")
-		})
-	}
 }
