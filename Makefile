@@ -22,6 +22,7 @@ lint:
 sim:
 	go test ./internal/sim -run TestHistories -timeout 0 -histories $(HISTORIES)
 	go test ./internal/cli/extract -run TestSimulatedHistoriesReproduce -timeout 0 -histories 1000
+	go test ./watcher -run TestSeededRuns -timeout 0 -seeds 500
 
 # "make bench BENCHFLAGS=-quick" takes under a minute.
 bench:

@@ -58,14 +58,14 @@ type comparison struct {
 	// listed has every disk, snapshot and attachment of the listing.
 	listed map[auditSubject]bool
 
-	// holds has the findings that are true now, whether on record or not.
-	holds       map[tables.Finding]bool
+	// standing has the findings that are true now, whether on record or not.
+	standing    map[tables.Finding]bool
 	differences []difference
 }
 
 // compare returns the differences in an order that depends only on its arguments.
 func compare(t *tables.Tables, plugin string, inventory structs.Inventory) []difference {
-	c := comparison{t: t, plugin: plugin, inventory: inventory, listed: map[auditSubject]bool{}, holds: map[tables.Finding]bool{}}
+	c := comparison{t: t, plugin: plugin, inventory: inventory, listed: map[auditSubject]bool{}, standing: map[tables.Finding]bool{}}
 	for _, disk := range inventory.Disks {
 		c.listed[auditSubject{externalID: disk.ExternalID}] = true
 		for _, machine := range disk.AttachedTo {
@@ -90,7 +90,7 @@ func compare(t *tables.Tables, plugin string, inventory structs.Inventory) []dif
 func (c *comparison) find(kind structs.FindingKind, subject auditSubject) {
 	d := difference{subject, found, kind}
 	finding := d.finding(c.plugin)
-	c.holds[finding] = true
+	c.standing[finding] = true
 	if c.t.Finding(&finding) == nil {
 		c.differences = append(c.differences, d)
 	}
@@ -116,12 +116,13 @@ func (c *comparison) findStrayAttachments() {
 		}
 		for _, machine := range disk.AttachedTo {
 			key := tables.SiteKey{Plugin: c.plugin, ExternalID: disk.ExternalID, ExternalNodeID: machine}
-			switch site := c.t.Site(key); {
+			site := c.t.Site(key)
+			switch {
 			case machine == "":
 			case !site.Attached():
 				c.find(structs.FindingStrayAttachment, auditSubject{externalID: disk.ExternalID, externalNodeID: machine})
 			case site.Stray || !site.Attaches:
-				c.holds[*tables.StrayAt(key)] = true // it is not news, and not over either
+				c.standing[*tables.StrayAt(key)] = true // it is not news, and not over either
 			}
 		}
 	}
@@ -179,7 +180,7 @@ func (c *comparison) findUnrecorded() {
 func (c *comparison) findOutdated() {
 	for f := range c.t.FindingsOfPlugin(c.plugin).All {
 		d := difference{auditSubject{f.ExternalID, f.ExternalNodeID, f.Kind == structs.FindingUnrecordedSnapshot}, disproved, f.Kind}
-		if c.holds[d.finding(c.plugin)] {
+		if c.standing[d.finding(c.plugin)] {
 			continue
 		}
 		switch f.Kind {

@@ -9,13 +9,13 @@
 // # Calls in flight
 //
 // One disk on one machine is a site, and has at most one call in flight. That
-// holds for as long as the driver has not returned, even past its timeout and
+// is so for as long as the driver has not returned, even past its timeout and
 // into a later epoch of the same store. A machine gets one attach of a plugin at a
 // time. A disk that only one node may use gets one attach or detach at a time. A
 // shared disk gets many, unless its plugin has answered [structs.ErrBusy] within
 // the last hour.
 //
-// Wider limits hold for each machine and plugin. Every machine may have one call
+// There are wider limits for each machine and plugin. Every machine may have one call
 // however many others hang. Retries have limits of their own, and wait behind
 // first attempts.
 //

@@ -11,6 +11,8 @@ import (
 
 func fenceKey(n *tables.Node) key { return key{kind: fenceKind, name: n.Ref.ID} }
 
+var fenceDeadline = waitID{kind: deadlineWait, call: structs.CallFence}
+
 // fenceBasis is what the time to fence a node was worked out from. That takes a
 // look at all of the node's claims, so it is not done again for each one that
 // ends: a later claim cannot bring the time forward.
@@ -44,36 +46,46 @@ func (w *Watcher) watchForFence(t *tables.Tables, s *work.Survey) {
 	}
 }
 
-func (w *Watcher) planFence(t *tables.Tables, k key, now moment) plan {
-	n := t.Node(k.name)
+// nextFence is [work.NextFence], and notes what its answer rests on. n may be nil.
+func (w *Watcher) nextFence(t *tables.Tables, id string, n *tables.Node) work.Fence {
 	next := work.NextFence(t, n)
-	delete(w.fences, k.name)
+	delete(w.fences, id)
 	if next.At != 0 {
-		w.fences[k.name] = basisOf(t, n, nil)
+		w.fences[id] = basisOf(t, n, nil)
 	} else if n.Down() && t.Maintenance == nil {
 		if rejoined := work.Rejoined(t, n); rejoined != nil {
-			w.fences[k.name] = basisOf(t, n, rejoined)
+			w.fences[id] = basisOf(t, n, rejoined)
 		}
 	}
+	return next
+}
+
+func (w *Watcher) planFence(t *tables.Tables, k key, now moment) plan {
+	n := t.Node(k.name)
+	next := w.nextFence(t, k.name, n)
 	if next.At == 0 && (n == nil || n.Fence == nil) {
 		w.forget(k, now)
 		return plan{}
 	}
-
 	call := plan{
 		call: structs.CallFence, retry: n.FenceFailure != nil, routes: fenceRoutes,
 		do: func() structs.Command { return w.callFencer(t, n, next.ExternalNodeID) },
 	}
-	var idle plan
-	if f := n.Fence; f != nil && f.ID != 0 {
-		if next.At == 0 || next.ExternalNodeID != f.ExternalNodeID {
-			return commitPlan(work.EndFence{Node: n.Ref, ID: f.ID}) // it is no longer needed
+
+	// An intent on record is acted on, or withdrawn if the call is no longer needed.
+	if n.Fence != nil && n.Fence.ID != 0 {
+		if next.At == 0 || next.ExternalNodeID != n.Fence.ExternalNodeID {
+			return commitPlan(work.EndFence{Node: n.Ref, ID: n.Fence.ID})
 		}
 		return call
-	} else if f != nil {
-		idle.lookAgain = w.waitEnds(k, waitID{kind: deadlineWait, call: structs.CallFence}, f.Until, t.SettleTime(), now)
+	}
+
+	// Nothing starts on the node until the deadline of an unanswered call is ended.
+	var idle plan
+	if n.Fence != nil {
+		idle.lookAgain = w.waitEnds(k, fenceDeadline, n.Fence.Until, t.SettleTime(), now)
 		if !idle.lookAgain.After(now.steady) {
-			return commitPlan(work.EndFence{Node: n.Ref, Settled: f.Until})
+			return commitPlan(work.EndFence{Node: n.Ref, Settled: n.Fence.Until})
 		}
 	}
 	if next.At == 0 {
@@ -127,7 +139,7 @@ func (w *Watcher) callFencer(t *tables.Tables, n *tables.Node, replaced string) 
 		return nil // The intent stays until the call returns, so that its success counts.
 	case recorded:
 		if result.Outcome == work.Unknown && replaced == "" {
-			w.waits.extend(at.key, waitID{kind: deadlineWait, call: structs.CallFence}, at.began.steady.Add(t.SettleTime()))
+			w.waits.extend(at.key, fenceDeadline, at.began.steady.Add(t.SettleTime()))
 		}
 		return work.EndFence{Node: n.Ref, ID: n.Fence.ID, Result: &result}
 	case a.err != nil:

@@ -27,9 +27,9 @@ func loseNode(h *host, fence func(context.Context) error) {
 	h.end("v@n")
 }
 
-func (h *host) node(id string) structs.NodeView {
+func (h *host) node() structs.NodeView {
 	synctest.Wait()
-	view, ok := h.snapshot().Node(id)
+	view, ok := h.snapshot().Node("n")
 	require.True(h.t, ok)
 	return view
 }
@@ -42,9 +42,9 @@ func TestAFenceCountsEvenIfTheNodeReturnsMeanwhile(t *testing.T) {
 				pass(time.Minute + time.Second)
 				h.commit(structs.UpsertNode{ID: "n"})
 				pass(duration - 2*time.Second)
-				assert.True(t, h.node("n").Fencing)
+				assert.True(t, h.node().Fencing)
 				pass(time.Second)
-				assert.Equal(t, structs.NodeFenced, h.node("n").Status)
+				assert.Equal(t, structs.NodeFenced, h.node().Status)
 				assert.Len(t, h.callsOf(structs.CallFence), 1)
 			})
 		})
@@ -67,10 +67,10 @@ func TestAnUnansweredFenceKeepsTheNodeIdleForTheSettleTime(t *testing.T) {
 				h.commit(structs.UpsertNode{ID: "n"})
 				end(h)
 				pass(settle - DefaultCallTimeout - time.Millisecond)
-				assert.True(t, h.node("n").Fencing)
+				assert.True(t, h.node().Fencing)
 				pass(time.Millisecond)
-				assert.False(t, h.node("n").Fencing)
-				assert.Equal(t, structs.NodeReady, h.node("n").Status)
+				assert.False(t, h.node().Fencing)
+				assert.Equal(t, structs.NodeReady, h.node().Status)
 			})
 		})
 	}
@@ -122,6 +122,6 @@ func TestOnlyAMachineFencerIsAskedToFenceAReplacedMachine(t *testing.T) {
 		h.expect("v@n", structs.ClaimGone)
 		assert.Equal(t, []structs.FenceRequest{{Node: "n", ExternalNodeIDs: map[string]string{"p": "n"}}}, asked)
 		assert.Empty(t, h.callsOf(structs.CallFence))
-		assert.Equal(t, structs.NodeReady, h.node("n").Status)
+		assert.Equal(t, structs.NodeReady, h.node().Status)
 	})
 }

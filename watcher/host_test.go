@@ -179,7 +179,7 @@ func (h *host) lead(d driver) {
 
 func (h *host) depose() {
 	h.stop()
-	<-h.ended
+	require.ErrorIs(h.t, <-h.ended, context.Canceled)
 }
 
 func (h *host) snapshot() *state.Snapshot {

@@ -23,7 +23,7 @@ type invocation struct {
 	late func(answer) structs.Command
 }
 
-// answer is how a call ended. It holds nothing of the driver's own, whose error
+// answer is how a call ended. It keeps nothing of the driver's own, whose error
 // values are code that may panic too.
 type answer struct {
 	err      *structs.DriverError // nil for success

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/volclaim/volclaim/internal/core/command"
 	"github.com/volclaim/volclaim/internal/core/tables"
 	"github.com/volclaim/volclaim/internal/server/queue"
 	"github.com/volclaim/volclaim/structs"
@@ -56,8 +57,8 @@ type plan struct {
 }
 
 // commitPlan is a plan with no call.
-func commitPlan(command structs.Command) plan {
-	return plan{routes: commitRoutes, do: func() structs.Command { return command }}
+func commitPlan(c structs.Command) plan {
+	return plan{routes: commitRoutes, do: func() structs.Command { return c }}
 }
 
 func (w *Watcher) plan(t *tables.Tables, k key, now moment) plan {
@@ -74,6 +75,9 @@ func (w *Watcher) plan(t *tables.Tables, k key, now moment) plan {
 		}
 		return plan{routes: commitRoutes, do: func() structs.Command {
 			w.running.forget(k)
+			if command.Level(call.report) > t.Format() {
+				return nil // a backup of a lower level was restored since the call began
+			}
 			return call.report
 		}}
 	}
@@ -148,10 +152,10 @@ type report struct {
 
 // finish commits what a job has to report, or keeps it to try again; the store
 // takes a second copy as stale.
-func (w *Watcher) finish(k key, route queue.Route, command structs.Command) {
+func (w *Watcher) finish(k key, route queue.Route, c structs.Command) {
 	err := w.ctx.Err()
-	if err == nil && command != nil {
-		err = w.commit(w.ctx, command)
+	if err == nil && c != nil {
+		err = w.commit(w.ctx, c)
 	}
 	_, refused := errors.AsType[*structs.Refusal](err)
 	switch {
@@ -162,7 +166,7 @@ func (w *Watcher) finish(k key, route queue.Route, command structs.Command) {
 	case w.ctx.Err() != nil:
 		return // The key stays busy, which tells Resign that the log does not know all.
 	default:
-		w.keepUnsent(k, command, err)
+		w.keepUnsent(k, c, err)
 	}
 	w.gates.Leave(route)
 	if refused {
@@ -175,16 +179,16 @@ func (w *Watcher) finish(k key, route queue.Route, command structs.Command) {
 	w.queue.Done(k)
 }
 
-func (w *Watcher) keepUnsent(k key, command structs.Command, err error) {
+func (w *Watcher) keepUnsent(k key, c structs.Command, err error) {
 	last, _ := w.unsentReport(k)
 	delay := w.retries.delay(last.attempts + 1)
 	w.logFailure(event{
 		message: "the watcher cannot write to the log", cause: err.Error(),
-		details: []any{"command", command.String(), "error", err, "retry_in", delay},
+		details: []any{"command", c.String(), "error", err, "retry_in", delay},
 	})
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.unsent[k] = report{command, last.attempts + 1, w.clock.now().steady.Add(delay)}
+	w.unsent[k] = report{c, last.attempts + 1, w.clock.now().steady.Add(delay)}
 }
 
 func (w *Watcher) unsentReport(k key) (report, bool) {

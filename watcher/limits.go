@@ -9,7 +9,7 @@ import (
 	"github.com/volclaim/volclaim/structs"
 )
 
-// The limits on calls in flight. Each holds for one plugin, once for its
+// The limits on calls in flight. Each is for one plugin, once for its
 // controllers and once for its nodes.
 const (
 	callsPerMachine   = 16

@@ -65,7 +65,7 @@ func TestHungNodesHoldUpNoHealthyOne(t *testing.T) {
 }
 
 func TestHungRetriesHoldUpNoOtherRetry(t *testing.T) {
-	bubble(t, func(t *testing.T, h *host) {
+	bubble(t, func(_ *testing.T, h *host) {
 		h.lead(func(ctx context.Context, c call) error {
 			switch {
 			case c.Node != "healthy":
@@ -102,7 +102,7 @@ func TestADeadPluginStarvesNoOther(t *testing.T) {
 func TestHungCallsOfASharedVolumeCostAHealthyNodeOneTimeoutAtMost(t *testing.T) {
 	for _, hung := range []structs.Call{structs.CallAttach, structs.CallDetach} {
 		for nodes, wait := range map[int]time.Duration{19: 0, 200: DefaultCallTimeout} {
-			bubble(t, func(t *testing.T, h *host) {
+			bubble(t, func(_ *testing.T, h *host) {
 				h.lead(func(ctx context.Context, c call) error {
 					if c.kind == hung && c.Node != "healthy" {
 						return hang(ctx)
@@ -124,7 +124,7 @@ func TestHungCallsOfASharedVolumeCostAHealthyNodeOneTimeoutAtMost(t *testing.T) 
 }
 
 func TestSitesWhoseCallsFailGoLast(t *testing.T) {
-	bubble(t, func(t *testing.T, h *host) {
+	bubble(t, func(_ *testing.T, h *host) {
 		h.lead(func(ctx context.Context, c call) error {
 			if c.ExternalID != "good" {
 				return hang(ctx)

@@ -24,7 +24,8 @@ func (w *Watcher) planResource(t *tables.Tables, k key, now moment) plan {
 	}
 	op, settleTime := work.NextOperation(t, r), t.SettleTimeOf(r.Plugin)
 
-	// Only a call that has to wait for others is kept waiting by their deadlines.
+	// A create is repeated at once, so this watcher's own unanswered calls count
+	// only where the store has a deadline to wait for too.
 	var due time.Time
 	if op.SettleUntil != 0 {
 		due = w.waitEnds(k, waitID{kind: deadlineWait}, op.SettleUntil, settleTime, now)
@@ -33,7 +34,7 @@ func (w *Watcher) planResource(t *tables.Tables, k key, now moment) plan {
 
 	if review := op.ReviewAt(longAgo); review != 0 {
 		ends, checkpoint := now.steady, w.resourceCheckpoint(r)
-		switch review {
+		switch review { // any other time is longAgo
 		case op.Due():
 			ends = due
 		case r.Expand.UpUntil:

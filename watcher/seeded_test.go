@@ -16,7 +16,7 @@ import (
 	"github.com/volclaim/volclaim/structs"
 )
 
-var seeds = flag.Int("seeds", 60, "how many histories TestSeededRuns plays")
+var seeds = flag.Int("seeds", 24, "how many histories TestSeededRuns plays")
 
 // simulate has the host's watchers call simulated storage, which judges them.
 func (h *host) simulate() *storagesim.Storage {

@@ -83,7 +83,7 @@ type question struct {
 	onController bool
 	until        tables.Time // the latest deadline that a yes would end
 
-	// key is not the site's, so that a tracker that never returns does not hold that.
+	// key is not the site's, so that a tracker that never returns does not block that.
 	key key
 }
 

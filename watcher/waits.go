@@ -38,7 +38,7 @@ type wait struct {
 	recorded  tables.Time
 	converted time.Time
 
-	// atLeast is what this watcher knows for itself. It holds even if the wall
+	// atLeast is what this watcher knows for itself. It stands even if the wall
 	// clock leaps past the record, or the store drops the record for that reason.
 	atLeast time.Time
 }

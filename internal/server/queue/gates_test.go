@@ -8,8 +8,8 @@ import (
 
 var narrow, wide = Gate{Kind: "narrow", Width: 1}, Gate{Kind: "wide", Width: 2}
 
-func enters(g *Gates[string], k string, priority Priority, routes ...Route) bool {
-	_, ok := g.Enter(k, priority, routes...)
+func enters(g *Gates[string], k string, routes ...Route) bool {
+	_, ok := g.Enter(k, Normal, routes...)
 	return ok
 }
 
@@ -23,11 +23,11 @@ func called(g *Gates[string]) (keys []string) {
 func TestGatesKeepALineAndLoseNobody(t *testing.T) {
 	var g Gates[string]
 	both := Route{wide, narrow}
-	assert.True(t, enters(&g, "a", Normal, both))
+	assert.True(t, enters(&g, "a", both))
 	for _, k := range []string{"b", "c", "b", "d"} {
-		assert.False(t, enters(&g, k, Normal, both))
+		assert.False(t, enters(&g, k, both))
 	}
-	assert.True(t, enters(&g, "e", Normal, Route{wide}), "those in line take up no other gate")
+	assert.True(t, enters(&g, "e", Route{wide}), "those in line take up no other gate")
 	assert.Equal(t, 3, g.Waiting())
 
 	g.Leave(Route{wide})
@@ -36,7 +36,7 @@ func TestGatesKeepALineAndLoseNobody(t *testing.T) {
 		k, _ := g.Next()
 		assert.Equal(t, want, k)
 	}
-	assert.True(t, enters(&g, "c", Normal, both))
+	assert.True(t, enters(&g, "c", both))
 	assert.Empty(t, called(&g))
 
 	g.Leave(both)
