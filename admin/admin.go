@@ -3,12 +3,12 @@ package admin
 import (
 	"cmp"
 	"errors"
-	"fmt"
 	"log/slog"
 	"net/http"
-	"time"
+	"strings"
 
 	"github.com/volclaim/volclaim"
+	"github.com/volclaim/volclaim/internal/admin/api"
 )
 
 // Config says what a handler shows, and who may change it.
@@ -23,27 +23,23 @@ type Config struct {
 	// shown. If it is nil, the handler is read-only.
 	Authorize func(*http.Request) (operator string, err error)
 
-	// StuckAfter is how long a claim may wait before it is shown as stuck. The
-	// default is 10 seconds.
-	StuckAfter time.Duration
-
-	// Logger is told who sent which command. It defaults to [slog.Default].
+	// Logger is told who sent which command, and why. It defaults to [slog.Default].
 	Logger *slog.Logger
 }
 
-const defaultStuckAfter = 10 * time.Second
-
 type handler struct {
-	cfg    Config
-	engine *volclaim.Engine
-	mux    *http.ServeMux
+	cfg     Config
+	engine  *volclaim.Engine
+	mux     *http.ServeMux
+	origins http.CrossOriginProtection
 }
 
 // NewHandler returns the handler of the page, the API and the metrics. It starts
 // nothing, and needs no closing. Its links are relative, so it works under any
 // prefix that [http.StripPrefix] removes.
 func NewHandler(cfg Config) (http.Handler, error) {
-	h := &handler{mux: http.NewServeMux()}
+	cfg.Logger = cmp.Or(cfg.Logger, slog.Default())
+	h := &handler{cfg: cfg, mux: http.NewServeMux()}
 	switch {
 	case cfg.Server != nil && cfg.Guest == nil:
 		h.engine = cfg.Server.Engine
@@ -53,14 +49,51 @@ func NewHandler(cfg Config) (http.Handler, error) {
 	if h.engine == nil {
 		return nil, errors.New("the admin handler needs either an open Server or a Guest, and not both")
 	}
-	if cfg.StuckAfter < 0 {
-		return nil, fmt.Errorf("the time after which a claim is stuck, %v, is negative", cfg.StuckAfter)
-	}
-	cfg.StuckAfter = cmp.Or(cfg.StuckAfter, defaultStuckAfter)
-	cfg.Logger = cmp.Or(cfg.Logger, slog.Default())
-	h.cfg = cfg
 	h.routeAPI()
+	h.routePages()
 	return h, nil
 }
 
-func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) { h.mux.ServeHTTP(w, r) }
+// contentPolicy lets a page load nothing but this handler's own files. It also
+// forbids framing, with which another site could have an operator click a remedy.
+const contentPolicy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; " +
+	"form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+
+func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	header := w.Header()
+	header.Set("Content-Security-Policy", contentPolicy)
+	header.Set("X-Content-Type-Options", "nosniff")
+	header.Set("Cache-Control", "no-store")
+
+	if err := h.origins.Check(r); err != nil {
+		failure(api.ReasonForbidden, "a change must come from this server's own page: %v", err).Write(w)
+		return
+	}
+	// Relative links work only from a front page whose address ends in a slash.
+	requested, _, _ := strings.Cut(r.RequestURI, "?")
+	if r.URL.Path == "" && !strings.HasSuffix(requested, "/") {
+		header.Set("Location", "./"+requested[strings.LastIndex(requested, "/")+1:]+"/")
+		w.WriteHeader(http.StatusTemporaryRedirect)
+		return
+	}
+	if !strings.HasPrefix(r.URL.Path, "/") { // The host has stripped the slash with the prefix.
+		r = r.Clone(r.Context())
+		r.URL.Path, r.URL.RawPath = "/"+r.URL.Path, ""
+	}
+	h.mux.ServeHTTP(w, r)
+}
+
+// authorize returns the name of the operator who sent a request.
+func (h *handler) authorize(r *http.Request) (string, error) {
+	if h.cfg.Authorize == nil {
+		return "", failure(api.ReasonReadOnly, "this handler is read-only, as its host gave it no authorizer")
+	}
+	operator, err := h.cfg.Authorize(r)
+	if err != nil {
+		return "", failure(api.ReasonForbidden, "not authorized: %v", err)
+	}
+	if operator == "" {
+		return "", failure(api.ReasonForbidden, "not authorized: the host's authorizer named no operator")
+	}
+	return operator, nil
+}

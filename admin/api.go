@@ -1,19 +1,156 @@
 package admin
 
 import (
+	"context"
 	"net/http"
+	"slices"
+	"strings"
+	"time"
 
 	"github.com/volclaim/volclaim"
 	"github.com/volclaim/volclaim/internal/admin/api"
+	"github.com/volclaim/volclaim/internal/admin/report"
+	"github.com/volclaim/volclaim/state"
+)
+
+const (
+	// leaderTimeout is how long a request waits for a leader. It covers an election.
+	leaderTimeout = 10 * time.Second
+
+	// cutOffAfter is how long a page or a scrape does, before it goes by this server's own state.
+	cutOffAfter = 2 * time.Second
 )
 
 func (h *handler) routeAPI() {
-	h.mux.HandleFunc("GET /v1/status", func(w http.ResponseWriter, r *http.Request) {
-		snap, err := h.engine.Read(r.Context(), volclaim.ReadOptions{})
-		if err != nil {
-			(&api.Error{Reason: api.ReasonUnavailable, Message: err.Error()}).Write(w)
-			return
+	routeRead(h, "status", "", status)
+	routeList(h, "volumes", "namespace plugin node", volumes)
+	routeItem(h, "volume", "namespace id", volume)
+	routeList(h, "claims", "allocation node stuck_for", claims)
+	routeList(h, "allocations", "node namespace job", allocations)
+	routeList(h, "nodes", "", nodes)
+	routeItem(h, "node", "id", node)
+	routeList(h, "plugins", "", plugins)
+	routeItem(h, "plugin", "id", plugin)
+	routeList(h, "leftovers", "", leftovers)
+	routeList(h, "snapshots", "namespace plugin", snapshots)
+	routeItem(h, "snapshot", "namespace id", snapshot)
+	routeList(h, "drift", "plugin", drift)
+	routeList(h, "forced-actions", "namespace id node", forcedActions)
+	routeList(h, "search", "q kind", search)
+
+	h.route("GET /v1/members", h.serveMembers)
+	h.route("GET /v1/events", h.serveEvents)
+	h.route("GET /v1/backup", h.serveBackup)
+	h.route("POST /v1/restore", h.serveRestore)
+	h.route("POST /v1/preview", h.servePreview)
+	h.route("POST /v1/commands", h.serveCommands)
+	h.route("GET /metrics", h.serveMetrics)
+	for _, pattern := range []string{"GET /v1/", "POST /v1/"} {
+		h.route(pattern, func(_ http.ResponseWriter, r *http.Request) error {
+			return failure(api.ReasonNotFound, "the API has no %s %.64q", r.Method, r.URL.Path)
+		})
+	}
+}
+
+// route serves a pattern with a function that writes nothing if it returns an error.
+func (h *handler) route(pattern string, serve func(http.ResponseWriter, *http.Request) error) {
+	h.mux.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) {
+		if err := serve(w, r); err != nil {
+			asFailure(err).Write(w)
 		}
-		api.Write(w, http.StatusOK, api.AsOf{Index: snap.Index(), Time: snap.Time()})
 	})
+}
+
+// reader answers a query from a snapshot.
+type reader[T any] func(*state.Snapshot, query) (T, error)
+
+// routeRead serves a read, which may block and may be local.
+func routeRead[T any](h *handler, name, parameters string, read reader[T]) {
+	allowed := slices.Concat(strings.Fields(parameters), []string{"after", "wait", "local"})
+	h.route("GET /v1/"+name, func(w http.ResponseWriter, r *http.Request) error {
+		q, err := parseQuery(r, allowed...)
+		if err != nil {
+			return err
+		}
+		if q.after != nil {
+			// When the wait is over, the answer is the state as it is. Any other
+			// failure will be that of the read below too.
+			ctx, cancel := context.WithTimeout(r.Context(), q.wait)
+			_, _ = h.engine.Read(ctx, volclaim.ReadOptions{Local: true, MinIndex: *q.after + 1})
+			cancel()
+		}
+		snap, err := h.read(r.Context(), leaderTimeout, volclaim.ReadOptions{Local: q.local})
+		if err != nil {
+			return err
+		}
+		answer, err := read(snap, q)
+		if err != nil {
+			return err
+		}
+		api.Write(w, http.StatusOK, answer)
+		return nil
+	})
+}
+
+func routeItem[T any](h *handler, name, parameters string, read reader[T]) {
+	routeRead(h, name, parameters, func(snap *state.Snapshot, q query) (api.Item[T], error) {
+		item, err := read(snap, q)
+		return api.Item[T]{AsOf: report.AsOf(snap), Item: item}, err
+	})
+}
+
+func routeList[T any](h *handler, name, parameters string, read reader[state.Page[T]]) {
+	routeRead(h, name, parameters+" limit page", func(snap *state.Snapshot, q query) (api.List[T], error) {
+		page, err := read(snap, q)
+		return api.List[T]{AsOf: report.AsOf(snap), Items: append([]T{}, page.Items...), Next: page.Next}, err
+	})
+}
+
+func (h *handler) read(ctx context.Context, timeout time.Duration, options volclaim.ReadOptions) (*state.Snapshot, error) {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	return h.engine.Read(ctx, options)
+}
+
+// readLatest returns the cluster's state or, if this server is cut off, what it last knew.
+func (h *handler) readLatest(ctx context.Context) (snap *state.Snapshot, cutOff bool, err error) {
+	snap, err = h.read(ctx, cutOffAfter, volclaim.ReadOptions{})
+	if err == nil {
+		return snap, false, nil
+	}
+	snap, err = h.engine.Read(ctx, volclaim.ReadOptions{Local: true})
+	return snap, true, err
+}
+
+func (h *handler) serveMembers(w http.ResponseWriter, r *http.Request) error {
+	if _, err := parseQuery(r); err != nil {
+		return err
+	}
+	members, err := h.members(r.Context(), leaderTimeout)
+	if err != nil {
+		return err
+	}
+	snap, err := h.engine.Read(r.Context(), volclaim.ReadOptions{Local: true})
+	if err != nil {
+		return err
+	}
+	api.Write(w, http.StatusOK, api.List[api.Member]{AsOf: report.AsOf(snap), Items: members})
+	return nil
+}
+
+func (h *handler) members(ctx context.Context, timeout time.Duration) ([]api.Member, error) {
+	if h.cfg.Server == nil {
+		return nil, failure(api.ReasonNoServer, "volclaim runs on its host's raft here, so the host has the list of servers")
+	}
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	found, err := h.cfg.Server.Members(ctx)
+	members := make([]api.Member, len(found))
+	for i, m := range found {
+		members[i] = api.Member{
+			ID: m.ID, Address: m.Address, Voter: m.Voter, Leader: m.Leader, Self: m.ID == h.cfg.Server.Self().ID,
+			Live: m.Live, Problem: m.Problem, FormatLevel: m.FormatLevel, LastContact: m.LastContact, Lag: m.Lag,
+		}
+	}
+	return members, err
 }

@@ -6,34 +6,60 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/volclaim/volclaim/internal/cli/demo"
+	"github.com/volclaim/volclaim/internal/cli/live"
 )
 
 func newDemoCommand() *cobra.Command {
 	var dir string
+	var stuck bool
+	var endpoint live.Endpoint
 	command := &cobra.Command{
 		Use:   "demo",
-		Short: "Play a storage incident on three raft servers",
+		Short: "Play storage incidents on three raft servers",
 		Long: `Starts three raft servers on loopback, with their logs on disk and simulated
 storage, and prints an incident as a timeline. A database's node dies, its
 allocation is collected and the leader is killed. The replacement waits until the
 node is fenced, and then the volume moves. It ends by comparing the servers' state
-digests, and exits with status 1 if any step fails.`,
+digests, and exits with status 1 if any step fails.
+
+With --serve, it keeps a cluster running behind the operator's page instead. That
+has a healthy workload, a dead node, a failing detach, a stray attachment and a
+volume being created, so that each remedy can be tried.`,
 		Example: `  volclaim demo
-  volclaim demo --data-dir incident && volclaim replay incident/s1`,
+  volclaim demo --serve localhost:7460
+  volclaim demo --stuck --data-dir incident && volclaim explain incident/s1`,
 		Args: cobra.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) error {
 			if dir == "" && command.Flags().Changed("data-dir") {
 				return errors.New("--data-dir needs a path, and is empty")
 			}
-			switch err := demo.Run(command.Context(), dir, command.OutOrStdout()); {
-			case errors.Is(err, demo.ErrBadDir):
-				return exitError{exitMisused, err}
-			case err != nil:
-				return exitError{exitFailed, err}
+			if command.Flags().Changed("serve") || endpoint != (live.Endpoint{}) {
+				listener, err := endpoint.Listen()
+				if err != nil {
+					return exitError{exitMisused, errors.New(visible("--serve: " + err.Error()))}
+				}
+				return demoExit(demo.Serve(command.Context(), dir, listener, command.OutOrStdout()))
 			}
-			return nil
+			ending := demo.Resolved
+			if stuck {
+				ending = demo.Stuck
+			}
+			return demoExit(demo.Run(command.Context(), dir, ending, command.OutOrStdout()))
 		},
 	}
 	command.Flags().StringVar(&dir, "data-dir", "", "keep the servers' directories in `DIR`, which must be new or empty")
+	command.Flags().BoolVar(&stuck, "stuck", false, "stop while the replacement still waits for the dead node")
+	endpoint.AddFlags(command, "serve")
+	command.MarkFlagsMutuallyExclusive("serve", "stuck")
 	return command
+}
+
+func demoExit(err error) error {
+	switch {
+	case errors.Is(err, demo.ErrBadDir):
+		return exitError{exitMisused, err}
+	case err != nil:
+		return exitError{exitFailed, err}
+	}
+	return nil
 }

@@ -81,3 +81,13 @@ func TestDemoFailsIfAStepDoes(t *testing.T) {
 	require.Equal(t, exitFailed, status)
 	require.Contains(t, stderr, "step 1")
 }
+
+func TestDemoStopsWhileStuck(t *testing.T) {
+	dir := t.TempDir()
+	status, stdout, stderr := playDemo(t.Context(), "--stuck", "--data-dir", dir)
+	require.Zero(t, status, stdout+stderr)
+	for _, id := range []string{"s1", "s2", "s3"} {
+		output, _ := exited(t, exitFailed, "explain", filepath.Join(dir, id), "--check")
+		require.Regexp(t, `(?s)"db-2".*waits for node-down`, output)
+	}
+}

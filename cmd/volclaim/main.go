@@ -41,16 +41,19 @@ func execute(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 	root := &cobra.Command{
 		Use:   "volclaim",
 		Short: "Play scenarios, replay raft logs and explain stuck volumes",
-		Example: `  volclaim demo
+		Example: `  volclaim demo --serve localhost:7460
+  volclaim status
   volclaim run incident.scenario
   volclaim explain /var/lib/orchestrator/raft
   volclaim replay /var/lib/orchestrator/raft --volume db`,
-		Version:           version(),
-		SilenceErrors:     true,
-		SilenceUsage:      true,
-		CompletionOptions: cobra.CompletionOptions{HiddenDefaultCmd: true},
+		Version:       version(),
+		SilenceErrors: true,
+		SilenceUsage:  true,
 	}
+	root.AddGroup(liveGroup)
 	root.AddCommand(subcommands()...)
+	root.AddCommand(liveCommands()...)
+	root.AddCommand(newVersionCommand())
 	root.SetArgs(args)
 	root.SetOut(stdout)
 	root.SetErr(stderr)

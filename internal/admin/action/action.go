@@ -96,6 +96,13 @@ func Of(command structs.Command) (Action, bool) {
 				"If that is not so, a disk may be detached while it is in use.",
 			verb: "maintenance end",
 		}, true
+	case structs.SetAllocationStatus:
+		return Action{
+			Label: "It has stopped", Title: fmt.Sprintf("End allocation %q", c.ID),
+			Effect: "Its claims end, and its volumes are unmounted and released.",
+			Vouch:  fmt.Sprintf("Allocation %q has stopped. If it still runs, its volumes are unmounted beneath it.", c.ID),
+			verb:   "allocation end", operands: []string{c.ID},
+		}, c.Status == structs.AllocationComplete
 	case structs.RaiseFormat:
 		return Action{
 			Label: "Raise the format level", Title: fmt.Sprintf("Raise the format to level %d", c.Level),

@@ -24,6 +24,8 @@ type cluster struct {
 	storage *storagesim.Storage
 	servers []*volclaim.Server // those that run
 
+	electionTimeout time.Duration
+
 	// killed is the ID of the server that does not, and vacancy holds its port.
 	killed  string
 	vacancy net.Listener
@@ -32,9 +34,11 @@ type cluster struct {
 // start opens a server, and returns once it is a voter that has caught up.
 func (c *cluster) start(ctx context.Context, id string, listener net.Listener) (*volclaim.Server, error) {
 	cfg := volclaim.ServerConfig{
-		Config: volclaim.Config{ControllerDriver: c.storage, NodeDriver: c.storage, Logger: slog.New(slog.DiscardHandler)},
-		ID:     id, Dir: filepath.Join(c.dir, id), Listener: listener,
-		Bootstrap: len(c.servers) == 0, ElectionTimeout: 400 * time.Millisecond,
+		Config: volclaim.Config{
+			ControllerDriver: c.storage, NodeDriver: c.storage, AuditInterval: time.Second, Logger: slog.New(slog.DiscardHandler),
+		},
+		ID: id, Dir: filepath.Join(c.dir, id), Listener: listener,
+		Bootstrap: len(c.servers) == 0, ElectionTimeout: c.electionTimeout,
 	}
 	if listener == nil {
 		cfg.Listen = anyPort
@@ -59,7 +63,7 @@ func (c *cluster) leader(ctx context.Context) (*volclaim.Server, error) {
 		return nil, err
 	}
 	for _, s := range c.servers {
-		if slices.Contains(members, volclaim.Member{Peer: s.Self(), Voter: true, Leader: true}) {
+		if slices.ContainsFunc(members, func(m volclaim.Member) bool { return m.Leader && m.Peer == s.Self() }) {
 			return s, nil
 		}
 	}
@@ -110,7 +114,8 @@ func (c *cluster) readAtOneIndex(ctx context.Context) ([]*state.Snapshot, error)
 		if err != nil {
 			return nil, err
 		}
-		if snaps = append(snaps, snap); snap.Index() != snaps[0].Index() {
+		snaps = append(snaps, snap)
+		if snap.Index() != snaps[0].Index() {
 			snaps = nil
 		}
 	}

@@ -31,7 +31,7 @@ func TestInterruptedRunLeavesNothing(t *testing.T) {
 	tmp := t.TempDir()
 	t.Setenv("TMPDIR", tmp)
 	ctx, cancel := context.WithCancel(t.Context())
-	err := Run(ctx, "", onText{"no word to the others", cancel})
+	err := Run(ctx, "", Resolved, onText{"no word to the others", cancel})
 	require.ErrorIs(t, err, context.Canceled)
 	require.ErrorContains(t, err, "The leader is killed")
 	left, err := os.ReadDir(tmp)
@@ -47,7 +47,7 @@ func TestSharedDiskFailsTheRun(t *testing.T) {
 			Plugin: disk.Plugin, ExternalID: disk.ExternalID, ExternalNodeID: "n2",
 		}})
 	}})
-	require.ErrorContains(t, i.play(t.Context()), `attached to ["n1" "n2"]`)
+	require.ErrorContains(t, i.play(t.Context(), Resolved), `attached to ["n1" "n2"]`)
 }
 
 func TestWrap(t *testing.T) {

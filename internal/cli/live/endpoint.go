@@ -51,20 +51,28 @@ type Listener struct {
 	gate     gate
 }
 
-// Listen checks e, reads its files and opens its port.
-func (e Endpoint) Listen() (*Listener, error) {
+// check returns the address to listen on, unless that would be unsafe.
+func (e Endpoint) check() (string, error) {
 	host, port, err := net.SplitHostPort(e.Address)
 	if err != nil {
-		return nil, fmt.Errorf("the HTTP address %q is not a host and a port, such as %s", e.Address, DefaultAddress)
+		return "", fmt.Errorf("the HTTP address %q is not a host and a port, such as %s", e.Address, DefaultAddress)
 	}
 	host = cmp.Or(host, "127.0.0.1")
 	if (e.CertFile == "") != (e.KeyFile == "") {
-		return nil, errors.New("--http-cert and --http-key go together")
+		return "", errors.New("--http-cert and --http-key go together")
 	}
 	if !isLoopback(host) && (e.CertFile == "" || e.TokenFile == "") {
-		return nil, fmt.Errorf("the HTTP address %q is not on loopback, so it needs --http-cert, --http-key and --http-token-file", e.Address)
+		return "", fmt.Errorf("the HTTP address %q is not on loopback, so it needs --http-cert, --http-key and --http-token-file", e.Address)
 	}
+	return net.JoinHostPort(host, port), nil
+}
 
+// Listen checks e, reads its files and opens its port.
+func (e Endpoint) Listen() (*Listener, error) {
+	address, err := e.check()
+	if err != nil {
+		return nil, err
+	}
 	l := &Listener{scheme: "http"}
 	if e.TokenFile != "" {
 		l.gate.token, err = ReadToken(e.TokenFile)
@@ -80,7 +88,7 @@ func (e Endpoint) Listen() (*Listener, error) {
 		}
 		secure = &tls.Config{Certificates: []tls.Certificate{certificate}}
 	}
-	l.listener, err = net.Listen("tcp", net.JoinHostPort(host, port))
+	l.listener, err = net.Listen("tcp", address)
 	if err != nil {
 		return nil, fmt.Errorf("listening for HTTP: %w", err)
 	}

@@ -1,0 +1,67 @@
+package admin
+
+import (
+	"io"
+	"net/http"
+	"strings"
+
+	"github.com/volclaim/volclaim"
+	"github.com/volclaim/volclaim/fsm"
+	"github.com/volclaim/volclaim/internal/admin/api"
+	"github.com/volclaim/volclaim/internal/admin/report"
+	"github.com/volclaim/volclaim/structs"
+)
+
+const maxRestoreBytes = 16 << 30
+
+func (h *handler) serveBackup(w http.ResponseWriter, r *http.Request) error {
+	operator, err := h.authorize(r)
+	if err != nil {
+		return err
+	}
+	if _, err := parseQuery(r); err != nil {
+		return err
+	}
+	snap, err := h.read(r.Context(), leaderTimeout, volclaim.ReadOptions{})
+	if err != nil {
+		return err
+	}
+	h.cfg.Logger.Info("an operator is taking a backup", "operator", operator, "index", snap.Index())
+	w.Header().Set("Content-Type", "application/octet-stream")
+	w.Header().Set("Content-Disposition", `attachment; filename="volclaim-`+snap.Time().Format("20060102-150405")+`.backup"`)
+	if err := fsm.WriteSnapshot(w, snap); err != nil {
+		// The status is sent already. Only a broken connection can still tell the
+		// client that it does not have a whole backup.
+		panic(http.ErrAbortHandler)
+	}
+	return nil
+}
+
+func (h *handler) serveRestore(w http.ResponseWriter, r *http.Request) error {
+	operator, err := h.authorize(r)
+	if err != nil {
+		return err
+	}
+	q, err := parseQuery(r, "why")
+	if err != nil {
+		return err
+	}
+	if h.cfg.Server == nil {
+		return failure(api.ReasonNoServer, "volclaim runs on its host's raft here, so a backup is restored through the host")
+	}
+	if strings.TrimSpace(q.why) == "" {
+		return failure(structs.ReasonInvalid, `a restore needs a reason, in the parameter "why"`)
+	}
+	var backup io.Reader = http.MaxBytesReader(w, r.Body, maxRestoreBytes)
+	err = h.cfg.Server.RestoreInMaintenance(r.Context(), backup, structs.Decision{By: operator, Why: q.why})
+	h.cfg.Logger.Info("an operator sent a backup to restore", "operator", operator, "why", q.why, "outcome", outcomeOf(err))
+	if err != nil {
+		return err
+	}
+	snap, err := h.engine.Read(r.Context(), volclaim.ReadOptions{Local: true})
+	if err != nil {
+		return err
+	}
+	api.Write(w, http.StatusOK, report.AsOf(snap))
+	return nil
+}

@@ -1,0 +1,139 @@
+package admin
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"io"
+	"net/http"
+
+	"github.com/volclaim/volclaim"
+	"github.com/volclaim/volclaim/internal/admin/api"
+	"github.com/volclaim/volclaim/internal/admin/report"
+	"github.com/volclaim/volclaim/internal/core/decision"
+	"github.com/volclaim/volclaim/internal/core/tables"
+	"github.com/volclaim/volclaim/state"
+	"github.com/volclaim/volclaim/structs"
+)
+
+const previewedClaims = 200
+
+// order is what an operator who is authorized has asked for.
+type order struct {
+	commands []structs.Command
+
+	// The name is always the authorizer's. Why and AsOf are for the commands that lack them.
+	structs.Decision
+}
+
+// decided returns the commands with their decisions filled in, unless one is stale on snap.
+func (o order) decided(snap *state.Snapshot) ([]structs.Command, error) {
+	if len(o.Why) > structs.MaxTextBytes {
+		return nil, failure(structs.ReasonInvalid, "the reason is longer than %d bytes", structs.MaxTextBytes)
+	}
+	// DeleteNode is the one dangerous command with no decision, so the state
+	// machine cannot tell that it is stale.
+	for _, command := range o.commands {
+		deletion, ok := command.(structs.DeleteNode)
+		if !ok || o.AsOf == 0 {
+			continue
+		}
+		n := tables.Of(snap).Node(deletion.ID)
+		if n != nil && n.Revived > o.AsOf && (deletion.Incarnation == 0 || deletion.Incarnation == n.Ref.Incarnation) {
+			return nil, failure(structs.ReasonStale, "node %q has come back since index %d; make sure of it again before deleting it", deletion.ID, o.AsOf)
+		}
+	}
+	return decision.Map(o.commands, func(d structs.Decision) structs.Decision {
+		return structs.Decision{By: o.By, Why: cmp.Or(d.Why, o.Why), AsOf: cmp.Or(d.AsOf, o.AsOf, snap.Index())}
+	}), nil
+}
+
+func (o order) preview(snap *state.Snapshot) (api.Preview, error) {
+	o.Why = "a preview" // The operator is asked for a reason only after seeing it.
+	commands, err := o.decided(snap)
+	if err != nil {
+		return api.Preview{}, err
+	}
+	return report.Preview(snap, commands, previewedClaims)
+}
+
+func (h *handler) apply(ctx context.Context, o order) (structs.Result, error) {
+	ctx, cancel := context.WithTimeout(ctx, 2*leaderTimeout)
+	defer cancel()
+	snap, err := h.read(ctx, leaderTimeout, volclaim.ReadOptions{})
+	if err != nil {
+		return structs.Result{}, err
+	}
+	commands, err := o.decided(snap)
+	if err != nil {
+		return structs.Result{}, err
+	}
+	result, err := h.engine.Apply(ctx, commands...)
+	for _, command := range commands {
+		h.cfg.Logger.Info("an operator sent a command", "operator", o.By, "why", o.Why, "command", command.String(), "outcome", outcomeOf(err))
+	}
+	return result, err
+}
+
+func (h *handler) readOrder(w http.ResponseWriter, r *http.Request) (order, error) {
+	operator, err := h.authorize(r)
+	if err != nil {
+		return order{}, err
+	}
+	if _, err := parseQuery(r); err != nil {
+		return order{}, err
+	}
+	var request api.Request
+	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, api.MaxRequestBytes))
+	if err != nil {
+		return order{}, err
+	}
+	decoder := json.NewDecoder(bytes.NewReader(body))
+	decoder.DisallowUnknownFields()
+	if err := decoder.Decode(&request); err != nil {
+		return order{}, failure(structs.ReasonInvalid, "the body is not a request in JSON: %.300s", err)
+	}
+	if _, err := decoder.Token(); !errors.Is(err, io.EOF) {
+		return order{}, failure(structs.ReasonInvalid, "the body goes on after the request")
+	}
+	if len(request.Commands) == 0 {
+		return order{}, failure(structs.ReasonInvalid, `the request has no "commands"`)
+	}
+	o := order{Decision: structs.Decision{By: operator, Why: request.Why, AsOf: request.AsOf}}
+	for _, c := range request.Commands {
+		o.commands = append(o.commands, c.Command)
+	}
+	return o, nil
+}
+
+func (h *handler) servePreview(w http.ResponseWriter, r *http.Request) error {
+	o, err := h.readOrder(w, r)
+	if err != nil {
+		return err
+	}
+	snap, err := h.read(r.Context(), leaderTimeout, volclaim.ReadOptions{})
+	if err != nil {
+		return err
+	}
+	preview, err := o.preview(snap)
+	if err != nil {
+		return err
+	}
+	api.Write(w, http.StatusOK, preview)
+	return nil
+}
+
+func (h *handler) serveCommands(w http.ResponseWriter, r *http.Request) error {
+	o, err := h.readOrder(w, r)
+	if err != nil {
+		return err
+	}
+	result, err := h.apply(r.Context(), o)
+	if err != nil {
+		return err
+	}
+	api.Write(w, http.StatusOK, result)
+	return nil
+}

@@ -1,0 +1,126 @@
+package admin
+
+import (
+	"bytes"
+	"embed"
+	"html/template"
+	"net/http"
+	"net/url"
+	"path"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/volclaim/volclaim/internal/admin/api"
+	"github.com/volclaim/volclaim/internal/admin/report"
+	"github.com/volclaim/volclaim/state"
+	"github.com/volclaim/volclaim/structs"
+)
+
+//go:embed static templates
+var files embed.FS
+
+var templates = sync.OnceValue(func() *template.Template {
+	return template.Must(template.New("").Funcs(templateFuncs).ParseFS(files, "templates/*.html"))
+})
+
+// page is what every template gets.
+type page struct {
+	api.AsOf
+	Title, Section string
+	Maintenance    *structs.Maintenance
+
+	// CutOff says that no leader has confirmed the state, so it may be of any age.
+	CutOff   bool
+	Writable bool
+
+	// Source is the address from which the page updates itself.
+	Source string
+
+	// Done says that the operator's command has just been applied.
+	Done bool
+
+	// It is what the template is about. Templates take one argument, of any type.
+	It any
+
+	template string
+	status   int
+	request  *http.Request
+	query    query
+	snap     *state.Snapshot
+}
+
+func (p *page) show(template, title string, it any) { p.template, p.Title, p.It = template, title, it }
+
+// With returns the page as a template that is about a part of it needs it.
+func (p *page) With(it any) *page {
+	part := *p
+	part.It = it
+	return &part
+}
+
+// Param returns a parameter of the request.
+func (p *page) Param(name string) string { return p.request.URL.Query().Get(name) }
+
+// Next returns the address of the page of this list that has a token.
+func (p *page) Next(token string) string {
+	values := p.request.URL.Query()
+	values.Set("page", token)
+	values.Del("done")
+	return "?" + values.Encode()
+}
+
+// routePage serves a page. Its section is the entry of the navigation that it belongs to.
+func (h *handler) routePage(name, section, parameters string, fill func(*page) error) {
+	allowed := slices.Concat(strings.Fields(parameters), []string{"done"})
+	h.mux.HandleFunc("GET /"+name, func(w http.ResponseWriter, r *http.Request) {
+		q, err := parseQuery(r, allowed...)
+		h.servePage(w, r, q, func(p *page) error {
+			p.Section = section
+			if err != nil {
+				return err
+			}
+			return fill(p)
+		})
+	})
+}
+
+func (h *handler) servePage(w http.ResponseWriter, r *http.Request, q query, fill func(*page) error) {
+	values := r.URL.Query()
+	values.Del("done") // The notice stays, as it lies outside what is updated.
+	p := &page{
+		Writable: h.cfg.Authorize != nil, Source: "./" + url.PathEscape(strings.Trim(path.Base(r.URL.Path), "/")) + "?" + values.Encode(),
+		status: http.StatusOK, request: r, query: q,
+	}
+	snap, cutOff, err := h.readLatest(r.Context())
+	if err == nil {
+		p.snap, p.AsOf, p.CutOff, p.Maintenance = snap, report.AsOf(snap), cutOff, report.Maintenance(snap)
+		p.Done = q.done != 0 && q.done <= snap.Index()
+		err = fill(p)
+	}
+	if err != nil {
+		failed := asFailure(err)
+		p.status = failed.Status()
+		p.show("error", http.StatusText(p.status), failed)
+	}
+
+	html, err := render(p)
+	if err != nil {
+		h.cfg.Logger.Error("a page could not be rendered", "template", p.template, "error", err)
+		http.Error(w, "The page could not be rendered. The server's log says why.", http.StatusInternalServerError)
+		return
+	}
+	w.Header().Set("Content-Type", "text/html; charset=utf-8")
+	w.WriteHeader(p.status)
+	_, _ = w.Write(html) // It fails only if the client has gone.
+}
+
+func render(p *page) ([]byte, error) {
+	var html bytes.Buffer
+	for _, name := range []string{"top", p.template, "bottom"} {
+		if err := templates().ExecuteTemplate(&html, name, p); err != nil {
+			return nil, err
+		}
+	}
+	return html.Bytes(), nil
+}

@@ -1,0 +1,224 @@
+package admin
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"net/url"
+	"strings"
+
+	"github.com/volclaim/volclaim/internal/admin/action"
+	"github.com/volclaim/volclaim/internal/admin/api"
+	"github.com/volclaim/volclaim/internal/core/decision"
+	"github.com/volclaim/volclaim/structs"
+)
+
+const maxFormBytes = 64 << 10
+
+// offer is a command that the page offers. Its link leads to the form that sends it.
+type offer struct {
+	action.Action
+	URL, Shell string
+}
+
+// offers returns the commands with their links, which carry the index that the page shows.
+func (p *page) offers(commands ...structs.Command) (all []offer) {
+	for _, command := range commands {
+		a, known := action.Of(command)
+		encoded, err := json.Marshal(structs.CommandJSON{Command: command})
+		if known && err == nil {
+			all = append(all, offer{Action: a, URL: decideURL(string(encoded), p.Index), Shell: a.Shell(p.Index)})
+		}
+	}
+	return all
+}
+
+func decideURL(command string, asOf uint64) string {
+	return "decide?" + url.Values{"command": {command}, "as_of": {fmt.Sprint(asOf)}}.Encode()
+}
+
+// Remedies returns the offers of a blocker's or a finding's remedies.
+func (p *page) Remedies(remedies []structs.Remedy) (all []offer) {
+	for _, remedy := range remedies {
+		if command, err := remedy.Command(structs.Decision{}); err == nil {
+			all = append(all, p.offers(command)...)
+		}
+	}
+	return all
+}
+
+// VolumeOffers returns what an operator can do to a volume as a whole.
+func (p *page) VolumeOffers(v api.Volume) []offer {
+	var commands []structs.Command
+	if v.Status == structs.VolumeActive {
+		commands = append(commands, structs.Pause(v.VolumeKey))
+	}
+	if v.Status == structs.VolumePaused {
+		commands = append(commands, structs.Resume(v.VolumeKey))
+	}
+	if len(v.Claims) == 0 && v.Status != structs.VolumeDeleting {
+		if v.Provisioning != nil && v.Provisioning.Name != "" {
+			commands = append(commands, structs.DeleteVolume{Volume: v.VolumeKey})
+		} else {
+			commands = append(commands, structs.Deregister{Volume: v.VolumeKey})
+		}
+	}
+	return p.offers(commands...)
+}
+
+// ClaimOffers returns what an operator can do to a claim that is mounted.
+func (p *page) ClaimOffers(c structs.ClaimView) []offer {
+	if c.State != structs.ClaimMounted || c.Leaving {
+		return nil
+	}
+	return p.offers(structs.Repair{Volume: c.Volume, Node: c.Node})
+}
+
+// NodeOffers returns what an operator can do to a node.
+func (p *page) NodeOffers(n structs.NodeView) []offer {
+	var commands []structs.Command
+	for _, machine := range n.ReplacedMachines {
+		commands = append(commands, structs.FenceMachine{Node: n.ID, ExternalNodeID: machine})
+	}
+	if n.Status == structs.NodeDown {
+		commands = append(commands, structs.FenceNode{ID: n.ID})
+	}
+	if n.Status == structs.NodeReady {
+		commands = append(commands, structs.DrainNode{ID: n.ID, Draining: !n.Draining})
+	} else {
+		commands = append(commands, structs.DeleteNode{ID: n.ID, Incarnation: n.Incarnation, Terminated: true})
+	}
+	return p.offers(commands...)
+}
+
+// SnapshotOffers returns what an operator can do to a snapshot.
+func (p *page) SnapshotOffers(s structs.SnapshotView) []offer {
+	if s.Status == structs.SnapshotDeleting {
+		return nil
+	}
+	return p.offers(structs.DeleteSnapshot{Snapshot: s.Snapshot})
+}
+
+// MaintenanceOffers returns the start of maintenance, or its end.
+func (p *page) MaintenanceOffers() []offer {
+	if p.Maintenance != nil {
+		return p.offers(structs.EndMaintenance{})
+	}
+	return p.offers(structs.StartMaintenance{})
+}
+
+// form asks for a decision.
+type form struct {
+	action.Action
+	Operator, Shell string
+
+	// LookedAt is the index that the decision rests on. It never moves by itself:
+	// LookAgain is the same form at the present index.
+	LookedAt        uint64
+	LookAgain, Back string
+
+	// Either the command would be refused, or it has a preview.
+	Preview api.Preview
+	Refusal *api.Error
+
+	// Why is what was typed into a form that was sent, and Failure why that failed.
+	Why     string
+	Failure *api.Error
+}
+
+// orderOf returns what a link to the form asks for.
+func (h *handler) orderOf(r *http.Request, q query) (order, action.Action, error) {
+	operator, err := h.authorize(r)
+	if err != nil {
+		return order{}, action.Action{}, err
+	}
+	var command structs.CommandJSON
+	if err := json.Unmarshal([]byte(q.command), &command); err != nil {
+		return order{}, action.Action{}, failure(structs.ReasonInvalid, "the link does not hold a command: %.300s", err)
+	}
+	a, offered := action.Of(command.Command)
+	if !offered {
+		return order{}, a, failure(structs.ReasonInvalid, "the page does not offer that command")
+	}
+	// Whoever made the link must not supply the reason, or a later index.
+	commands := decision.Map([]structs.Command{command.Command}, func(structs.Decision) structs.Decision { return structs.Decision{} })
+	return order{commands, structs.Decision{By: operator, AsOf: q.asOf}}, a, nil
+}
+
+func (h *handler) decidePage(p *page) error { return h.showForm(p, "", nil) }
+
+func (h *handler) showForm(p *page, why string, failed *api.Error) error {
+	o, a, err := h.orderOf(p.request, p.query)
+	if err != nil {
+		return err
+	}
+	o.AsOf = cmp.Or(o.AsOf, p.Index)
+	f := form{
+		Action: a, Operator: o.By, Shell: a.Shell(o.AsOf), Why: why, Failure: failed,
+		LookedAt: o.AsOf, LookAgain: decideURL(p.query.command, p.Index), Back: "./",
+	}
+	if a.Volume.ID != "" {
+		f.Back = volumeURL(a.Volume)
+	}
+	f.Preview, err = o.preview(p.snap)
+	if err != nil {
+		f.Refusal = asFailure(err)
+	}
+	p.Source = decideURL(p.query.command, o.AsOf)
+	p.show("decide", a.Title, f)
+	return nil
+}
+
+// serveDecision applies a form. If that fails, it shows the form again as it was typed.
+func (h *handler) serveDecision(w http.ResponseWriter, r *http.Request) {
+	r.Body = http.MaxBytesReader(w, r.Body, maxFormBytes)
+	q, err := parseQuery(r, "command", "as_of")
+	if err == nil {
+		err = h.decide(w, r, q)
+	}
+	if err == nil {
+		return
+	}
+	h.servePage(w, r, q, func(p *page) error {
+		p.status = asFailure(err).Status()
+		return h.showForm(p, r.PostForm.Get("why"), asFailure(err))
+	})
+}
+
+func (h *handler) decide(w http.ResponseWriter, r *http.Request, q query) error {
+	o, a, err := h.orderOf(r, q)
+	if err != nil {
+		return err
+	}
+	if err := r.ParseForm(); err != nil {
+		return failure(structs.ReasonInvalid, "the form cannot be read: %v", err)
+	}
+	o.Why = strings.TrimSpace(r.PostForm.Get("why"))
+	switch {
+	case o.AsOf == 0:
+		return failure(structs.ReasonInvalid, "the form does not say which state you looked at")
+	case a.Vouch != "" && r.PostForm.Get("vouch") == "":
+		return failure(structs.ReasonInvalid, "tick the box, to say that you have made sure")
+	case a.Vouch != "" && o.Why == "":
+		return failure(structs.ReasonInvalid, "say why, for the record")
+	}
+	result, err := h.apply(r.Context(), o)
+	if err != nil {
+		return err
+	}
+
+	// The volume's page shows it move, unless the command removes the volume.
+	next := "./?"
+	switch o.commands[0].(type) {
+	case structs.Deregister, structs.DeleteVolume:
+	default:
+		if a.Volume.ID != "" {
+			next = volumeURL(a.Volume) + "&"
+		}
+	}
+	// http.Redirect would make the address absolute, without the host's prefix.
+	w.Header().Set("Location", fmt.Sprint(next, "done=", result.Index))
+	w.WriteHeader(http.StatusSeeOther)
+	return nil
+}

@@ -1,0 +1,101 @@
+package admin
+
+import (
+	"fmt"
+	"html/template"
+	"net/url"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+	"unicode"
+	"unicode/utf8"
+
+	"github.com/volclaim/volclaim/internal/admin/api"
+	"github.com/volclaim/volclaim/internal/admin/report"
+	"github.com/volclaim/volclaim/structs"
+)
+
+var templateFuncs = template.FuncMap{
+	"count": api.Count, "number": api.Number, "size": api.Size,
+	"name": name, "sentence": sentence, "tone": tone, "chain": chain, "volumesOf": volumesOf,
+	"volumeURL": volumeURL, "matchURL": matchURL,
+	"minus": func(a, b int) int { return a - b },
+	"clock": func(t time.Time) string { return t.UTC().Format("15:04:05") },
+	"stamp": func(t time.Time) string { return t.UTC().Format("2006-01-02 15:04:05 UTC") },
+}
+
+// name returns a user's text as it is, or quoted if any of it would be invisible or
+// would reorder the text around it. The template escapes the result.
+func name(text any) string {
+	s := fmt.Sprint(text)
+	if strings.ContainsFunc(s, func(r rune) bool { return !strconv.IsPrint(r) }) {
+		return strconv.Quote(s)
+	}
+	return s
+}
+
+// sentence makes an error's message read as a sentence.
+func sentence(message string) string {
+	first, size := utf8.DecodeRuneInString(message)
+	return string(unicode.ToUpper(first)) + strings.TrimSuffix(message[size:], ".") + "."
+}
+
+var tones = map[string]string{
+	"ready": "good", "mounted": "good", "active": "good",
+	"waiting": "busy", "starting": "busy", "creating": "busy",
+	"paused": "warn", "deregistering": "warn", "deleting": "warn", "fenced": "warn",
+	"down": "bad",
+}
+
+// tone returns the class that colours a status, a state or an obstacle.
+func tone(word any) string {
+	if obstacle, ok := word.(structs.Obstacle); ok {
+		if report.EndsByItself(obstacle) {
+			return "busy"
+		}
+		return "bad"
+	}
+	if class, ok := tones[fmt.Sprint(word)]; ok {
+		return class
+	}
+	return "idle"
+}
+
+// chain lists a blocker and those behind it, down to the root.
+func chain(b *structs.Blocker) (all []*structs.Blocker) {
+	for ; b != nil; b = b.Behind {
+		all = append(all, b)
+	}
+	return all
+}
+
+// volumesOf returns the volumes of claims, each once.
+func volumesOf(claims []structs.ClaimView) (keys []structs.VolumeKey) {
+	for _, claim := range claims {
+		if !slices.Contains(keys, claim.Volume) {
+			keys = append(keys, claim.Volume)
+		}
+	}
+	return keys
+}
+
+func volumeURL(key structs.VolumeKey) string {
+	return "volume?" + url.Values{"namespace": {key.Canonical().Namespace}, "id": {key.ID}}.Encode()
+}
+
+func matchURL(m api.Match) string {
+	switch m.Kind {
+	case api.KindVolume:
+		return volumeURL(structs.VolumeKey{Namespace: m.Namespace, ID: m.ID})
+	case api.KindSnapshot:
+		return "snapshots?" + url.Values{"namespace": {m.Namespace}, "id": {m.ID}}.Encode()
+	case api.KindAllocation:
+		return "claims?allocation=" + url.QueryEscape(m.ID)
+	case api.KindNode:
+		return "node?id=" + url.QueryEscape(m.ID)
+	case api.KindPlugin:
+		return "plugin?id=" + url.QueryEscape(m.ID)
+	}
+	return "./"
+}

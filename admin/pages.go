@@ -1,0 +1,235 @@
+package admin
+
+import (
+	"cmp"
+	"net/http"
+	"slices"
+
+	"github.com/volclaim/volclaim/internal/admin/api"
+	"github.com/volclaim/volclaim/internal/admin/report"
+	"github.com/volclaim/volclaim/state"
+	"github.com/volclaim/volclaim/structs"
+)
+
+// How much one page shows. Each list says what it leaves out, and where to find it.
+const (
+	shownCauses      = 50
+	shownCauseClaims = 200
+	shownClaims      = 20
+	shownEvents      = 50
+)
+
+func (h *handler) routePages() {
+	h.mux.HandleFunc("GET /static/{file}", func(w http.ResponseWriter, r *http.Request) {
+		http.ServeFileFS(w, r, files, "static/"+r.PathValue("file"))
+	})
+	h.routePage("{$}", "overview", "", overviewPage)
+	h.routePage("cause", "overview", "id", causePage)
+	h.routePage("drift", "overview", "plugin page", listPage("drift", "Drift", drift))
+	h.routePage("volumes", "volumes", "namespace plugin node page", listPage("volumes", "Volumes", volumes))
+	h.routePage("volume", "volumes", "namespace id", h.volumePage)
+	h.routePage("claims", "volumes", "allocation node stuck_for page", listPage("claims", "Claims", claims))
+	h.routePage("snapshots", "volumes", "namespace id page", listPage("snapshots", "Snapshots", snapshotOrAll))
+	h.routePage("leftovers", "volumes", "page", listPage("leftovers", "Leftovers", leftovers))
+	h.routePage("nodes", "nodes", "page", nodesPage)
+	h.routePage("node", "nodes", "id page", nodePage)
+	h.routePage("plugins", "plugins", "page", listPage("plugins", "Plugins", plugins))
+	h.routePage("plugin", "plugins", "id", pluginPage)
+	h.routePage("servers", "servers", "", h.serversPage)
+	h.routePage("history", "history", "page", listPage("history", "History", forcedActions))
+	h.routePage("search", "", "q", listPage("search", "Search", search))
+	h.routePage("decide", "", "command as_of", h.decidePage)
+	h.mux.HandleFunc("POST /decide", h.serveDecision)
+	h.routePage("{other}", "", "", func(*page) error { return failure(api.ReasonNotFound, "there is no such page") })
+}
+
+func listPage[T any](template, title string, read reader[state.Page[T]]) func(*page) error {
+	return func(p *page) error {
+		list, err := read(p.snap, p.query)
+		p.show(template, title, list)
+		return err
+	}
+}
+
+// firstOf returns up to limit of the items, beginning with those that need a look.
+func firstOf[T any](items []T, limit int, needsLook func(T) bool) []T {
+	var urgent, others []T
+	for _, item := range items {
+		if needsLook(item) {
+			urgent = append(urgent, item)
+		} else {
+			others = append(others, item)
+		}
+	}
+	return append(urgent, others...)[:min(limit, len(items))]
+}
+
+func snapshotOrAll(snap *state.Snapshot, q query) (state.Page[structs.SnapshotView], error) {
+	if q.id == "" {
+		return snapshots(snap, q)
+	}
+	view, err := snapshot(snap, q)
+	return state.Page[structs.SnapshotView]{Items: []structs.SnapshotView{view}}, err
+}
+
+type overview struct {
+	api.Status
+	StuckCauses, OtherCauses []api.Cause
+	MoreCauses               int
+
+	Mounted, UnderWay, ReadyNodes, DownNodes, AllNodes int
+}
+
+func overviewPage(p *page) error {
+	s, err := status(p.snap, p.query)
+	o := overview{
+		Status: s, MoreCauses: max(0, len(s.Causes)-shownCauses),
+		Mounted:    s.Claims[structs.ClaimMounted],
+		UnderWay:   s.Claims[structs.ClaimWaiting] + s.Claims[structs.ClaimStarting] + s.Claims[structs.ClaimPast],
+		ReadyNodes: s.Nodes[structs.NodeReady], DownNodes: s.Nodes[structs.NodeDown],
+	}
+	o.AllNodes = o.ReadyNodes + o.DownNodes + s.Nodes[structs.NodeFenced]
+	for _, cause := range s.Causes[:len(s.Causes)-o.MoreCauses] {
+		if cause.Stuck {
+			o.StuckCauses = append(o.StuckCauses, cause)
+		} else {
+			o.OtherCauses = append(o.OtherCauses, cause)
+		}
+	}
+	p.show("overview", s.Verdict(), o)
+	return err
+}
+
+func causePage(p *page) error {
+	s, err := report.Status(p.snap, shownCauseClaims)
+	if err != nil {
+		return err
+	}
+	i := slices.IndexFunc(s.Causes, func(c api.Cause) bool { return c.ID == p.query.id })
+	if i < 0 {
+		p.show("resolved", "Nothing waits for this any more", nil)
+		return nil
+	}
+	p.show("cause", s.Causes[i].Title, s.Causes[i])
+	return nil
+}
+
+type volumeDetail struct {
+	api.Volume
+	Shown      []claimDetail
+	MoreClaims int
+	Timeline   []moment
+}
+
+type claimDetail struct {
+	structs.ClaimView
+	Steps []step
+}
+
+func (h *handler) volumePage(p *page) error {
+	v, err := volume(p.snap, p.query)
+	if err != nil {
+		return err
+	}
+	events, err := h.engine.History(p.request.Context(), v.VolumeKey)
+	if err != nil {
+		return err
+	}
+	detail := volumeDetail{Volume: v, MoreClaims: max(0, len(v.Claims)-shownClaims), Timeline: timeline(v.VolumeKey, events, p.snap.ForcedActions())}
+	pluginView, _ := p.snap.Plugin(v.Plugin)
+	for _, claim := range firstOf(v.Claims, shownClaims, func(c structs.ClaimView) bool { return c.Blocker != nil }) {
+		detail.Shown = append(detail.Shown, claimDetail{claim, stepsOf(claim, pluginView.Plugin, v.Leftovers)})
+	}
+	p.show("volume", v.String(), detail)
+	return nil
+}
+
+type nodeList struct {
+	state.Page[structs.NodeView]
+
+	// NotReady is set on the first of several pages, so that nobody has to page for them.
+	NotReady []structs.NodeView
+}
+
+func nodesPage(p *page) error {
+	list, err := nodes(p.snap, p.query)
+	shown := nodeList{Page: list}
+	if list.Next != "" && p.query.paging.Token == "" {
+		all, _ := p.snap.Nodes(state.Paging{}) // Only paging can fail.
+		shown.NotReady = slices.DeleteFunc(all.Items, func(n structs.NodeView) bool { return n.Status == structs.NodeReady })
+		shown.NotReady = shown.NotReady[:min(len(shown.NotReady), defaultPageSize)]
+	}
+	p.show("nodes", "Nodes", shown)
+	return err
+}
+
+type nodeDetail struct {
+	structs.NodeView
+	Claims state.Page[structs.ClaimView]
+}
+
+func nodePage(p *page) error {
+	view, err := node(p.snap, p.query)
+	list, listErr := claims(p.snap, query{node: p.query.id, paging: p.query.paging})
+	if err != nil && p.query.id != "" && len(list.Items) > 0 { // A deleted node still has its past claims.
+		view, err = structs.NodeView{ID: p.query.id}, nil
+	}
+	p.show("node", "Node "+view.ID, nodeDetail{view, list})
+	return cmp.Or(err, listErr)
+}
+
+type pluginDetail struct {
+	structs.PluginView
+
+	// Unhealthy has the first of the instances that cannot take calls.
+	Unhealthy []structs.NodePlugin
+
+	// Shown has the first of the controllers, beginning with the unhealthy ones.
+	Shown []structs.Controller
+}
+
+func pluginPage(p *page) error {
+	view, err := plugin(p.snap, p.query)
+	if err != nil {
+		return err
+	}
+	detail := pluginDetail{PluginView: view, Shown: firstOf(view.Controllers, defaultPageSize, func(c structs.Controller) bool { return !c.Healthy })}
+	all, err := p.snap.Nodes(state.Paging{})
+	for _, n := range all.Items {
+		for _, instance := range n.Plugins {
+			if instance.Plugin != view.Plugin.ID || instance.Healthy && n.Status == structs.NodeReady || len(detail.Unhealthy) == defaultPageSize {
+				continue
+			}
+			if n.Status != structs.NodeReady {
+				instance.Problem = "The node is " + string(n.Status) + "."
+			}
+			detail.Unhealthy = append(detail.Unhealthy, instance)
+		}
+	}
+	p.show("plugin", "Plugin "+view.Plugin.ID, detail)
+	return err
+}
+
+type cluster struct {
+	Members []api.Member
+
+	// Problem says why there is no list of members.
+	Problem     string
+	FormatLevel int
+	Policy      structs.Policy
+}
+
+func (h *handler) serversPage(p *page) error {
+	c := cluster{FormatLevel: p.snap.FormatLevel(), Policy: p.snap.Policy()}
+	if p.CutOff {
+		c.Problem = "the leader has the list of servers, and does not answer"
+	} else {
+		members, err := h.members(p.request.Context(), cutOffAfter)
+		c.Members = members
+		if err != nil {
+			c.Problem = asFailure(err).Message
+		}
+	}
+	p.show("servers", "Servers", c)
+	return nil
+}

@@ -1,0 +1,122 @@
+package admin
+
+import (
+	"slices"
+	"strconv"
+
+	"github.com/volclaim/volclaim/internal/admin/api"
+	"github.com/volclaim/volclaim/internal/admin/report"
+	"github.com/volclaim/volclaim/state"
+	"github.com/volclaim/volclaim/structs"
+)
+
+// The readers in this file serve both the API and the page.
+
+// statusSample is how many claims of each cause, findings and operations a status shows.
+const statusSample = 10
+
+func status(snap *state.Snapshot, _ query) (api.Status, error) {
+	return report.Status(snap, statusSample)
+}
+
+func volumes(snap *state.Snapshot, q query) (state.Page[api.Volume], error) {
+	views, err := snap.Volumes(state.VolumeQuery{Namespace: q.namespace, Plugin: q.plugin, Node: q.node, Paging: q.paging})
+	page := state.Page[api.Volume]{Next: views.Next}
+	for _, view := range views.Items {
+		page.Items = append(page.Items, api.VolumeOf(view))
+	}
+	return page, err
+}
+
+func volume(snap *state.Snapshot, q query) (api.Volume, error) {
+	view, found := snap.Volume(q.volume())
+	return api.VolumeOf(view), mustExist(found, q, "volume", q.volume().String())
+}
+
+func claims(snap *state.Snapshot, q query) (state.Page[structs.ClaimView], error) {
+	return snap.Claims(state.ClaimQuery{Allocation: q.allocation, Node: q.node, StuckFor: q.stuckFor, Paging: q.paging})
+}
+
+func allocations(snap *state.Snapshot, q query) (state.Page[structs.AllocationView], error) {
+	return snap.Allocations(state.AllocationQuery{Node: q.node, Namespace: q.namespace, Job: q.job, Paging: q.paging})
+}
+
+func nodes(snap *state.Snapshot, q query) (state.Page[structs.NodeView], error) {
+	return snap.Nodes(q.paging)
+}
+
+func node(snap *state.Snapshot, q query) (structs.NodeView, error) {
+	view, found := snap.Node(q.id)
+	return view, mustExist(found, q, "node", q.id)
+}
+
+func plugins(snap *state.Snapshot, q query) (state.Page[structs.PluginView], error) {
+	return snap.Plugins(q.paging)
+}
+
+func plugin(snap *state.Snapshot, q query) (structs.PluginView, error) {
+	view, found := snap.Plugin(q.id)
+	return view, mustExist(found, q, "plugin", q.id)
+}
+
+func leftovers(snap *state.Snapshot, q query) (state.Page[structs.LeftoverView], error) {
+	return snap.Leftovers(q.paging)
+}
+
+func snapshots(snap *state.Snapshot, q query) (state.Page[structs.SnapshotView], error) {
+	return snap.VolumeSnapshots(state.VolumeSnapshotQuery{Namespace: q.namespace, Plugin: q.plugin, Paging: q.paging})
+}
+
+func snapshot(snap *state.Snapshot, q query) (structs.SnapshotView, error) {
+	view, found := snap.VolumeSnapshot(structs.SnapshotKey(q.volume()))
+	return view, mustExist(found, q, "snapshot", q.volume().String())
+}
+
+func drift(snap *state.Snapshot, q query) (state.Page[structs.Finding], error) {
+	return snap.Findings(state.FindingQuery{Plugin: q.plugin, Paging: q.paging})
+}
+
+// forcedActions lists the newest first. Its token is an index, and a page holds
+// all actions of an index or none, so new ones do not shift the later pages.
+func forcedActions(snap *state.Snapshot, q query) (page state.Page[structs.ForcedAction], err error) {
+	newest := snap.Index()
+	if q.paging.Token != "" {
+		newest, err = strconv.ParseUint(q.paging.Token, 10, 64)
+		if err != nil {
+			return page, failure(structs.ReasonInvalid, "the page token does not come from this query")
+		}
+	}
+	for _, a := range slices.Backward(snap.ForcedActions()) {
+		if a.Index > newest || q.node != "" && q.node != a.Node || q.id != "" && q.volume() != a.Volume ||
+			q.namespace != "" && q.namespace != a.Volume.Namespace {
+			continue
+		}
+		if n := len(page.Items); n >= q.paging.Limit && page.Items[n-1].Index != a.Index {
+			page.Next = strconv.FormatUint(a.Index, 10)
+			break
+		}
+		page.Items = append(page.Items, a)
+	}
+	return page, nil
+}
+
+// search has one page. For more, ask with a greater limit or a longer text.
+func search(snap *state.Snapshot, q query) (state.Page[api.Match], error) {
+	if q.paging.Token != "" {
+		return state.Page[api.Match]{}, failure(structs.ReasonInvalid, "a search has only one page")
+	}
+	if q.kind != "" && !slices.Contains(api.Kinds(), api.Kind(q.kind)) {
+		return state.Page[api.Match]{}, failure(structs.ReasonInvalid, "%.64q is not one of the kinds %q", q.kind, api.Kinds())
+	}
+	return state.Page[api.Match]{Items: report.Search(snap, q.text, api.Kind(q.kind), q.paging.Limit)}, nil
+}
+
+func mustExist(found bool, q query, kind, name string) error {
+	switch {
+	case q.id == "":
+		return failure(structs.ReasonInvalid, `the parameter "id" must name a %s`, kind)
+	case !found:
+		return failure(api.ReasonNotFound, "there is no %s %.200q", kind, name)
+	}
+	return nil
+}

@@ -1,0 +1,82 @@
+// Keeps the page current. Everything works without this script, which only saves reloading.
+//
+// It fetches the page again, and patches the elements marked data-live. Fields lie outside
+// those, so what is being typed is never touched.
+
+const intervalMs = 2000;
+const timeoutMs = 8000;
+
+// patch makes current look like fresh. It keeps the nodes that it can, so that the
+// focus, a selection and an open <details> survive.
+function patch(current, fresh) {
+  if (current.nodeType !== Node.ELEMENT_NODE) {
+    if (current.nodeValue !== fresh.nodeValue) current.nodeValue = fresh.nodeValue;
+    return;
+  }
+  for (const { name } of [...current.attributes]) {
+    if (name !== "open" && !fresh.hasAttribute(name)) current.removeAttribute(name);
+  }
+  for (const { name, value } of fresh.attributes) {
+    if (current.getAttribute(name) !== value) current.setAttribute(name, value);
+  }
+
+  // An element with a data-key is only ever reused for the same key. Otherwise
+  // a focused button could turn into the remedy for something else.
+  const kindOf = (node) => `${node.nodeName} ${node.dataset?.key ?? ""}`;
+  let next = current.firstChild;
+  for (const wanted of [...fresh.childNodes]) {
+    let match = next;
+    while (match && kindOf(match) !== kindOf(wanted)) match = match.nextSibling;
+    if (!match) {
+      current.insertBefore(wanted, next);
+      continue;
+    }
+    removeBetween(next, match);
+    patch(match, wanted);
+    next = match.nextSibling;
+  }
+  removeBetween(next, null);
+}
+
+function removeBetween(first, end) {
+  while (first !== end) {
+    const following = first.nextSibling;
+    first.remove();
+    first = following;
+  }
+}
+
+async function refresh() {
+  let page = null;
+  try {
+    const answer = await fetch(document.body.dataset.source, { signal: AbortSignal.timeout(timeoutMs) });
+    page = new DOMParser().parseFromString(await answer.text(), "text/html");
+  } catch {
+    // The banner below says so.
+  }
+  // An answer with no marker comes from a proxy, or from a server that has closed.
+  const reached = page?.body.dataset.index !== undefined;
+  document.getElementById("offline").hidden = reached;
+  document.body.classList.toggle("offline", !reached);
+  if (!reached) return;
+
+  document.title = page.title;
+  for (const region of document.querySelectorAll("[data-live]")) {
+    const fresh = page.getElementById(region.id);
+    if (fresh) patch(region, fresh);
+  }
+}
+
+async function keepCurrent() {
+  if (!document.hidden) await refresh();
+  setTimeout(keepCurrent, intervalMs);
+}
+
+setTimeout(keepCurrent, intervalMs);
+
+document.addEventListener("keydown", (event) => {
+  if (event.key === "/" && !event.target.closest("input, textarea, select") && !event.ctrlKey && !event.metaKey) {
+    event.preventDefault();
+    document.getElementById("search").select();
+  }
+});

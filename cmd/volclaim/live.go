@@ -1,0 +1,213 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/url"
+	"os"
+	"runtime"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/volclaim/volclaim/internal/admin/api"
+	"github.com/volclaim/volclaim/internal/cli/live"
+	"github.com/volclaim/volclaim/structs"
+)
+
+// liveGroup is the part of the help that lists the commands against a running cluster.
+var liveGroup = &cobra.Group{ID: "live", Title: "Against a running cluster:"}
+
+func liveCommands() []*cobra.Command {
+	commands := []*cobra.Command{
+		newStatusCommand(), newVolumeCommand(), newClaimCommand(), newNodeCommand(), newAllocationCommand(),
+		newSnapshotCommand(), newPluginCommand(), newDriftCommand(), newLeftoversCommand(), newForcedActionsCommand(),
+		newEventsCommand(), newMaintenanceCommand(), newClusterCommand(), newBackupCommand(), newRestoreCommand(), newApplyCommand(),
+	}
+	for _, command := range commands {
+		command.GroupID = liveGroup.ID
+	}
+	return commands
+}
+
+// noun returns a command that only holds verbs.
+func noun(name, short string, verbs ...*cobra.Command) *cobra.Command {
+	cmd := &cobra.Command{Use: name, Short: short, SuggestionsMinimumDistance: 2}
+	// Left to itself, cobra answers a misspelt verb with the help, and success.
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if len(args) == 0 {
+			return cmd.Help()
+		}
+		if near := cmd.SuggestionsFor(args[0]); len(near) > 0 {
+			return fmt.Errorf("unknown command %q for %q; did you mean %q?", args[0], cmd.CommandPath(), near[0])
+		}
+		return fmt.Errorf("unknown command %q for %q", args[0], cmd.CommandPath())
+	}
+	cmd.FParseErrWhitelist.UnknownFlags = true // They are the verb's.
+	cmd.AddCommand(verbs...)
+	return cmd
+}
+
+// remote is one run of a command against a running cluster.
+type remote struct {
+	ctx    context.Context
+	cmd    *cobra.Command
+	client *live.Client
+	asJSON bool
+
+	// out has the answer, and aside the previews and questions, which go to standard error.
+	out, aside *printer
+}
+
+// connected gives a command the flags that name a cluster, and has it call run.
+func connected(cmd *cobra.Command, run func(r *remote, args []string) error) *cobra.Command {
+	flags := cmd.Flags()
+	flags.String("address", "", "call the server at `URL` (default $VOLCLAIM_ADDR, or "+live.DefaultAddress+")")
+	flags.String("token-file", "", "send the token in `FILE` (default $VOLCLAIM_TOKEN_FILE)")
+	flags.String("ca-file", "", "trust the certificate authority in `FILE` (default $VOLCLAIM_CA_FILE)")
+	flags.String("operator", "", "go on record as `NAME` (default $VOLCLAIM_OPERATOR, or $USER)")
+	asJSON := flags.Bool("json", false, "print JSON")
+	if cmd.Args == nil {
+		cmd.Args = cobra.NoArgs
+	}
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		client, err := connect(cmd)
+		if err != nil {
+			return exitError{exitMisused, errors.New(visible(err.Error()))}
+		}
+		defer client.Close()
+		r := &remote{ctx: cmd.Context(), cmd: cmd, client: client, asJSON: *asJSON, out: newPrinter(cmd), aside: &printer{w: cmd.ErrOrStderr()}}
+		return r.finish(run(r, args))
+	}
+	return cmd
+}
+
+func connect(cmd *cobra.Command) (*live.Client, error) {
+	// An empty variable in a script must not send a command to another cluster, or to all nodes.
+	var empty string
+	cmd.Flags().Visit(func(f *pflag.Flag) {
+		if f.Value.String() == "" {
+			empty = f.Name
+		}
+	})
+	if empty != "" {
+		return nil, fmt.Errorf("--%s needs a value, and is empty", empty)
+	}
+	setting := func(flag, variable string) string { return cmp.Or(cmd.Flag(flag).Value.String(), os.Getenv(variable)) }
+	return live.NewClient(live.ClientConfig{
+		Address:   cmp.Or(setting("address", "VOLCLAIM_ADDR"), live.DefaultAddress),
+		TokenFile: setting("token-file", "VOLCLAIM_TOKEN_FILE"),
+		CAFile:    setting("ca-file", "VOLCLAIM_CA_FILE"),
+		Operator:  cmp.Or(setting("operator", "VOLCLAIM_OPERATOR"), os.Getenv("USER")),
+	})
+}
+
+// finish ends the command. With --json, the server's error is also printed as it came.
+func (r *remote) finish(err error) error {
+	failure, typed := errors.AsType[*api.Error](err)
+	if typed && r.asJSON {
+		r.out.line("%s", r.out.compact(failure))
+	}
+	r.aside.flush()
+	if unwritten := r.out.finish(nil); err == nil {
+		return unwritten
+	}
+	_, decided := errors.AsType[exitError](err)
+	switch {
+	case decided:
+		return err
+	case errors.Is(err, structs.ReasonInvalid):
+		return exitError{exitMisused, errors.New(visible(err.Error()))}
+	case errors.Is(err, api.ReasonUnauthorized):
+		err = fmt.Errorf("%w; give it with --token-file or VOLCLAIM_TOKEN_FILE", err)
+	case errors.Is(err, syscall.ECONNREFUSED):
+		err = fmt.Errorf("%w; name a running server with --address or VOLCLAIM_ADDR", err)
+	}
+	return exitError{exitFailed, errors.New(visible(err.Error()))}
+}
+
+// misuse is the error for arguments that make no sense.
+func misuse(format string, args ...any) error {
+	return &api.Error{Reason: structs.ReasonInvalid, Message: fmt.Sprintf(format, args...)}
+}
+
+// connection returns the flags that a printed command needs to reach the same cluster.
+func (r *remote) connection() (flags []string) {
+	for _, name := range []string{"address", "token-file", "ca-file"} {
+		if flag := r.cmd.Flag(name); flag.Changed {
+			flags = append(flags, "--"+name+"="+flag.Value.String())
+		}
+	}
+	return flags
+}
+
+// keyOf reads "ID" or "NAMESPACE/ID". An ID that has a "/" needs its namespace.
+func keyOf(name string) structs.VolumeKey {
+	namespace, id, qualified := strings.Cut(name, "/")
+	if !qualified {
+		namespace, id = "", name
+	}
+	return structs.VolumeKey{Namespace: namespace, ID: id}.Canonical()
+}
+
+func keyQuery(key structs.VolumeKey) url.Values {
+	return url.Values{"namespace": {key.Namespace}, "id": {key.ID}}
+}
+
+// naming returns a command whose one argument names a record, which the shell completes.
+func naming(kind api.Kind, use, short string) *cobra.Command {
+	return &cobra.Command{Use: use, Short: short, Args: cobra.ExactArgs(1), ValidArgsFunction: completeName(kind)}
+}
+
+// completeName asks the cluster for the names that begin with what was typed.
+func completeName(kind api.Kind) cobra.CompletionFunc {
+	return func(cmd *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
+		client, err := connect(cmd)
+		if err != nil || len(args) > 0 {
+			return nil, cobra.ShellCompDirectiveNoFileComp
+		}
+		defer client.Close()
+		ctx, cancel := context.WithTimeout(cmd.Context(), 5*time.Second)
+		defer cancel()
+		query := url.Values{"q": {typed}, "kind": {string(kind)}, "limit": {"1000"}, "local": {"true"}}
+		found, _ := live.Get[api.List[api.Match]](ctx, client, "search", query) // With no answer, there is nothing to offer.
+		var names []string
+		for _, match := range found.Items {
+			name := match.ID
+			if match.Namespace != "" && (match.Namespace != structs.DefaultNamespace || strings.Contains(name+typed, "/")) {
+				name = match.Namespace + "/" + name
+			}
+			if strings.HasPrefix(name, typed) && name == visible(name) {
+				names = append(names, name)
+			}
+		}
+		return names, cobra.ShellCompDirectiveNoFileComp
+	}
+}
+
+func newVersionCommand() *cobra.Command {
+	var asJSON bool
+	cmd := &cobra.Command{
+		Use: "version", Short: "Print the version, and the highest format level that it understands", Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			out := newPrinter(cmd)
+			if asJSON {
+				out.document(struct {
+					Version     string `json:"version"`
+					FormatLevel int    `json:"format_level"`
+					Go          string `json:"go"`
+				}{version(), structs.FormatLevel, runtime.Version()})
+			} else {
+				out.line("volclaim %s, format level %d, built with %s", version(), structs.FormatLevel, runtime.Version())
+			}
+			return out.finish(nil)
+		},
+	}
+	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")
+	return cmd
+}

@@ -1,0 +1,230 @@
+package api
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/volclaim/volclaim/structs"
+)
+
+// Volume is a volume and its claims. It names each field that it takes from the
+// specification, so that mount flags, context and secret reference stay out.
+type Volume struct {
+	structs.VolumeKey
+	Plugin       string               `json:"plugin"`
+	ExternalID   string               `json:"external_id"`
+	Capabilities []structs.Capability `json:"capabilities"`
+	Topologies   []structs.Topology   `json:"topologies,omitempty"`
+	FSType       string               `json:"fs_type,omitempty"`
+
+	Status       structs.VolumeStatus      `json:"status"`
+	Capability   structs.Capability        `json:"capability,omitzero"`
+	Claims       []structs.ClaimView       `json:"claims"`
+	Leftovers    []structs.LeftoverView    `json:"leftovers,omitempty"`
+	Findings     []structs.Finding         `json:"findings,omitempty"`
+	Provisioning *structs.ProvisioningView `json:"provisioning,omitempty"`
+}
+
+// VolumeOf returns what may be shown of a view.
+func VolumeOf(view structs.VolumeView) Volume {
+	spec := view.Volume
+	return Volume{
+		VolumeKey: spec.Key(), Plugin: spec.Plugin, ExternalID: spec.ExternalID,
+		Capabilities: spec.Capabilities, Topologies: spec.Topologies, FSType: spec.FSType,
+		Status: view.Status, Capability: view.Capability, Claims: append([]structs.ClaimView{}, view.Claims()...),
+		Leftovers: view.Leftovers, Findings: view.Findings, Provisioning: view.Provisioning,
+	}
+}
+
+// Obstacle returns the first root obstacle of the volume or of a claim, if there is any.
+func (v Volume) Obstacle() structs.Obstacle {
+	if v.Provisioning != nil && v.Provisioning.Blocker != nil {
+		return v.Provisioning.Blocker.Root().Obstacle
+	}
+	for _, claim := range v.Claims {
+		if claim.Blocker != nil {
+			return claim.Blocker.Root().Obstacle
+		}
+	}
+	return ""
+}
+
+// Status answers the question "is anything stuck, and why?".
+type Status struct {
+	AsOf
+	FormatLevel int                        `json:"format_level"`
+	Maintenance *structs.Maintenance       `json:"maintenance,omitempty"`
+	Claims      map[structs.ClaimState]int `json:"claims"`
+	Nodes       map[structs.NodeStatus]int `json:"nodes"`
+
+	// Stuck counts the claims of the causes that are stuck.
+	Stuck int `json:"stuck"`
+
+	// Causes has those that are stuck first, and within that, the oldest.
+	Causes []Cause `json:"causes"`
+
+	// Unexamined counts the youngest waiting claims, which are in no cause because
+	// there were too many to explain.
+	Unexamined int `json:"unexamined,omitempty"`
+
+	// Operations are the oldest calls that volumes and snapshots wait for.
+	Operations []Operation `json:"operations"`
+
+	// Drift has the first findings, and DriftCount counts them all.
+	Drift      []structs.Finding `json:"drift"`
+	DriftCount int               `json:"drift_count"`
+}
+
+// Cause is one root obstacle, and the claims that wait for it.
+type Cause struct {
+	// ID stays the same for as long as the cause lasts.
+	ID    string `json:"id"`
+	Title string `json:"title"`
+
+	// Stuck is false while the wait can be expected to end by itself.
+	Stuck bool `json:"stuck"`
+
+	// Since and Root are those of the oldest claim.
+	Since time.Time        `json:"since"`
+	Root  *structs.Blocker `json:"root"`
+
+	Claims  int `json:"claims"`
+	Volumes int `json:"volumes"`
+
+	// Oldest is the first few of the claims.
+	Oldest []structs.ClaimView `json:"oldest"`
+}
+
+// Operation is a volume or a snapshot that is being created, expanded or deleted.
+type Operation struct {
+	// Exactly one of these is set.
+	Volume   structs.VolumeKey   `json:"volume,omitzero"`
+	Snapshot structs.SnapshotKey `json:"snapshot,omitzero"`
+
+	// Stuck is as in a [Cause].
+	Stuck bool `json:"stuck"`
+	structs.ProvisioningView
+}
+
+// Member is a server's place in the cluster.
+type Member struct {
+	ID      string `json:"id"`
+	Address string `json:"address,omitempty"`
+	Voter   bool   `json:"voter"`
+	Leader  bool   `json:"leader"`
+
+	// Self marks the server that answered.
+	Self bool `json:"self"`
+
+	// These are as in package volclaim's Member.
+	Live        bool          `json:"live"`
+	Problem     string        `json:"problem,omitempty"`
+	FormatLevel int           `json:"format_level,omitempty"`
+	LastContact time.Duration `json:"last_contact"`
+	Lag         uint64        `json:"lag"`
+}
+
+// Role returns "leader", "voter" or "non-voter".
+func (m Member) Role() string {
+	switch {
+	case m.Leader:
+		return "leader"
+	case m.Voter:
+		return "voter"
+	}
+	return "non-voter"
+}
+
+// Kind is a kind of record.
+type Kind string
+
+// The kinds that a search finds.
+const (
+	KindVolume     Kind = "volume"
+	KindNode       Kind = "node"
+	KindPlugin     Kind = "plugin"
+	KindAllocation Kind = "allocation"
+	KindSnapshot   Kind = "snapshot"
+)
+
+// Kinds lists every kind.
+func Kinds() []Kind { return []Kind{KindVolume, KindNode, KindPlugin, KindAllocation, KindSnapshot} }
+
+// Match is a record that a search found.
+type Match struct {
+	Kind      Kind   `json:"kind"`
+	Namespace string `json:"namespace,omitempty"`
+	ID        string `json:"id"`
+
+	// Field says which of its IDs matched, and Value is that ID.
+	Field string `json:"field"`
+	Value string `json:"value"`
+}
+
+// MaxRequestBytes bounds the JSON of a [Request].
+const MaxRequestBytes = 4 << 20
+
+// Request asks to apply commands, all or none, or to preview that.
+type Request struct {
+	Commands []structs.CommandJSON `json:"commands"`
+
+	// Why and AsOf fill in each decision that lacks them.
+	Why  string `json:"why,omitempty"`
+	AsOf uint64 `json:"as_of,omitempty"`
+}
+
+// Preview says what commands would do to the claims.
+type Preview struct {
+	AsOf
+
+	// Affected counts the claims, and Changes has the first of them.
+	Affected int      `json:"affected"`
+	Changes  []Change `json:"changes"`
+
+	// InUse counts those that are mounted, and whose allocations have not ended.
+	InUse int `json:"in_use"`
+
+	// Incomplete says that more claims may cease to wait than were counted.
+	Incomplete bool `json:"incomplete,omitempty"`
+}
+
+// Change is what would become of one claim.
+type Change struct {
+	Claim structs.ClaimKey `json:"claim"`
+	Node  string           `json:"node"`
+
+	// From is "gone" for a claim that does not exist yet.
+	From structs.ClaimState `json:"from"`
+	To   structs.ClaimState `json:"to"`
+
+	// Summary is for a person, and its wording may change.
+	Summary string `json:"summary"`
+}
+
+// Disrupts reports whether the claim is mounted now, and would cease to be.
+func (c Change) Disrupts() bool {
+	return c.From == structs.ClaimMounted && c.To != structs.ClaimMounted
+}
+
+func (c Change) String() string {
+	return fmt.Sprintf("allocation %q on node %q, volume %q: %s", c.Claim.Allocation, c.Node, c.Claim.Volume, c.Summary)
+}
+
+// StreamLine is one line of the stream of events. An error is the last.
+type StreamLine struct {
+	structs.Event
+	Error *Error `json:"error,omitempty"`
+}
+
+// VolumeOfEvent returns the volume that an event is about.
+func VolumeOfEvent(event structs.Event) structs.VolumeKey {
+	switch {
+	case event.Claim != nil:
+		return event.Claim.Claim.Volume
+	case event.Volume != nil:
+		return event.Volume.Volume
+	case event.Snapshot != nil:
+		return event.Snapshot.Volume
+	}
+	return structs.VolumeKey{}
+}

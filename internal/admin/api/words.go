@@ -1,0 +1,95 @@
+package api
+
+import (
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/volclaim/volclaim/structs"
+)
+
+// The functions in this file word answers for a person, alike on the page and in a terminal.
+
+// NeedsOperator reports whether a claim, a volume or a snapshot is stuck.
+func (s Status) NeedsOperator() bool {
+	return s.Stuck > 0 || slices.ContainsFunc(s.Operations, func(o Operation) bool { return o.Stuck })
+}
+
+// Verdict says in a few words whether anything is stuck.
+func (s Status) Verdict() string {
+	switch {
+	case s.Stuck > 1 && s.Unexamined > 0:
+		return "At least " + Count(s.Stuck, "claim") + " are stuck"
+	case s.Stuck == 1:
+		return "1 claim is stuck"
+	case s.Stuck > 1:
+		return Count(s.Stuck, "claim") + " are stuck"
+	case s.NeedsOperator():
+		return "Provisioning is stuck"
+	case s.Unexamined > 0:
+		return "The oldest claims are not stuck"
+	}
+	return "Nothing is stuck"
+}
+
+// Count returns "1 claim" or "1,200 claims".
+func Count(n int, noun string) string {
+	if n != 1 {
+		noun += "s"
+	}
+	return Number(n) + " " + noun
+}
+
+// Number returns a count with its digits in groups of three.
+func Number(n int) string {
+	if n < 1000 {
+		return strconv.Itoa(n)
+	}
+	return fmt.Sprintf("%s,%03d", Number(n/1000), n%1000)
+}
+
+// Age says how long before the answer's time something was, in two units at most.
+func (a AsOf) Age(since time.Time) string {
+	const minute, hour, day = 60, 60 * 60, 24 * 60 * 60
+	switch s := max(0, int64(a.Time.Sub(since)/time.Second)); {
+	case s < minute:
+		return fmt.Sprintf("%ds", s)
+	case s < hour:
+		return fmt.Sprintf("%dm %ds", s/minute, s%minute)
+	case s < day:
+		return fmt.Sprintf("%dh %dm", s/hour, s%hour/minute)
+	default:
+		return fmt.Sprintf("%dd %dh", s/day, s%day/hour)
+	}
+}
+
+// Size returns a number of bytes in the largest binary unit that fits, or "" for zero.
+func Size(bytes int64) string {
+	if bytes == 0 {
+		return ""
+	}
+	size, units := float64(bytes), []string{"B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"}
+	for size >= 1024 {
+		size, units = size/1024, units[1:]
+	}
+	return strings.TrimSuffix(fmt.Sprintf("%.1f", size), ".0") + " " + units[0]
+}
+
+// Happened says what an event reports, less the volume that it is about.
+func Happened(event structs.Event) string {
+	switch {
+	case event.Volume != nil:
+		return strings.TrimSuffix(fmt.Sprintf("volume %s, %s", event.Volume.Change, Size(event.Volume.Bytes)), ", ")
+	case event.Snapshot != nil:
+		return fmt.Sprintf("snapshot %q %s", event.Snapshot.ID, event.Snapshot.Change)
+	case event.Claim != nil:
+		state := string(event.Claim.State)
+		if event.Claim.Leaving {
+			state += " and leaving"
+		}
+		return fmt.Sprintf("claim of %q on node %q is %s", event.Claim.Claim.Allocation, event.Claim.Node, state)
+	}
+	return "something that this release does not know"
+}

@@ -1,0 +1,124 @@
+package report
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/volclaim/volclaim/internal/admin/api"
+	"github.com/volclaim/volclaim/internal/core/tables"
+	"github.com/volclaim/volclaim/state"
+	"github.com/volclaim/volclaim/structs"
+)
+
+// Search returns up to limit records that have text in one of their IDs, in upper
+// or lower case. Those with exactly that ID come first. With a kind, it returns only
+// such records, and for no text, the first of them.
+func Search(snap *state.Snapshot, text string, kind api.Kind, limit int) []api.Match {
+	t, s := tables.Of(snap), search{text: strings.ToLower(strings.TrimSpace(text)), kind: kind, limit: limit}
+	if s.text == "" && kind == "" {
+		return nil
+	}
+	for n := range t.Nodes().All {
+		fields := []field{{"ID", n.Ref.ID}, {"boot ID", n.BootID}}
+		for _, instance := range n.Instances {
+			fields = append(fields, field{"external node ID", instance.Spec.ExternalNodeID})
+		}
+		s.consider(api.KindNode, "", n.Ref.ID, fields...)
+	}
+	for p := range t.Plugins().All {
+		fields := []field{{"ID", p.Spec.ID}}
+		for controller := range t.ControllersOf(p.Spec.ID).All {
+			fields = append(fields, field{"controller", controller.ID})
+		}
+		s.consider(api.KindPlugin, "", p.Spec.ID, fields...)
+	}
+	for v := range t.Volumes().All {
+		key := v.Spec.Key()
+		s.consider(api.KindVolume, key.Namespace, key.ID, s.name(key), field{"external ID", v.Spec.ExternalID})
+	}
+	for r := range t.Snapshots("").All {
+		key := structs.VolumeKey(r.Key.SnapshotKey())
+		s.consider(api.KindSnapshot, key.Namespace, key.ID, s.name(key), field{"external ID", r.ExternalID})
+	}
+	for a := range t.Allocations().All {
+		s.consider(api.KindAllocation, "", a.Spec.ID, field{"ID", a.Spec.ID}, field{"job", a.Spec.Job})
+	}
+
+	// The IDs in an incident's logs are often those of records that are gone by now.
+	// They live on in unfinished sites, and in the past claims of those.
+	for site := range t.Unfinished().All {
+		key := site.Volume.Key()
+		if s.within(site.Node.ID) && t.Record(site.Node) == nil {
+			s.consider(api.KindVolume, key.Namespace, key.ID, field{"former node", site.Node.ID})
+		}
+		if s.within(site.ExternalNodeID) && !isNode(t, site.Key().Machine()) {
+			s.consider(api.KindVolume, key.Namespace, key.ID, field{"former machine", site.ExternalNodeID})
+		}
+	}
+	for c := range t.Claims().All {
+		if t.Counts.Past == 0 {
+			break
+		}
+		if c.Standing == tables.Past && s.within(c.Key.Allocation) && t.Allocation(c.Key.Allocation) == nil {
+			s.consider(api.KindAllocation, "", c.Key.Allocation, field{"ID", c.Key.Allocation})
+		}
+	}
+	all := slices.Compact(slices.Concat(s.exact, s.partial))
+	return all[:min(limit, len(all))]
+}
+
+func isNode(t *tables.Tables, m tables.Machine) bool {
+	for range t.NodesOfMachine(m) {
+		return true
+	}
+	return false
+}
+
+type search struct {
+	text           string // in lower case
+	kind           api.Kind
+	limit          int
+	exact, partial []api.Match
+}
+
+type field struct{ name, value string }
+
+// name returns a key's ID, with its namespace if the text may mean that.
+func (s *search) name(key structs.VolumeKey) field {
+	if !strings.EqualFold(key.ID, s.text) && (strings.Contains(s.text, "/") || s.within(key.Namespace)) {
+		return field{"ID", key.String()}
+	}
+	return field{"ID", key.ID}
+}
+
+// within reports whether a value would make a match that there is still room for.
+func (s *search) within(value string) bool {
+	if len(s.partial) < s.limit {
+		return strings.Contains(strings.ToLower(value), s.text)
+	}
+	return len(s.exact) < s.limit && len(value) == len(s.text) && strings.EqualFold(value, s.text)
+}
+
+// consider adds a record once, by its best field, if any matches.
+func (s *search) consider(kind api.Kind, namespace, id string, fields ...field) {
+	if s.kind != "" && s.kind != kind {
+		return
+	}
+	var partial api.Match
+	for _, f := range fields {
+		if !s.within(f.value) {
+			continue
+		}
+		match := api.Match{Kind: kind, Namespace: namespace, ID: id, Field: f.name, Value: f.value}
+		if strings.EqualFold(f.value, s.text) {
+			s.exact = append(s.exact, match)
+			return
+		}
+		if partial.Field == "" {
+			partial = match
+		}
+	}
+	if partial.Field != "" {
+		s.partial = append(s.partial, partial)
+	}
+}
