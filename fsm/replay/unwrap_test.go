@@ -6,6 +6,7 @@ import (
 	"io"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -40,8 +41,10 @@ func TestTheGuestExample(t *testing.T) {
 	dir := t.TempDir()
 	output, err := exec.CommandContext(t.Context(), "go", "run", "../../docs/examples/guest", "-data-dir", dir).CombinedOutput()
 	require.NoError(t, err, "%s", output)
-	_, agreed, ok := strings.Cut(strings.TrimSpace(string(output)), "all servers have digest ")
-	require.True(t, ok, "%s", output)
+	// The example's restore discards the log before it, so only its last digest can be replayed.
+	last := regexp.MustCompile(`all servers have digest (\w+)\n$`).FindStringSubmatch(string(output))
+	require.NotNil(t, last, "%s", output)
+	agreed := last[1]
 
 	for _, server := range []string{"s1", "s2", "s3"} {
 		path := filepath.Join(dir, server)
