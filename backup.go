@@ -31,8 +31,9 @@ func (s *Server) Backup(ctx context.Context, w io.Writer) error {
 // [ErrNotLeader]. The backup is verified first, and a bad one changes nothing: it
 // is refused as [structs.ReasonInvalid].
 //
-// Storage is not taken back in time. Sync the allocations, adopt what was mounted
-// since the backup, and then apply [structs.EndMaintenance].
+// Storage is not taken back in time. Wait for the settle time, as earlier calls may
+// still take effect. Then sync the allocations, adopt what was mounted since the
+// backup, and apply [structs.EndMaintenance].
 //
 // The cluster's format level rises to the backup's, and to at least 2. That is refused
 // as [structs.ReasonFormatLevel] unless every member understands the level. The

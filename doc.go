@@ -1,9 +1,12 @@
-// Package volclaim manages an orchestrator's storage volume claims, with two
-// promises: a volume is never shared by mistake, and never stuck.
+// Package volclaim manages an orchestrator's storage volumes, with three promises:
+// a volume is never shared by mistake, never stuck, and never leaked or deleted in use.
+//
+// The orchestrator is called the host. It runs tasks, called allocations, on nodes.
+// A claim is one allocation's right to one volume.
 //
 // A host with no raft calls [Open], which starts a durable raft server in a
 // directory. A host with its own raft calls [NewGuest]. Either way it gets an
-// [Engine], mirrors its nodes and allocations into it, and claims volumes:
+// [Engine], tells that of its nodes and allocations, and claims volumes:
 //
 //	_, err := engine.Apply(ctx, structs.Plan{Place: []structs.Placement{{
 //		Allocation: structs.Allocation{ID: "db-1", Node: "n1"},
@@ -13,7 +16,8 @@
 //	mounts, err := engine.WaitMounted(ctx, volclaim.MountQuery{Allocation: "db-1"})
 //
 // Nothing has to be released. Once an allocation has ended or is deleted, its
-// claims are past, and the leader's watcher unmounts and detaches.
+// claims are past, and the leader unmounts and detaches their volumes. The part
+// that makes such calls is the watcher.
 //
 // [Engine.WaitLeading] tells a host when to do its own work as the leader, and
 // [Engine.Events] follows the claims. Package volclaimtest has an engine on a
@@ -23,11 +27,13 @@
 //
 // The promises hold as long as these do:
 //
-//  1. An agent stops its lost and deleted allocations before its node is
-//     reported ready, and before it serves an unmount for them.
-//  2. "Fenced" and "terminated" are true.
-//  3. No storage call takes effect later than the policy's settle time after it
-//     began, or after a new leader took over. The servers' clocks count towards
-//     that: leave room in it for their skew, and for the election timeout,
-//     during which a deposed leader may still begin calls.
+//  1. A node stops its lost and deleted allocations, and those whose volumes were
+//     taken from them, before it is reported ready and before it serves an unmount
+//     for them. [state.Snapshot.MustStop] lists them. Package agent does this itself.
+//  2. A node is called fenced only if it can no longer write to any volume, and
+//     terminated only if it is destroyed.
+//  3. No storage call takes effect later than the settle time of [structs.Policy]
+//     after it began, or after a new leader took over. Leave room in it for the skew
+//     of the servers' clocks, and for the election timeout, during which a deposed
+//     leader may still begin calls.
 package volclaim

@@ -44,7 +44,7 @@ type Config struct {
 	Fencer           structs.Fencer
 
 	// CallTimeout bounds a driver's call. The default is 2 minutes, and it is
-	// never more than two thirds of the policy's settle time.
+	// never more than two thirds of the plugin's settle time.
 	CallTimeout time.Duration
 
 	// AuditInterval is how often the leader compares storage with the records, if

@@ -261,9 +261,9 @@ func ExampleNewGuest() {
 		Barrier: barrier,
 	})
 	check(err)
-	term, depose := context.WithCancel(ctx)
+	leadership, depose := context.WithCancel(ctx)
 	var leading sync.WaitGroup
-	leading.Go(func() { check(guest.Lead(term)) })
+	leading.Go(func() { check(guest.Lead(leadership)) })
 
 	_, err = guest.Apply(ctx, append(world(), place("db-1", "n1"))...)
 	check(err)

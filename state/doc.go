@@ -15,9 +15,10 @@
 //
 // # The life of a claim
 //
-// A claim is admitted if the access mode allows it beside the holders. It then
-// waits, holding nothing, until the mode also allows it beside all that is
-// physically there. The store starts it in the transaction that removes the
-// last obstacle. Once its allocation or node is over it is past for ever, and
-// it stays visible until the watcher has undone all that was done for it.
+// A claim is admitted if the access mode allows it beside the holders: the claims
+// whose allocations are neither over nor told to stop. It then waits, with nothing
+// in storage, until the mode also allows it beside all that is physically there.
+// The store starts it in the transaction that removes the last obstacle. Once its
+// allocation or node is over it is past for ever, and it stays visible until the
+// watcher has undone all that was done for it.
 package state

@@ -49,6 +49,8 @@ func (tx *txn) endMaintenance(cmd structs.EndMaintenance) *structs.Refusal {
 // present is the state that is being replaced, or nil if that is lost. The result has
 // the higher of the two format levels, and with a decision at least level 2. now is the
 // present time, or zero for that of the last entry. Equal arguments give equal results.
+//
+// If the result would be at level 1, it is s itself, and generations may be used again.
 func (s *Snapshot) ForRestore(present *Snapshot, now time.Time, maintenance *structs.Decision) (*Snapshot, error) {
 	backup, replaced := s.tables(), present.tables()
 	tx := begin(backup)

@@ -191,8 +191,8 @@ type DeleteAllocation struct {
 	ID string `json:"id" cbor:"1,keyasint,omitempty"`
 }
 
-// Sync repairs drift: it makes the nodes and allocations equal to the host's
-// full lists. Whatever was written after AsOf is left alone.
+// Sync makes the nodes and allocations equal to the host's full lists, in case
+// a report was missed. Whatever was written after AsOf is left alone.
 type Sync struct {
 	// AsOf is a log index whose effects the lists include.
 	AsOf        uint64       `json:"as_of" cbor:"1,keyasint,omitempty"`

@@ -2,11 +2,11 @@
 // commands that carry it, the views that it reads back, the requests that
 // drivers serve, and the errors. It imports only the standard library.
 //
-// A host changes state with a [Command]. The central three are [Claim] (alone,
-// or many in a [Plan]), [Unpublish] and [Deregister]. The others register
-// volumes, mirror the host's nodes, plugins and allocations, and carry operator
-// decisions. A command that breaks a rule changes nothing and yields a
-// [*Refusal].
+// The host is the orchestrator that embeds volclaim. It changes state with a [Command].
+// The central three are [Claim] (alone, or many in a [Plan]), [Unpublish] and
+// [Deregister]. The others register or create volumes, report the host's nodes,
+// plugins and allocations, and carry operator decisions. A command that breaks a
+// rule changes nothing and yields a [*Refusal].
 //
 // What a host writes ([Volume], [Node], [Allocation]) is never the type that it
 // reads ([VolumeView], [NodeView], [ClaimView]).

@@ -105,8 +105,9 @@ type ControllerRequest struct {
 	Controller string `json:"controller"`
 	ReadOnly   bool   `json:"read_only,omitempty"`
 
-	// Epoch rises whenever another watcher takes over. A driver may refuse a call
-	// of an epoch lower than one that it has seen: it comes from a deposed leader.
+	// Epoch rises whenever another leader takes over, and at a restore.
+	// A driver may refuse a call of an epoch lower than one that it has seen: it
+	// comes from a deposed leader.
 	Epoch uint64 `json:"epoch,omitempty"`
 }
 
