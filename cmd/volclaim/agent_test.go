@@ -43,7 +43,13 @@ func TestTheTutorial(t *testing.T) {
 		for _, line := range strings.Split(block[1], "\n") {
 			line, background := strings.CutSuffix(line, " &")
 			if !background {
-				eventually(line, func() bool { return shell(line).Run() == nil })
+				require.EventuallyWithT(t, func(attempt *assert.CollectT) {
+					cmd := shell(line)
+					cmd.Stdout, cmd.Stderr = nil, nil
+					printed, err := cmd.CombinedOutput()
+					require.NoError(attempt, err, "%s", printed)
+					_, _ = output.Write(printed)
+				}, time.Minute, 100*time.Millisecond, line)
 				continue
 			}
 			cmd := shell("exec " + strings.Replace(line, "volclaim server", "volclaim server --agents 127.0.0.1:0 --http 127.0.0.1:0", 1))
