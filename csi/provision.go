@@ -62,6 +62,8 @@ func (c *Client) CreateVolume(ctx context.Context, r structs.CreateVolumeRequest
 	}
 	answer, err := conn.controller.CreateVolume(ctx, request)
 	if r.SourceVolume != "" && forgotSource(err) {
+		c.config.Logger.Warn("the CSI plugin has made a clone and forgotten its source; asking for the clone by name alone",
+			"plugin", r.Plugin, "volume", r.Volume.String())
 		request.VolumeContentSource = nil
 		answer, err = conn.controller.CreateVolume(ctx, request)
 		if err != nil {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"testing"
 
 	spec "github.com/container-storage-interface/spec/lib/go/csi"
@@ -163,6 +164,7 @@ func TestCloneWhoseSourceThePluginForgotIsFoundByName(t *testing.T) {
 		assert.Equal(t, test.want, outcomeOf(err))
 		assert.Equal(t, err == nil, disk.ExternalID == "copy")
 		assert.Len(t, csitest.Requests[spec.CreateVolumeRequest](f.plugin), test.calls)
+		assert.Equal(t, test.message == forgot, strings.Contains(f.log.String(), "forgotten its source"))
 	}
 }
 
