@@ -12,6 +12,7 @@ import (
 
 	"github.com/volclaim/volclaim/internal/agents/journal"
 	"github.com/volclaim/volclaim/internal/agents/link"
+	"github.com/volclaim/volclaim/internal/agents/mountdir"
 )
 
 // closeGrace is how long Close lets plugins finish their calls. One that is cut
@@ -56,6 +57,10 @@ func Start(cfg Config) (*Agent, error) {
 	if err != nil {
 		return nil, err
 	}
+	// First, since the mount root may lie in Dir, which workloads must then be able to pass through.
+	if err := mountdir.Make(filepath.Clean(cfg.MountRoot)); err != nil {
+		return nil, err
+	}
 	j, err := journal.Open(cfg.Dir, cfg.BootID)
 	if err != nil {
 		return nil, err
@@ -85,18 +90,18 @@ func Start(cfg Config) (*Agent, error) {
 	return a, nil
 }
 
-// prepare makes the directories, and gives cfg the paths by which the kernel knows them.
+// prepare makes the plugin directory, and gives cfg the paths by which the kernel knows it and the mount root.
 func prepare(cfg *Config, j *journal.Journal) error {
 	if cfg.Watchdog == nil && journal.View(j, func(s *journal.State) bool { return s.Armed }) {
 		return errors.New("the last agent left the watchdog running, and this one has none to feed or to stop: " +
 			"start it with the watchdog, and drain the node before turning self-fencing off")
 	}
+	if err := os.MkdirAll(cfg.PluginDir, 0o700); err != nil {
+		return err
+	}
 	for _, dir := range []*string{&cfg.PluginDir, &cfg.MountRoot} {
 		absolute, err := filepath.Abs(*dir)
 		if err != nil {
-			return err
-		}
-		if err := os.MkdirAll(absolute, 0o750); err != nil {
 			return err
 		}
 		*dir, err = filepath.EvalSymlinks(absolute)

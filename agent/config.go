@@ -55,7 +55,8 @@ type Config struct {
 	PluginDir string
 
 	// MountRoot is where volumes are staged and mounted. The agent acts on no path
-	// outside it. The default is "volumes" in Dir.
+	// outside it. The default is "volumes" in Dir. It and its parents are created, if
+	// they are missing, so that every user can pass through them.
 	MountRoot string
 
 	// Stop returns nil once the allocation has no process left on this node, and

@@ -47,7 +47,8 @@ func (a *Agent) watchMounts() {
 		warner.warn(a.log, "cannot check the mounts", a.checkMounts())
 		for _, m := range a.mounts(func(m journal.Mount) bool { return m.StopCause != "" }) {
 			path := m.Request.TargetPath
-			if _, begun := stopping.LoadOrStore(path, true); begun {
+			_, begun := stopping.LoadOrStore(path, true)
+			if begun {
 				continue
 			}
 			a.running.Go(func() {

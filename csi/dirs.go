@@ -2,19 +2,13 @@ package csi
 
 import (
 	"errors"
-	"fmt"
 	"io/fs"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
 	"syscall"
 )
-
-// dirMode lets a workload that is not root reach its volume. What it may do there
-// is up to the volume's own permissions.
-const dirMode = 0o755
 
 var errStillMounted = errors.New("still a mount point")
 
@@ -26,26 +20,6 @@ func plainPath(path string) bool {
 // beneath reports whether the clean path lies inside dir.
 func beneath(path, dir string) bool {
 	return path != dir && strings.HasPrefix(path, strings.TrimSuffix(dir, "/")+"/")
-}
-
-// makeDirs is os.MkdirAll without its stat, which fails or hangs on a staging
-// directory whose mount has gone stale. That is for the plugin to mend.
-func makeDirs(dir string) error {
-	err := os.Mkdir(dir, dirMode)
-	parent := filepath.Dir(dir)
-	if errors.Is(err, fs.ErrNotExist) && parent != dir {
-		if err := makeDirs(parent); err != nil {
-			return err
-		}
-		err = os.Mkdir(dir, dirMode)
-	}
-	if err == nil {
-		err = os.Chmod(dir, dirMode) // whatever the umask
-	}
-	if err != nil && !errors.Is(err, fs.ErrExist) {
-		return fmt.Errorf("cannot make the directory %q: %w", dir, errors.Unwrap(err))
-	}
-	return nil
 }
 
 // removeEmptyDir is the only way in which this package removes anything. Unlike

@@ -9,6 +9,7 @@ import (
 
 	spec "github.com/container-storage-interface/spec/lib/go/csi"
 
+	"github.com/volclaim/volclaim/internal/agents/mountdir"
 	"github.com/volclaim/volclaim/structs"
 )
 
@@ -154,7 +155,7 @@ func (c *Client) setUp(ctx context.Context, conn *connection, r structs.NodeRequ
 
 	dir = filepath.Clean(dir)
 	unpin := directories.pin(dir)
-	if err := makeDirs(dir); err != nil {
+	if err := mountdir.Make(dir); err != nil {
 		unpin()
 		directories.prune(dir, c.config.MountRoot) // no reverse call will come to do it
 		return unsent(err)

@@ -1,0 +1,35 @@
+// Package mountdir makes the directories that lead to a mount.
+package mountdir
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+)
+
+// mode lets a workload that is not root reach its volume. What it may do there
+// is up to the volume's own permissions.
+const mode = 0o755
+
+// Make makes dir and its parents, whatever the umask, so that any user can pass through
+// them. One that exists keeps its mode. Unlike os.MkdirAll it does no stat, which fails
+// or hangs on a staging directory whose mount has gone stale. That is for the plugin to mend.
+func Make(dir string) error {
+	err := os.Mkdir(dir, mode)
+	parent := filepath.Dir(dir)
+	if errors.Is(err, fs.ErrNotExist) && parent != dir {
+		if err := Make(parent); err != nil {
+			return err
+		}
+		err = os.Mkdir(dir, mode)
+	}
+	if err == nil {
+		err = os.Chmod(dir, mode)
+	}
+	if err != nil && !errors.Is(err, fs.ErrExist) {
+		return fmt.Errorf("cannot make the directory %q: %w", dir, errors.Unwrap(err))
+	}
+	return nil
+}
