@@ -31,7 +31,7 @@ func toPlugin(r structs.PluginRequest) route         { return route{r.Controller
 
 // Attach implements [structs.ControllerDriver].
 func (h *Hub) Attach(ctx context.Context, r structs.ControllerRequest) (structs.AttachResult, error) {
-	return carry(ctx, h, toController(r), link.Attach, r)
+	return carrySetUp(ctx, h, toController(r), r.Attachment, link.Attach, r)
 }
 
 // Detach implements [structs.ControllerDriver].
@@ -41,12 +41,12 @@ func (h *Hub) Detach(ctx context.Context, r structs.ControllerRequest) error {
 
 // Stage implements [structs.NodeDriver].
 func (h *Hub) Stage(ctx context.Context, r structs.NodeRequest) error {
-	return errorOf(carry(ctx, h, toNode(r), link.Stage, r))
+	return errorOf(carrySetUp(ctx, h, toNode(r), r.Attachment, link.Stage, r))
 }
 
 // Mount implements [structs.NodeDriver].
 func (h *Hub) Mount(ctx context.Context, r structs.NodeRequest) error {
-	return errorOf(carry(ctx, h, toNode(r), link.Mount, r))
+	return errorOf(carrySetUp(ctx, h, toNode(r), r.Attachment, link.Mount, r))
 }
 
 // Unmount implements [structs.NodeDriver]. The agent first stops the allocation, if it must not run.
@@ -107,6 +107,20 @@ func errorOf(_ link.None, err error) error { return err }
 func carry[Request, Result any](ctx context.Context, h *Hub, to route, verb link.Verb[Request, Result], r Request) (none Result, _ error) {
 	s, t, err := h.reach(ctx, to)
 	if err != nil {
+		return none, err
+	}
+	return ask(ctx, s, verb, r, t.SettleTimeOf(to.plugin))
+}
+
+// carrySetUp is carry for a call that gives a machine a way to write to a disk.
+func carrySetUp[Request, Result any](
+	ctx context.Context, h *Hub, to route, a structs.Attachment, verb link.Verb[Request, Result], r Request,
+) (none Result, _ error) {
+	s, t, err := h.reach(ctx, to)
+	if err != nil {
+		return none, err
+	}
+	if err := checkNoConflict(t, a); err != nil {
 		return none, err
 	}
 	return ask(ctx, s, verb, r, t.SettleTimeOf(to.plugin))

@@ -37,6 +37,7 @@ func (e *epoch) monitor() {
 		if err != nil || snap.FormatLevel() < neededLevel {
 			continue
 		}
+		e.dropOrphanedFindings(tables.Of(snap))
 		c := e.takeCensus(tables.Of(snap), graceFrom)
 		if c.doubtful() && !doubting {
 			log.Warn("most nodes are silent at once, so the fault may be this server's: none is marked down or fenced",
@@ -99,8 +100,8 @@ func (e *epoch) takeCensus(t *tables.Tables, graceFrom time.Time) census {
 		switch {
 		case n.session != nil && now.Sub(n.heard) > e.hub.cfg.DownAfter:
 			n.session.end(fmt.Errorf("the agent of node %q has been silent for %v", id, e.hub.cfg.DownAfter))
-		case n.session != nil && !record.Ready() && n.session.inSync.Load():
-			n.session.askForSync() // someone else has marked it down, fenced it or deleted it
+		case n.session != nil && n.session.inSync.Load() && !n.session.agreesWith(record):
+			n.session.askForSync()
 		case n.session == nil && record == nil && now.Sub(n.heard) > e.hub.cfg.DownAfter:
 			delete(e.nodes, id)
 		}

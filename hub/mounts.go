@@ -149,3 +149,35 @@ func (s *session) showConflicts(t *tables.Tables, conflicts []tables.Finding) er
 	}
 	return s.epoch.apply(s.ctx, report)
 }
+
+// dropOrphanedFindings removes the unadopted mounts of deleted nodes, which no report will withdraw.
+func (e *epoch) dropOrphanedFindings(t *tables.Tables) {
+	report := work.ReportFindings{AsOf: t.Index}
+	for f := range t.Findings().All {
+		if f.Kind == structs.FindingUnadoptedMount && t.Node(f.Node) == nil && len(report.Gone) < work.MaxFindings {
+			report.Gone = append(report.Gone, *f)
+		}
+	}
+	if len(report.Gone) > 0 {
+		_ = e.apply(e.ctx, report) // if it fails, the next look finds them again
+	}
+}
+
+// checkNoConflict refuses to set a disk up while a mount of it is left that maintenance
+// ended without adopting. The records take the disk for free, or for another
+// allocation's, and would give it a second writer.
+//
+// A mount that was first reported later does not count, or any node could hold up any volume.
+func checkNoConflict(t *tables.Tables, a structs.Attachment) error {
+	if mode := a.Capability.Mode; mode == structs.MultiNodeMultiWriter || mode == structs.MultiNodeReaderOnly {
+		return nil
+	}
+	for f := range t.FindingsOfDisk(tables.Disk{Plugin: a.Plugin, ExternalID: a.ExternalID}).All {
+		holder := t.Node(f.Node)
+		if f.Kind == structs.FindingUnadoptedMount && f.Since <= t.Resumed && (holder.Ready() || holder.Down()) {
+			return unsent("node %q has the disk mounted with no record, and may be writing to it; "+
+				"start maintenance and have that mount adopted, or unmount it there", f.Node)
+		}
+	}
+	return nil
+}

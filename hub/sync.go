@@ -81,7 +81,8 @@ func (s *session) sync() (done bool, _ error) {
 	return recorded && adopted && armed, errors.Join(mountsErr, armErr, s.makeReady())
 }
 
-// arm puts the node's self-fencing on record, once the agent can answer for every mount.
+// arm puts the node's self-fencing on record once the agent can answer for every mount.
+// Until then, it keeps any other promise off the record.
 func (s *session) arm(report link.Report) (done bool, _ error) {
 	snap, err := s.epoch.snapshot()
 	if err != nil {
@@ -92,18 +93,32 @@ func (s *session) arm(report link.Report) (done bool, _ error) {
 	if record == nil || record.SelfFenceTime == s.hello.SelfFenceTime {
 		return true, nil
 	}
-	if !report.Guarded {
-		return false, nil
+	promise := structs.ArmNode{ID: s.hello.Node, BootID: s.hello.BootID}
+	if report.Guarded && (!report.Partial || listsAllMounts(t, record, report)) {
+		promise.SelfFenceTime = s.hello.SelfFenceTime
 	}
-	if report.Partial {
-		reported := targetsOf(report.Mounts)
-		for c := range t.ClaimsOnNode(record.Ref).All {
-			if c.Started() && !reported[c.TargetPath] {
-				return false, nil
-			}
+	done = promise.SelfFenceTime == s.hello.SelfFenceTime
+	if promise.SelfFenceTime == record.SelfFenceTime {
+		return done, nil
+	}
+	return done, s.epoch.apply(s.ctx, promise)
+}
+
+// listsAllMounts reports whether a report has the mount of every claim that has started on its node.
+func listsAllMounts(t *tables.Tables, record *tables.Node, report link.Report) bool {
+	reported := targetsOf(report.Mounts)
+	for c := range t.ClaimsOnNode(record.Ref).All {
+		if c.Started() && !reported[c.TargetPath] {
+			return false
 		}
 	}
-	return true, s.epoch.apply(s.ctx, structs.ArmNode{ID: s.hello.Node, BootID: s.hello.BootID, SelfFenceTime: s.hello.SelfFenceTime})
+	return true
+}
+
+// agreesWith reports whether a node's record, which may be nil, is as a finished sync leaves it.
+// Someone else may have changed it since, or a write of an earlier session may have landed late.
+func (s *session) agreesWith(record *tables.Node) bool {
+	return record.Ready() && record.BootID == s.hello.BootID && record.SelfFenceTime == s.hello.SelfFenceTime
 }
 
 // makeReady has the agent stop what must not run, and then marks the node ready. On

@@ -83,6 +83,15 @@ func TestOnlyAnArmedBootIsFenced(t *testing.T) {
 	c.awaitStatus("rebooted", structs.NodeDown)
 }
 
+// The write of an earlier session, whose agent had a watchdog, can commit after this one has begun.
+func TestAPromiseThatTheAgentDoesNotKeepGoesOffTheRecord(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t, 1, calm)
+	n1 := c.addMachine("n1", machineKind{})
+	c.apply(structs.ArmNode{ID: "n1", BootID: n1.bootID(), SelfFenceTime: time.Minute})
+	c.awaitNode("n1", "not armed", func(node structs.NodeView) bool { return node.SelfFenceTime == 0 })
+}
+
 func TestARestartUnderTheWatchdogDisturbsNoWorkload(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t, 1, times{Check: calm.Check})

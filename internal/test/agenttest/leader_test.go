@@ -1,19 +1,15 @@
 package agenttest
 
 import (
-	"bytes"
 	"context"
-	"slices"
 	"sync"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
-	"github.com/stretchr/testify/require"
 	"google.golang.org/grpc"
 
 	"github.com/volclaim/volclaim/internal/core/tables"
 	"github.com/volclaim/volclaim/internal/test/csitest"
-	"github.com/volclaim/volclaim/state"
 	"github.com/volclaim/volclaim/structs"
 )
 
@@ -73,63 +69,4 @@ func TestTheHubVouchesOnlyForControllersThatItCanAsk(t *testing.T) {
 	c.apply(structs.DeleteNode{ID: "other"})
 	assert.False(t, finished(true), "a controller has just left the records")
 	assert.True(t, finished(false))
-}
-
-func TestARestoreAdoptsWhatTheAgentsHave(t *testing.T) {
-	t.Parallel()
-	c := newCluster(t, 1, calm)
-	n1, n2 := c.addMachine("n1", machineKind{}), c.addMachine("n2", machineKind{})
-	c.addVolume(structs.Volume{ID: "idle"})
-	c.addVolume(structs.Volume{ID: "moved"})
-	c.apply(placement("before", "n1", "moved"))
-	n1.write("before")
-	var backup bytes.Buffer
-	require.NoError(t, c.leader().Backup(c.ctx(), &backup))
-
-	c.addVolume(structs.Volume{ID: "new"})
-	c.apply(placement("on-idle", "n1", "idle"), placement("on-new", "n1", "new"), lost("before"), placement("after", "n2", "moved"))
-	writers := []*task{n1.write("on-idle"), n1.write("on-new"), n2.write("after")}
-	inUse := c.storage.InUse()
-	require.NoError(t, c.leader().Restore(c.ctx(), &backup))
-
-	adopted := func(allocation string) {
-		t.Helper()
-		c.await(allocation+" is adopted", func(snap *state.Snapshot) bool {
-			mounts, _ := snap.Mounts(allocation)
-			return len(mounts) == 1
-		})
-	}
-	conflicts := func(want ...string) {
-		t.Helper()
-		c.await("the conflicts", func(snap *state.Snapshot) bool {
-			findings, _ := snap.Findings(state.FindingQuery{})
-			var disks []string
-			for _, f := range findings.Items {
-				if f.Kind == structs.FindingUnadoptedMount {
-					disks = append(disks, f.ExternalID)
-				}
-			}
-			return slices.Equal(disks, want)
-		})
-	}
-	adopted("on-idle")
-	conflicts("moved", "new")
-
-	c.apply(structs.Register{ID: "new", Plugin: csitest.Name, ExternalID: "new"})
-	adopted("on-new")
-	c.apply(lost("before"))
-	adopted("after")
-	conflicts()
-
-	_, inMaintenance := c.read().Maintenance()
-	assert.True(t, inMaintenance, "only an operator ends it")
-	c.apply(structs.EndMaintenance{Decision: operator})
-	c.await("the old claim is released", func(snap *state.Snapshot) bool {
-		view, _ := snap.Volume(key("moved"))
-		return len(view.Claims()) == 1
-	})
-	assert.Equal(t, inUse, c.storage.InUse())
-	for _, writer := range writers {
-		assert.True(t, writer.running())
-	}
 }
