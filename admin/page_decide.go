@@ -113,6 +113,10 @@ type form struct {
 	action.Action
 	Operator, Shell string
 
+	// InHistory says that the command carries a decision, which the cluster keeps.
+	// Any other is only in the log of the server that took it.
+	InHistory bool
+
 	// LookedAt is the index that the decision rests on. It never moves by itself:
 	// LookAgain is the same form at the present index.
 	LookedAt        uint64
@@ -158,6 +162,10 @@ func (h *handler) showForm(p *page, why string, failed *api.Error) error {
 		Action: a, Operator: o.By, Shell: a.Shell(o.AsOf), Why: why, Failure: failed,
 		LookedAt: o.AsOf, LookAgain: decideURL(p.query.command, p.Index), Back: "./",
 	}
+	decision.Map(o.commands, func(d structs.Decision) structs.Decision {
+		f.InHistory = true
+		return d
+	})
 	if a.Volume.ID != "" {
 		f.Back = volumeURL(a.Volume)
 	}

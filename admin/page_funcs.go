@@ -38,7 +38,11 @@ func name(text any) string {
 // sentence makes an error's message read as a sentence.
 func sentence(message string) string {
 	first, size := utf8.DecodeRuneInString(message)
-	return string(unicode.ToUpper(first)) + strings.TrimSuffix(message[size:], ".") + "."
+	text := string(unicode.ToUpper(first)) + message[size:]
+	if strings.HasSuffix(text, ".") || strings.HasSuffix(text, "?") {
+		return text
+	}
+	return text + "."
 }
 
 var tones = map[string]string{

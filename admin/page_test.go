@@ -15,6 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/volclaim/volclaim/internal/admin/api"
+	"github.com/volclaim/volclaim/internal/sim/storagesim"
 	"github.com/volclaim/volclaim/state"
 	"github.com/volclaim/volclaim/structs"
 )
@@ -98,6 +99,22 @@ func TestEveryLinkLeadsToAPageWhereTextStaysText(t *testing.T) {
 	}
 }
 
+func TestAnErrorThatRepeatsAMountFlagDoesNotShowIt(t *testing.T) {
+	f := newFixture(t)
+	f.storage.Fail(storagesim.Fault{Tally: storagesim.Tally{Call: structs.CallMount}, Message: "mount -o password=hush: bad option"})
+	f.register("db")
+	f.apply(place("db-1", "n1", "db"))
+	f.wait(func(s *state.Snapshot) bool {
+		view, _ := s.Volume(structs.VolumeKey{ID: "db"})
+		return view.WriteClaims[0].Blocker != nil && view.WriteClaims[0].Blocker.LastError != ""
+	})
+	for _, address := range []string{"./", "volume?id=db", "v1/status", "v1/claims", "v1/volume?id=db"} {
+		answer := f.get(address).Body.String()
+		assert.Contains(t, answer, "bad option", address)
+		assert.NotContains(t, answer, "hush", address)
+	}
+}
+
 func TestAPrefixWithNoSlashGetsOne(t *testing.T) {
 	w := httptest.NewRecorder()
 	http.StripPrefix("/a/storage", newIdleFixture(t).handler).ServeHTTP(w, httptest.NewRequest(http.MethodGet, "/a/storage", nil))
@@ -109,9 +126,10 @@ func TestTheFormAsksAndKeepsWhatWasTyped(t *testing.T) {
 	f.strand("n1", "db")
 	form := link(t, f.get("./"), "Fence the node")
 	page := f.get(form).Body.String()
-	for _, want := range []string{"is switched off or cut off from storage", "db-2", "no longer waits for node-down", "on-call"} {
+	for _, want := range []string{"is switched off or cut off from storage", "db-2", "no longer waits for node-down", "history with your name, on-call"} {
 		require.Contains(t, page, want)
 	}
+	require.Contains(t, f.get(link(t, f.get("node?id=n1"), "The machine is destroyed")).Body.String(), "server's log with your name")
 
 	require.Contains(t, f.submit(form, url.Values{"why": {"it is off"}}).Body.String(), "Tick the box")
 	require.Contains(t, f.submit(form, url.Values{"why": {" "}, "vouch": {"on"}}).Body.String(), "Say why")

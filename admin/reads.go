@@ -3,6 +3,7 @@ package admin
 import (
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/volclaim/volclaim/internal/admin/api"
 	"github.com/volclaim/volclaim/internal/admin/report"
@@ -30,6 +31,14 @@ func volumes(snap *state.Snapshot, q query) (state.Page[api.Volume], error) {
 
 func volume(snap *state.Snapshot, q query) (api.Volume, error) {
 	view, found := snap.Volume(q.volume())
+	if !found && q.id != "" {
+		// People leave out the namespace, or paste the disk's external ID.
+		matches := report.Search(snap, q.id, api.KindVolume, 1)
+		if len(matches) > 0 && strings.EqualFold(matches[0].Value, q.id) {
+			meant := structs.VolumeKey{Namespace: matches[0].Namespace, ID: matches[0].ID}
+			return api.Volume{}, failure(api.ReasonNotFound, "there is no volume %.200q; did you mean %q?", q.volume(), meant)
+		}
+	}
 	return api.VolumeOf(view), mustExist(found, q, "volume", q.volume().String())
 }
 

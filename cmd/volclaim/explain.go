@@ -71,10 +71,13 @@ func (opts *explainOptions) run(cmd *cobra.Command, args []string) error {
 	} else {
 		report.print(out)
 	}
-	if err := out.finish(nil); err != nil || !opts.check || !report.anyStuck() {
+	if err := out.finish(nil); err != nil {
 		return err
 	}
-	return exitError{status: exitFailed}
+	if opts.check && report.anyStuck() {
+		return exitError{status: exitFailed}
+	}
+	return nil
 }
 
 func (opts *explainOptions) explainOwn(ctx context.Context, r *replay.Replay) (*explanation, error) {
@@ -91,11 +94,11 @@ func (opts *explainOptions) explainOwn(ctx context.Context, r *replay.Replay) (*
 		return nil, err
 	}
 	report.position = positionOf(r, step.Index)
+	report.Notes = report.notes()
 	if !report.Time.IsZero() {
 		report.Notes = append(report.Notes, fmt.Sprintf(
 			"Durations count to %s, when that state was last written, and not to now.", report.Time.Format(time.RFC3339)))
 	}
-	report.Notes = append(report.Notes, report.notes()...)
 	return report, nil
 }
 
@@ -123,7 +126,7 @@ func explainState(snap *state.Snapshot) (*explanation, error) {
 	}
 	registered := map[[2]string]bool{}
 	for _, view := range volumes.Items {
-		report.Volumes = append(report.Volumes, reportVolume(view))
+		report.Volumes = append(report.Volumes, reportVolume(view, snap.Time()))
 		registered[[2]string{view.Volume.Plugin, view.Volume.ExternalID}] = true
 	}
 	for _, l := range leftovers.Items {
@@ -149,7 +152,7 @@ func (opts *explainOptions) explainNomad(ctx context.Context, path string, bar *
 	}
 	report := &explanation{Source: "nomad", position: position{snap.Index, snap.Index}, Volumes: []volumeReport{}, Notes: snap.Notes}
 	for _, v := range snap.Volumes {
-		volume := reportVolume(v.VolumeView)
+		volume := reportVolume(v.VolumeView, time.Time{})
 		volume.StoredMode, volume.Findings = v.StoredMode, v.Findings
 		report.Volumes = append(report.Volumes, volume)
 	}

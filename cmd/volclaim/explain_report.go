@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/volclaim/volclaim/internal/admin/action"
+	"github.com/volclaim/volclaim/internal/admin/report"
 	"github.com/volclaim/volclaim/internal/cli/history"
 	"github.com/volclaim/volclaim/internal/cli/nomad"
 	"github.com/volclaim/volclaim/structs"
@@ -60,22 +61,38 @@ type claimReport struct {
 	Since      time.Time `json:"since,omitzero"`
 }
 
-func reportVolume(view structs.VolumeView) volumeReport {
-	report := volumeReport{
+// heldUp reports whether a blocker makes something stuck that has waited so long.
+// A busy cluster always has calls under way, so those count only once they are overdue.
+func heldUp(b *structs.Blocker, waited time.Duration) bool {
+	if b == nil {
+		return false
+	}
+	if b.Obstacle == structs.ObstacleCallPending || b.Obstacle == structs.ObstacleProvisioning {
+		return report.Stuck(b, waited)
+	}
+	return true
+}
+
+func (e *explanation) snapshotStuck(s structs.SnapshotView) bool {
+	return heldUp(s.Blocker, e.Time.Sub(s.Since))
+}
+
+func reportVolume(view structs.VolumeView, now time.Time) volumeReport {
+	volume := volumeReport{
 		VolumeKey: view.Volume.Key(), Plugin: view.Volume.Plugin, ExternalID: view.Volume.ExternalID, Status: view.Status,
 		Mode: cmp.Or(view.Capability.Mode, "none"), Block: view.Capability.Block,
 		Claims: []claimReport{}, Leftovers: view.Leftovers, Provisioning: view.Provisioning, Drift: view.Findings,
-		Stuck: view.Provisioning != nil && view.Provisioning.Blocker != nil,
+		Stuck: view.Provisioning != nil && heldUp(view.Provisioning.Blocker, now.Sub(view.Provisioning.Since)),
 	}
 	for _, c := range view.Claims() {
 		claim := claimReport{ClaimView: c, Generation: c.Generation, Since: c.Since}
 		if root := c.Blocker.Root(); root != nil {
 			claim.Obstacle, claim.Remedy = root.Obstacle, root.Remedy
 		}
-		report.Claims = append(report.Claims, claim)
-		report.Stuck = report.Stuck || c.Blocker != nil || c.State == structs.ClaimPast
+		volume.Claims = append(volume.Claims, claim)
+		volume.Stuck = volume.Stuck || heldUp(c.Blocker, now.Sub(c.Since)) || c.State == structs.ClaimPast
 	}
-	return report
+	return volume
 }
 
 // only keeps what is about a volume, and reports whether anything is.
@@ -92,7 +109,7 @@ func (e *explanation) only(name history.Name) bool {
 
 func (e *explanation) anyStuck() bool {
 	return slices.ContainsFunc(e.Volumes, func(v volumeReport) bool { return v.Stuck }) ||
-		slices.ContainsFunc(e.Snapshots, func(s structs.SnapshotView) bool { return s.Blocker != nil })
+		slices.ContainsFunc(e.Snapshots, e.snapshotStuck)
 }
 
 // sort puts stuck volumes first, and then those with something else to look at.
@@ -110,7 +127,7 @@ func (e *explanation) sort() {
 }
 
 func (e *explanation) print(out *printer) {
-	p := reportPrinter{out, e.Index}
+	p := reportPrinter{printer: out, index: e.Index}
 	stuck := 0
 	for _, v := range e.Volumes {
 		p.volume(v)
@@ -126,7 +143,7 @@ func (e *explanation) print(out *printer) {
 	}
 	for _, s := range e.Snapshots {
 		status := string(s.Status)
-		if s.Blocker != nil {
+		if e.snapshotStuck(s) {
 			status = "STUCK, " + status
 		}
 		out.line("snapshot %q of volume %q: %s, %s", s.Snapshot, s.FromVolume, status, s.ProvisioningView)
@@ -160,6 +177,9 @@ type reportPrinter struct {
 	// index is that of the state. A remedy quotes it, so that the cluster refuses
 	// one that later events have overtaken.
 	index uint64
+
+	// flags are those that a remedy needs to reach the cluster.
+	flags []string
 }
 
 func (p reportPrinter) volume(v volumeReport) {
@@ -216,7 +236,7 @@ func (p reportPrinter) remedy(sentence string, remedies []structs.Remedy) {
 	if sentence != "" {
 		p.line("    remedy: %s", sentence)
 	}
-	for _, command := range action.Commands(remedies, p.index) {
+	for _, command := range action.Commands(remedies, p.index, p.flags...) {
 		p.line("      %s", command)
 	}
 }

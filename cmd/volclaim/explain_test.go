@@ -5,11 +5,13 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/volclaim/volclaim/internal/cli/nomad/nomadtest"
+	"github.com/volclaim/volclaim/structs"
 )
 
 // explained is the JSON as a script would read it.
@@ -58,6 +60,20 @@ func TestExplainChecks(t *testing.T) {
 	exited(t, exitFailed, "explain", incidentDir, "db", "--check", "--to", "052")
 	_, message := refused(t, "explain", incidentDir, "bd", "--check")
 	assert.Contains(t, message, `no volume is called "bd"`)
+}
+
+func TestACallUnderWayIsStuckOnlyOnceItIsOverdue(t *testing.T) {
+	pending, failing := &structs.Blocker{Obstacle: structs.ObstacleCallPending}, &structs.Blocker{Obstacle: structs.ObstacleCallFailing}
+	began := time.Unix(1e9, 0)
+	stuck := func(b *structs.Blocker, waited time.Duration) bool {
+		claim := structs.ClaimView{State: structs.ClaimStarting, Since: began, Blocker: b}
+		return reportVolume(structs.VolumeView{WriteClaims: []structs.ClaimView{claim}}, began.Add(waited)).Stuck
+	}
+	assert.False(t, stuck(pending, time.Minute))
+	assert.False(t, stuck(&structs.Blocker{Obstacle: structs.ObstacleProvisioning, Behind: pending}, time.Minute))
+	assert.True(t, stuck(pending, 5*time.Minute))
+	assert.True(t, stuck(&structs.Blocker{Obstacle: structs.ObstacleProvisioning, Behind: failing}, 0))
+	assert.True(t, stuck(&structs.Blocker{Obstacle: structs.ObstacleClaim, Behind: pending}, 0))
 }
 
 func TestExplainSaysWhichTimeItCountsTo(t *testing.T) {

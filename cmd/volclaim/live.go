@@ -114,7 +114,8 @@ func (r *remote) finish(err error) error {
 		r.out.line("%s", r.out.compact(failure))
 	}
 	r.aside.flush()
-	if unwritten := r.out.finish(nil); err == nil {
+	unwritten := r.out.finish(nil)
+	if err == nil {
 		return unwritten
 	}
 	_, decided := errors.AsType[exitError](err)
@@ -210,4 +211,16 @@ func newVersionCommand() *cobra.Command {
 	}
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")
 	return cmd
+}
+
+// answer prints the server's answer as JSON, or calls show, unless there is an error.
+func answer[T any](r *remote, value T, err error, show func()) error {
+	switch {
+	case err != nil:
+	case r.asJSON:
+		r.out.document(value)
+	default:
+		show()
+	}
+	return err
 }

@@ -77,9 +77,10 @@ It never replaces a file. "volclaim explain FILE" reads it, and "restore" puts i
 			return misuse("a backup needs a new file: %v", err)
 		}
 		saved, err := r.download(file)
-		if closed := file.Close(); err != nil || closed != nil {
+		err = cmp.Or(err, file.Close())
+		if err != nil {
 			_ = os.Remove(args[0]) // What is left if this fails has no valid checksum.
-			return cmp.Or(err, closed)
+			return err
 		}
 		return answer(r, saved, nil, func() { r.out.line("Saved %v in %q.", saved, args[0]) })
 	})

@@ -105,6 +105,9 @@ func (r *remote) send(c *consent, a action.Action, commands []structs.Command) (
 
 func printPreview(out *printer, a action.Action, p api.Preview) {
 	out.line("%s. %s", a.Title, a.Effect)
+	for _, part := range a.Parts {
+		out.line("  %s", part)
+	}
 	out.line("")
 	affected := api.Count(p.Affected, "claim")
 	if p.Incomplete {

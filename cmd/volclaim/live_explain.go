@@ -13,7 +13,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/volclaim/volclaim/internal/admin/action"
 	"github.com/volclaim/volclaim/internal/admin/api"
 	"github.com/volclaim/volclaim/internal/cli/live"
 	"github.com/volclaim/volclaim/structs"
@@ -54,7 +53,7 @@ func (r *remote) printStatus(s api.Status) {
 		r.out.line("%s: %s (%s on %s, for up to %s)", heading[cause.Stuck], cause.Title,
 			api.Count(cause.Claims, "claim"), api.Count(cause.Volumes, "volume"), s.Age(cause.Since))
 		r.out.line("  the oldest is on volume %q", cause.Oldest[0].Volume)
-		r.printBlocker(s.AsOf, cause.Root)
+		r.explaining(s.AsOf).blocker(cause.Root)
 	}
 	if s.Unexamined > 0 {
 		r.out.line("")
@@ -67,7 +66,7 @@ func (r *remote) printStatus(s api.Status) {
 		}
 		r.out.line("")
 		r.out.line("%s: the %s of %s (for %s)", heading[operation.Stuck], operation.Step, what, s.Age(operation.Since))
-		r.printBlocker(s.AsOf, operation.Blocker)
+		r.explaining(s.AsOf).blocker(operation.Blocker)
 	}
 	for _, finding := range s.Drift {
 		r.out.line("")
@@ -89,11 +88,11 @@ func newVolumeExplainCommand() *cobra.Command {
 			r.out.line("volume %q: %s, disk %q of plugin %q, %s", v.VolumeKey, v.Status, v.ExternalID, v.Plugin, api.Count(len(v.Claims), "claim"))
 			if v.Provisioning != nil {
 				r.out.line("  disk: %s", v.Provisioning)
-				r.printBlocker(found.AsOf, v.Provisioning.Blocker)
+				r.explaining(found.AsOf).blocker(v.Provisioning.Blocker)
 			}
 			for _, claim := range v.Claims {
 				r.out.line("  %s", claim)
-				r.printBlocker(found.AsOf, claim.Blocker)
+				r.explaining(found.AsOf).blocker(claim.Blocker)
 			}
 			for _, leftover := range v.Leftovers {
 				r.printLeftover(found.AsOf, leftover)
@@ -156,38 +155,25 @@ func (r *remote) printClaims(claims api.List[structs.ClaimView]) {
 	for _, claim := range claims.Items {
 		r.out.line("volume %q", claim.Volume)
 		r.out.line("  %s", claim)
-		r.printBlocker(claims.AsOf, claim.Blocker)
+		r.explaining(claims.AsOf).blocker(claim.Blocker)
 	}
 	r.printAsOf(claims.AsOf)
 }
 
 func (r *remote) printLeftover(at api.AsOf, l structs.LeftoverView) {
 	r.out.line("leftover of volume %q on machine %q, made under node %q", l.Volume, l.ExternalNodeID, l.Node)
-	r.printBlocker(at, l.Blocker)
+	r.explaining(at).blocker(l.Blocker)
 }
 
 func (r *remote) printFinding(at api.AsOf, f structs.Finding) {
 	r.out.line("drift: %s (for %s)", f.Kind, at.Age(f.Since))
 	r.out.line("    %s", f.Message)
-	r.printRemedy(at, f.Remedy, f.Remedies)
+	r.explaining(at).remedy(f.Remedy, f.Remedies)
 }
 
-func (r *remote) printBlocker(at api.AsOf, b *structs.Blocker) {
-	for ; b != nil; b = b.Behind {
-		r.out.line("    waits for %s: %s", b.Obstacle, b.Message)
-		if b.Behind == nil {
-			r.printRemedy(at, b.Remedy, b.Remedies)
-		}
-	}
-}
-
-func (r *remote) printRemedy(at api.AsOf, words string, remedies []structs.Remedy) {
-	if words != "" {
-		r.out.line("    remedy: %s", words)
-	}
-	for _, command := range action.Commands(remedies, at.Index, r.connection()...) {
-		r.out.line("      %s", command)
-	}
+// explaining returns the printer of the blockers and remedies in a state that was read.
+func (r *remote) explaining(state api.AsOf) reportPrinter {
+	return reportPrinter{printer: r.out, index: state.Index, flags: r.connection()}
 }
 
 func (r *remote) printAsOf(at api.AsOf) {

@@ -192,15 +192,3 @@ func newMembersCommand() *cobra.Command {
 		return answer(r, list, err, func() { show(r, list) })
 	})
 }
-
-// answer prints the server's answer as JSON, or calls show, unless there is an error.
-func answer[T any](r *remote, value T, err error, show func()) error {
-	switch {
-	case err != nil:
-	case r.asJSON:
-		r.out.document(value)
-	default:
-		show()
-	}
-	return err
-}

@@ -9,12 +9,12 @@ import (
 	"regexp"
 	"strings"
 	"time"
-	"unicode/utf8"
 
 	"github.com/spf13/cobra"
 
 	"github.com/volclaim/volclaim/internal/admin/api"
 	"github.com/volclaim/volclaim/internal/cli/live"
+	"github.com/volclaim/volclaim/internal/sim/scenario"
 	"github.com/volclaim/volclaim/structs"
 )
 
@@ -28,7 +28,7 @@ type specFlags struct {
 func newSpecFlags(cmd *cobra.Command) *specFlags {
 	s, flags := new(specFlags), cmd.Flags()
 	flags.StringVar(&s.volume.Plugin, "plugin", "", "the `PLUGIN` that has the disk")
-	flags.StringArrayVar(&s.modes, "mode", []string{string(structs.SingleNodeWriter)}, "allow the access `MODE`; may be repeated")
+	flags.StringArrayVar(&s.modes, "mode", []string{string(structs.SingleNodeWriter)}, "allow the access `MODE`, also as CSI or Kubernetes spells it; may be repeated")
 	flags.BoolVar(&s.block, "block", false, "use it as a raw block device")
 	flags.StringVar(&s.volume.FSType, "fs-type", "", "the `TYPE` of its file system")
 	flags.StringArrayVar((*[]string)(&s.volume.MountFlags), "mount-flag", nil, "mount it with `FLAG`; may be repeated")
@@ -47,7 +47,7 @@ func (s *specFlags) spec(name string) (structs.Volume, error) {
 	v, key := s.volume, keyOf(name)
 	v.Namespace, v.ID = key.Namespace, key.ID
 	for _, mode := range s.modes {
-		v.Capabilities = append(v.Capabilities, structs.Capability{Mode: structs.AccessMode(mode), Block: s.block})
+		v.Capabilities = append(v.Capabilities, structs.Capability{Mode: scenario.AccessMode(mode), Block: s.block})
 	}
 	for _, segments := range s.topologies {
 		topology, err := parsePairs("--topology", strings.Split(segments, ","))
@@ -252,15 +252,4 @@ func (r *remote) readProvisioning(kind api.Kind, query url.Values) (api.AsOf, st
 		return found.AsOf, structs.ProvisioningView{}, err
 	}
 	return found.AsOf, *found.Item.Provisioning, err
-}
-
-// say draws a line of text in place of the bar, for work whose end is not known.
-func (b *progressBar) say(text string) {
-	if b == nil || b.now().Before(b.due) {
-		return
-	}
-	b.clear()
-	line := fmt.Sprintf("%.79s", visible(text)) // A line that wraps could not be cleared.
-	fmt.Fprint(b.terminal, line)
-	b.due, b.width = b.now().Add(100*time.Millisecond), utf8.RuneCountInString(line)
 }

@@ -100,7 +100,7 @@ func TestOperatingTheServedDemo(t *testing.T) {
 		}
 		output, message := exited(t, exitFailed, "volume", "explain", "queue", "--json")
 		require.Equal(t, api.ReasonNotFound, parsed[api.Error](t, output).Reason)
-		require.Contains(t, message, `no volume "default/queue"`)
+		require.Contains(t, message, `no volume "default/queue"; did you mean "shop/queue"?`)
 
 		completed, _ := exited(t, 0, "__complete", "volume", "explain", "shop/q")
 		require.Equal(t, "shop/queue\n:4\n", completed)
@@ -210,7 +210,7 @@ func TestFlagsBecomeCommands(t *testing.T) {
 	requests := recordCommands(t)
 	file := sourceFile(t, []byte("\ufeff[{\"type\": \"CollectPlugins\",\r\n\"command\": {}}]\r\n"))
 	for line, want := range map[string]structs.Command{
-		"volume register prod/db --plugin p --external-id e --mode multi-node-reader-only --block --mount-flag a,b --topology zone=a,rack=1 --topology zone=b --context k=v=w": structs.Register{
+		"volume register prod/db --plugin p --external-id e --mode ReadOnlyMany --block --mount-flag a,b --topology zone=a,rack=1 --topology zone=b --context k=v=w": structs.Register{
 			Namespace: "prod", ID: "db", Plugin: "p", ExternalID: "e", Capabilities: []structs.Capability{{Mode: structs.MultiNodeReaderOnly, Block: true}},
 			MountFlags: structs.MountFlags{"a,b"}, Topologies: []structs.Topology{{"zone": "a", "rack": "1"}, {"zone": "b"}}, Context: map[string]string{"k": "v=w"},
 		},
@@ -223,6 +223,7 @@ func TestFlagsBecomeCommands(t *testing.T) {
 		printed(t, append(strings.Fields(line), "--dry-run")...)
 		assert.Equal(t, want, (<-requests).Commands[0].Command)
 	}
+	assert.Contains(t, printed(t, "apply", file, "--dry-run"), "\n  collect plugins\n")
 }
 
 func TestBadArgumentsSendNothing(t *testing.T) {
@@ -232,6 +233,7 @@ func TestBadArgumentsSendNothing(t *testing.T) {
 		"volume lst --json": `did you mean "list"`, "volume expand db --size 10XB": "not a size", "volume expand db --size 9999999PiB": "too large",
 		"node fence n1 --as-of 0x10": "log index", "volume create db --plugin p --parameter hush": "KEY=VALUE", "node drain \xff": "not UTF-8",
 		"apply " + sourceFile(t, []byte("{}")): "not a list of commands", "events a b": "at most 1",
+		"apply " + sourceFile(t, []byte("[\n{},\n]")): "line 3",
 	} {
 		_, message := refused(t, strings.Fields(line)...)
 		assert.Contains(t, message, want)

@@ -1,16 +1,11 @@
 package main
 
 import (
-	"bytes"
-	"encoding/json"
-	"io"
-	"os"
 	"strconv"
 	"time"
 
 	"github.com/spf13/cobra"
 
-	"github.com/volclaim/volclaim/internal/admin/action"
 	"github.com/volclaim/volclaim/internal/admin/api"
 	"github.com/volclaim/volclaim/structs"
 )
@@ -173,57 +168,4 @@ func newClusterCommand() *cobra.Command {
 		return structs.RaiseFormat{Level: level}, nil
 	})
 	return noun("cluster", "List the servers, and raise the format level", newMembersCommand(), raise)
-}
-
-func newApplyCommand() *cobra.Command {
-	cmd := &cobra.Command{
-		Use: "apply FILE", Short: "Apply any commands from a JSON file, all or none", Args: cobra.ExactArgs(1),
-		Long: `Apply sends the commands in FILE, which is a JSON list such as
-
-  [{"type": "SetPolicy", "command": {"fence_after": 300000000000}}]
-
-The types are those of the Go package structs. It always previews and asks.`,
-	}
-	c := newConsent(cmd).addAsOf(cmd)
-	return connected(cmd, func(r *remote, args []string) error {
-		commands, err := readCommands(args[0])
-		if err != nil {
-			return err
-		}
-		a := action.Action{Title: "Apply " + api.Count(len(commands), "command"), Effect: "All take effect, or none.", Vouch: "What they state is true."}
-		for _, command := range commands {
-			if one, _ := action.Of(command); one.Vouch != "" {
-				a.Vouch += " " + one.Vouch
-			}
-		}
-		result, sent, err := r.send(c, a, commands)
-		if err != nil || !sent {
-			return err
-		}
-		return answer(r, result, nil, func() { r.out.line("Applied at index %d.", result.Index) })
-	})
-}
-
-func readCommands(path string) ([]structs.Command, error) {
-	file, err := os.Open(path)
-	if err != nil {
-		return nil, misuse("%v", err)
-	}
-	defer func() { _ = file.Close() }()
-	text, err := io.ReadAll(io.LimitReader(file, api.MaxRequestBytes+1))
-	if err != nil {
-		return nil, misuse("%v", err)
-	}
-	if len(text) > api.MaxRequestBytes {
-		return nil, misuse("%q is larger than %s", path, api.Size(api.MaxRequestBytes))
-	}
-	var list []structs.CommandJSON
-	if err := json.Unmarshal(bytes.TrimPrefix(text, []byte("\ufeff")), &list); err != nil {
-		return nil, misuse("%q is not a list of commands in JSON and UTF-8: %v", path, err)
-	}
-	commands := make([]structs.Command, len(list))
-	for i, c := range list {
-		commands[i] = c.Command
-	}
-	return commands, nil
 }

@@ -1,4 +1,5 @@
-// Command volclaim plays scenarios, replays raft logs and explains stuck volumes.
+// Command volclaim runs and operates a cluster, explains stuck volumes, replays
+// raft logs and plays scenarios.
 package main
 
 import (
@@ -40,7 +41,7 @@ func main() {
 func execute(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 	root := &cobra.Command{
 		Use:   "volclaim",
-		Short: "Play scenarios, replay raft logs and explain stuck volumes",
+		Short: "Run and operate a cluster, explain stuck volumes, and turn incidents into tests",
 		Example: `  volclaim demo --serve localhost:7460
   volclaim status
   volclaim run incident.scenario

@@ -6,6 +6,7 @@ import (
 	"os"
 	"strings"
 	"time"
+	"unicode/utf8"
 )
 
 // progressBar draws on one line of a terminal. A nil one draws nothing.
@@ -49,4 +50,15 @@ func (b *progressBar) clear() {
 		fmt.Fprint(b.terminal, "\r", strings.Repeat(" ", b.width), "\r")
 		b.width = 0
 	}
+}
+
+// say draws a line of text in place of the bar, for work whose end is not known.
+func (b *progressBar) say(text string) {
+	if b == nil || b.now().Before(b.due) {
+		return
+	}
+	b.clear()
+	line := fmt.Sprintf("%.79s", visible(text)) // A line that wraps could not be cleared.
+	fmt.Fprint(b.terminal, line)
+	b.due, b.width = b.now().Add(100*time.Millisecond), utf8.RuneCountInString(line)
 }

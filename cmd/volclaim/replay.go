@@ -174,7 +174,7 @@ func (opts *replayOptions) printHistory(ctx context.Context, r *replay.Replay, t
 			// No entry has told how the volume came to this state.
 			if opts.volume != "" && step.Snapshot && (afterGap || before.State == nil) {
 				for _, view := range filter.Volumes(step.State) {
-					record.Volumes = append(record.Volumes, reportVolume(view))
+					record.Volumes = append(record.Volumes, reportVolume(view, step.State.Time()))
 				}
 			}
 			w.write(record)

@@ -110,7 +110,7 @@ func (h *textHistory) write(r historyRecord) {
 	case "snapshot":
 		h.out.line("(snapshot at index %d)", r.Index)
 		for _, v := range r.Volumes {
-			reportPrinter{h.out, r.Index}.volume(v)
+			reportPrinter{printer: h.out, index: r.Index}.volume(v)
 		}
 	}
 	indent := strings.Repeat(" ", h.width+len(historyTime)+4)

@@ -19,6 +19,9 @@ type Action struct {
 	// Effect says what volclaim will do.
 	Effect string
 
+	// Parts lists the commands of an action that has several.
+	Parts []string
+
 	// Vouch is what the operator states by sending the command, and what volclaim
 	// cannot check. A command is dangerous if it has one.
 	Vouch string

@@ -138,8 +138,8 @@ func (a *args) yes(name string) bool {
 	if !a.has(name) {
 		return true
 	}
-	value := oneOf(a, "value of "+name, a.text(name), []string{"yes", "no", "true", "false"})
-	return value == "yes" || value == "true"
+	value := oneOf(a, "value of "+name, a.text(name), []string{"yes", "no", "true", "false", "on", "off"})
+	return value == "yes" || value == "true" || value == "on"
 }
 
 func (a *args) topology(value string) structs.Topology {
@@ -162,12 +162,17 @@ var kubernetesModes = map[string]structs.AccessMode{
 	"readwritemany": structs.MultiNodeMultiWriter, "rwx": structs.MultiNodeMultiWriter,
 }
 
-// mode reads an access mode as volclaim, CSI or Kubernetes spells it.
-func (a *args) mode(value string) structs.AccessMode {
-	if mode, ok := kubernetesModes[strings.ToLower(value)]; ok {
+// AccessMode respells a mode of CSI or Kubernetes as volclaim's. It does not check that there is such a mode.
+func AccessMode(word string) structs.AccessMode {
+	word = strings.ToLower(word)
+	if mode, ok := kubernetesModes[word]; ok {
 		return mode
 	}
-	return oneOf(a, "access mode", strings.ReplaceAll(value, "_", "-"), structs.AccessModes())
+	return structs.AccessMode(strings.ReplaceAll(word, "_", "-"))
+}
+
+func (a *args) mode(value string) structs.AccessMode {
+	return oneOf(a, "access mode", string(AccessMode(value)), structs.AccessModes())
 }
 
 func oneOf[S ~string](a *args, what, word string, valid []S) S {

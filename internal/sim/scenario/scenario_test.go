@@ -220,7 +220,7 @@ func TestOtherSpellings(t *testing.T) {
 		"ReadOnlyMany":             "multi-node-reader-only",
 		"RWX":                      "multi-node-multi-writer",
 	} {
-		_, err := play(t, "plugin p attach=False stage=true\nnode n\nvolume v modes="+spelling+"\nplace a node=n volumes=v\nrun\n"+
+		_, err := play(t, "plugin p attach=on stage=off\nplugin p attach=False stage=true\nnode n\nvolume v modes="+spelling+"\nplace a node=n volumes=v\nrun\n"+
 			"expect calls attach count=0\nexpect calls stage count=1\nexpect volume v mode="+mode)
 		assert.NoError(t, err, spelling)
 	}

@@ -122,6 +122,7 @@ func TestEveryPageFitsItsScreen(t *testing.T) {
 		}{{1200, "light"}, {360, "dark"}} {
 			b.emulate(screen.width, 700, screen.scheme)
 			assert.LessOrEqual(t, eval[int](b, "document.documentElement.scrollWidth"), screen.width, name)
+			assert.True(t, eval[bool](b, `document.querySelector(".top nav a:last-child").getBoundingClientRect().right <= innerWidth`), name)
 			if *pictures != "" {
 				path := filepath.Join(*pictures, fmt.Sprintf("%s-%d.png", name, screen.width))
 				require.NoError(t, os.WriteFile(path, b.picture(), 0o600))
