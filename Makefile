@@ -1,9 +1,9 @@
-# The checks that a change must pass. .ci/run makes all of them.
+# The checks that a change must pass, which .ci/run makes, and the longer tests and benchmarks.
 
 HISTORIES ?= 5000
 LINTER ?= go run github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
 
-.PHONY: test race lint sim bench released upgrade faults agent-faults agent-bench walk
+.PHONY: test race lint sim bench released upgrade faults agent-faults agent-bench walk browser page-bench
 
 # Every test, which includes the check of the exported API against api.txt.
 test:
@@ -35,6 +35,15 @@ released:
 # The manual's three commands from a stuck claim to a Go test.
 walk:
 	.ci/walk
+
+# The page in a real browser, and the alert rules in Prometheus. It needs chromium,
+# chromedriver and promtool on the PATH.
+browser:
+	go test ./internal/test/browser -count 1 -browser -prometheus
+
+# The time that each page takes at 100,000 volumes.
+page-bench:
+	go test ./admin -run '^$$' -bench Pages -benchtime 10x
 
 # Three processes of the first release, upgraded one at a time under load.
 upgrade:
