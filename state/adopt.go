@@ -168,7 +168,7 @@ func (tx *txn) againstAdoption(site *tables.Site, cmd structs.Adopt, c *tables.C
 func (tx *txn) markSetUp(site *tables.Site, cmd structs.Adopt) {
 	site.StagingPath = cmd.StagingPath
 	if len(cmd.PublishContext) > 0 {
-		site.PublishContext = maps.Clone(cmd.PublishContext)
+		site.PublishContext = tables.ShareMap(maps.Clone(cmd.PublishContext))
 	}
 	if site.Attaches {
 		site.Attach = tables.Step{Progress: tables.Done, UpUntil: site.Attach.UpUntil}

@@ -185,7 +185,7 @@ func (tx *txn) record(site *tables.Site, step *tables.Step, r *work.Result, rebo
 // noteAttachAnswer keeps what an answer to the attach says of the disk.
 func (tx *txn) noteAttachAnswer(site *tables.Site, r *work.Result) {
 	if r.Outcome == work.Succeeded {
-		site.PublishContext = r.PublishContext
+		site.PublishContext = tables.ShareMap(r.PublishContext)
 	}
 	switch {
 	case !tx.Format().KnowsFinishedCalls() || site.Attachable == tables.AttachProven:

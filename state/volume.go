@@ -23,6 +23,7 @@ func (tx *txn) canonicalVolume(given structs.Volume) *structs.Volume {
 		spec.Capabilities = []structs.Capability{{Mode: structs.SingleNodeWriter}}
 	}
 	spec.Topologies = tx.canonicalTopologies(spec.Topologies)
+	tables.ShareVolume(&spec)
 	return &spec
 }
 

@@ -1,6 +1,8 @@
 package codec
 
 import (
+	"cmp"
+	"runtime"
 	"slices"
 
 	"github.com/volclaim/volclaim/internal/core/tables"
@@ -13,86 +15,111 @@ import (
 // another row or take far more memory than bytes. The invariants are not its
 // business: a state that breaks one must still load, or nobody could mend it.
 type loader struct {
-	tx   *tables.Txn
-	rows int // so far, the meta included
+	rows  tables.Rows
+	metas []*tables.Meta
+
+	// decoding has the frames that are being decoded, oldest first. Each function
+	// waits for its frame, and adds the rows.
+	decoding []func() error
 }
 
-func (l *loader) load(kind uint8, rows []byte) error {
-	switch tx := l.tx; kind {
+// load takes the next frame. Its error may be that of an earlier one.
+func (l *loader) load(kind uint8, data []byte) error {
+	var add func() error
+	switch rows := &l.rows; kind {
 	case frameMeta:
-		err := loadRows(l, rows, soundMeta, func(_, meta *tables.Meta) { tx.Meta = *meta })
-		if err == nil && l.rows != 1 {
-			return corrupt("it has %d meta rows, not one", l.rows)
-		}
-		return err
+		add = decodeRows(data, &l.metas, soundMeta, nil)
 	case framePlugins:
-		return loadRows(l, rows, soundPlugin, l.putPlugin)
+		add = decodeRows(data, &rows.Plugins, soundPlugin, nil)
 	case frameNodes:
-		return loadRows(l, rows, soundNode, tx.PutNode)
+		add = decodeRows(data, &rows.Nodes, soundNode, nil)
 	case frameVolumes:
-		return loadRows(l, rows, func(v *tables.Volume) bool { return soundSpec(v.Spec) }, tx.PutVolume)
+		add = decodeRows(data, &rows.Volumes, soundVolume, func(v *tables.Volume) { tables.ShareVolume(v.Spec) })
 	case frameAllocations:
-		return loadRows(l, rows, soundAllocation, tx.PutAllocation)
+		add = decodeRows(data, &rows.Allocations, soundAllocation, nil)
 	case frameClaims:
-		return loadRows(l, rows, soundClaim, tx.PutClaim)
+		add = decodeRows(data, &rows.Claims, soundClaim, nil)
 	case frameSites:
-		return loadRows(l, rows, soundSite, tx.PutSite)
+		add = decodeRows(data, &rows.Sites, soundSite, func(s *tables.Site) {
+			tables.ShareVolume(s.Volume)
+			s.PublishContext = tables.ShareMap(s.PublishContext)
+		})
 	case frameResources:
-		return loadRows(l, rows, soundResource, tx.PutResource)
+		add = decodeRows(data, &rows.Resources, soundResource, nil)
 	case frameFindings:
-		return loadRows(l, rows, func(f *tables.Finding) bool { return f.Kind != "" }, tx.PutFinding)
+		add = decodeRows(data, &rows.Findings, func(f *tables.Finding) bool { return f.Kind != "" }, nil)
 	case frameDeletions:
-		return loadRows(l, rows, func(d *tables.Deletion) bool { return d.Index != 0 }, tx.PutDeletion)
+		add = decodeRows(data, &rows.Deletions, func(d *tables.Deletion) bool { return d.Index != 0 }, nil)
+	default:
+		return corrupt("a frame of kind %d has no rows", kind)
 	}
-	return corrupt("a frame of kind %d has no rows", kind)
+	l.decoding = append(l.decoding, add)
+	return l.await(2 * runtime.GOMAXPROCS(0))
 }
 
-// putPlugin gives the plugin's controllers their own rows.
-func (l *loader) putPlugin(_, p *tables.Plugin) {
-	for i := range p.SnapshotControllers {
-		l.tx.PutController(nil, &p.SnapshotControllers[i])
-	}
-	p.SnapshotControllers = nil
-	l.tx.PutPlugin(nil, p)
-}
-
-func loadRows[R any](l *loader, rows []byte, sound func(*R) bool, put func(from, to *R)) error {
-	for ; len(rows) > 0; l.rows++ {
-		row := new(R)
-		var err error
-		rows, err = decoder.UnmarshalFirst(rows, row)
+// await waits until no more than so many frames are being decoded. After an error, none is.
+func (l *loader) await(frames int) (err error) {
+	for len(l.decoding) > frames {
+		err, l.decoding = cmp.Or(err, l.decoding[0]()), l.decoding[1:]
 		if err != nil {
-			return corrupt("%T: %v", *row, err)
+			frames = 0
 		}
-		if !sound(row) {
-			return corrupt("a malformed %T", *row)
-		}
-		put(nil, row)
 	}
-	return nil
+	return err
 }
 
-// finish returns the tables of a snapshot whose header gave that level.
-func (l *loader) finish(level int) (*tables.Tables, error) {
-	t := l.tx.Commit()
-	if t.Level != level {
-		return nil, corrupt("its header has format level %d, and its state %d", level, t.Level)
+// decodeRows decodes a frame on a goroutine of its own. The function that it returns
+// waits for that, and appends the rows to a table. share may be nil.
+func decodeRows[R any](data []byte, table *[]*R, sound func(*R) bool, share func(*R)) func() error {
+	var rows []*R
+	done := make(chan error, 1)
+	go func() {
+		for len(data) > 0 {
+			row := new(R)
+			var err error
+			data, err = decoder.UnmarshalFirst(data, row)
+			switch {
+			case err != nil:
+				done <- corrupt("%T: %v", *row, err)
+				return
+			case !sound(row):
+				done <- corrupt("a malformed %T", *row)
+				return
+			case share != nil:
+				share(row)
+			}
+			rows = append(rows, row)
+		}
+		done <- nil
+	}()
+	return func() error {
+		err := <-done
+		*table = append(*table, rows...)
+		return err
 	}
-	// Counting afterwards is much cheaper than a look-up before each insert.
-	kept := 1 + count(t.Plugins()) + count(t.Nodes()) + count(t.Volumes()) +
-		count(t.Allocations()) + count(t.Claims()) + count(t.Sites()) +
-		count(t.Resources()) + count(t.Findings()) + count(t.Deletions())
-	if kept != l.rows {
-		return nil, corrupt("%d of its rows repeat the key of another", l.rows-kept)
+}
+
+// finish returns the tables of a snapshot whose header gave that level. Every frame
+// has been awaited.
+func (l *loader) finish(level int) (*tables.Tables, error) {
+	if len(l.metas) != 1 {
+		return nil, corrupt("it has %d meta rows, not one", len(l.metas))
+	}
+	l.rows.Meta = *l.metas[0]
+	if l.rows.Meta.Level != level {
+		return nil, corrupt("its header has format level %d, and its state %d", level, l.rows.Meta.Level)
+	}
+	for _, p := range l.rows.Plugins { // in the tables, controllers are rows of their own
+		for i := range p.SnapshotControllers {
+			l.rows.Controllers = append(l.rows.Controllers, &p.SnapshotControllers[i])
+		}
+		p.SnapshotControllers = nil
+	}
+	t, hidden := tables.Build(l.rows)
+	if hidden > 0 {
+		return nil, corrupt("%d of its rows repeat the key of another", hidden)
 	}
 	return t, nil
-}
-
-func count[R any](rows tables.Range[R]) (n int) {
-	for range rows.All {
-		n++
-	}
-	return n
 }
 
 func soundMeta(m *tables.Meta) bool {
@@ -113,6 +140,8 @@ func soundPlugin(p *tables.Plugin) bool {
 func soundNode(n *tables.Node) bool {
 	return n.Ref.ID != "" && !slices.ContainsFunc(n.Instances, func(i tables.Instance) bool { return i.Spec.Plugin == "" })
 }
+
+func soundVolume(v *tables.Volume) bool { return soundSpec(v.Spec) }
 
 func soundSpec(v *structs.Volume) bool {
 	return v != nil && v.ID != "" && len(v.Capabilities) > 0 && !slices.Contains(v.Capabilities, structs.Capability{})

@@ -2,6 +2,7 @@ package codec
 
 import (
 	"bytes"
+	"cmp"
 	"crypto/sha256"
 	"encoding/binary"
 	"errors"
@@ -132,25 +133,13 @@ func ReadSnapshot(r io.Reader) (*tables.Tables, error) {
 	if err != nil {
 		return nil, err
 	}
-	l := loader{tx: tables.New().Begin()}
-	for last := uint8(0); ; {
-		want := f.sum.Sum(nil)
-		kind, rows, err := f.readFrame()
-		switch {
-		case err != nil:
-			return nil, err
-		case slices.Index(frameOrder, kind) < max(slices.Index(frameOrder, last), 0) || (last == 0) != (kind == frameMeta):
-			return nil, corrupt("a frame of kind %d follows one of kind %d", kind, last)
-		case kind == frameEnd && !bytes.Equal(rows, want):
-			return nil, corrupt("bad checksum over the whole snapshot")
-		case kind == frameEnd:
-			return l.finish(level)
-		}
-		if err := l.load(kind, rows); err != nil {
-			return nil, err
-		}
-		last = kind
+	var l loader
+	err = f.readFrames(l.load)
+	err = cmp.Or(l.await(0), err) // the fault that comes first in the stream
+	if err != nil {
+		return nil, err
 	}
+	return l.finish(level)
 }
 
 type frameReader struct {
@@ -172,6 +161,28 @@ func (f *frameReader) readHeader() (level int, err error) {
 	}
 	level = int(header[len(SnapshotMagic)])
 	return level, checkLevel(level)
+}
+
+// readFrames gives each frame to load, which may keep its bytes.
+func (f *frameReader) readFrames(load func(kind uint8, rows []byte) error) error {
+	for last := uint8(0); ; {
+		want := f.sum.Sum(nil)
+		kind, rows, err := f.readFrame()
+		switch {
+		case err != nil:
+			return err
+		case slices.Index(frameOrder, kind) < max(slices.Index(frameOrder, last), 0) || (last == 0) != (kind == frameMeta):
+			return corrupt("a frame of kind %d follows one of kind %d", kind, last)
+		case kind == frameEnd && !bytes.Equal(rows, want):
+			return corrupt("bad checksum over the whole snapshot")
+		case kind == frameEnd:
+			return nil
+		}
+		if err := load(kind, bytes.Clone(rows)); err != nil {
+			return err
+		}
+		last = kind
+	}
 }
 
 func (f *frameReader) readFrame() (kind uint8, rows []byte, err error) {

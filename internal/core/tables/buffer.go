@@ -14,39 +14,48 @@ import (
 //   - A row that is written several times reaches memdb once.
 //   - A transaction that only tries a command never reaches memdb at all.
 type buffer struct {
-	indexes [indexCount][]pending // each sorted by key
+	indexes [indexCount][]entry // each sorted by key
 	writes  int
 }
 
 // maxBuffered bounds the cost of keeping the buffer sorted.
 const maxBuffered = 512
 
-// pending is what a key is about to hold.
-type pending struct {
+// entry is what a key of an index is about to hold.
+type entry struct {
 	key key
 	row any // nil once deleted
-
-	// These are kept in a table's primary index only. stored is the row that
-	// memdb has, and dropped says that it has given up a key which another row may take.
-	stored  any
-	dropped bool
 }
 
-func search(all []pending, k key) (int, bool) {
-	return slices.BinarySearchFunc(all, k, func(p pending, k key) int { return bytes.Compare(p.key, k) })
-}
-
-// at returns the entry of a key, and whether it was there before.
-func (b *buffer) at(slot int, k key) (*pending, bool) {
-	i, found := search(b.indexes[slot], k)
-	if !found {
-		b.indexes[slot] = slices.Insert(b.indexes[slot], i, pending{key: k})
+// search returns where a key is among sorted entries, or would be. It does not use
+// package slices, whose callback would move every key that is looked up to the heap.
+func search(all []entry, k key) (int, bool) {
+	low, high := 0, len(all)
+	for low < high {
+		middle := (low + high) / 2
+		switch bytes.Compare(all[middle].key, k) {
+		case 0:
+			return middle, true
+		case -1:
+			low = middle + 1
+		default:
+			high = middle
+		}
 	}
-	return &b.indexes[slot][i], found
+	return low, false
+}
+
+func (b *buffer) set(slot int, e entry) {
+	i, found := search(b.indexes[slot], e.key)
+	if found {
+		b.indexes[slot][i] = e
+	} else {
+		b.indexes[slot] = slices.Insert(b.indexes[slot], i, e)
+	}
 }
 
 // span returns the entries from start on that have the prefix. b may be nil.
-func (b *buffer) span(slot int, prefix, start key) []pending {
+func (b *buffer) span(slot int, prefix, start key) []entry {
 	if b == nil {
 		return nil
 	}
@@ -61,17 +70,13 @@ func (b *buffer) span(slot int, prefix, start key) []pending {
 // table is the indexes of one kind of row, the primary one first.
 type table[R any] []*index[R]
 
-// replace buffers a write. Either row may be nil.
+// replace buffers a write. Either row may be nil, and both have the same primary key.
 func (tb table[R]) replace(tx *Txn, from, to *R) {
-	primary, known := tx.buffer.at(tb[0].slot, tb[0].key(cmp.Or(to, from)))
-	if !known && from != nil {
-		primary.stored = from
-	}
-	primary.row = nil
+	primary := entry{key: tb[0].key(cmp.Or(to, from))}
 	if to != nil {
 		primary.row = to
 	}
-	primary.dropped = primary.dropped || to == nil
+	tx.buffer.set(tb[0].slot, primary)
 
 	for _, ix := range tb[1:] {
 		var was, is key
@@ -82,13 +87,10 @@ func (tb table[R]) replace(tx *Txn, from, to *R) {
 			is = ix.key(to)
 		}
 		if was != nil && !bytes.Equal(was, is) {
-			p, _ := tx.buffer.at(ix.slot, was)
-			p.row = nil
-			primary.dropped = primary.dropped || ix.passesOn
+			tx.buffer.set(ix.slot, entry{key: was})
 		}
 		if is != nil {
-			p, _ := tx.buffer.at(ix.slot, is)
-			p.row = to
+			tx.buffer.set(ix.slot, entry{is, to})
 		}
 	}
 	tx.buffer.writes++
@@ -97,24 +99,13 @@ func (tb table[R]) replace(tx *Txn, from, to *R) {
 	}
 }
 
-// flush deletes before it inserts: a new row may take a secondary key over from
-// another, and memdb would delete that key whoever has it.
+// flush empties the buffer into new versions of the trees.
 func (tx *Txn) flush() {
-	if !tx.writing {
-		tx.db = tx.db.Snapshot()
-		tx.txn, tx.writing = tx.db.Txn(true), true
-	}
-	for _, primary := range primaries {
-		for _, p := range tx.buffer.indexes[primary.slot] {
-			if p.dropped && p.stored != nil {
-				must(tx.txn.Delete(primary.table, p.stored))
-			}
-		}
-		for _, p := range tx.buffer.indexes[primary.slot] {
-			if p.row != nil {
-				must(tx.txn.Insert(primary.table, p.row))
-			}
+	trees := *tx.trees
+	for slot, writes := range &tx.buffer.indexes {
+		if len(writes) > 0 {
+			trees[slot] = trees[slot].with(writes)
 		}
 	}
-	*tx.buffer = buffer{}
+	tx.trees, *tx.buffer = &trees, buffer{}
 }

@@ -199,7 +199,7 @@ func (o *OldestByClass) Holder() *Claim { return o.First(Holders...) }
 
 // OldestClaims samples the claims of a volume on a node, in constant time.
 func (t *Tables) OldestClaims(node NodeRef, volume structs.VolumeKey) (c OldestByClass) {
-	claimsByNode.sample(t, longKey().node(node).volume(volume), c[:], func(c *Claim) int { return int(c.Class()) })
+	claimsByNode.sample(t, newKey().node(node).volume(volume), c[:], func(c *Claim) int { return int(c.Class()) })
 	return c
 }
 
@@ -234,7 +234,7 @@ func (t *Tables) Usage(volume structs.VolumeKey) Usage {
 }
 
 // Claim returns a claim, or nil.
-func (t *Tables) Claim(k structs.ClaimKey) *Claim { return claims.get(t, longKey().claim(k)) }
+func (t *Tables) Claim(k structs.ClaimKey) *Claim { return claims.get(t, newKey().claim(k)) }
 
 // Claims lists all claims by allocation, volume and generation.
 func (t *Tables) Claims() Range[Claim] { return claims.under(t, nil) }
@@ -270,7 +270,7 @@ func (t *Tables) ClaimsOnNode(n NodeRef) Range[Claim] { return claimsByNode.unde
 
 // ClaimsAt lists a volume's claims of one class on a node, oldest first.
 func (t *Tables) ClaimsAt(n NodeRef, volume structs.VolumeKey, class Class) Range[Claim] {
-	return claimsByNode.under(t, longKey().node(n).volume(volume).class(uint8(class)))
+	return claimsByNode.under(t, newKey().node(n).volume(volume).class(uint8(class)))
 }
 
 // NodeVolume names the claims of one volume on one node record.
@@ -295,7 +295,7 @@ func (t *Tables) WaitingOnNode(n NodeRef) Range[Claim] {
 
 // WaitingForSlots lists the holders that have not started and would fill those slots, oldest first.
 func (t *Tables) WaitingForSlots(at NodePlugin) Range[Claim] {
-	return waitingClaims.under(t, longKey().node(at.Node).str(at.Plugin))
+	return waitingClaims.under(t, newKey().node(at.Node).str(at.Plugin))
 }
 
 // MayBeRunning reports whether c has started, is not past, and is on a machine that is
@@ -312,13 +312,13 @@ func (t *Tables) MayBeRunning(c *Claim) bool {
 // claimsByNodeID orders a node's claims by volume and generation. It is no index of the
 // table, which has the class in its place, but unlike that it never changes for a claim.
 var claimsByNodeID = newIndex("claims", "node-id", func(c *Claim) key {
-	return longKey().str(c.Node.ID).volume(c.Key.Volume).num(c.Key.Generation)
+	return newKey().str(c.Node.ID).volume(c.Key.Volume).num(c.Key.Generation).kept()
 })
 
 // SortedClaimsOnNodeID is [Tables.ClaimsOnNodeID] for paging.
 func (t *Tables) SortedClaimsOnNodeID(id string) SortedList[Claim] {
 	list := sortedBy(claimsByNodeID, t.ClaimsOnNodeID(id).List())
-	list.prefix = newKey().str(id)
+	list.prefix = newKey().str(id).kept()
 	return list
 }
 

@@ -31,7 +31,7 @@ func (t *Tables) Serves(c *Controller) bool {
 func (t *Tables) NextController(plugin, after string) *Controller {
 	healthy := healthyControllers.under(t, newKey().str(plugin))
 	if after != "" {
-		for c := range healthy.from(newKey().str(plugin).str(after)) {
+		for c := range healthy.from(newKey().str(plugin).str(after).kept()) {
 			if c.ID != after && t.Serves(c) {
 				return c
 			}

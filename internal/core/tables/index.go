@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"encoding/base64"
 	"errors"
-	"fmt"
 	"iter"
 	"slices"
 	"strings"
@@ -12,46 +11,21 @@ import (
 	"github.com/hashicorp/go-memdb"
 )
 
-// lookup is the half of a memdb indexer that turns our keys into its own.
-type lookup struct {
-	table, name, prefixName string
-	slot                    int // in a transaction's buffer
-}
-
-func (l *lookup) place() *lookup                           { return l }
-func (*lookup) FromArgs(args ...any) ([]byte, error)       { return args[0].(key), nil }
-func (*lookup) PrefixFromArgs(args ...any) ([]byte, error) { return args[0].(key), nil }
-
-// index is a typed memdb index. A row whose key is nil is left out of it.
+// index finds the rows of one table by a key. A row whose key is nil is left out of it.
 type index[R any] struct {
-	lookup
-	key func(*R) key
-
-	// passesOn says that a key may be another row's once this row has given it up,
-	// because it does not include the row's primary key.
-	passesOn bool
-}
-
-func (ix *index[R]) passingOn() *index[R] {
-	ix.passesOn = true
-	return ix
+	table, name string
+	key         func(*R) key
+	slot        int // among the trees, and in a transaction's buffer
 }
 
 func newIndex[R any](table, name string, key func(*R) key) *index[R] {
-	return &index[R]{lookup: lookup{table: table, name: name, prefixName: name + "_prefix"}, key: key}
+	return &index[R]{table: table, name: name, key: key}
 }
 
-func (ix *index[R]) FromObject(row any) (bool, []byte, error) {
-	k := ix.key(row.(*R))
-	return k != nil, k, nil
-}
-
-// must panics on an error that only a fault in the schema could cause. The FSM
-// turns a panic into a halt.
-func must(err error) {
-	if err != nil {
-		panic(fmt.Errorf("memdb: %w", err))
-	}
+// plant gives the index its slot, and returns its empty tree.
+func (ix *index[R]) plant(slot int) tree {
+	ix.slot = slot
+	return newTree(func(row any) key { return ix.key(row.(*R)) })
 }
 
 func (ix *index[R]) get(t *Tables, k key) *R {
@@ -61,16 +35,19 @@ func (ix *index[R]) get(t *Tables, k key) *R {
 			return row
 		}
 	}
-	found, err := t.txn.First(ix.table, ix.name, k)
-	must(err)
-	row, _ := found.(*R)
+	row, _ := t.trees[ix.slot].get(k).(*R)
 	return row
 }
 
-func (ix *index[R]) under(t *Tables, prefix key) Range[R] { return Range[R]{t, ix, prefix} }
+func (ix *index[R]) under(t *Tables, prefix key) Range[R] { return Range[R]{t, ix, prefix.kept()} }
+
+// scan yields the rows whose keys have a prefix.
+func (ix *index[R]) scan(t *Tables, prefix key, yield func(*R) bool) {
+	ix.merge(t.trees[ix.slot].under(prefix), t.buffer.span(ix.slot, prefix, prefix), yield)
+}
 
 // merge yields the stored rows, with the buffered ones in their places.
-func (ix *index[R]) merge(stored memdb.ResultIterator, buffered []pending, yield func(*R) bool) {
+func (ix *index[R]) merge(stored memdb.ResultIterator, buffered []entry, yield func(*R) bool) {
 	for {
 		row, _ := stored.Next().(*R)
 		var k key
@@ -95,16 +72,17 @@ func (ix *index[R]) merge(stored memdb.ResultIterator, buffered []pending, yield
 // past a class as soon as that proves to have a second.
 func (ix *index[R]) sample(t *Tables, prefix key, first []*R, class func(*R) int) {
 	crowded := -1
-	for row := range ix.under(t, prefix).All {
+	ix.scan(t, prefix, func(row *R) bool {
 		c := class(row)
 		if first[c] != nil {
 			crowded = c
-			break
+			return false
 		}
 		first[c] = row
-	}
+		return true
+	})
 	for c := crowded + 1; crowded >= 0 && c < len(first); c++ {
-		first[c] = ix.under(t, slices.Clip(prefix).class(uint8(c))).First()
+		first[c] = ix.under(t, prefix.class(uint8(c))).First()
 	}
 }
 
@@ -116,11 +94,7 @@ type Range[R any] struct {
 }
 
 // All yields the rows. To write to their table meanwhile, use List.
-func (r Range[R]) All(yield func(*R) bool) {
-	it, err := r.t.txn.Get(r.ix.table, r.ix.prefixName, r.prefix)
-	must(err)
-	r.ix.merge(it, r.t.buffer.span(r.ix.slot, r.prefix, r.prefix), yield)
-}
+func (r Range[R]) All(yield func(*R) bool) { r.ix.scan(r.t, r.prefix, yield) }
 
 // List returns the rows.
 func (r Range[R]) List() []*R { return slices.Collect(r.All) }
@@ -198,9 +172,7 @@ func page[R any](ix *index[R], prefix key, from func(key) iter.Seq[*R], token st
 // from yields the rows whose key is start or comes after it.
 func (r Range[R]) from(start key) iter.Seq[*R] {
 	return func(yield func(*R) bool) {
-		it, err := r.t.txn.LowerBound(r.ix.table, r.ix.name, start)
-		must(err)
-		r.ix.merge(it, r.t.buffer.span(r.ix.slot, r.prefix, start), func(row *R) bool {
+		r.ix.merge(r.t.trees[r.ix.slot].from(start), r.t.buffer.span(r.ix.slot, r.prefix, start), func(row *R) bool {
 			return (len(r.prefix) == 0 || bytes.HasPrefix(r.ix.key(row), r.prefix)) && yield(row)
 		})
 	}

@@ -11,10 +11,16 @@ import (
 // valid input never holds, so a prefix matches whole fields only.
 type key []byte
 
-// newKey has room for one ordinary ID, and longKey for three. Neither is more
-// generous, because an index keeps the keys of its rows.
-func newKey() key  { return make(key, 0, 48) }
-func longKey() key { return make(key, 0, 96) }
+// newKey has room for three ordinary IDs. That room is on the caller's stack, unless
+// the key outlives the call: use [key.kept] for those.
+func newKey() key { return make(key, 0, 128) }
+
+// kept returns a copy of k with no room to spare.
+func (k key) kept() key {
+	kept := make(key, len(k))
+	copy(kept, k)
+	return kept
+}
 
 // str makes a NUL, which only a query can have, match nothing.
 func (k key) str(s string) key {

@@ -216,6 +216,16 @@ type Instance struct {
 	segments unique.Handle[string] // all [Segments], joined
 }
 
+// intern fills in what the node's new instances lack.
+func (n *Node) intern() {
+	for i := range n.Instances {
+		if instance := &n.Instances[i]; instance.plugin == (PluginName{}) {
+			instance.plugin = unique.Make(instance.Spec.Plugin)
+			instance.segments = unique.Make(strings.Join(Segments(instance.Spec.Topology), ""))
+		}
+	}
+}
+
 // PluginName is the ID of a plugin. Equal ones are one pointer.
 type PluginName = unique.Handle[string]
 

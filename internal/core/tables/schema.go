@@ -1,84 +1,82 @@
 package tables
 
-import "github.com/hashicorp/go-memdb"
-
 // Every key is unique by construction, which memdb needs but does not check.
 var (
-	plugins = newIndex("plugins", "id", func(p *Plugin) key { return newKey().str(p.Spec.ID) })
+	plugins = newIndex("plugins", "id", func(p *Plugin) key { return newKey().str(p.Spec.ID).kept() })
 
-	controllers       = newIndex("controllers", "id", func(c *Controller) key { return newKey().str(c.Plugin).str(c.ID) })
+	controllers       = newIndex("controllers", "id", func(c *Controller) key { return newKey().str(c.Plugin).str(c.ID).kept() })
 	controllersByNode = newIndex("controllers", "node", func(c *Controller) key {
 		if c.Node == "" {
 			return nil
 		}
-		return newKey().str(c.Node).str(c.Plugin).str(c.ID)
+		return newKey().str(c.Node).str(c.Plugin).str(c.ID).kept()
 	})
 	healthyControllers = newIndex("controllers", "healthy", func(c *Controller) key {
 		if !c.Healthy {
 			return nil
 		}
-		return newKey().str(c.Plugin).str(c.ID)
+		return newKey().str(c.Plugin).str(c.ID).kept()
 	})
 
-	allocations       = newIndex("allocations", "id", func(a *Allocation) key { return newKey().str(a.Spec.ID) })
-	allocationsByNode = newIndex("allocations", "node", func(a *Allocation) key { return newKey().str(a.Spec.Node).str(a.Spec.ID) })
+	allocations       = newIndex("allocations", "id", func(a *Allocation) key { return newKey().str(a.Spec.ID).kept() })
+	allocationsByNode = newIndex("allocations", "node", func(a *Allocation) key { return newKey().str(a.Spec.Node).str(a.Spec.ID).kept() })
 
-	nodes    = newIndex("nodes", "id", func(n *Node) key { return newKey().str(n.Ref.ID) })
-	machines = newIndex("machines", "id", func(l *machineLink) key { return longKey().machine(l.machine).str(l.node) })
+	nodes    = newIndex("nodes", "id", func(n *Node) key { return newKey().str(n.Ref.ID).kept() })
+	machines = newIndex("machines", "id", func(l *machineLink) key { return newKey().machine(l.machine).str(l.node).kept() })
 
-	volumes       = newIndex("volumes", "id", func(v *Volume) key { return newKey().volume(v.Spec.Key()) })
+	volumes       = newIndex("volumes", "id", func(v *Volume) key { return newKey().volume(v.Spec.Key()).kept() })
 	volumesByDisk = newIndex("volumes", "disk", func(v *Volume) key {
 		if v.Spec.ExternalID == "" { // any number of volumes may be waiting for their disks
-			return newKey().disk(v.Disk()).volume(v.Spec.Key())
+			return newKey().disk(v.Disk()).volume(v.Spec.Key()).kept()
 		}
-		return newKey().disk(v.Disk())
-	}).passingOn()
+		return newKey().disk(v.Disk()).kept()
+	})
 
-	claims         = newIndex("claims", "id", func(c *Claim) key { return longKey().claim(c.Key) })
+	claims         = newIndex("claims", "id", func(c *Claim) key { return newKey().claim(c.Key).kept() })
 	claimsByVolume = newIndex("claims", "volume", func(c *Claim) key {
-		return newKey().volume(c.Key.Volume).class(uint8(c.use())).num(c.Key.Generation)
+		return newKey().volume(c.Key.Volume).class(uint8(c.use())).num(c.Key.Generation).kept()
 	})
 	claimsByNode = newIndex("claims", "node", func(c *Claim) key {
-		return longKey().node(c.Node).volume(c.Key.Volume).class(uint8(c.Class())).num(c.Key.Generation)
+		return newKey().node(c.Node).volume(c.Key.Volume).class(uint8(c.Class())).num(c.Key.Generation).kept()
 	})
 	waitingClaims = newIndex("claims", "waiting", func(c *Claim) key {
 		if c.Class() != Waiting {
 			return nil
 		}
-		return longKey().node(c.Node).str(c.Site.Plugin).num(c.Key.Generation)
+		return newKey().node(c.Node).str(c.Site.Plugin).num(c.Key.Generation).kept()
 	})
 
-	sites           = newIndex("sites", "id", func(s *Site) key { return longKey().site(s.Key()) })
-	sitesByNode     = newIndex("sites", "node", func(s *Site) key { return longKey().node(s.Node).disk(s.Key().Disk()) }).passingOn()
+	sites           = newIndex("sites", "id", func(s *Site) key { return newKey().site(s.Key()).kept() })
+	sitesByNode     = newIndex("sites", "node", func(s *Site) key { return newKey().node(s.Node).disk(s.Key().Disk()).kept() })
 	unfinishedSites = newIndex("sites", "unfinished", func(s *Site) key {
 		if !s.Unfinished {
 			return nil
 		}
-		return longKey().disk(s.Key().Disk()).str(s.ExternalNodeID)
+		return newKey().disk(s.Key().Disk()).str(s.ExternalNodeID).kept()
 	})
 	leftoversByName = newIndex("sites", "leftover", func(s *Site) key {
 		if !s.Skipped {
 			return nil
 		}
-		return longKey().volume(s.Volume.Key()).site(s.Key())
+		return newKey().volume(s.Volume.Key()).site(s.Key()).kept()
 	})
 
-	resources         = newIndex("resources", "id", func(r *Resource) key { return newKey().resource(r.Key) })
+	resources         = newIndex("resources", "id", func(r *Resource) key { return newKey().resource(r.Key).kept() })
 	resourcesBySource = newIndex("resources", "source", func(r *Resource) key {
 		if r.Source.ID == "" {
 			return nil
 		}
-		return longKey().resource(r.Source).resource(r.Key)
+		return newKey().resource(r.Source).resource(r.Key).kept()
 	})
 	unfinishedResources = newIndex("resources", "unfinished", func(r *Resource) key {
 		if !r.Unfinished() {
 			return nil
 		}
-		return newKey().str(r.Plugin).resource(r.Key)
+		return newKey().str(r.Plugin).resource(r.Key).kept()
 	})
 
-	findings  = newIndex("findings", "id", func(f *Finding) key { return longKey().disk(f.Disk()).str(string(f.Kind)).str(f.ExternalNodeID) })
-	deletions = newIndex("deletions", "id", func(d *Deletion) key { return make(key, 0, 8).num(d.Slot) })
+	findings  = newIndex("findings", "id", func(f *Finding) key { return newKey().disk(f.Disk()).str(string(f.Kind)).str(f.ExternalNodeID).kept() })
+	deletions = newIndex("deletions", "id", func(d *Deletion) key { return newKey().num(d.Slot).kept() })
 )
 
 var (
@@ -104,29 +102,20 @@ type machineLink struct {
 
 const indexCount = 23
 
-// schema is shared by all stores, and primaries lists its tables.
-var schema, primaries = newSchema([indexCount]indexer{
+// anyIndex is an index of any kind of row.
+type anyIndex interface{ plant(slot int) tree }
+
+// emptyTrees is where every state begins.
+var emptyTrees = plant([indexCount]anyIndex{
 	plugins, controllers, controllersByNode, healthyControllers, allocations, allocationsByNode, nodes, machines, volumes, volumesByDisk,
 	claims, claimsByVolume, claimsByNode, waitingClaims, sites, sitesByNode, unfinishedSites, leftoversByName,
 	resources, resourcesBySource, unfinishedResources, findings, deletions,
 })
 
-type indexer interface {
-	memdb.Indexer
-	place() *lookup
-}
-
-func newSchema(indexes [indexCount]indexer) (*memdb.DBSchema, []*lookup) {
-	schema := &memdb.DBSchema{Tables: map[string]*memdb.TableSchema{}}
-	var primaries []*lookup
+func plant(indexes [indexCount]anyIndex) *[indexCount]tree {
+	var trees [indexCount]tree
 	for slot, ix := range indexes {
-		l := ix.place()
-		l.slot = slot
-		if l.name == "id" {
-			primaries = append(primaries, l)
-			schema.Tables[l.table] = &memdb.TableSchema{Name: l.table, Indexes: map[string]*memdb.IndexSchema{}}
-		}
-		schema.Tables[l.table].Indexes[l.name] = &memdb.IndexSchema{Name: l.name, Unique: true, AllowMissing: l.name != "id", Indexer: ix}
+		trees[slot] = ix.plant(slot)
 	}
-	return schema, primaries
+	return &trees
 }

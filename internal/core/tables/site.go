@@ -184,7 +184,7 @@ func (s *Site) HasLeftover() bool {
 }
 
 // Site returns a site, or nil.
-func (t *Tables) Site(k SiteKey) *Site { return sites.get(t, longKey().site(k)) }
+func (t *Tables) Site(k SiteKey) *Site { return sites.get(t, newKey().site(k)) }
 
 // Sites lists all sites.
 func (t *Tables) Sites() Range[Site] { return sites.under(t, nil) }
@@ -230,7 +230,7 @@ func (t *Tables) sitesOf(n *Node, machines []Machine) []*Site {
 
 // SiteOnNode returns the site of a disk that was made under a node record, or nil.
 func (t *Tables) SiteOnNode(n NodeRef, d Disk) *Site {
-	return sitesByNode.get(t, longKey().node(n).disk(d))
+	return sitesByNode.get(t, newKey().node(n).disk(d))
 }
 
 // Unfinished lists the sites that the watcher has to look after.

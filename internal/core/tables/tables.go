@@ -7,8 +7,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/hashicorp/go-memdb"
-
 	"github.com/volclaim/volclaim/structs"
 )
 
@@ -20,8 +18,7 @@ type Tables struct {
 	// Counts is derived from the rows.
 	Counts Counts
 
-	db     *memdb.MemDB
-	txn    *memdb.Txn
+	trees  *[indexCount]tree
 	buffer *buffer // nil outside a transaction
 
 	// Notifier is where later changes are announced, and version is the last one
@@ -51,11 +48,7 @@ func (n *Counts) add(c *Claim, delta int) {
 }
 
 // New returns the empty state.
-func New() *Tables {
-	db, err := memdb.NewMemDB(schema)
-	must(err)
-	return &Tables{Meta: Meta{Level: 1}, db: db, txn: db.Txn(false)}
-}
+func New() *Tables { return &Tables{Meta: Meta{Level: 1}, trees: emptyTrees} }
 
 // Handle lets a public type carry tables without exporting any way to them:
 // it embeds a Handle under an unexported alias.
@@ -131,14 +124,18 @@ func (t *Tables) Record(ref NodeRef) *Node {
 func (t *Tables) Nodes() Range[Node] { return nodes.under(t, nil) }
 
 // NodesOfMachine yields the nodes that have an external node ID.
-func (t *Tables) NodesOfMachine(m Machine) iter.Seq[*Node] { return t.linked(newKey().machine(m)) }
+func (t *Tables) NodesOfMachine(m Machine) iter.Seq[*Node] {
+	return t.linked(machines.under(t, newKey().machine(m)))
+}
 
 // NodesOfPlugin yields the nodes that have or had an instance of a plugin.
-func (t *Tables) NodesOfPlugin(id string) iter.Seq[*Node] { return t.linked(newKey().str(id)) }
+func (t *Tables) NodesOfPlugin(id string) iter.Seq[*Node] {
+	return t.linked(machines.under(t, newKey().str(id)))
+}
 
-func (t *Tables) linked(prefix key) iter.Seq[*Node] {
+func (t *Tables) linked(links Range[machineLink]) iter.Seq[*Node] {
 	return func(yield func(*Node) bool) {
-		machines.under(t, prefix).All(func(l *machineLink) bool { return yield(t.Node(l.node)) })
+		links.All(func(l *machineLink) bool { return yield(t.Node(l.node)) })
 	}
 }
 

@@ -80,8 +80,7 @@ func TestKeysMatchWholeFields(t *testing.T) {
 // Memdb walks a whole index after a large transaction only to close watch channels.
 func TestMemdbKeepsNoWatchesOnOurWrites(t *testing.T) {
 	first := New().Begin().Commit()
-	it, err := first.txn.Get("volumes", "id")
-	require.NoError(t, err)
+	it := first.trees[volumes.slot].under(nil)
 	tx := first.Begin()
 	tx.PutVolume(nil, volume("v", "d"))
 	tx.Commit()

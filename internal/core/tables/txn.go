@@ -1,33 +1,27 @@
 package tables
 
-import (
-	"slices"
-	"strings"
-	"unique"
-)
+import "slices"
 
 // Txn builds the next state from an earlier one, which it leaves as it is. It
 // needs no aborting: one that is dropped has had no effect.
 type Txn struct {
 	Tables
 	changes []Change
-	writing bool // db and txn are its own by now
 }
 
 // Begin starts a transaction on t.
-//
-// It will write to a memdb snapshot, which keeps no watch channels. That saves
-// their cost, and the walk over the whole tree that memdb falls back on when a
-// transaction changes more than 8,192 tree nodes. [Notifier] does the watching.
 func (t *Tables) Begin() *Txn {
-	return &Txn{Tables: Tables{Meta: t.Meta, Counts: t.Counts, db: t.db, txn: t.txn, buffer: new(buffer), Notifier: t.Notifier, version: t.version}}
+	tx := &Txn{Tables: *t}
+	tx.buffer = new(buffer)
+	return tx
 }
 
 // Commit returns the new state. The transaction is then over.
 func (tx *Txn) Commit() *Tables {
 	tx.flush()
-	tx.txn.Commit()
-	return &Tables{Meta: tx.Meta, Counts: tx.Counts, db: tx.db, txn: tx.db.Txn(false), Notifier: tx.Notifier, version: tx.version}
+	committed := tx.Tables
+	committed.buffer = nil
+	return &committed
 }
 
 // NextSerial hands out a number that was never used before.
@@ -87,11 +81,8 @@ func (tx *Txn) PutPlugin(from, to *Plugin) { pluginTable.write(tx, from, to) }
 
 // PutNode writes a node.
 func (tx *Txn) PutNode(from, to *Node) {
-	for i := 0; to != nil && i < len(to.Instances); i++ {
-		if instance := &to.Instances[i]; instance.plugin == (PluginName{}) {
-			instance.plugin = unique.Make(instance.Spec.Plugin)
-			instance.segments = unique.Make(strings.Join(Segments(instance.Spec.Topology), ""))
-		}
+	if to != nil {
+		to.intern()
 	}
 	nodeTable.write(tx, from, to)
 	tx.Counts.Nodes += growth(from, to)
