@@ -125,9 +125,9 @@ func (tx *txn) checkNoCopy(source tables.ResourceKey, done string) *structs.Refu
 
 func (tx *txn) beginDeletion(old, r *tables.Resource, gone bool, forced tables.Forced, d structs.Decision) *structs.Refusal {
 	switch {
-	case gone && r.Step.UpUntil > tx.Now:
-		return refuse(structs.ReasonInUse, "nobody can vouch that %v is gone while an unanswered call may still make it; try again after %v",
-			r.Key, r.Step.UpUntil.Std())
+	case gone && r.MayYetBeMade(tx.Now):
+		return refuse(structs.ReasonInUse,
+			"nobody can vouch that %v is gone while a call may still make it; try again once that call is answered, or its settle time is over", r.Key)
 	case r.Deleting && (!gone || r.Step.Vouched):
 		return nil // a repeat
 	case !r.Deleting:

@@ -63,7 +63,9 @@ type Adopt struct {
 	StagingPath    string            `json:"staging_path,omitempty" cbor:"4,keyasint,omitempty"`
 	PublishContext map[string]string `json:"publish_context,omitempty" cbor:"5,keyasint,omitempty"`
 
-	// ExternalNodeID defaults to that of the node's plugin instance.
+	// ExternalNodeID defaults to that of the node's plugin instance. Another one is
+	// taken for an earlier name of the node's present machine, so do not adopt a mount
+	// on a machine that has since been replaced.
 	ExternalNodeID string `json:"external_node_id,omitempty" cbor:"6,keyasint,omitempty"`
 }
 

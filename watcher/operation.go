@@ -40,8 +40,11 @@ func (w *Watcher) planResource(t *tables.Tables, k key, now moment) plan {
 		case r.Expand.UpUntil:
 			ends = w.waitEnds(k, waitID{kind: deadlineWait, call: structs.CallExpand}, review, settleTime, now)
 		}
-		if ends.After(now.steady) {
+		switch {
+		case ends.After(now.steady) && due.After(now.steady):
 			return plan{call: op.Call, due: due, lookAgain: ends}
+		case ends.After(now.steady):
+			return plan{lookAgain: ends} // the call's time has come, but something is in its way
 		}
 		if review > now.wall {
 			checkpoint.Settled = review

@@ -93,7 +93,7 @@ func (g *generator) addVolume(id string) string {
 func (g *generator) create(id string) string {
 	return "create " + id + " modes=" + g.mode() + g.maybe(4, " plugin="+g.pick(g.plugins...)) + g.maybe(3, " size="+g.pick("2", "3")) +
 		g.maybe(8, g.pick(" topology=zone:a", " topology=zone:a topology=zone:b")) + g.maybe(4, " on-first-claim") +
-		g.maybe(3, g.pick(" from="+g.pick(g.volumes...), " snapshot="+g.snapshot())) + g.options()
+		g.maybe(2, g.pick(" from="+g.pick(g.volumes...), " snapshot="+g.snapshot())) + g.options()
 }
 
 func (g *generator) snapshot() string { return g.pick("s1", "s1", "ns/s1") }

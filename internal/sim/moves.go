@@ -127,7 +127,7 @@ var moves = map[Theme][]move{
 		{4, atLevel2(func(g *generator) string {
 			return "expand " + g.pick(g.volumes...) + " size=" + g.pick("2", "3", "5", "8")
 		})},
-		{3, atLevel2(func(g *generator) string { return "snapshot " + g.snapshot() + " volume=" + g.pick(g.volumes...) })},
+		{6, atLevel2(func(g *generator) string { return "snapshot " + g.snapshot() + " volume=" + g.pick(g.volumes...) })},
 		{2, atLevel2(func(g *generator) string { return "delete-snapshot " + g.snapshot() })},
 		{6, func(g *generator) string {
 			call := g.pick("create", "create", "delete", "expand", "node-expand", "snapshot", "delete-snapshot")

@@ -2,10 +2,8 @@ package sim
 
 import (
 	"flag"
-	"maps"
 	"runtime"
 	"runtime/debug"
-	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -39,9 +37,24 @@ func TestHistories(t *testing.T) {
 		next                  atomic.Uint64
 		lines, calls, entries atomic.Int64
 		mu                    sync.Mutex
-		failed                = map[string]*History{} // the first of each kind
+		reported              = map[string]bool{} // the kinds of failure
 		workers               sync.WaitGroup
 	)
+	// A long run shows each kind of failure as soon as it has one.
+	report := func(h *History) {
+		mu.Lock()
+		defer mu.Unlock()
+		if reported[h.kind()] || len(reported) >= *failures {
+			return
+		}
+		reported[h.kind()] = true
+		if len(reported) >= *failures {
+			next.Store(*histories)
+		}
+		_, err := t.Output().Write([]byte(h.Shrink().String()))
+		assert.NoError(t, err)
+		t.Errorf("seed %d failed. Save the lines above to a file, and play it with \"volclaim run\".", h.seed)
+	}
 	for range runtime.GOMAXPROCS(0) {
 		workers.Go(func() {
 			for i := next.Add(1) - 1; i < *histories; i = next.Add(1) - 1 {
@@ -49,27 +62,13 @@ func TestHistories(t *testing.T) {
 				lines.Add(int64(len(h.Script)))
 				calls.Add(int64(h.Calls))
 				entries.Add(int64(h.Entries))
-				if h.Err == nil {
-					continue
+				if h.Err != nil {
+					report(h)
 				}
-				mu.Lock()
-				if first := failed[h.kind()]; first == nil || h.seed < first.seed {
-					failed[h.kind()] = h
-				}
-				if len(failed) >= *failures {
-					next.Store(*histories)
-				}
-				mu.Unlock()
 			}
 		})
 	}
 	workers.Wait()
-	for _, kind := range slices.Sorted(maps.Keys(failed)) {
-		h := failed[kind]
-		_, err := t.Output().Write([]byte(h.Shrink().String()))
-		require.NoError(t, err)
-		t.Errorf("seed %d failed. Save the lines above to a file, and play it with \"volclaim run\".", h.seed)
-	}
 	t.Logf("%d statements, %d storage calls, %d log entries", lines.Load(), calls.Load(), entries.Load())
 }
 
@@ -116,7 +115,7 @@ func TestFailureIsShrunkToAScenarioThatFails(t *testing.T) {
 
 func TestGeneratorReachesEveryStatementAndFault(t *testing.T) {
 	var accepted strings.Builder
-	for seed := range uint64(150) {
+	for seed := range uint64(400) {
 		h := Run(seed)
 		for _, line := range h.Script {
 			if !strings.Contains(line, "=>") {

@@ -104,7 +104,7 @@ func (v Viewer) offerForResource(b *structs.Blocker, op work.Operation) {
 		if r.Key.Snapshot {
 			forget.Action = structs.ActionForgetSnapshot
 		}
-		if r.Step.UpUntil <= v.Now {
+		if !r.MayYetBeMade(v.Now) {
 			b.Remedies = []structs.Remedy{forget}
 		}
 	}

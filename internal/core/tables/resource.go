@@ -125,6 +125,11 @@ func (r *Resource) Copying() bool {
 	return !r.Deleting || r.ExternalID == "" && r.Step.MayExist() || r.Step.Intent == Up
 }
 
+// MayYetBeMade reports whether a create is in flight, or got no answer and may still land.
+func (r *Resource) MayYetBeMade(now Time) bool {
+	return r.Step.Intent == Up && r.ExternalID == "" || r.Step.UpUntil > now
+}
+
 // Disk is the backend's name for r.
 func (r *Resource) Disk() Disk { return Disk{r.Plugin, r.ExternalID} }
 

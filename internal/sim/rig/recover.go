@@ -165,7 +165,7 @@ func (r *Rig) adoptRunning() error {
 	for _, disk := range r.Storage.Disks() {
 		v := r.tables().VolumeOfDisk(tables.Disk(disk))
 		for _, e := range r.Storage.Effects(disk) {
-			if !e.Unrecorded || e.Allocation == "" || v == nil {
+			if !e.Unrecorded || e.Allocation == "" || e.Replaced || v == nil {
 				continue
 			}
 			adoption := r.adoption(structs.VolumeRequest{Namespace: v.Spec.Namespace, ID: v.Spec.ID}, e)

@@ -60,6 +60,9 @@ type disk struct {
 	// vanished has the tick at which each step went missing behind the records' back.
 	vanished map[step]uint64
 
+	// vanishedMounts went missing likewise, while their allocations ran on.
+	vanishedMounts []*effect
+
 	// disowned has the machines for which an attach was answered with not-found.
 	disowned map[string]bool
 

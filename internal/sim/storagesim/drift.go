@@ -31,7 +31,11 @@ func (s *Storage) DriftUnmount(d Disk, id string) {
 
 func (s *Storage) vanish(d *disk, hit func(*effect) bool) {
 	for _, e := range d.effects {
-		if hit(e) && e.kind != structs.CallMount {
+		switch {
+		case !hit(e):
+		case e.kind == structs.CallMount:
+			d.vanishedMounts = append(d.vanishedMounts, e)
+		default:
 			d.vanished[step{e.kind, e.machine}] = s.tick
 		}
 	}

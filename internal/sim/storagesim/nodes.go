@@ -225,7 +225,7 @@ func (s *Storage) Fencing(id string) bool {
 // wipe takes some stagings and mounts, and loses the calls on their way to them.
 func (s *Storage) wipe(hit func(*effect) bool) {
 	for _, d := range s.disks {
-		for e := range d.of(structs.CallMount) {
+		for _, e := range slices.AppendSeq(slices.Clone(d.vanishedMounts), d.of(structs.CallMount)) {
 			if hit(e) { // its user has died with it, and waits to be told of it again
 				delete(s.handedOver, e.path)
 			}

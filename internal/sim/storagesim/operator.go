@@ -63,6 +63,9 @@ type Effect struct {
 	// restore has made them forget it.
 	Unrecorded bool
 	Damaged    bool
+
+	// Replaced says that another machine has taken the node's ID.
+	Replaced bool
 }
 
 // Effects returns all that a disk has on any machine, oldest first.
@@ -81,7 +84,7 @@ func (s *Storage) Effects(d Disk) []Effect {
 func (s *Storage) describe(e *effect) Effect {
 	found := Effect{
 		Call: e.kind, Disk: e.disk, Node: e.node.id, Machine: e.machine, Capability: e.capability, Flags: slices.Clone(e.flags),
-		Path: e.path, ReadOnly: e.readOnly, Unrecorded: e.unrecorded, Damaged: e.damaged,
+		Path: e.path, ReadOnly: e.readOnly, Unrecorded: e.unrecorded, Damaged: e.damaged, Replaced: e.node.replacedAt != 0,
 	}
 	if s.writing(e) && s.allocations[e.allocation.id] == e.allocation {
 		found.Allocation = e.allocation.id
