@@ -189,7 +189,7 @@ func (tx *txn) chooseTopology(r *tables.Resource, n *tables.Node) {
 }
 
 // forgetFirstClaim opens the choice of topology again if the claims have gone and storage
-// has made nothing. The next claim can then go to a zone that has room.
+// has certainly made nothing. The next claim can then go to another zone.
 func (tx *txn) forgetFirstClaim(key structs.VolumeKey) {
 	old := tx.Resource(tables.VolumeResource(key))
 	if old == nil || old.Ready || old.Deleting || old.AwaitsClaim || !old.Request.OnFirstClaim ||
@@ -200,4 +200,26 @@ func (tx *txn) forgetFirstClaim(key structs.VolumeKey) {
 	r.AwaitsClaim, r.Topology, r.Step = true, nil, tables.Step{}
 	tx.PutResource(old, &r)
 	tx.updateSpec(tx.Volume(key), func(spec *structs.Volume) { spec.Topologies = r.Request.Volume.Topologies })
+}
+
+// supplyDisk takes the host's word for the disk of a volume that has none on record. After a
+// restore that disk may have been made long ago, and an allocation may be running on it.
+func (tx *txn) supplyDisk(v *tables.Volume, disk tables.Disk) *structs.Refusal {
+	key := v.Spec.Key()
+	old, twin := tx.Resource(tables.VolumeResource(key)), tx.VolumeOfDisk(disk)
+	switch {
+	case tx.Maintenance == nil || old.Deleting || old.MayYetBeMade(tx.Now):
+		return refuse(structs.ReasonVolumeUnavailable, "volume %q is being created; register changes to it once it has its disk. "+
+			"To name a disk that was made since a backup, register it in maintenance, once no create is under way", key)
+	case disk.Plugin != old.Plugin:
+		return refuse(structs.ReasonInvalid, "volume %q is of plugin %q, and that cannot change", key, old.Plugin)
+	case twin != nil:
+		return duplicateDisk(key, twin)
+	}
+	r := new(*old)
+	r.AwaitsClaim = false
+	tx.created(r, &work.Result{Made: &work.Made{ExternalID: disk.ExternalID}})
+	tx.PutResource(old, r)
+	tx.reviewCopies(r.Key)
+	return nil
 }

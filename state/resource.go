@@ -111,6 +111,7 @@ func (tx *txn) resourceCheckpoint(cmd work.ResourceCheckpoint) {
 		switch {
 		case result.Outcome != work.Succeeded:
 			step.Failure = tx.failure(step.Failure, result)
+			leaveTimeToVouch(r)
 		case step.Intent == tables.Down:
 			tx.removeResource(old, r)
 			return
@@ -128,9 +129,7 @@ func (tx *txn) resourceCheckpoint(cmd work.ResourceCheckpoint) {
 		tx.freed.add(r.Key.VolumeKey())
 	}
 	if r.Ready && !old.Ready {
-		for _, waiting := range tx.CopiesOf(r.Key).List() {
-			tx.reviewResource(waiting, new(*waiting), tx.Now)
-		}
+		tx.reviewCopies(r.Key)
 	}
 	tx.forgetFirstClaim(r.Key.VolumeKey())
 	if !cmd.Resign {
@@ -139,12 +138,32 @@ func (tx *txn) resourceCheckpoint(cmd work.ResourceCheckpoint) {
 	}
 }
 
+// reviewCopies follows a source's becoming ready.
+func (tx *txn) reviewCopies(source tables.ResourceKey) {
+	for _, waiting := range tx.CopiesOf(source).List() {
+		tx.reviewResource(waiting, new(*waiting), tx.Now)
+	}
+}
+
+// leaveTimeToVouch delays the next repeat of a create that is made only to be deleted, and
+// that storage never answers. Were one always able to land, nobody could ever say that the
+// disk is gone.
+func leaveTimeToVouch(r *tables.Resource) {
+	const patience = 10
+	failure := r.Step.Failure
+	if r.Deleting && r.ExternalID == "" && failure != nil && failure.Attempts >= patience && r.Step.UpUntil != 0 {
+		delayed := *failure
+		delayed.NextTry = max(failure.NextTry, r.Step.UpUntil.Add(work.LongestOperationDelay))
+		r.Step.Failure = &delayed
+	}
+}
+
 // created takes in the answer to a create or a snapshot.
 func (tx *txn) created(r *tables.Resource, result *work.Result) {
 	made := result.Made
 	if !r.Key.Snapshot && tx.VolumeOfDisk(tables.Disk{Plugin: r.Plugin, ExternalID: made.ExternalID}) != nil {
 		// Someone has registered the disk meanwhile. It is theirs, and not ours to delete.
-		failed := work.Result{Error: string(structs.ReasonDuplicateExternalID), Began: result.Began, NextTry: tx.Now.Add(mendInterval)}
+		failed := work.Result{Error: string(structs.ReasonDuplicateExternalID), Began: result.Began, NextTry: tx.Now.Add(work.LongestOperationDelay)}
 		r.Step.Failure, r.Step.Vouched = tx.failure(r.Step.Failure, &failed), r.Deleting
 		return
 	}

@@ -64,15 +64,19 @@ func (tx *txn) register(cmd structs.Register) *structs.Refusal {
 	spec := tx.canonicalVolume(structs.Volume(cmd))
 	key := spec.Key()
 	old, v := tx.Volume(key), &tables.Volume{Spec: spec, Status: structs.VolumeActive}
-	switch twin := tx.VolumeOfDisk(v.Disk()); {
-	case old != nil && old.Spec.ExternalID == "":
-		return refuse(structs.ReasonVolumeUnavailable, "volume %q is being created; register changes to it once it has its disk", key)
+	if old != nil && old.Spec.ExternalID == "" {
+		if refusal := tx.supplyDisk(old, v.Disk()); refusal != nil {
+			return refusal
+		}
+		old = tx.Volume(key)
+	}
+	twin := tx.VolumeOfDisk(v.Disk())
+	switch {
 	case old != nil && old.Disk() != v.Disk():
 		return refuse(structs.ReasonInvalid, "volume %q is disk %q of plugin %q, and that cannot change; deregister it first",
 			key, old.Spec.ExternalID, old.Spec.Plugin)
 	case twin != old:
-		return refuse(structs.ReasonDuplicateExternalID, "volume %q cannot be disk %q of plugin %q: volume %q is that disk",
-			key, spec.ExternalID, spec.Plugin, twin.Spec.Key())
+		return duplicateDisk(key, twin)
 	}
 	if old == nil {
 		if tx.Format().Provisions() {
@@ -91,6 +95,11 @@ func (tx *txn) register(cmd structs.Register) *structs.Refusal {
 	tx.wakeSites(tx.UnfinishedOfDisk(v.Disk()).List()) // the change may correct what fails there
 	tx.freed.add(key)                                  // and new topologies may bring a created disk within reach
 	return nil
+}
+
+func duplicateDisk(key structs.VolumeKey, twin *tables.Volume) *structs.Refusal {
+	return refuse(structs.ReasonDuplicateExternalID, "volume %q cannot be disk %q of plugin %q: volume %q is that disk",
+		key, twin.Spec.ExternalID, twin.Spec.Plugin, twin.Spec.Key())
 }
 
 // updateSpec changes a volume's specification. Sites share the old one, so it is copied.

@@ -89,7 +89,8 @@ type Unpublish struct {
 // Register adds a volume or updates its specification. It touches no claim and
 // cancels no deregistration. A capability in use cannot be dropped. Other changes
 // hold for later attachments and, from format level 2 on, for claims that are not
-// yet mounted.
+// yet mounted. In maintenance it also gives its disk to a volume that a restore has
+// taken back to before its creation.
 type Register Volume
 
 // Pause makes a volume refuse new claims. Those that it has are left alone.

@@ -11,10 +11,6 @@ import (
 	"github.com/volclaim/volclaim/structs"
 )
 
-// longestOperationDelay is the backoff that the store itself gives a create whose
-// disk someone has registered meanwhile.
-const longestOperationDelay = time.Hour
-
 // planResource plans the next call that makes, grows or deletes a disk or a snapshot.
 func (w *Watcher) planResource(t *tables.Tables, k key, now moment) plan {
 	r := t.Resource(k.resource)
@@ -30,7 +26,7 @@ func (w *Watcher) planResource(t *tables.Tables, k key, now moment) plan {
 	if op.SettleUntil != 0 {
 		due = w.waitEnds(k, waitID{kind: deadlineWait}, op.SettleUntil, settleTime, now)
 	}
-	due = later(due, w.waitEnds(k, waitID{kind: backoffWait, call: op.Call}, op.RetryAt(), longestOperationDelay, now))
+	due = later(due, w.waitEnds(k, waitID{kind: backoffWait, call: op.Call}, op.RetryAt(), settleTime+work.LongestOperationDelay, now))
 
 	if review := op.ReviewAt(longAgo); review != 0 {
 		ends, checkpoint := now.steady, w.resourceCheckpoint(r)

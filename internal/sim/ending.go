@@ -95,9 +95,15 @@ func (h *History) end(which func(structs.ClaimView) bool) {
 func (h *History) dealWithFindings() {
 	findings, _ := h.rig.Snapshot().Findings(state.FindingQuery{})
 	for _, f := range findings.Items {
-		if f.Kind == structs.FindingStrayAttachment {
-			h.playf("detach-stray %s machine=%s", f.Volume, f.ExternalNodeID)
+		if f.Kind != structs.FindingStrayAttachment {
+			continue
 		}
+		if len(f.Remedies) == 0 { // a claim that has the node under an earlier external ID is in the way
+			h.exit(func(c structs.ClaimView) bool {
+				return c.Volume == f.Volume && c.Node == f.Node && c.ExternalNodeID != "" && c.ExternalNodeID != f.ExternalNodeID
+			})
+		}
+		h.playf("detach-stray %s machine=%s", f.Volume, f.ExternalNodeID)
 	}
 }
 
@@ -132,7 +138,7 @@ func (h *History) dealWithClaims() {
 }
 
 // dealWithCopies deletes the volumes and snapshots that cannot be made or used. They are
-// copies of a volume that nobody has claimed yet, or a restore has brought them back
+// copies that wait for a claim which nobody makes, or a restore has brought them back
 // although their disks or their sources have been deleted since.
 func (h *History) dealWithCopies() {
 	snap, restored := h.rig.Snapshot(), slices.Contains(h.Script, "restore")
@@ -141,11 +147,7 @@ func (h *History) dealWithCopies() {
 		if restored && (missing || p != nil && p.Blocker != nil && p.Blocker.Obstacle == structs.ObstacleCallFailing) {
 			return " gone", true
 		}
-		if p == nil || p.Blocker == nil {
-			return "", false
-		}
-		source, _ := snap.Volume(p.FromVolume)
-		return "", source.Provisioning != nil && source.Provisioning.AwaitsClaim
+		return "", copiesUnclaimed(snap, p) || delaysDeletion(snap, p)
 	}
 
 	volumes, _ := snap.Volumes(state.VolumeQuery{})
@@ -163,4 +165,27 @@ func (h *History) dealWithCopies() {
 			h.playf("delete-snapshot %s%s", s.Snapshot, options)
 		}
 	}
+}
+
+// copiesUnclaimed reports whether p, which may be nil, is to be made from a volume that
+// waits for its first claim, directly or through other copies.
+func copiesUnclaimed(snap *state.Snapshot, p *structs.ProvisioningView) bool {
+	if p == nil || p.Blocker == nil || p.Blocker.Obstacle != structs.ObstacleProvisioning {
+		return false
+	}
+	if source, ok := snap.VolumeSnapshot(p.FromSnapshot); ok {
+		return copiesUnclaimed(snap, &source.ProvisioningView)
+	}
+	source, _ := snap.Volume(p.FromVolume)
+	return source.Provisioning != nil && (source.Provisioning.AwaitsClaim || copiesUnclaimed(snap, source.Provisioning))
+}
+
+// delaysDeletion reports whether p, which may be nil, is a clone that waits for its first
+// claim, of a volume that is being deleted.
+func delaysDeletion(snap *state.Snapshot, p *structs.ProvisioningView) bool {
+	if p == nil || !p.AwaitsClaim {
+		return false
+	}
+	source, _ := snap.Volume(p.FromVolume)
+	return source.Status == structs.VolumeDeleting
 }

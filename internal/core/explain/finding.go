@@ -36,10 +36,10 @@ func (v Viewer) Finding(f *tables.Finding) structs.Finding {
 }
 
 func (v Viewer) describeStray(view *structs.Finding) {
-	machine, claimed := tables.Machine{Plugin: view.Plugin, ExternalNodeID: view.ExternalNodeID}, false
-	for n := range v.T.NodesOfMachine(machine) {
+	var claim *tables.Claim
+	for n := range v.T.NodesOfMachine(tables.Machine{Plugin: view.Plugin, ExternalNodeID: view.ExternalNodeID}) {
 		oldest := v.T.OldestClaims(n.Ref, view.Volume)
-		view.Node, claimed = cmp.Or(view.Node, n.Ref.ID), claimed || oldest.Live() != nil || oldest.Holder() != nil
+		view.Node, claim = cmp.Or(view.Node, n.Ref.ID), cmp.Or(claim, oldest.Live(), oldest.Holder())
 	}
 	where := fmt.Sprintf("machine %q", view.ExternalNodeID)
 	if view.Node != "" {
@@ -51,7 +51,9 @@ func (v Viewer) describeStray(view *structs.Finding) {
 	switch {
 	case site.Attached():
 		view.Remedy = "It is being detached."
-	case claimed:
+	case claim != nil && claim.Started():
+		view.Remedy = fmt.Sprintf("Allocation %q has the volume on that node, under another external ID. End it first.", claim.Key.Allocation)
+	case claim != nil:
 		view.Remedy = "A claim on that machine takes it over when it starts."
 	default:
 		view.Remedy = "Once you know that nothing uses it there, detach the stray attachment."

@@ -104,7 +104,9 @@ func (v Viewer) offerForResource(b *structs.Blocker, op work.Operation) {
 		if r.Key.Snapshot {
 			forget.Action = structs.ActionForgetSnapshot
 		}
-		if !r.MayYetBeMade(v.Now) {
+		if r.MayYetBeMade(v.Now) {
+			b.Remedy += " That has to wait until no create can still take effect."
+		} else {
 			b.Remedies = []structs.Remedy{forget}
 		}
 	}

@@ -2,10 +2,15 @@ package work
 
 import (
 	"slices"
+	"time"
 
 	"github.com/volclaim/volclaim/internal/core/tables"
 	"github.com/volclaim/volclaim/structs"
 )
+
+// LongestOperationDelay is the backoff that the store itself gives a create where a
+// quick repeat would not help. It may count from the end of the settle time.
+const LongestOperationDelay = time.Hour
 
 // Operation is the one call that a resource needs next.
 //

@@ -148,7 +148,7 @@ func (r *Rig) registerAgain(truth *tables.Tables) error {
 	for v := range truth.Volumes().All {
 		old := r.tables().Volume(v.Spec.Key())
 		bytes, _ := r.Storage.Size(storagesim.Disk(v.Disk()))
-		if bytes == 0 || old != nil && old.Disk() != v.Disk() {
+		if bytes == 0 || old != nil && old.Disk() != v.Disk() && !r.gotDiskSince(truth, v.Spec.Key()) {
 			continue
 		}
 		err := r.tell(structs.Register(*v.Spec))
@@ -157,6 +157,13 @@ func (r *Rig) registerAgain(truth *tables.Tables) error {
 		}
 	}
 	return nil
+}
+
+// gotDiskSince reports whether the request on record for a volume has been carried out since the backup.
+func (r *Rig) gotDiskSince(truth *tables.Tables, volume structs.VolumeKey) bool {
+	key := tables.VolumeResource(volume)
+	recorded, actual := r.tables().Resource(key), truth.Resource(key)
+	return recorded != nil && actual != nil && recorded.ID == actual.ID && !recorded.Ready
 }
 
 // adoptRunning adopts each mount that is in use and has no record, and has the

@@ -224,10 +224,12 @@ func (s *Storage) NodeExpandVolume(ctx context.Context, r structs.NodeExpandRequ
 }
 
 // reaches reports whether a call's machine is within the topology that the disk
-// was made in. A machine that nobody has placed reaches every disk.
+// was made in. A machine that nobody has placed reaches every disk, and so does one
+// that the host has mounted it on.
 func (s *Storage) reaches(d *disk, c *call) bool {
 	places := s.topologies[machine{c.disk.Plugin, c.machine}]
-	return len(places) == 0 || slices.ContainsFunc(places, func(place structs.Topology) bool { return within(place, d.topology) })
+	return len(places) == 0 || c.node.adoptedAt[c.disk] != 0 ||
+		slices.ContainsFunc(places, func(place structs.Topology) bool { return within(place, d.topology) })
 }
 
 // within reports whether a place has every segment of a topology. Keys ignore case.
