@@ -68,7 +68,7 @@ func (tx *txn) fenceMachine(cmd structs.FenceMachine) *structs.Refusal {
 
 // sitesOfFormerMachine returns the sites on a machine that was once a node, and is not now.
 func (tx *txn) sitesOfFormerMachine(node, externalNodeID string) []*tables.Site {
-	return slices.DeleteFunc(tx.SitesOnNodeID(node).List(), func(site *tables.Site) bool {
+	return slices.DeleteFunc(tx.SitesOnNodeID(node), func(site *tables.Site) bool {
 		record := tx.Record(site.Node)
 		return site.ExternalNodeID != externalNodeID || record != nil && !record.Replaces(site)
 	})
@@ -88,7 +88,7 @@ func (tx *txn) abandonMachine(sites []*tables.Site, terminated bool) {
 // and its steps are skipped, except on a machine that the fenced one had replaced.
 func (tx *txn) abandon(ref tables.NodeRef, terminated bool) {
 	tx.denormalize(tx.ClaimsOnNode(ref).List())
-	for _, site := range tx.SitesOnNode(ref).List() {
+	for _, site := range tx.SitesOnNode(ref) {
 		if !tx.Record(ref).Replaces(site) {
 			tx.abandonSite(site, terminated)
 		}

@@ -111,7 +111,7 @@ func (tx *txn) wakeMachine(n *tables.Node) {
 	wakeRecord := func(ref tables.NodeRef) {
 		if !woken[ref] {
 			woken[ref] = true
-			tx.wakeSites(tx.SitesOnNode(ref).List())
+			tx.wakeSites(tx.SitesOnNode(ref))
 		}
 	}
 	around := tx.SitesOnComputer(n)
@@ -198,7 +198,7 @@ func (tx *txn) deleteNode(cmd structs.DeleteNode) *structs.Refusal {
 
 // mayWriteTo returns an attachment of a node whose machine is not fenced, or nil.
 func (tx *txn) mayWriteTo(n *tables.Node) *tables.Site {
-	for site := range tx.SitesOnNode(n.Ref).All {
+	for _, site := range tx.SitesOnNode(n.Ref) {
 		if site.Attached() && (n.Status != structs.NodeFenced || n.Replaces(site)) {
 			return site
 		}

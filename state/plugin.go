@@ -150,7 +150,7 @@ func (tx *txn) putInstance(old *tables.Node, instance tables.Instance) {
 // machineMoved follows a change of a node's external ID, after which its sites may be on a
 // machine that was replaced, or no longer be.
 func (tx *txn) machineMoved(ref tables.NodeRef, plugin string) {
-	for _, site := range tx.SitesOnNode(ref).List() {
+	for _, site := range tx.SitesOnNode(ref) {
 		n := tx.Record(ref)
 		switch {
 		case site.Volume.Plugin != plugin:

@@ -200,7 +200,7 @@ func (s *Snapshot) MustStop(node string) []string {
 	for c := range t.ClaimsOnNodeID(node).All {
 		consider(c.Key.Allocation)
 	}
-	sites := t.SitesOnNodeID(node).List()
+	sites := t.SitesOnNodeID(node)
 	if n := t.Node(node); n != nil {
 		sites = append(sites, t.SitesAround(n)...)
 	}

@@ -165,7 +165,7 @@ func (w *Watcher) sendFence(ctx context.Context, t *tables.Tables, n *tables.Nod
 	if !ok {
 		return missing("fencer for a machine that was replaced")
 	}
-	for site := range t.SitesOnNode(n.Ref).All {
+	for _, site := range t.SitesOnNode(n.Ref) {
 		if site.ExternalNodeID == replaced {
 			request.ExternalNodeIDs[site.Volume.Plugin] = replaced
 		}

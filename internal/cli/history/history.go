@@ -293,7 +293,7 @@ func (f *Filter) usedOn(node string) bool {
 			return true
 		}
 	}
-	for site := range t.SitesOnNodeID(node).All {
+	for _, site := range t.SitesOnNodeID(node) {
 		if f.volumes[site.Volume.Key()] {
 			return true
 		}

@@ -45,6 +45,7 @@ func Build(rows Rows) (t *Tables, hidden int) {
 
 	shareSpecs(rows.Volumes, rows.Sites)
 	siteTable.build(b, rows.Sites)
+	siteGroupTable.build(b, groupSites(rows.Sites))
 
 	var links []*machineLink
 	for _, n := range rows.Nodes {

@@ -47,7 +47,6 @@ var (
 	})
 
 	sites           = newIndex("sites", "id", func(s *Site) key { return newKey().site(s.Key()).kept() })
-	sitesByNode     = newIndex("sites", "node", func(s *Site) key { return newKey().node(s.Node).disk(s.Key().Disk()).kept() })
 	unfinishedSites = newIndex("sites", "unfinished", func(s *Site) key {
 		if !s.Unfinished {
 			return nil
@@ -60,6 +59,8 @@ var (
 		}
 		return newKey().volume(s.Volume.Key()).site(s.Key()).kept()
 	})
+
+	siteGroups = newIndex("site-groups", "id", func(g *siteGroup) key { return newKey().node(g.node).machine(g.machine).kept() })
 
 	resources         = newIndex("resources", "id", func(r *Resource) key { return newKey().resource(r.Key).kept() })
 	resourcesBySource = newIndex("resources", "source", func(r *Resource) key {
@@ -87,7 +88,8 @@ var (
 	machineTable    = table[machineLink]{machines}
 	volumeTable     = table[Volume]{volumes, volumesByDisk}
 	claimTable      = table[Claim]{claims, claimsByVolume, claimsByNode, waitingClaims}
-	siteTable       = table[Site]{sites, sitesByNode, unfinishedSites, leftoversByName}
+	siteTable       = table[Site]{sites, unfinishedSites, leftoversByName}
+	siteGroupTable  = table[siteGroup]{siteGroups}
 	resourceTable   = table[Resource]{resources, resourcesBySource, unfinishedResources}
 	findingTable    = table[Finding]{findings}
 	deletionTable   = table[Deletion]{deletions}
@@ -108,7 +110,7 @@ type anyIndex interface{ plant(slot int) tree }
 // emptyTrees is where every state begins.
 var emptyTrees = plant([indexCount]anyIndex{
 	plugins, controllers, controllersByNode, healthyControllers, allocations, allocationsByNode, nodes, machines, volumes, volumesByDisk,
-	claims, claimsByVolume, claimsByNode, waitingClaims, sites, sitesByNode, unfinishedSites, leftoversByName,
+	claims, claimsByVolume, claimsByNode, waitingClaims, sites, unfinishedSites, leftoversByName, siteGroups,
 	resources, resourcesBySource, unfinishedResources, findings, deletions,
 })
 

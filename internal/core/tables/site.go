@@ -197,12 +197,6 @@ func (t *Tables) SitesOfPlugin(plugin string) Range[Site] {
 // SitesOnMachine lists the sites made under one external node ID.
 func (t *Tables) SitesOnMachine(m Machine) Range[Site] { return sites.under(t, newKey().machine(m)) }
 
-// SitesOnNode lists the sites made under one node record.
-func (t *Tables) SitesOnNode(n NodeRef) Range[Site] { return sitesByNode.under(t, newKey().node(n)) }
-
-// SitesOnNodeID lists the sites made under any incarnation of a node.
-func (t *Tables) SitesOnNodeID(id string) Range[Site] { return sitesByNode.under(t, newKey().str(id)) }
-
 // SitesAround returns the sites on a node's machine: those made under this
 // record, or under an external node ID that it has.
 func (t *Tables) SitesAround(n *Node) []*Site {
@@ -217,7 +211,7 @@ func (t *Tables) SitesAround(n *Node) []*Site {
 func (t *Tables) SitesOnComputer(n *Node) []*Site { return t.sitesOf(n, t.NodeAliases(n)) }
 
 func (t *Tables) sitesOf(n *Node, machines []Machine) []*Site {
-	all := t.SitesOnNode(n.Ref).List()
+	all := t.SitesOnNode(n.Ref)
 	for _, m := range machines {
 		for s := range t.SitesOnMachine(m).All {
 			if s.Node != n.Ref {
@@ -226,11 +220,6 @@ func (t *Tables) sitesOf(n *Node, machines []Machine) []*Site {
 		}
 	}
 	return all
-}
-
-// SiteOnNode returns the site of a disk that was made under a node record, or nil.
-func (t *Tables) SiteOnNode(n NodeRef, d Disk) *Site {
-	return sitesByNode.get(t, newKey().node(n).disk(d))
 }
 
 // Unfinished lists the sites that the watcher has to look after.
@@ -260,7 +249,7 @@ func (t *Tables) ReplacedMachines(n *Node) []string {
 		return nil
 	}
 	var machines []string
-	for site := range t.SitesOnNode(n.Ref).All {
+	for _, site := range t.SitesOnNode(n.Ref) {
 		if n.Replaces(site) {
 			machines = append(machines, site.ExternalNodeID)
 		}

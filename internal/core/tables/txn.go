@@ -107,7 +107,13 @@ func (tx *Txn) PutVolume(from, to *Volume) { volumeTable.write(tx, from, to) }
 func (tx *Txn) PutAllocation(from, to *Allocation) { allocationTable.write(tx, from, to) }
 
 // PutSite writes a site.
-func (tx *Txn) PutSite(from, to *Site) { siteTable.write(tx, from, to) }
+func (tx *Txn) PutSite(from, to *Site) {
+	siteTable.write(tx, from, to)
+	if from == nil || to == nil || from.Node != to.Node {
+		tx.countSite(from, -1)
+		tx.countSite(to, +1)
+	}
+}
 
 // PutClaim writes a claim.
 func (tx *Txn) PutClaim(from, to *Claim) {

@@ -20,7 +20,7 @@ func NextFence(t *tables.Tables, n *tables.Node) Fence {
 	}
 	fenceable := map[string]bool{"": n.Down() && Rejoined(t, n) == nil}
 	var next Fence
-	for site := range t.SitesOnNode(n.Ref).All {
+	for _, site := range t.SitesOnNode(n.Ref) {
 		machine := ""
 		if n.Replaces(site) {
 			machine = site.ExternalNodeID
@@ -53,7 +53,7 @@ func FenceAt(t *tables.Tables, n *tables.Node) tables.Time { return NextFence(t,
 // would then cut off that node.
 func Rejoined(t *tables.Tables, n *tables.Node) *tables.Node {
 	machines := t.NodeAliases(n)
-	for site := range t.SitesOnNode(n.Ref).All {
+	for _, site := range t.SitesOnNode(n.Ref) {
 		if site.ExternalNodeID != n.Instance(site.Volume.Plugin).Spec.ExternalNodeID && !n.Replaces(site) {
 			machines = append(machines, t.Aliases(site.ExternalNodeID)...)
 		}

@@ -84,7 +84,7 @@ func (r *Rig) followDeletion(before *tables.Tables, c structs.DeleteNode) {
 
 // followTermination destroys what an earlier record of a node has left behind.
 func (r *Rig) followTermination(before *tables.Tables, ref tables.NodeRef) {
-	for site := range before.SitesOnNode(ref).All {
+	for _, site := range before.SitesOnNode(ref) {
 		r.Storage.Terminate(storagesim.Disk(site.Key().Disk()), site.ExternalNodeID)
 	}
 }

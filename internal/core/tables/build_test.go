@@ -1,0 +1,144 @@
+package tables
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"reflect"
+	"slices"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/volclaim/volclaim/structs"
+)
+
+func contents(t *Tables, slot int) (rows []any) {
+	it := t.trees[slot].under(nil)
+	for row := it.Next(); row != nil; row = it.Next() {
+		rows = append(rows, row)
+	}
+	return rows
+}
+
+// someRows has rows for every index, in no order.
+func someRows() Rows {
+	rows := Rows{Meta: Meta{Level: 2, Serial: 9}}
+	for _, i := range rand.New(rand.NewPCG(1, 1)).Perm(40) {
+		id, odd := fmt.Sprint(i), i%2 == 1
+		node, v := NodeRef{ID: fmt.Sprint(i % 5), Incarnation: uint64(i % 3)}, volume(id, "disk-"+id)
+		rows.Plugins = append(rows.Plugins, &Plugin{Spec: structs.Plugin{ID: id}})
+		rows.Controllers = append(rows.Controllers, &Controller{Plugin: "p", ID: id, Node: node.ID, Healthy: odd})
+		rows.Nodes = append(rows.Nodes, &Node{Ref: NodeRef{ID: id}, Instances: []Instance{{Spec: structs.NodePlugin{Plugin: "p", ExternalNodeID: id}}}})
+		rows.Volumes = append(rows.Volumes, v)
+		rows.Allocations = append(rows.Allocations, &Allocation{Spec: structs.Allocation{ID: id, Node: node.ID}})
+		rows.Claims = append(rows.Claims, &Claim{Key: structs.ClaimKey{Allocation: id, Volume: v.Spec.Key(), Generation: uint64(i)}, Node: node})
+		rows.Sites = append(rows.Sites, &Site{Node: node, Volume: new(*v.Spec), ExternalNodeID: node.ID, Unfinished: odd, Skipped: !odd})
+		rows.Resources = append(rows.Resources, &Resource{Key: ResourceKey{ID: id}, Source: ResourceKey{ID: "source"}, Ready: odd})
+		rows.Findings = append(rows.Findings, &Finding{ExternalID: id})
+		rows.Deletions = append(rows.Deletions, &Deletion{Slot: uint64(i)})
+	}
+	return rows
+}
+
+func putAll[R any](put func(from, to *R), rows []*R) {
+	for _, row := range rows {
+		put(nil, row)
+	}
+}
+
+func TestBuildGivesWhatPuttingEachRowGives(t *testing.T) {
+	rows, tx := someRows(), New().Begin()
+	putAll(tx.PutPlugin, rows.Plugins)
+	putAll(tx.PutController, rows.Controllers)
+	putAll(tx.PutNode, rows.Nodes)
+	putAll(tx.PutVolume, rows.Volumes)
+	putAll(tx.PutAllocation, rows.Allocations)
+	putAll(tx.PutClaim, rows.Claims)
+	putAll(tx.PutSite, rows.Sites)
+	putAll(tx.PutResource, rows.Resources)
+	putAll(tx.PutFinding, rows.Findings)
+	putAll(tx.PutDeletion, rows.Deletions)
+	want := tx.Commit()
+
+	built, hidden := Build(someRows())
+	assert.Zero(t, hidden)
+	assert.Equal(t, rows.Meta, built.Meta)
+	assert.Equal(t, want.Counts, built.Counts)
+	for slot := range indexCount {
+		require.NotEmpty(t, contents(want, slot), "index %d", slot)
+		assert.Equal(t, contents(want, slot), contents(built, slot), "index %d", slot)
+	}
+}
+
+func TestBuildCountsOnlyTheRowsThatRepeatAPrimaryKey(t *testing.T) {
+	_, hidden := Build(Rows{Volumes: []*Volume{volume("a", "1"), volume("b", "1"), volume("c", "2"), volume("c", "3")}})
+	assert.Equal(t, 1, hidden)
+}
+
+func TestABuiltSiteSharesOnlyAnEqualSpecification(t *testing.T) {
+	v, older := volume("v", "d"), volume("v", "d").Spec
+	older.FSType = "xfs"
+	same, other := &Site{Volume: new(*v.Spec), ExternalNodeID: "a"}, &Site{Volume: older, ExternalNodeID: "b"}
+	Build(Rows{Volumes: []*Volume{v}, Sites: []*Site{same, other}})
+	assert.Same(t, v.Spec, same.Volume)
+	assert.Same(t, older, other.Volume)
+}
+
+// There are far more values than are remembered, so many of them meet in one slot.
+func TestSharingKeepsEveryValueAndJoinsEqualOnes(t *testing.T) {
+	spec := func(i int) *structs.Volume {
+		text := fmt.Sprint(i)
+		return &structs.Volume{
+			Namespace: text, Context: map[string]string{"k": text},
+			Capabilities: []structs.Capability{{Mode: structs.AccessMode(text)}}, Topologies: []structs.Topology{{"zone": text}},
+		}
+	}
+	for i := range 5000 {
+		first, second := spec(i), spec(i)
+		ShareVolume(first)
+		ShareVolume(second)
+		require.Equal(t, spec(i), second)
+		require.Same(t, &first.Capabilities[0], &second.Capabilities[0])
+		require.Same(t, &first.Topologies[0], &second.Topologies[0])
+		require.Equal(t, reflect.ValueOf(first.Context).Pointer(), reflect.ValueOf(second.Context).Pointer())
+	}
+	for _, topology := range []structs.Topology{nil, {}, nil} {
+		v := &structs.Volume{Topologies: []structs.Topology{topology}}
+		ShareVolume(v)
+		assert.Equal(t, topology, v.Topologies[0])
+	}
+}
+
+// Sites come, go and pass from record to record, on machines that the records share.
+func TestANodesSitesAreFoundOnAllOfItsMachines(t *testing.T) {
+	random, tx := rand.New(rand.NewPCG(2, 2)), New().Begin()
+	pick := func() string { return fmt.Sprint(random.IntN(3)) }
+	for range 2000 {
+		node := NodeRef{ID: pick(), Incarnation: random.Uint64N(2)}
+		site := &Site{Node: node, ExternalNodeID: pick(), Volume: &structs.Volume{Plugin: pick(), ExternalID: pick()}}
+		old, disk, before := tx.Site(site.Key()), site.Key().Disk(), tx.Save()
+		switch {
+		case old != nil && random.IntN(2) == 0:
+			tx.PutSite(old, nil)
+		case tx.SiteOnNode(node, disk) == nil:
+			tx.PutSite(old, site)
+			require.Same(t, site, tx.SiteOnNode(node, disk))
+		}
+		if random.IntN(10) == 0 {
+			tx.Rollback(before)
+			tx = tx.Commit().Begin()
+		}
+
+		want := slices.DeleteFunc(tx.Sites().List(), func(s *Site) bool { return s.Node.ID != node.ID })
+		order := func(s *Site) key { return newKey().node(s.Node).disk(s.Key().Disk()) }
+		slices.SortFunc(want, func(a, b *Site) int { return slices.Compare(order(a), order(b)) })
+		require.True(t, slices.Equal(want, tx.SitesOnNodeID(node.ID)))
+		want = slices.DeleteFunc(want, func(s *Site) bool { return s.Node != node })
+		require.True(t, slices.Equal(want, tx.SitesOnNode(node)))
+	}
+	for _, site := range tx.Sites().List() {
+		tx.PutSite(site, nil)
+	}
+	assert.Empty(t, siteGroups.under(&tx.Tables, nil).List())
+}
