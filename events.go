@@ -46,7 +46,7 @@ func (e *Engine) nextEvents(ctx context.Context, topic tables.Topic, query state
 	defer leave(&err)
 	var failure error
 	_, err = e.waitUntil(ctx, topic, func(*state.Snapshot) bool {
-		events, failure = e.store.HeldEvents(query)
+		events, failure = e.store.RecentEvents(query)
 		return len(events) > 0 || failure != nil
 	})
 	if err != nil {

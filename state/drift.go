@@ -149,6 +149,9 @@ func (tx *txn) reportFindings(cmd work.ReportFindings) {
 		}
 		if tx.standsYet(&f) && (old == nil || *old != f) {
 			tx.PutFinding(old, &f)
+			if v := tx.VolumeOfDisk(f.Disk()); v != nil {
+				tx.freed.add(v.Spec.Key()) // a claim may no longer have to wait for an expansion
+			}
 		}
 	}
 	for _, key := range cmd.Missing {

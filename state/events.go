@@ -27,7 +27,7 @@ func (s *Store) Events(ctx context.Context, after uint64) ([]structs.ClaimEvent,
 	var events []structs.Event
 	var failure error
 	_, err := s.wait(ctx, tables.ClaimEventsTopic, func(*Snapshot) bool {
-		events, failure = s.HeldEvents(EventQuery{After: after, ClaimsOnly: true})
+		events, failure = s.RecentEvents(EventQuery{After: after, ClaimsOnly: true})
 		return len(events) > 0 || failure != nil
 	})
 	var claims []structs.ClaimEvent
@@ -50,8 +50,8 @@ type EventQuery struct {
 	ClaimsOnly bool
 }
 
-// HeldEvents is [Store.Events] for events of every kind, and does not wait.
-func (s *Store) HeldEvents(query EventQuery) ([]structs.Event, error) {
+// RecentEvents is [Store.Events] for events of every kind, and does not wait.
+func (s *Store) RecentEvents(query EventQuery) ([]structs.Event, error) {
 	if query.Limit < 0 {
 		return nil, refuse(structs.ReasonInvalid, "invalid query: the limit %d is negative", query.Limit)
 	}

@@ -120,11 +120,9 @@ func (tx *txn) doubtAllRecords() {
 		tx.PutResource(old, &r)
 	}
 	for _, old := range tx.Nodes().List() {
-		if old.Fence != nil || old.SelfFenceTime != 0 {
-			n := *old
-			n.Fence, n.SelfFenceTime = nil, 0
-			tx.PutNode(old, &n)
-		}
+		n := *old
+		n.Fence, n.SelfFenceTime, n.BootOutdated = nil, 0, true
+		tx.PutNode(old, &n)
 	}
 }
 

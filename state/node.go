@@ -31,12 +31,17 @@ func (tx *txn) upsertNode(spec structs.UpsertNode) {
 	if rebooted && old != nil && tx.Format().TracksMachines() {
 		n.Changed = tx.Now
 	}
+	// A first boot ID may stand for no reboot at all.
+	justRebooted := rebooted && lastBoot != "" && !n.BootOutdated
+	if spec.BootID != "" && !spec.Down {
+		n.BootOutdated = false
+	}
 	n.Draining, n.Index = spec.Draining, tx.Index
 	tx.PutNode(old, &n)
 
 	if rebooted {
 		for _, site := range tx.SitesOnComputer(&n) {
-			tx.forgetMounts(site, &n, lastBoot)
+			tx.forgetMounts(site, &n, lastBoot, justRebooted)
 		}
 	}
 	if old != nil && (rebooted || old.Status != n.Status) {
@@ -136,14 +141,16 @@ func (tx *txn) noteBoot(site *tables.Site, n *tables.Node) {
 // forgetMounts follows a reboot that n has reported, after lastBoot. The site's stage
 // and mounts go back to "may have begun": the directories may be there, but nothing is
 // in them. Some machines also come back without their disks.
-func (tx *txn) forgetMounts(old *tables.Site, n *tables.Node, lastBoot string) {
+//
+// justRebooted says that n has certainly restarted since its mounts were made. Otherwise
+// an allocation may still be using one.
+func (tx *txn) forgetMounts(old *tables.Site, n *tables.Node, lastBoot string, justRebooted bool) {
 	site := old.Clone()
 	own := site.Node == n.Ref
 	if own && !site.KnowsBoot {
 		tx.noteBoot(site, &tables.Node{BootID: lastBoot})
 	}
-	// A first boot ID, or one that another record reports, may stand for no reboot at all.
-	certain := own && lastBoot != "" && !n.Replaces(site)
+	certain := justRebooted && own && !n.Replaces(site)
 
 	site.Boots++
 	tx.updateNodeSteps(site, nil, (*tables.Step).Doubt)
@@ -169,7 +176,7 @@ func (tx *txn) noticeReboot(n *tables.Node, externalNodeID string) {
 				lastBoot = record.BootID
 			}
 			if site.Node != n.Ref && lastBoot != n.BootID {
-				tx.forgetMounts(site, n, lastBoot)
+				tx.forgetMounts(site, n, lastBoot, false)
 			}
 		}
 	}

@@ -25,7 +25,7 @@ func TestNoEventComesBeforeItsState(t *testing.T) {
 		}
 	}()
 	for after := c.Snapshot().Index(); !fired(written); {
-		events, err := store.HeldEvents(state.EventQuery{After: after})
+		events, err := store.RecentEvents(state.EventQuery{After: after})
 		require.NoError(t, err)
 		snap, err := store.Snapshot()
 		require.NoError(t, err)
@@ -113,7 +113,7 @@ func TestNilAndZeroStoresGiveErrors(t *testing.T) {
 	for _, s := range []*state.Store{nil, {}} {
 		for _, err := range []error{
 			failure(s.Snapshot()), failure(s.Wait(t.Context(), never)), failure(s.Events(t.Context(), 0)),
-			failure(s.HeldEvents(state.EventQuery{})), failure(s.History(db)),
+			failure(s.RecentEvents(state.EventQuery{})), failure(s.History(db)),
 		} {
 			assert.ErrorContains(t, err, "not made by NewStore")
 		}

@@ -43,7 +43,12 @@ func (tx *txn) reviewResource(old, r *tables.Resource, now tables.Time) {
 		stepOf(r, op.Call).Intent = work.Direction(op.Call)
 	}
 	tx.PutResource(old, r)
-	if old != nil && old.BlocksStart() && !r.BlocksStart() {
+	tx.freeAfterExpansion(old, r)
+}
+
+// freeAfterExpansion looks again at the claims that waited for an expansion. old may be nil.
+func (tx *txn) freeAfterExpansion(old, r *tables.Resource) {
+	if old != nil && old.BlocksStart() && !r.MayYetExpand() {
 		tx.freed.add(r.Key.VolumeKey())
 	}
 }
@@ -125,9 +130,7 @@ func (tx *txn) resourceCheckpoint(cmd work.ResourceCheckpoint) {
 
 	// These steps look at the stored row.
 	tx.PutResource(old, r)
-	if old.BlocksStart() && !r.BlocksStart() {
-		tx.freed.add(r.Key.VolumeKey())
-	}
+	tx.freeAfterExpansion(old, r)
 	if r.Ready && !old.Ready {
 		tx.reviewCopies(r.Key)
 	}

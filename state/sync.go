@@ -88,7 +88,7 @@ func (tx *txn) syncNodes(cmd structs.Sync, deleted map[tables.Deletion]bool) {
 			tx.skip(&tx.result.SkippedNodes, n.ID)
 		case old == nil:
 			tx.upsertNode(structs.UpsertNode(n))
-		case old.Ready() != n.Down && old.Draining == n.Draining && old.BootID == cmp.Or(n.BootID, old.BootID):
+		case old.Ready() != n.Down && old.Draining == n.Draining && old.BootID == cmp.Or(n.BootID, old.BootID) && !old.BootOutdated:
 		case old.Index > cmd.AsOf:
 			tx.skip(&tx.result.SkippedNodes, n.ID)
 		default:

@@ -110,7 +110,7 @@ func (g *generator) options() string {
 func (g *generator) correctVolume() string {
 	id := g.pick(g.volumes...)
 	view, known := g.rig.Snapshot().Volume(rig.Key(id))
-	if !known {
+	if !known || view.Volume.ExternalID == "" {
 		return ""
 	}
 	var modes []string
@@ -131,7 +131,11 @@ func (g *generator) keptTopology(view structs.VolumeView) string {
 }
 
 func (g *generator) volume(id string) string {
-	if view, _ := g.rig.Snapshot().Volume(rig.Key(id)); strings.HasPrefix(view.Volume.ExternalID, "disk-") {
+	view, _ := g.rig.Snapshot().Volume(rig.Key(id))
+	if _, on := g.rig.Snapshot().Maintenance(); on && view.Status == structs.VolumeCreating {
+		return "" // it would be believed, and would name a disk that was never made
+	}
+	if strings.HasPrefix(view.Volume.ExternalID, "disk-") {
 		return "volume " + id + " modes=" + g.mode() + g.options() + g.keptTopology(view)
 	}
 	modes := []string{g.mode()}

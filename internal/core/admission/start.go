@@ -88,8 +88,7 @@ func (d *Demand) start(n *tables.Node, taken int) (Wait, *tables.Site) {
 		return Wait{Obstacle: structs.ObstacleNodeDown}, usable
 	case n.Fencing():
 		return Wait{Obstacle: structs.ObstacleCallPending}, usable
-	case resource != nil && resource.BlocksStart() && d.Usage.StartedHolder == nil:
-		// Beside a holder the expansion cannot run anyway, and waiting would gain nothing.
+	case resource != nil && d.waitsForExpansion(instance):
 		return Wait{Obstacle: structs.ObstacleProvisioning, Resource: resource}, usable
 	case instance.Limited() && !own.Attached() && !other.Attached() && instance.Attached+taken >= instance.Spec.MaxVolumes:
 		return Wait{Obstacle: structs.ObstacleVolumeLimit}, usable
@@ -104,6 +103,17 @@ func (d *Demand) start(n *tables.Node, taken int) (Wait, *tables.Site) {
 		}
 	}
 	return Wait{}, usable
+}
+
+// waitsForExpansion reports whether an expansion that needs the disk detached goes before
+// a claim on a machine. Beside a holder it cannot run anyway. Nor can it while the disk is
+// attached to that machine with no record, which only the claim itself can undo.
+func (d *Demand) waitsForExpansion(instance *tables.Instance) bool {
+	if !d.Resource.BlocksStart() || d.Usage.StartedHolder != nil {
+		return false
+	}
+	here := tables.SiteKey{Plugin: d.disk.Plugin, ExternalNodeID: instance.Spec.ExternalNodeID, ExternalID: d.disk.ExternalID}
+	return d.Resource.MayYetExpand() || d.t.Finding(tables.StrayAt(here)) == nil
 }
 
 // sites returns the disk's site that was made under this node record, and the

@@ -108,12 +108,15 @@ func (r *Resource) Expanding() bool { return r.Ready && !r.Deleting && r.WantedB
 // BlocksStart reports whether an expansion that needs the disk detached goes before
 // the claims that wait. One that has failed does so only while it may still land.
 func (r *Resource) BlocksStart() bool {
-	return r.Offline && (r.Expand.Intent != Idle || r.Expand.UpUntil != 0 || r.Expanding() && r.Expand.Failure == nil)
+	return r.Offline && (r.MayYetExpand() || r.Expanding() && r.Expand.Failure == nil)
 }
+
+// MayYetExpand reports whether an expansion is in flight, or got no answer and may still land.
+func (r *Resource) MayYetExpand() bool { return r.Expand.Intent != Idle || r.Expand.UpUntil != 0 }
 
 // Unfinished reports whether the watcher has to look after r.
 func (r *Resource) Unfinished() bool {
-	return r.Deleting || !r.Ready && !r.AwaitsClaim || r.Expanding() || r.Expand.Intent != Idle || r.Expand.UpUntil != 0
+	return r.Deleting || !r.Ready && !r.AwaitsClaim || r.Expanding() || r.MayYetExpand()
 }
 
 // Copying reports whether r has yet to read its source. Beyond that, a create

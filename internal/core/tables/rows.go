@@ -137,6 +137,10 @@ type Node struct {
 
 	// SelfFenceTime is that of [structs.ArmNode], for the present boot.
 	SelfFenceTime time.Duration `cbor:"12,keyasint,omitempty"`
+
+	// BootOutdated says that BootID comes from a backup. The next one to be reported
+	// may be that of a boot long ago, in which the volumes were mounted again.
+	BootOutdated bool `cbor:"13,keyasint,omitempty"`
 }
 
 // FenceCall is the intent to call the fencer, and what remains of earlier calls.

@@ -58,7 +58,9 @@ func (r *Rig) checkNothingOverlooked() error {
 	for site := range t.Unfinished().All {
 		s := work.NewSurvey(t, site)
 		task, due, _ := s.Next(now)
-		if review := s.ReviewAt(now); review != 0 && review <= now || due && task.Step.Failure == nil {
+		review := s.ReviewAt(now)
+		overdue := review != 0 && review <= now || due && task.Step.Failure == nil
+		if overdue && !r.waitsOutDeadlineAgain(site, task) {
 			return fmt.Errorf("the watcher overlooked volume %q on node %q", site.Volume.Key(), site.Node.ID)
 		}
 		if at := work.FenceAt(t, s.Node); at != 0 && at <= now && s.Node.FenceFailure == nil {
@@ -66,6 +68,15 @@ func (r *Rig) checkNothingOverlooked() error {
 		}
 	}
 	return nil
+}
+
+// waitsOutDeadlineAgain reports whether a new leader is waiting for the rest of a task's
+// deadline, as it cannot know that its clock agrees with the last leader's.
+func (r *Rig) waitsOutDeadlineAgain(site *tables.Site, task work.Task) bool {
+	t := r.tables()
+	activity := t.Notifier.Activity().AtSite(site.Key())
+	limit := tables.At(r.wallClock()).Add(t.SettleTimeOf(site.Volume.Plugin))
+	return task.SettleUntil() != 0 && activity.State == tables.CallDelayed && activity.NextTry <= limit
 }
 
 // CheckSettled demands that nothing is left to do: no claim is past, every

@@ -54,7 +54,7 @@ func (r *Rig) commit(entry []byte) state.Outcome {
 		return state.Outcome{}
 	}
 	// The events of the last entry are always held.
-	events, _ := r.machine.Store().HeldEvents(state.EventQuery{After: before.Index, ClaimsOnly: true})
+	events, _ := r.machine.Store().RecentEvents(state.EventQuery{After: before.Index, ClaimsOnly: true})
 	for _, e := range events {
 		r.observe(before, e.Claim)
 	}

@@ -70,6 +70,9 @@ func (r *Rig) reportAgain(truth *tables.Tables) error {
 	for n := range r.tables().Nodes().All {
 		actual := truth.Node(n.Ref.ID)
 		if actual == nil { // deleted since, and kept for its attachments
+			for _, machine := range r.tables().ReplacedMachines(n) {
+				commands = append(commands, structs.FenceMachine{Node: n.Ref.ID, ExternalNodeID: machine})
+			}
 			commands = append(commands, structs.FenceNode{ID: n.Ref.ID}, structs.DeleteNode{ID: n.Ref.ID})
 			continue
 		}

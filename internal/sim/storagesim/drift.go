@@ -101,6 +101,7 @@ func (s *Storage) Rewind(records []Record, names []string) {
 		})
 	}
 	for _, d := range s.disks {
+		d.ungrown = false // an expansion since the backup is forgotten with the rest
 		for _, e := range d.effects {
 			rewind(e)
 		}
