@@ -141,12 +141,14 @@ func TestSearchFindsAnyID(t *testing.T) {
 	for text, want := range map[string]string{
 		"db": "volume db", "+VOL-DB-OLD+": "volume db-old", "default/db": "volume db", "i-n2": "node n2", "c1": "plugin disks",
 		"job-queue": "allocation queue-2", "queue-1": "allocation queue-1", "n3": "volume queue", "i-n3": "volume queue",
+		"vol-q": "volume queue", "queue-&kind=allocation": "allocation queue-2",
 	} {
 		found := read[api.List[api.Match]](f, "v1/search?limit=1&q="+text).Items
 		if assert.Len(t, found, 1, text) {
 			assert.Equal(t, want, fmt.Sprint(found[0].Kind, " ", found[0].ID), text)
 		}
 	}
+	require.Contains(t, read[api.List[api.Match]](f, "v1/search?q=que").Items, api.Match{Kind: api.KindAllocation, ID: "queue-1", Field: "ID", Value: "queue-1"})
 	require.Empty(t, read[api.List[api.Match]](f, "v1/search?q=hush").Items)
 }
 

@@ -43,28 +43,37 @@ func Search(snap *state.Snapshot, text string, kind api.Kind, limit int) []api.M
 	for a := range t.Allocations().All {
 		s.consider(api.KindAllocation, "", a.Spec.ID, field{"ID", a.Spec.ID}, field{"job", a.Spec.Job})
 	}
+	s.considerDeleted(t, strings.TrimSpace(text))
+	all := slices.Compact(slices.Concat(s.exact, s.partial))
+	return all[:min(limit, len(all))]
+}
 
-	// The IDs in an incident's logs are often those of records that are gone by now.
-	// They live on in unfinished sites, and in the past claims of those.
-	for site := range t.Unfinished().All {
-		key := site.Volume.Key()
-		if s.within(site.Node.ID) && t.Record(site.Node) == nil {
-			s.consider(api.KindVolume, key.Namespace, key.ID, field{"former node", site.Node.ID})
-		}
-		if s.within(site.ExternalNodeID) && !isNode(t, site.Key().Machine()) {
-			s.consider(api.KindVolume, key.Namespace, key.ID, field{"former machine", site.ExternalNodeID})
+// considerDeleted looks for records that are gone, as those in an incident's logs often
+// are. Their IDs live on in sites and past claims. To read all of those would double the
+// time of a search, so it uses indexes: a node or a machine is found by its whole ID, and
+// an allocation by the beginning of its ID.
+func (s *search) considerDeleted(t *tables.Tables, id string) {
+	for _, site := range t.SitesOnNodeID(id) {
+		if t.Record(site.Node) == nil {
+			key := site.Volume.Key()
+			s.consider(api.KindVolume, key.Namespace, key.ID, field{"former node", id})
 		}
 	}
-	for c := range t.Claims().All {
-		if t.Counts.Past == 0 {
-			break
+	for p := range t.Plugins().All {
+		machine := tables.Machine{Plugin: p.Spec.ID, ExternalNodeID: id}
+		if isNode(t, machine) {
+			continue
 		}
+		for site := range t.SitesOnMachine(machine).All {
+			key := site.Volume.Key()
+			s.consider(api.KindVolume, key.Namespace, key.ID, field{"former machine", id})
+		}
+	}
+	for c := range t.ClaimsByAllocationPrefix(id).All {
 		if c.Standing == tables.Past && s.within(c.Key.Allocation) && t.Allocation(c.Key.Allocation) == nil {
 			s.consider(api.KindAllocation, "", c.Key.Allocation, field{"ID", c.Key.Allocation})
 		}
 	}
-	all := slices.Compact(slices.Concat(s.exact, s.partial))
-	return all[:min(limit, len(all))]
 }
 
 func isNode(t *tables.Tables, m tables.Machine) bool {

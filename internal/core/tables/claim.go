@@ -242,6 +242,11 @@ func (t *Tables) Claims() Range[Claim] { return claims.under(t, nil) }
 // ClaimsOfAllocation lists claims by volume and generation.
 func (t *Tables) ClaimsOfAllocation(id string) Range[Claim] { return claims.under(t, newKey().str(id)) }
 
+// ClaimsByAllocationPrefix lists the claims whose allocation's ID begins with prefix.
+func (t *Tables) ClaimsByAllocationPrefix(prefix string) Range[Claim] {
+	return claims.under(t, key(prefix))
+}
+
 // ClaimsOfVolume lists a volume's claims.
 func (t *Tables) ClaimsOfVolume(k structs.VolumeKey) Range[Claim] {
 	return claimsByVolume.under(t, newKey().volume(k))
