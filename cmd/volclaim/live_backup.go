@@ -106,8 +106,9 @@ func newRestoreCommand() *cobra.Command {
 		Long: `Restore replaces the state of the whole cluster with a backup. Send it to the leader.
 
 Storage does not go back in time, so the cluster enters maintenance, in which nothing
-is mounted or released. Once the records match what is running again, end that with
-"volclaim maintenance end".`,
+is mounted or released. Wait for the settle time, as calls from before the restore can
+take effect until then. Once the records match what is running again, end maintenance
+with "volclaim maintenance end".`,
 	}
 	c := newConsent(cmd)
 	return connected(cmd, func(r *remote, args []string) error {

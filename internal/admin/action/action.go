@@ -96,7 +96,8 @@ func Of(command structs.Command) (Action, bool) {
 			Label: "End maintenance", Title: "End maintenance",
 			Effect: "Volumes are attached, mounted and released again, as the records say.",
 			Vouch: "The records match what is really running: nodes and allocations are synced, and all that is mounted is adopted. " +
-				"If that is not so, a disk may be detached while it is in use.",
+				"After a restore, the settle time has passed. " +
+				"Otherwise a disk may be detached while it is in use.",
 			verb: "maintenance end",
 		}, true
 	case structs.SetAllocationStatus:

@@ -101,6 +101,9 @@ func causes(snap *state.Snapshot, limit int) (all []api.Cause, unexamined int) {
 		if root == nil || EndsByItself(root.Obstacle) && age < noticeAfter {
 			continue
 		}
+		if claim.Blocker.Obstacle == structs.ObstacleProvisioning && !Stuck(root, age) {
+			continue // The list of operations says the same.
+		}
 		key := subjectOf(root)
 		place, known := places[key]
 		if !known {

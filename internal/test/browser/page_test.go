@@ -106,7 +106,7 @@ func TestEveryPageFitsItsScreen(t *testing.T) {
 	b := startBrowser(t)
 	url, _ := startDemo(t)
 	b.open(url)
-	b.waitFor(`yet to answer the create`)
+	b.waitFor(`The create for volume "shop/report-1"`)
 	pages := map[string]string{
 		"overview": "", "volumes": "volumes", "volume": "volume?namespace=shop&id=orders-db", "mounted": "volume?namespace=shop&id=users-db",
 		"creating": "volume?namespace=shop&id=report-1", "claims": "claims", "nodes": "nodes", "node": "node?id=n3",
