@@ -90,10 +90,13 @@ func (opts *runOptions) run(cmd *cobra.Command, args []string) error {
 			Files []played `json:"files"`
 		}{all})
 	}
-	if err := out.finish(nil); err != nil || status == 0 {
+	if err := out.finish(nil); err != nil {
 		return err
 	}
-	return exitError{status: status}
+	if status != 0 {
+		return exitError{status: status}
+	}
+	return nil
 }
 
 // scenarioFiles returns the files that an argument stands for. In a folder it passes
