@@ -39,6 +39,12 @@ func (tr trial) drift(t *testing.T, storage drifter) {
 			d.reboot(storage.loseMounts)
 			d.readBack("first")
 		},
+		"three reboots": func(d *drifting) {
+			for range 3 {
+				d.reboot(storage.loseMounts)
+				d.readBack("first")
+			}
+		},
 		"a reboot that also detaches": func(d *drifting) {
 			d.reboot(storage.detach)
 			d.readBack("first")
@@ -99,8 +105,9 @@ func (d *drifting) reboot(lose func(*drifting)) {
 	d.unwatch()
 	lose(d)
 	d.requireGone()
-	d.plugin = d.trial.dial(d.t, d.root, "boot-2")
-	d.connect("boot-2", d.plugin.all()...)
+	bootID := rand.Text()
+	d.plugin = d.trial.dial(d.t, d.root, bootID)
+	d.unwatch = d.connect(bootID, d.plugin.all()...)
 }
 
 func (d *drifting) requireGone() {

@@ -164,6 +164,9 @@ func (tx *txn) record(site *tables.Site, step *tables.Step, r *work.Result, rebo
 	switch {
 	case extra:
 		step.Intent, step.Repeat = tables.Idle, tables.Idle // it is made once, whatever comes of it
+		if r.Call == structs.CallUnmount && r.Outcome == work.Succeeded {
+			unmountAgain(site, r.Claim)
+		}
 	case r.Outcome != work.Succeeded && !neverAttached:
 		step.Failure = tx.failure(cmp.Or(step.Failure, tx.failureBeforeRestart(site, r)), r)
 		if up && !kind.OnController && tx.Format().MendsSteps() {

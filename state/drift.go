@@ -53,7 +53,11 @@ func (tx *txn) doubtMount(old *tables.Claim, mayRemain bool) {
 	c := *old
 	c.Mount.Doubt()
 	if tx.Format().MendsSteps() {
-		c.MayBeUsed, c.Remounted = mayRemain && old.InUse(), old.Mount.MayExist()
+		c.MayBeUsed = mayRemain && old.InUse()
+		// A second doubt before the mount was made again is not another remount.
+		if old.Mount.Progress == tables.Done || old.Mount.MayExist() && old.Remounts == 0 {
+			c.Remounts = min(old.Remounts+1, maxRemounts)
+		}
 	}
 	if c != *old {
 		tx.putClaim(old, &c)

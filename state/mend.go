@@ -19,6 +19,9 @@ const (
 
 	// maxFormerMounts bounds what a site that lives long remembers.
 	maxFormerMounts = 8
+
+	// maxRemounts bounds the extra unmounts of one path.
+	maxRemounts = 64
 )
 
 // mend follows a call's failure, which was just recorded. The steps before it are
@@ -90,10 +93,20 @@ func (tx *txn) rememberMount(site *tables.Site, claim structs.ClaimKey) {
 	}
 	former.Mount = tables.Step{}
 	if len(site.Former) >= maxFormerMounts {
-		forgettable := slices.IndexFunc(site.Former, func(m tables.LeftMount) bool { return !m.Remounted })
+		forgettable := slices.IndexFunc(site.Former, func(m tables.LeftMount) bool { return m.Remounts == 0 })
 		site.Former = slices.Delete(site.Former, max(forgettable, 0), max(forgettable, 0)+1)
 	}
 	site.Former = append(site.Former, former)
+}
+
+// unmountAgain follows the success of an extra unmount. A plugin may list a path once for
+// each time that it was mounted, so it gets as many extras as there were remounts.
+func unmountAgain(site *tables.Site, claim structs.ClaimKey) {
+	i := slices.IndexFunc(site.Former, func(m tables.LeftMount) bool { return m.Claim == claim && m.Remounts > 1 })
+	if i >= 0 {
+		site.Former[i].Remounts--
+		site.Former[i].Mount.Repeat = tables.Down
+	}
 }
 
 // correct lets a change to the volume, the node or the plugin reach the holders that
@@ -131,7 +144,7 @@ func (tx *txn) takeMount(site *tables.Site, old *tables.Claim) *tables.Claim {
 	c := *old
 	tidyStep(&c.Mount) // no call is in flight
 	tx.leaveMount(site, &c)
-	c.Mount, c.Remounted = tables.Step{}, false
+	c.Mount, c.Remounts = tables.Step{}, 0
 	return &c
 }
 

@@ -52,8 +52,8 @@ type Claim struct {
 	// or detached beneath it.
 	MayBeUsed bool `cbor:"15,keyasint,omitempty"`
 
-	// Remounted says that the mount was put in doubt at some time, and so made twice.
-	Remounted bool `cbor:"16,keyasint,omitempty"`
+	// Remounts counts how often the mount was put in doubt, and so made again.
+	Remounts uint8 `cbor:"16,keyasint,omitempty"`
 
 	// Restarted says that the claim has gone back to waiting, to be set up anew.
 	// Failure is what led to that, if a failure did. The next one goes on from it, so

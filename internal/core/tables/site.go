@@ -126,13 +126,13 @@ type LeftMount struct {
 	Mount      Step             `cbor:"4,keyasint,omitempty"`
 
 	// These are the claim's.
-	Volume    *structs.Volume `cbor:"5,keyasint,omitempty"`
-	Remounted bool            `cbor:"6,keyasint,omitempty"`
+	Volume   *structs.Volume `cbor:"5,keyasint,omitempty"`
+	Remounts uint8           `cbor:"6,keyasint,omitempty"`
 }
 
 // AsLeftMount returns all that undoing the claim's mount needs.
 func (c *Claim) AsLeftMount() LeftMount {
-	return LeftMount{Claim: c.Key, TargetPath: c.TargetPath, ReadOnly: c.ReadOnly, Mount: c.Mount, Volume: c.Volume, Remounted: c.Remounted}
+	return LeftMount{Claim: c.Key, TargetPath: c.TargetPath, ReadOnly: c.ReadOnly, Mount: c.Mount, Volume: c.Volume, Remounts: c.Remounts}
 }
 
 // Key returns the name of s.

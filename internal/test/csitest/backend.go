@@ -95,9 +95,11 @@ type volume struct {
 	// back, until it is detached from them. A call out of order is no breach there.
 	drifted map[string]bool
 
-	// remembered holds the machine by path; see [Features].RememberMounts.
-	remembered map[string]string
+	// remembered lists a path once for each reboot that took its mount; see [Features].RememberMounts.
+	remembered []lostMount
 }
+
+type lostMount struct{ machine, target string }
 
 // New returns a backend with no volumes, in a temporary directory whose path is
 // short enough for sockets.
@@ -144,8 +146,7 @@ func (b *Backend) create(id string, volumeContext map[string]string) *volume {
 		staged:   map[string]string{},
 		mounted:  map[string]string{},
 
-		drifted:    map[string]bool{},
-		remembered: map[string]string{},
+		drifted: map[string]bool{},
 	}
 	return b.volumes[id]
 }

@@ -15,7 +15,7 @@ func (b *Backend) Reboot(machine string) error {
 		if b.features.RememberMounts {
 			for target, on := range v.mounted {
 				if on == machine {
-					v.remembered[target] = machine
+					v.remembered = append(v.remembered, lostMount{machine, target})
 				}
 			}
 		}

@@ -98,7 +98,7 @@ func (n node) NodeUnstageVolume(_ context.Context, r *spec.NodeUnstageVolumeRequ
 		return nil, n.breach("unstage without the capability")
 	case v.mountedOn(n.machine):
 		return nil, n.breach("unstage of %s while it is mounted", r.GetVolumeId())
-	case slices.Contains(slices.Collect(maps.Values(v.remembered)), n.machine):
+	case slices.ContainsFunc(v.remembered, func(m lostMount) bool { return m.machine == n.machine }):
 		return nil, status.Errorf(codes.Internal, "%s is still listed as mounted", r.GetVolumeId())
 	case v.staged[n.machine] == r.GetStagingTargetPath():
 		delete(v.staged, n.machine)
@@ -142,8 +142,8 @@ func (n node) NodeUnpublishVolume(_ context.Context, r *spec.NodeUnpublishVolume
 			return nil, n.breach("the target is the plugin's to remove: %w", err)
 		}
 		delete(v.mounted, target)
-	} else {
-		delete(v.remembered, target)
+	} else if i := slices.Index(v.remembered, lostMount{n.machine, target}); i >= 0 {
+		v.remembered = slices.Delete(v.remembered, i, i+1)
 	}
 	return &spec.NodeUnpublishVolumeResponse{}, nil
 }
