@@ -28,7 +28,7 @@ linters:
       # That holds for the open sets of package structs too: only hosts meet values that they do not know.
       default-signifies-exhaustive: false
       # No switch treats each of these in its own way: the reasons for a refusal, and the enums of dependencies.
-      ignore-enum-types: '/structs\.Reason$|^(reflect|syscall|time|go/|io/|log/|net/|crypto/|google\.golang\.org/|golang\.org/|github\.com/(hashicorp|container-storage-interface)/)'
+      ignore-types: '/structs\.Reason$|^(reflect|syscall|time|go/|io/|log/|net/|crypto/|google\.golang\.org/|golang\.org/|github\.com/(hashicorp|container-storage-interface)/)'
     nolintlint:
       require-explanation: true
       require-specific: true

@@ -88,7 +88,7 @@ func TestRestoreInMaintenanceSparesASuccessor(t *testing.T) {
 	site.storage.ResetCalls()
 	require.NoError(t, leader.RestoreInMaintenance(bounded(t), bytes.NewReader(saved), onCall))
 	requireMaintenance(t, c)
-	awaitBlocker(c.shorthands, "a1", structs.ObstacleMaintenance)
+	awaitBlocker(c.shorthands, structs.ObstacleMaintenance)
 	require.Zero(t, site.storage.Calls(storagesim.Tally{}))
 
 	c.apply(structs.UpsertAllocation{ID: "a2", Node: "n1"}, structs.Adopt{

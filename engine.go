@@ -54,11 +54,11 @@ type Config struct {
 	// Logger defaults to [slog.Default]. A healthy engine logs at debug level only.
 	Logger *slog.Logger
 
-	engineSeams
+	engineSeams //nolint:unused // package seam reaches it through a promoted method
 }
 
 // engineSeams lets the test kit and this module's fault tests reach under an engine.
-type engineSeams = seam.Seams
+type engineSeams = seam.Seams //nolint:unused // see the field
 
 // Engine is what a host reads and writes through, whoever runs raft. It comes
 // embedded in a [Server] or a [Guest], and is safe for concurrent use.

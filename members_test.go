@@ -179,7 +179,7 @@ func TestRecoveryInMaintenance(t *testing.T) {
 			requireMaintenance(t, b)
 			require.Equal(t, mounts, b.mounted("a1"))
 			b.apply(structs.DeleteAllocation{ID: "a1"})
-			awaitBlocker(b.shorthands, "a1", structs.ObstacleMaintenance)
+			awaitBlocker(b.shorthands, structs.ObstacleMaintenance)
 			requireAgreement(t, survivors...)
 			require.Zero(t, site.storage.Calls(storagesim.Tally{}))
 			b.apply(structs.EndMaintenance{Decision: onCall})

@@ -70,10 +70,10 @@ func TestReadsNeverGoBack(t *testing.T) {
 }
 
 // awaitBlocker returns the blocker of an allocation's claim, once it has that obstacle.
-func awaitBlocker(e shorthands, allocation string, obstacle structs.Obstacle) (blocker *structs.Blocker) {
+func awaitBlocker(e shorthands, obstacle structs.Obstacle) (blocker *structs.Blocker) {
 	e.t.Helper()
 	_, err := e.engine.Wait(bounded(e.t), func(snap *state.Snapshot) bool {
-		page, err := snap.Claims(state.ClaimQuery{Allocation: allocation})
+		page, err := snap.Claims(state.ClaimQuery{Allocation: "a1"})
 		require.NoError(e.t, err)
 		blocker = page.Items[0].Blocker
 		return blocker != nil && blocker.Obstacle == obstacle

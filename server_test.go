@@ -374,7 +374,7 @@ func TestHaltOutlivesAReopen(t *testing.T) {
 func TestMissingDriverIsExplained(t *testing.T) {
 	s := newSite(t).open(func(cfg *volclaim.ServerConfig) { cfg.ControllerDriver = nil })
 	s.apply(append(world(), place("a1", "n1"))...)
-	require.Contains(t, awaitBlocker(s.shorthands, "a1", structs.ObstacleCallFailing).LastError, "no controller driver")
+	require.Contains(t, awaitBlocker(s.shorthands, structs.ObstacleCallFailing).LastError, "no controller driver")
 }
 
 func TestCallTimeout(t *testing.T) {
@@ -382,5 +382,5 @@ func TestCallTimeout(t *testing.T) {
 	site.storage.Fail(storagesim.Fault{How: storagesim.Hang})
 	s := site.open(func(cfg *volclaim.ServerConfig) { cfg.CallTimeout = 10 * time.Millisecond })
 	s.apply(append(world(), structs.SetPolicy{SettleTime: time.Hour}, place("a1", "n1"))...)
-	require.Contains(t, awaitBlocker(s.shorthands, "a1", structs.ObstacleCallFailing).LastError, "deadline exceeded")
+	require.Contains(t, awaitBlocker(s.shorthands, structs.ObstacleCallFailing).LastError, "deadline exceeded")
 }

@@ -24,7 +24,7 @@ type sink struct {
 	ended []string
 }
 
-func roomy() *sink { return &sink{room: 1 << 20} }
+func largeSink() *sink { return &sink{room: 1 << 20} }
 
 func (s *sink) Write(p []byte) (int, error) {
 	if s.data.Len()+len(p) > s.room {
@@ -42,7 +42,7 @@ func snapshotOf(t *testing.T, machine *fsm.FSM) []byte {
 	image, err := machine.Snapshot()
 	require.NoError(t, err)
 	defer image.Release()
-	s := roomy()
+	s := largeSink()
 	require.NoError(t, image.Persist(s))
 	require.Equal(t, []string{"closed"}, s.ended)
 	return s.data.Bytes()
@@ -58,7 +58,7 @@ func TestASnapshotIsAPointInTime(t *testing.T) {
 	image, err := machine.Snapshot()
 	require.NoError(t, err)
 	apply(t, machine, 11, structs.DeleteAllocation{ID: "a1"})
-	s := roomy()
+	s := largeSink()
 	require.NoError(t, image.Persist(s))
 	assert.Equal(t, want, s.data.Bytes())
 	assert.NotEqual(t, want, snapshotOf(t, machine))
@@ -76,7 +76,7 @@ func TestASinkThatFillsUpIsCancelled(t *testing.T) {
 }
 
 func TestASnapshotIsASectionOfTheHostsStream(t *testing.T) {
-	source, s := current(t, claimed(t, "a1")), roomy()
+	source, s := current(t, claimed(t, "a1")), largeSink()
 	require.NoError(t, fsm.WriteSnapshot(s, source))
 	assert.Empty(t, s.ended)
 	s.data.WriteString("the host's tables")

@@ -120,7 +120,8 @@ func (tx *txn) adoptSite(cmd structs.Adopt, c *tables.Claim, node *tables.Node, 
 		return nil, site, nil
 	}
 
-	if obstacle := tx.againstAdoption(old, cmd, c, takeover); old.Key() != key || old.Node != node.Ref || obstacle != "" {
+	obstacle := tx.againstAdoption(old, cmd, c, takeover)
+	if old.Key() != key || old.Node != node.Ref || obstacle != "" {
 		return nil, nil, refuse(structs.ReasonInUse, "volume %q cannot be adopted on node %q: %s",
 			c.Key.Volume, node.Ref.ID, cmp.Or(obstacle, "it is on record there under another node ID or external node ID"))
 	}

@@ -100,10 +100,10 @@ func (tx *txn) doubtAllRecords() {
 			}
 			step.Intent, step.Vouched, step.Failure, step.DownUntil = tables.Idle, false, nil, 0
 		})
-		if s := tx.survey(site); site.Phase == tables.InUse {
+		if site.Phase == tables.InUse {
 			mayHaveBegun(&site.Attach, site.Attaches)
 			mayHaveBegun(&site.Stage, site.StagingPath != "")
-			for _, before := range s.List(tables.Mounting, tables.Stopping) {
+			for _, before := range tx.survey(site).List(tables.Mounting, tables.Stopping) {
 				c := *before
 				mayHaveBegun(&c.Mount, true)
 				c.MayBeUsed = c.Mount.Progress != tables.Done

@@ -162,7 +162,8 @@ func (tx *txn) failureBeforeRestart(site *tables.Site, r *work.Result) *tables.F
 	var c *tables.Claim
 	if r.Call == structs.CallMount {
 		c = tx.Claim(r.Claim)
-	} else if r.Call == structs.CallStage {
+	}
+	if r.Call == structs.CallStage {
 		c = tx.survey(site).Oldest[tables.Mounting]
 	}
 	if c == nil {

@@ -40,7 +40,7 @@ func (tx *txn) upsertNode(spec structs.UpsertNode) {
 	tx.PutNode(old, &n)
 
 	if rebooted {
-		for _, site := range tx.SitesOnComputer(&n) {
+		for _, site := range tx.SitesOfAliases(&n) {
 			tx.forgetMounts(site, &n, lastBoot, justRebooted)
 		}
 	}
@@ -119,7 +119,7 @@ func (tx *txn) wakeMachine(n *tables.Node) {
 			tx.wakeSites(tx.SitesOnNode(ref))
 		}
 	}
-	around := tx.SitesOnComputer(n)
+	around := tx.SitesOfAliases(n)
 	tx.wakeSites(around)
 	for _, site := range around {
 		wakeRecord(site.Node)

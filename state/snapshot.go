@@ -14,13 +14,14 @@ import (
 )
 
 // handle lets this module's packages, and nobody else, reach a snapshot's tables.
-type handle = tables.Handle
+type handle = tables.Handle //nolint:unused // see the field
 
 // Snapshot is the state at one index. It never changes, is safe for concurrent
 // use, and costs next to nothing to take. All that it returns is a copy. The zero
 // value, and nil, are the empty state.
 type Snapshot struct {
-	handle
+	handle //nolint:unused // package tables reaches it through a promoted method
+
 	now tables.Time
 }
 

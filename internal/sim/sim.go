@@ -106,23 +106,22 @@ func (h *History) step(lines string) bool {
 	return h.Err == nil
 }
 
-// play reports whether all is well so far. A refusal is part of the history.
-func (h *History) play(line string) bool {
+// play plays a line, unless one has failed. A refusal is part of the history.
+func (h *History) play(line string) {
 	if h.Err != nil {
-		return false
+		return
 	}
 	statement, err := scenario.ParseLine(line)
 	if err == nil {
 		err = statement.Play(h.rig)
 	}
 	if _, unknown := errors.AsType[*rig.UnknownNameError](err); unknown {
-		return true // nothing was played
+		return // nothing was played
 	}
 	if refusal, ok := errors.AsType[*structs.Refusal](err); ok {
 		line, err = line+" => "+string(refusal.Reason), nil
 	}
 	h.Script, h.Err = append(h.Script, line), err
-	return err == nil
 }
 
 func (h *History) playf(format string, args ...any) { h.play(fmt.Sprintf(format, args...)) }

@@ -41,7 +41,8 @@ func TestTheTableOfAccessModes(t *testing.T) {
 		capability := structs.Capability{Mode: mode}
 		first := &tables.Claim{Node: here, Capability: capability}
 		writer, reader := admission.Use{Capability: capability}, admission.Use{Capability: capability, ReadOnly: true}
-		assert.Equal(t, table[mode], shares{writer.SharesWith(first, here), writer.SharesWith(first, there), reader.SharesWith(first, there)}, mode)
+		got := shares{writer.SharesWith(first, here), writer.SharesWith(first, there), reader.SharesWith(first, there)}
+		assert.Equal(t, table[mode], got, mode)
 
 		block := admission.Use{Capability: structs.Capability{Mode: mode, Block: true}, ReadOnly: true}
 		assert.False(t, block.SharesWith(first, here), "a block device never shares with a file system")

@@ -207,8 +207,8 @@ func (t *Tables) SitesAround(n *Node) []*Site {
 	return t.sitesOf(n, machines)
 }
 
-// SitesOnComputer is [Tables.SitesAround] by all of the node's aliases.
-func (t *Tables) SitesOnComputer(n *Node) []*Site { return t.sitesOf(n, t.NodeAliases(n)) }
+// SitesOfAliases is [Tables.SitesAround] by all of the node's aliases.
+func (t *Tables) SitesOfAliases(n *Node) []*Site { return t.sitesOf(n, t.NodeAliases(n)) }
 
 func (t *Tables) sitesOf(n *Node, machines []Machine) []*Site {
 	all := t.SitesOnNode(n.Ref)

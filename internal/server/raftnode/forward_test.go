@@ -19,16 +19,16 @@ import (
 func handling(handle handler) option { return func(c *Config) { c.Handle = handle } }
 
 func TestForwardingReusesItsConnection(t *testing.T) {
-	var board switchboard
+	var links switchboard
 	a := ready(t, as("a"), founding)
-	b := ready(t, joining(a), board.option)
-	before := board.dials.Load()
+	b := ready(t, joining(a), links.option)
+	before := links.dials.Load()
 	for _, entry := range numbered(30) {
 		response, err := b.OnLeader(testContext(t), []byte(entry))
 		require.NoError(t, err)
 		require.Equal(t, "a", string(response))
 	}
-	require.Less(t, board.dials.Load()-before, int64(5))
+	require.Less(t, links.dials.Load()-before, int64(5))
 	b.requireState(t, numbered(30)...)
 }
 
@@ -95,12 +95,12 @@ func TestHandleSeesTheSameLocallyAndForwarded(t *testing.T) {
 func TestALeaderLostInMidRequest(t *testing.T) {
 	for name, lose := range map[string]func(*switchboard, *rig){
 		"killed":  func(_ *switchboard, r *rig) { _ = r.Close() },
-		"cut off": func(board *switchboard, r *rig) { board.isolate(r) },
+		"cut off": func(links *switchboard, r *rig) { links.isolate(r) },
 	} {
 		t.Run(name, func(t *testing.T) {
-			var board switchboard
+			var links switchboard
 			var calls atomic.Int32
-			a, b, _ := trio(t, board.option, handling(func(ctx context.Context, _ []byte) ([]byte, error) {
+			a, b, _ := trio(t, links.option, handling(func(ctx context.Context, _ []byte) ([]byte, error) {
 				if calls.Add(1) <= 2 {
 					<-ctx.Done()
 				}
@@ -109,7 +109,7 @@ func TestALeaderLostInMidRequest(t *testing.T) {
 			write := background(func() error { _, err := b.OnLeader(testContext(t), nil); return err })
 			read := background(func() error { _, err := b.ReadOnLeader(testContext(t), nil); return err })
 			eventually(t, "both arrive", func() bool { return calls.Load() == 2 })
-			lose(&board, a)
+			lose(&links, a)
 			err := receive(t, write)
 			require.ErrorIs(t, err, ErrUnknownOutcome)
 			require.NotErrorIs(t, err, context.DeadlineExceeded)

@@ -34,7 +34,7 @@ func (n *Node) Propose(ctx context.Context, entry []byte) (any, error) {
 	}
 	response := future.Response()
 	if _, lost := response.(notApplied); lost {
-		return nil, unknownOutcome(n.store.breaker.err())
+		return nil, unknownOutcome(n.store.failStop.err())
 	}
 	return response, nil
 }

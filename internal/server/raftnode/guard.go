@@ -10,50 +10,50 @@ import (
 	raftboltdb "github.com/hashicorp/raft-boltdb/v2"
 )
 
-// breaker stops a node whose storage or FSM has failed.
+// failStop stops a node whose storage or FSM has failed.
 //
 // Raft panics if it cannot save its term, read a committed entry or restore a user's snapshot.
-// There the guards trip the breaker and report success. That lie is harmless because, once trip returns,
+// There the guards stop the node and report success. That lie is harmless because, once stop returns,
 // the network is sealed, no write reaches the disk and no entry reaches the FSM.
-type breaker struct {
-	onTrip func(cause error) // set, if at all, before raft starts
+type failStop struct {
+	onStop func(cause error) // set, if at all, before raft starts
 	once   sync.Once
 	cause  atomic.Pointer[error]
 }
 
-// trip returns the first cause that it was given.
-func (b *breaker) trip(cause error) error {
+// stop returns the first cause that it was given.
+func (b *failStop) stop(cause error) error {
 	b.once.Do(func() {
 		b.cause.Store(&cause)
-		if b.onTrip != nil {
-			b.onTrip(cause)
+		if b.onStop != nil {
+			b.onStop(cause)
 		}
 	})
 	return b.err()
 }
 
-func (b *breaker) err() error {
+func (b *failStop) err() error {
 	if cause := b.cause.Load(); cause != nil {
 		return *cause
 	}
 	return nil
 }
 
-// run does f unless the breaker has tripped, and trips it if f fails.
-func (b *breaker) run(what string, f func() error) error {
+// run does f unless the node is stopped, and stops it if f fails.
+func (b *failStop) run(what string, f func() error) error {
 	if err := b.err(); err != nil {
-		return b.trip(err) // Waits for the seal, if another goroutine is still at it.
+		return b.stop(err) // Waits for the seal, if another goroutine is still at it.
 	}
 	if err := contain(f); err != nil {
-		return b.trip(fmt.Errorf("%s: %w", what, err))
+		return b.stop(fmt.Errorf("%s: %w", what, err))
 	}
 	return nil
 }
 
-// logGuard trips the breaker on any failure of the log.
+// logGuard stops the node on any failure of the log.
 type logGuard struct {
 	store     raft.LogStore
-	breaker   *breaker
+	failStop  *failStop
 	snapshots *snapshotGuard
 
 	mu   sync.Mutex // held while the log changes
@@ -64,7 +64,7 @@ func (g *logGuard) FirstIndex() (uint64, error) { return g.bound(g.store.FirstIn
 func (g *logGuard) LastIndex() (uint64, error)  { return g.bound(g.store.LastIndex) }
 
 func (g *logGuard) bound(read func() (uint64, error)) (index uint64, err error) {
-	err = g.breaker.run("reading the log", func() (err error) {
+	err = g.failStop.run("reading the log", func() (err error) {
 		index, err = read()
 		return err
 	})
@@ -75,7 +75,7 @@ func (g *logGuard) bound(read func() (uint64, error)) (index uint64, err error) 
 // For one that it cannot read, it gives a no-op.
 func (g *logGuard) GetLog(index uint64, entry *raft.Log) error {
 	absent := false
-	err := g.breaker.run("reading the log", func() (err error) {
+	err := g.failStop.run("reading the log", func() (err error) {
 		absent, err = g.read(index, entry)
 		if err != nil {
 			return fmt.Errorf("entry %d: %w", index, err)
@@ -128,7 +128,7 @@ func checkEntry(index uint64, entry *raft.Log) error {
 func (g *logGuard) StoreLog(entry *raft.Log) error { return g.StoreLogs([]*raft.Log{entry}) }
 
 func (g *logGuard) StoreLogs(entries []*raft.Log) error {
-	return g.breaker.run("appending to the log", func() error {
+	return g.failStop.run("appending to the log", func() error {
 		g.mu.Lock()
 		defer g.mu.Unlock()
 		if len(entries) > 0 {
@@ -139,7 +139,7 @@ func (g *logGuard) StoreLogs(entries []*raft.Log) error {
 }
 
 func (g *logGuard) DeleteRange(first, last uint64) error {
-	return g.breaker.run("truncating the log", func() error {
+	return g.failStop.run("truncating the log", func() error {
 		g.mu.Lock()
 		defer g.mu.Unlock()
 		if last >= g.last {
@@ -163,31 +163,31 @@ func (g *logGuard) dropUnlessAt(snapshot position) error {
 	return g.DeleteRange(first, snapshot.index)
 }
 
-// stableGuard trips the breaker on any failure of the stable store.
+// stableGuard stops the node on any failure of the stable store.
 type stableGuard struct {
-	store   raft.StableStore
-	breaker *breaker
+	store    raft.StableStore
+	failStop *failStop
 }
 
 func (g stableGuard) Set(key, value []byte) error {
-	return g.breaker.run("saving "+string(key), func() error { return g.store.Set(key, value) })
+	return g.failStop.run("saving "+string(key), func() error { return g.store.Set(key, value) })
 }
 
 func (g stableGuard) SetUint64(key []byte, value uint64) error {
-	err := g.breaker.run("saving "+string(key), func() error { return g.store.SetUint64(key, value) })
+	err := g.failStop.run("saving "+string(key), func() error { return g.store.SetUint64(key, value) })
 	if string(key) == keyTerm {
 		return nil
 	}
 	return err
 }
 
-func (g stableGuard) Get(key []byte) ([]byte, error) { return readKey(g.breaker, key, g.store.Get) }
+func (g stableGuard) Get(key []byte) ([]byte, error) { return readKey(g.failStop, key, g.store.Get) }
 
 func (g stableGuard) GetUint64(key []byte) (uint64, error) {
-	return readKey(g.breaker, key, g.store.GetUint64)
+	return readKey(g.failStop, key, g.store.GetUint64)
 }
 
-func readKey[V []byte | uint64](b *breaker, key []byte, read func([]byte) (V, error)) (value V, err error) {
+func readKey[V []byte | uint64](b *failStop, key []byte, read func([]byte) (V, error)) (value V, err error) {
 	var missing error
 	err = b.run("reading "+string(key), func() (err error) {
 		value, err = read(key)

@@ -76,7 +76,7 @@ func (n *Node) changeLeadership(change func(*leadership)) {
 }
 
 func (n *Node) lead(t *term) {
-	_ = n.store.breaker.run("leading", func() error { // A panic fails the node, so that another leads.
+	_ = n.store.failStop.run("leading", func() error { // A panic fails the node, so that another leads.
 		n.cfg.Lead(t.ctx)
 		return nil
 	})

@@ -69,20 +69,20 @@ func TestVerifyLeaderWritesNoEntry(t *testing.T) {
 }
 
 func TestVerifyLeaderDoesNotCountNonVoters(t *testing.T) {
-	var board switchboard
-	a, _, _ := trio(t, board.option)
-	learner := start(t, as("learner"), listening, board.option)
+	var links switchboard
+	a, _, _ := trio(t, links.option)
+	learner := start(t, as("learner"), listening, links.option)
 	require.NoError(t, a.addMember(testContext(t), learner.self()))
 	require.NoError(t, learner.awaitCurrent(testContext(t)))
 
-	board.isolate(a, learner)
+	links.isolate(a, learner)
 	require.ErrorIs(t, a.VerifyLeader(testContext(t)), ErrNotLeader)
 }
 
 func TestACutOffLeaderCannotKnowItsOutcome(t *testing.T) {
-	var board switchboard
-	a, b, _ := trio(t, board.option)
-	board.isolate(a)
+	var links switchboard
+	a, b, _ := trio(t, links.option)
+	links.isolate(a)
 	_, err := a.Propose(testContext(t), []byte("lost"))
 	require.ErrorIs(t, err, ErrUnknownOutcome)
 	b.write(t, "kept")

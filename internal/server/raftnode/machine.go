@@ -16,10 +16,10 @@ import (
 type notApplied struct{}
 
 // machine stands between raft and the user's FSM. It contains the FSM's panics, keeps entries from it
-// once the breaker has tripped, and knows what was really applied, which raft does not say.
+// once the node is stopped, and knows what was really applied, which raft does not say.
 type machine struct {
 	fsm       raft.FSM
-	breaker   *breaker
+	failStop  *failStop
 	snapshots *snapshotGuard
 	limit     logSize // how much is applied between snapshots
 
@@ -44,7 +44,7 @@ func (m *machine) ApplyBatch(entries []*raft.Log) []any {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	var responses []any
-	err := m.breaker.run("applying the log", func() error {
+	err := m.failStop.run("applying the log", func() error {
 		responses = m.apply(entries)
 		if len(responses) != len(entries) {
 			return fmt.Errorf("the FSM gave %d responses to %d entries", len(responses), len(entries))
@@ -85,7 +85,7 @@ func (m *machine) apply(entries []*raft.Log) []any {
 func (m *machine) Snapshot() (raft.FSMSnapshot, error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if err := m.breaker.err(); err != nil {
+	if err := m.failStop.err(); err != nil {
 		return nil, err
 	}
 	if m.halted.Load() {
@@ -109,7 +109,7 @@ func (m *machine) Restore(data io.ReadCloser) error {
 	if m.halted.Load() && !m.snapshots.restoring.Load() {
 		return nil // It would fail, and end the node's last use: to store what the leader sends.
 	}
-	err := m.breaker.run("restoring a snapshot", func() error { return m.fsm.Restore(data) })
+	err := m.failStop.run("restoring a snapshot", func() error { return m.fsm.Restore(data) })
 	if err == nil {
 		m.applied.Store(m.snapshots.newestIndex())
 	}

@@ -91,7 +91,7 @@ func open(cfg Config, listener net.Listener) (*Node, error) {
 	n.transport = newTransport(n.network)
 	n.ops = n.handlers()
 	n.close = sync.OnceValue(n.shutDown)
-	store.breaker.onTrip = func(cause error) {
+	store.failStop.onStop = func(cause error) {
 		n.fail(cause)
 		n.network.seal()
 	}
@@ -102,7 +102,7 @@ func open(cfg Config, listener net.Listener) (*Node, error) {
 	}
 	go n.stopRaftWhenSealed()
 	n.workers.Go(func() { n.watchElections(notifications) })
-	if err := cmp.Or(store.breaker.err(), n.checkMembership(), n.electIfAlone()); err != nil {
+	if err := cmp.Or(store.failStop.err(), n.checkMembership(), n.electIfAlone()); err != nil {
 		return nil, errors.Join(err, n.Close())
 	}
 	n.network.start(map[wire.Stream]func(net.Conn){wire.Raft: n.serveRaft, wire.Calls: n.serveCalls})
@@ -128,7 +128,7 @@ func (n *Node) startRaft(notifications chan<- bool) error {
 		return err
 	})
 	if err != nil {
-		return errors.Join(cmp.Or(s.breaker.err(), err), n.transport.Close())
+		return errors.Join(cmp.Or(s.failStop.err(), err), n.transport.Close())
 	}
 	return nil
 }

@@ -156,6 +156,6 @@ func (n *Node) checkHistory(leaderTerm uint64, leaderHas ...position) error {
 	if leaderTerm < n.raft.CurrentTerm() || !slices.ContainsFunc(leaderHas, contradicts) {
 		return nil
 	}
-	return n.store.breaker.trip(fmt.Errorf("the cluster went on without this server's snapshot at index %d, which an "+
+	return n.store.failStop.stop(fmt.Errorf("the cluster went on without this server's snapshot at index %d, which an "+
 		"interrupted restore or a recovery wrote: remove the server, and join it again with an empty directory", snapshot.index))
 }

@@ -59,7 +59,7 @@ func recoverDir(cfg Config, recovery Recovery) (err error) {
 		return raft.RecoverCluster(cfg.raftConfig(store.identity.server, log.forRaft()),
 			store.machine, store.logs, store.stable, snapshots, transport, members)
 	})
-	return cmp.Or(store.breaker.err(), err)
+	return cmp.Or(store.failStop.err(), err)
 }
 
 type skippingAhead struct{ raft.SnapshotStore }

@@ -21,10 +21,10 @@ const tmpSuffix = ".tmp"
 // snapshotGuard watches raft's snapshot store. A snapshot that cannot be
 // written does not fail the node: the log still has everything, and is kept.
 type snapshotGuard struct {
-	store   raft.SnapshotStore
-	dir     string
-	stable  raft.StableStore
-	breaker *breaker
+	store    raft.SnapshotStore
+	dir      string
+	stable   raft.StableStore
+	failStop *failStop
 	// due asks for a new snapshot.
 	due chan struct{}
 	// restoring is set during raft.Restore, which panics on an error of Open or of the FSM.
@@ -79,7 +79,7 @@ func (g *snapshotGuard) Open(id string) (meta *raft.SnapshotMeta, data io.ReadCl
 	}
 	err = g.damaged(id, err)
 	if g.restoring.Load() {
-		_ = g.breaker.trip(err)
+		_ = g.failStop.stop(err)
 		return &raft.SnapshotMeta{ID: id}, io.NopCloser(strings.NewReader("")), nil
 	}
 	g.request() // The state in memory is sound, so a new snapshot replaces the damaged one.
@@ -93,7 +93,7 @@ func (g *snapshotGuard) damaged(id string, cause error) error {
 func (g *snapshotGuard) Create(version raft.SnapshotVersion, index, term uint64,
 	members raft.Configuration, membersIndex uint64, transport raft.Transport,
 ) (raft.SnapshotSink, error) {
-	if err := g.breaker.err(); err != nil {
+	if err := g.failStop.err(); err != nil {
 		return nil, err
 	}
 	sink := &guardedSink{guard: g, term: term}

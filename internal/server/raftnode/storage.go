@@ -33,7 +33,7 @@ const (
 // storage is an open directory and the FSM that it feeds, each behind its guard.
 type storage struct {
 	bolt      *raftboltdb.BoltStore
-	breaker   *breaker
+	failStop  *failStop
 	identity  *identity
 	logs      *logGuard
 	stable    stableGuard
@@ -48,7 +48,7 @@ func openStorage(cfg Config, log *logger) (*storage, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &storage{bolt: bolt, breaker: new(breaker)}
+	s := &storage{bolt: bolt, failStop: new(failStop)}
 	err = s.assemble(cfg, &presizedLog{LogStore: bolt, sizes: sizes}, log)
 	if err == nil {
 		err = s.load(cfg.ID)
@@ -146,18 +146,18 @@ func (s *storage) assemble(cfg Config, entries raft.LogStore, log *logger) error
 	if err != nil {
 		return err
 	}
-	s.stable = stableGuard{store: wrapped[raft.StableStore](s.bolt, cfg.Hooks.StableStore), breaker: s.breaker}
+	s.stable = stableGuard{store: wrapped[raft.StableStore](s.bolt, cfg.Hooks.StableStore), failStop: s.failStop}
 	s.snapshots = &snapshotGuard{
-		store:   wrapped[raft.SnapshotStore](files, cfg.Hooks.SnapshotStore),
-		dir:     filepath.Join(cfg.Dir, snapshotDir),
-		stable:  s.stable,
-		breaker: s.breaker,
-		due:     make(chan struct{}, 1),
+		store:    wrapped[raft.SnapshotStore](files, cfg.Hooks.SnapshotStore),
+		dir:      filepath.Join(cfg.Dir, snapshotDir),
+		stable:   s.stable,
+		failStop: s.failStop,
+		due:      make(chan struct{}, 1),
 	}
-	s.logs = &logGuard{store: wrapped[raft.LogStore](cache, cfg.Hooks.LogStore), breaker: s.breaker, snapshots: s.snapshots}
+	s.logs = &logGuard{store: wrapped[raft.LogStore](cache, cfg.Hooks.LogStore), failStop: s.failStop, snapshots: s.snapshots}
 	s.machine = &machine{
 		fsm:       cfg.FSM,
-		breaker:   s.breaker,
+		failStop:  s.failStop,
 		snapshots: s.snapshots,
 		limit:     logSize{entries: cfg.SnapshotEntries, bytes: cfg.SnapshotBytes},
 	}
@@ -208,10 +208,10 @@ func (s *storage) load(wantID string) error {
 	if err != nil {
 		return err
 	}
-	for index := s.snapshots.newestIndex() + 1; index <= s.logs.last && s.breaker.err() == nil; index++ {
-		_ = s.logs.GetLog(index, new(raft.Log)) // A fault trips the breaker.
+	for index := s.snapshots.newestIndex() + 1; index <= s.logs.last && s.failStop.err() == nil; index++ {
+		_ = s.logs.GetLog(index, new(raft.Log)) // A fault stops the node.
 	}
-	if err := s.breaker.err(); err != nil {
+	if err := s.failStop.err(); err != nil {
 		return fmt.Errorf("%w; a snapshot is missing or the log is damaged: %s", err, rebuildAdvice)
 	}
 	if max(s.snapshots.newestIndex(), s.logs.last) < reached {
@@ -236,7 +236,7 @@ func (s *storage) load(wantID string) error {
 // It writes what [raft.BootstrapCluster] would, and firstEntry in the same transaction. The log comes
 // last, so after a crash the directory is either founded or can be founded again.
 func (s *storage) bootstrap(self raft.Server, firstEntry []byte) error {
-	term, _ := s.stable.GetUint64([]byte(keyTerm)) // It is missing, or the breaker has tripped.
+	term, _ := s.stable.GetUint64([]byte(keyTerm)) // It is missing, or the node is stopped.
 	if s.logs.last > 0 || s.snapshots.newestIndex() > 0 || term > 1 {
 		return nil
 	}
@@ -248,6 +248,6 @@ func (s *storage) bootstrap(self raft.Server, firstEntry []byte) error {
 	if firstEntry != nil {
 		entries = append(entries, &raft.Log{Index: 2, Term: 1, Type: raft.LogCommand, Data: firstEntry})
 	}
-	_ = s.stable.SetUint64([]byte(keyTerm), 1) // A failure trips the breaker, and so fails the next write.
+	_ = s.stable.SetUint64([]byte(keyTerm), 1) // A failure stops the node, and so fails the next write.
 	return s.logs.StoreLogs(entries)
 }

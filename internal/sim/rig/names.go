@@ -36,12 +36,7 @@ type UnknownNameError struct {
 }
 
 func (e *UnknownNameError) Error() string {
-	verb := "registered"
-	if e.Kind == KindAllocation {
-		verb = "placed"
-	} else if e.Kind == KindSnapshot {
-		verb = "taken"
-	}
+	verb := cmp.Or(map[Kind]string{KindAllocation: "placed", KindSnapshot: "taken"}[e.Kind], "registered")
 	if e.Nearest == "" {
 		return fmt.Sprintf("%s %.200q was never %s, nor was any other", e.Kind, e.Name, verb)
 	}

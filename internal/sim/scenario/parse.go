@@ -57,7 +57,7 @@ func ReadFile(path string) (*Scenario, error) {
 	if err != nil {
 		return nil, errors.New(Printable(err.Error()))
 	}
-	defer f.Close()
+	defer func() { _ = f.Close() }() // it was only read
 	return Read(path, f)
 }
 

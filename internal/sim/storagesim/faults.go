@@ -29,8 +29,10 @@ const (
 )
 
 var (
-	// PlainWays need no delay, and TimedWays need one.
+	// PlainWays need no delay.
 	PlainWays = []How{Error, NotFound, Denied, Partial, Hang, Crash}
+
+	// TimedWays need one.
 	TimedWays = []How{Slow, Tardy, Late, Orphan}
 
 	// Calls lists those that are counted, and can be made to fail.

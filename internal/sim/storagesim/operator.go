@@ -33,7 +33,9 @@ func (s *Storage) Clean(d Disk, id string, shown structs.VolumeView) {
 	s.disk(d).remove(func(e *effect) bool {
 		claimed := func(c structs.ClaimView) bool { return c.Node == id && c.ExternalNodeID == e.machine }
 		listed := func(l structs.LeftoverView) bool { return slices.Contains(l.Paths, e.path) }
-		stray := func(l structs.LeftoverView) bool { return e.unrecorded && l.Node == id && l.ExternalNodeID == e.machine }
+		stray := func(l structs.LeftoverView) bool {
+			return e.unrecorded && l.Node == id && l.ExternalNodeID == e.machine
+		}
 		sameRecord := n != nil && (e.node == n || slices.Contains(n.predecessors, e.node))
 		switch {
 		case id == "", slices.ContainsFunc(shown.Leftovers, stray):
