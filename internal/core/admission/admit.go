@@ -26,7 +26,7 @@ type Demand struct {
 	plugin              tables.PluginName
 	admitted, startable reach // beside the holders, and beside the started claims
 	noController        bool
-	topologies          [][]string
+	topologies          [][]tables.Segment
 	near                nearby
 }
 
@@ -70,8 +70,8 @@ func (d *Demand) survey(disk tables.Disk) {
 	d.Resource = d.t.Resource(tables.VolumeResource(d.Key))
 }
 
-func segmentsOf(topologies []structs.Topology) [][]string {
-	var all [][]string
+func segmentsOf(topologies []structs.Topology) [][]tables.Segment {
+	var all [][]tables.Segment
 	for _, topology := range topologies {
 		all = append(all, tables.Segments(topology))
 	}
@@ -84,7 +84,7 @@ func Reaches(instance *tables.Instance, topologies []structs.Topology) bool {
 }
 
 // reaches reports whether an instance is in one of the topologies, if there are any.
-func reaches(instance *tables.Instance, topologies [][]string) bool {
+func reaches(instance *tables.Instance, topologies [][]tables.Segment) bool {
 	for _, segments := range topologies {
 		if instance.Within(segments) {
 			return true

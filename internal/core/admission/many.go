@@ -29,7 +29,7 @@ type NodeGroups struct {
 type pluginNeeds struct {
 	plugin     tables.PluginName
 	slots      int
-	topologies [][][]string // for each demand that has any, unless an earlier one has the same
+	topologies [][][]tables.Segment // for each demand that has any, unless an earlier one has the same
 }
 
 // Prepare readies demands for being judged on every node.
@@ -49,7 +49,7 @@ func Prepare(demands []*Demand) *NodeGroups {
 		}
 		needs := &g.needs[i]
 		needs.slots++
-		same := func(other [][]string) bool { return slices.EqualFunc(other, d.topologies, slices.Equal) }
+		same := func(other [][]tables.Segment) bool { return slices.EqualFunc(other, d.topologies, slices.Equal) }
 		if len(d.topologies) > 0 && !slices.ContainsFunc(needs.topologies, same) {
 			needs.topologies = append(needs.topologies, d.topologies)
 		}

@@ -3,7 +3,6 @@ package tables
 import (
 	"cmp"
 	"slices"
-	"strings"
 	"time"
 	"unique"
 
@@ -217,7 +216,7 @@ type Instance struct {
 	// These are the plugin and the topology again, interned, so that judging a
 	// node follows no pointer of its own. PutNode fills them in.
 	plugin   PluginName
-	segments unique.Handle[string] // all [Segments], joined
+	segments [4]Segment // the first of its [Segments]; few topologies have more
 }
 
 // intern fills in what the node's new instances lack.
@@ -225,7 +224,7 @@ func (n *Node) intern() {
 	for i := range n.Instances {
 		if instance := &n.Instances[i]; instance.plugin == (PluginName{}) {
 			instance.plugin = unique.Make(instance.Spec.Plugin)
-			instance.segments = unique.Make(strings.Join(Segments(instance.Spec.Topology), ""))
+			copy(instance.segments[:], Segments(instance.Spec.Topology))
 		}
 	}
 }
@@ -233,25 +232,38 @@ func (n *Node) intern() {
 // PluginName is the ID of a plugin. Equal ones are one pointer.
 type PluginName = unique.Handle[string]
 
-// Segments spells out each key and value of a topology, sorted. The bytes that
-// frame them are not UTF-8, so no text can forge one.
-func Segments(t structs.Topology) []string {
-	segments := make([]string, 0, len(t))
+// Segment is one key and value of a topology. Equal ones are one pointer.
+type Segment = unique.Handle[segment]
+
+type segment struct{ key, value string }
+
+// Segments returns those of a topology, sorted by key.
+func Segments(t structs.Topology) []Segment {
+	segments := make([]Segment, 0, len(t))
 	for key, value := range t {
-		segments = append(segments, "\xfd"+key+"\xfe"+value+"\xff")
+		segments = append(segments, unique.Make(segment{key, value}))
 	}
-	slices.Sort(segments)
+	slices.SortFunc(segments, func(a, b Segment) int { return cmp.Compare(a.Value().key, b.Value().key) })
 	return segments
 }
 
 // Within reports whether the instance's topology has all of the segments.
-func (i *Instance) Within(segments []string) bool {
+func (i *Instance) Within(segments []Segment) bool {
 	for _, s := range segments {
-		if !strings.Contains(i.segments.Value(), s) {
+		if !slices.Contains(i.segments[:], s) && !i.hasFurther(s) {
 			return false
 		}
 	}
 	return true
+}
+
+// hasFurther looks for a segment among those that there was no room to intern.
+func (i *Instance) hasFurther(s Segment) bool {
+	if i.segments[len(i.segments)-1] == (Segment{}) {
+		return false
+	}
+	value, found := i.Spec.Topology[s.Value().key]
+	return found && value == s.Value().value
 }
 
 // Healthy reports whether i exists and can take calls.

@@ -106,3 +106,18 @@ func TestAKeyThatOneRowGivesUpStaysWithTheRowThatTakesIt(t *testing.T) {
 		require.Same(t, second, tx.Commit().SiteOnNode(node, first.Key().Disk()))
 	}
 }
+
+func TestAnInstanceIsWithinEachOfItsSegmentsHoweverManyItHas(t *testing.T) {
+	topology := structs.Topology{}
+	for i := range 8 {
+		topology[fmt.Sprint("key", i)] = fmt.Sprint("value", i)
+		n := &Node{Instances: []Instance{{Spec: structs.NodePlugin{Plugin: "p", Topology: topology}}}}
+		n.intern()
+		instance := n.Instance("p")
+		assert.True(t, instance.Within(Segments(topology)))
+		for key := range topology {
+			assert.False(t, instance.Within(Segments(structs.Topology{key: "other"})))
+		}
+		assert.False(t, instance.Within(Segments(structs.Topology{"absent": ""})))
+	}
+}
