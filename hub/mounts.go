@@ -136,8 +136,8 @@ func (s *session) showConflicts(t *tables.Tables, conflicts []tables.Finding) er
 		}
 		wanted[keyOf(&f)] = true
 	}
-	for f := range t.Findings().All {
-		if f.Kind == structs.FindingUnadoptedMount && f.Node == s.hello.Node && !wanted[keyOf(f)] && room() {
+	for f := range t.FindingsOnNode(s.hello.Node).All {
+		if f.Kind == structs.FindingUnadoptedMount && !wanted[keyOf(f)] && room() {
 			report.Gone = append(report.Gone, *f)
 		}
 	}

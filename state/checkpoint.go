@@ -254,8 +254,11 @@ func (tx *txn) tidy(site *tables.Site) *work.Survey {
 		if s.UntidyUnless(m.Mount, false) {
 			tidyStep(&m.Mount)
 		}
+		if m.Mount.MayExist() {
+			continue
+		}
 		// A claim whose unmount was skipped was waiting for this.
-		if old := tx.Claim(m.Claim); old != nil && old.Site == site.Key() && !m.Mount.MayExist() {
+		if old := tx.Claim(m.Claim); old != nil && old.Site == site.Key() {
 			c := *old
 			c.Skipped = false
 			tx.putClaim(old, &c)

@@ -115,7 +115,7 @@ func (tx *txn) checkDeletion(r *tables.Resource, d structs.Decision) *structs.Re
 
 // checkNoCopy refuses to take away a source that has yet to be read.
 func (tx *txn) checkNoCopy(source tables.ResourceKey, done string) *structs.Refusal {
-	for r := range tx.CopiesOf(source).All {
+	for r := range tx.UnsettledCopiesOf(source).All {
 		if r.Copying() {
 			return refuse(structs.ReasonInUse, "%v cannot be %s while %v is being made from it", source, done, r.Key)
 		}

@@ -2,6 +2,7 @@ package state
 
 import (
 	"cmp"
+	"reflect"
 	"slices"
 
 	"github.com/volclaim/volclaim/internal/core/tables"
@@ -98,6 +99,9 @@ func (tx *txn) upsertNodePlugin(cmd structs.UpsertNodePlugin) *structs.Refusal {
 	spec.Topology = tx.canonicalTopology(spec.Topology)
 	instance := tables.Instance{Spec: spec, Revived: tx.Index}
 	if old := n.Instance(spec.Plugin); old.Healthy() {
+		if reflect.DeepEqual(old.Spec, spec) {
+			return nil // a repeat, which need not look at all that is on the node
+		}
 		instance.Revived = old.Revived
 	}
 	tx.putInstance(n, instance)

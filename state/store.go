@@ -149,7 +149,7 @@ func (w *Writer) Apply(batches ...Batch) []Outcome {
 		events.record(b, tx.Since(before))
 	}
 	changes := tx.Since(start)
-	wake, topics := tx.wakeFor(changes), events.topicsSince(&last.events)
+	wake, topics := tx.wakeFor(last.tables, changes), events.topicsSince(&last.events)
 	if tx.Maintenance != last.tables.Maintenance { // which may change every verdict
 		topics = append(topics, tables.FleetTopic)
 	}

@@ -126,10 +126,15 @@ func (tx *txn) wakeAll() {
 }
 
 // wakeFor adds the sites and resources that changed themselves, and those that
-// wait for one that did.
-func (tx *txn) wakeFor(changes []tables.Change) tables.Wake {
+// wait for one that did. before is the state that the watcher has seen.
+func (tx *txn) wakeFor(before *tables.Tables, changes []tables.Change) tables.Wake {
 	for _, plugin := range tx.revived.take() {
-		tx.wakeSites(tx.UnfinishedOfPlugin(plugin).List())
+		// Beside other controllers, one more only ends the backoff of the calls that failed.
+		sites := tx.FailingOfPlugin(plugin)
+		if before.NextController(plugin, "") == nil {
+			sites = tx.UnfinishedOfPlugin(plugin)
+		}
+		tx.wakeSites(sites.List())
 		tx.wakeResources(tx.UnfinishedResourcesOfPlugin(plugin).List()...)
 	}
 	for _, change := range changes {

@@ -150,12 +150,10 @@ func (c *comparison) findUnrecorded() {
 			pending = append(pending, r.Name)
 		}
 	}
+	slices.Sort(pending)
 	leaked := func(item structs.InventoryItem) bool {
-		bears := func(name string) bool {
-			return strings.Contains(item.ExternalID, name) ||
-				slices.ContainsFunc(item.Labels, func(label string) bool { return strings.Contains(label, name) })
-		}
-		return bears(c.t.NamePrefix) && !slices.ContainsFunc(pending, bears)
+		named := c.namesIn(item)
+		return len(named) > 0 && !slices.ContainsFunc(named, func(text string) bool { return beginsWithAny(text, pending) })
 	}
 
 	for _, disk := range c.inventory.Disks {
@@ -174,6 +172,24 @@ func (c *comparison) findUnrecorded() {
 			c.find(structs.FindingUnrecordedSnapshot, auditSubject{externalID: snapshot.ExternalID, snapshot: true})
 		}
 	}
+}
+
+// namesIn returns an item's ID and labels from each place on where one of this cluster's names begins.
+func (c *comparison) namesIn(item structs.InventoryItem) (found []string) {
+	for _, text := range append([]string{item.ExternalID}, item.Labels...) {
+		for i := range len(text) {
+			if strings.HasPrefix(text[i:], c.t.NamePrefix) {
+				found = append(found, text[i:])
+			}
+		}
+	}
+	return found
+}
+
+// beginsWithAny reports whether text begins with one of some sorted names of equal length.
+func beginsWithAny(text string, names []string) bool {
+	i, found := slices.BinarySearch(names, text)
+	return found || i > 0 && strings.HasPrefix(text, names[i-1])
 }
 
 // findOutdated looks for findings on record that are true no longer.

@@ -23,6 +23,10 @@ var shapes = []struct {
 	{"shape_rolling_update", rollingUpdate},
 	{"shape_down_node", downNode},
 	{"shape_volumes_by_node", volumesByNode},
+	{"shape_returning_controllers", returningControllers},
+	{"shape_repeated_reports", repeatedReports},
+	{"shape_snapshots_of_deleted_volume", snapshotsOfDeletedVolume},
+	{"shape_audit_after_restore", auditAfterRestore},
 }
 
 func shapeNames() (names []string) {
@@ -137,6 +141,38 @@ func controllerOnEveryNode(n int) func() {
 			s.run(structs.UpsertController{Plugin: plugin, ID: uuid("controller", i), Node: uuid("node", i), Healthy: true})
 		}
 		s.mountAll(n, ownVolume)
+	}
+}
+
+// returningControllers brings back n nodes that were down, one at a time. Each has a
+// controller, and a claim that waits for its unmount.
+func returningControllers(n int) func() {
+	s := newStore(n)
+	inChunks(addVolumes(n), s.apply)
+	claims := s.mountAll(n, ownVolume)
+	for _, c := range claims {
+		s.apply(structs.UpsertController{Plugin: plugin, ID: "on-" + c.Node, Node: c.Node, Healthy: true})
+	}
+	for _, c := range claims {
+		s.run(structs.UpsertNode{ID: c.Node, Down: true}, c.end(structs.AllocationLost))
+	}
+	s.expect(tables.Counts{Past: n})
+	return func() {
+		for _, c := range claims {
+			s.run(structs.UpsertNode{ID: c.Node})
+		}
+		s.expect(tables.Counts{})
+	}
+}
+
+// repeatedReports has a node with n claims report the same of its plugin n times.
+func repeatedReports(n int) func() {
+	s, _ := oneLargeNode(n, n)
+	report := structs.UpsertNodePlugin(tables.Of(s.snapshot()).Node(uuid("node", 0)).Instance(plugin).Spec)
+	return func() {
+		for range n {
+			s.run(report)
+		}
 	}
 }
 

@@ -19,21 +19,26 @@ type store struct {
 	watcher *watcher.Watcher
 	depose  context.CancelFunc
 
+	storage structs.ControllerDriver // of the next watcher that is elected
+	ahead   time.Duration            // how far the clock has been put forward
+
 	nodes, volumes, made int
 }
 
 func newStore(nodes int) *store {
-	s := &store{machine: fsm.New(), nodes: nodes, depose: func() {}}
+	s := &store{machine: fsm.New(), nodes: nodes, storage: instant{}, depose: func() {}}
 	s.apply(newestLevel)
 	s.elect()
 	inChunks(addFleet(nodes), s.apply)
 	return s
 }
 
+func (s *store) now() time.Time { return time.Now().Add(s.ahead) }
+
 func (s *store) snapshot() *state.Snapshot { return must(s.machine.Store().Snapshot()) }
 
 func (s *store) commit(commands ...structs.Command) structs.Result {
-	outcome := must(s.machine.ApplyAt(s.snapshot().Index()+1, must(fsm.Encode(time.Now(), commands...))))[0]
+	outcome := must(s.machine.ApplyAt(s.snapshot().Index()+1, must(fsm.Encode(s.now(), commands...))))[0]
 	check(outcome.Err())
 	return outcome.Result
 }
@@ -45,7 +50,7 @@ func (s *store) elect() {
 	ctx, depose := context.WithCancel(background)
 	s.depose = depose
 	s.watcher = must(watcher.Start(ctx, watcher.Config{
-		Store: s.machine.Store(), ControllerDriver: instant{}, NodeDriver: instant{}, Fencer: instant{}, Logger: silent,
+		Store: s.machine.Store(), ControllerDriver: s.storage, NodeDriver: instant{}, Fencer: instant{}, Logger: silent, Now: s.now,
 		Propose: func(_ context.Context, c structs.Command) (structs.Result, error) { return s.commit(c), nil },
 	}))
 }
@@ -59,6 +64,11 @@ func (s *store) pull() func() {
 // run applies commands, and lets the watcher do all that follows from them.
 func (s *store) run(commands ...structs.Command) {
 	s.apply(commands...)
+	s.drain()
+}
+
+// drain lets the watcher do all that is due.
+func (s *store) drain() {
 	for job := s.pull(); job != nil; job = s.pull() {
 		job()
 	}

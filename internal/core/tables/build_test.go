@@ -34,8 +34,9 @@ func someRows() Rows {
 		rows.Allocations = append(rows.Allocations, &Allocation{Spec: structs.Allocation{ID: id, Node: node.ID}})
 		rows.Claims = append(rows.Claims, &Claim{Key: structs.ClaimKey{Allocation: id, Volume: v.Spec.Key(), Generation: uint64(i)}, Node: node})
 		rows.Sites = append(rows.Sites, &Site{Node: node, Volume: new(*v.Spec), ExternalNodeID: node.ID, Unfinished: odd, Skipped: !odd})
+		rows.Sites[0].Attach.Failure = new(Failure)
 		rows.Resources = append(rows.Resources, &Resource{Key: ResourceKey{ID: id}, Source: ResourceKey{ID: "source"}, Ready: odd})
-		rows.Findings = append(rows.Findings, &Finding{ExternalID: id})
+		rows.Findings = append(rows.Findings, &Finding{ExternalID: id, Node: node.ID})
 		rows.Deletions = append(rows.Deletions, &Deletion{Slot: uint64(i)})
 	}
 	return rows

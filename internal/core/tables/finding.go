@@ -42,6 +42,11 @@ func (t *Tables) FindingsOfPlugin(plugin string) Range[Finding] {
 	return findings.under(t, newKey().str(plugin))
 }
 
+// FindingsOnNode lists the findings that a node has reported.
+func (t *Tables) FindingsOnNode(node string) Range[Finding] {
+	return findingsByNode.under(t, newKey().str(node))
+}
+
 // FindingsOfDisk lists a disk's findings.
 func (t *Tables) FindingsOfDisk(d Disk) Range[Finding] { return findings.under(t, newKey().disk(d)) }
 

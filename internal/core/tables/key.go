@@ -51,3 +51,7 @@ func (k key) site(s SiteKey) key             { return k.machine(s.Machine()).str
 func (k key) claim(c structs.ClaimKey) key {
 	return k.str(c.Allocation).volume(c.Volume).num(c.Generation)
 }
+
+func (k key) finding(f *Finding) key {
+	return k.disk(f.Disk()).str(string(f.Kind)).str(f.ExternalNodeID)
+}

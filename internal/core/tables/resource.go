@@ -172,6 +172,12 @@ func (t *Tables) CopiesOf(source ResourceKey) Range[Resource] {
 	return resourcesBySource.under(t, newKey().resource(source))
 }
 
+// UnsettledCopiesOf lists those of [Tables.CopiesOf] that have yet to read the source, or
+// whose unanswered create may have done so late.
+func (t *Tables) UnsettledCopiesOf(source ResourceKey) Range[Resource] {
+	return unsettledCopies.under(t, newKey().resource(source))
+}
+
 // UnfinishedResources lists the resources that the watcher has to look after.
 func (t *Tables) UnfinishedResources() Range[Resource] { return unfinishedResources.under(t, nil) }
 

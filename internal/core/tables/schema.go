@@ -53,6 +53,12 @@ var (
 		}
 		return newKey().disk(s.Key().Disk()).str(s.ExternalNodeID).kept()
 	})
+	failingSites = newIndex("sites", "failing", func(s *Site) key {
+		if s.Attach.Failure == nil {
+			return nil
+		}
+		return newKey().disk(s.Key().Disk()).str(s.ExternalNodeID).kept()
+	})
 	leftoversByName = newIndex("sites", "leftover", func(s *Site) key {
 		if !s.Skipped {
 			return nil
@@ -69,6 +75,12 @@ var (
 		}
 		return newKey().resource(r.Source).resource(r.Key).kept()
 	})
+	unsettledCopies = newIndex("resources", "unsettled", func(r *Resource) key {
+		if r.Source.ID == "" || !r.Copying() && r.Step.UpUntil == 0 {
+			return nil
+		}
+		return newKey().resource(r.Source).resource(r.Key).kept()
+	})
 	unfinishedResources = newIndex("resources", "unfinished", func(r *Resource) key {
 		if !r.Unfinished() {
 			return nil
@@ -76,7 +88,13 @@ var (
 		return newKey().str(r.Plugin).resource(r.Key).kept()
 	})
 
-	findings  = newIndex("findings", "id", func(f *Finding) key { return newKey().disk(f.Disk()).str(string(f.Kind)).str(f.ExternalNodeID).kept() })
+	findings       = newIndex("findings", "id", func(f *Finding) key { return newKey().finding(f).kept() })
+	findingsByNode = newIndex("findings", "node", func(f *Finding) key {
+		if f.Node == "" {
+			return nil
+		}
+		return newKey().str(f.Node).finding(f).kept()
+	})
 	deletions = newIndex("deletions", "id", func(d *Deletion) key { return newKey().num(d.Slot).kept() })
 )
 
@@ -88,10 +106,10 @@ var (
 	machineTable    = table[machineLink]{machines}
 	volumeTable     = table[Volume]{volumes, volumesByDisk}
 	claimTable      = table[Claim]{claims, claimsByVolume, claimsByNode, waitingClaims}
-	siteTable       = table[Site]{sites, unfinishedSites, leftoversByName}
+	siteTable       = table[Site]{sites, unfinishedSites, failingSites, leftoversByName}
 	siteGroupTable  = table[siteGroup]{siteGroups}
-	resourceTable   = table[Resource]{resources, resourcesBySource, unfinishedResources}
-	findingTable    = table[Finding]{findings}
+	resourceTable   = table[Resource]{resources, resourcesBySource, unsettledCopies, unfinishedResources}
+	findingTable    = table[Finding]{findings, findingsByNode}
 	deletionTable   = table[Deletion]{deletions}
 )
 
@@ -102,7 +120,7 @@ type machineLink struct {
 	node    string
 }
 
-const indexCount = 23
+const indexCount = 26
 
 // anyIndex is an index of any kind of row.
 type anyIndex interface{ plant(slot int) tree }
@@ -110,8 +128,8 @@ type anyIndex interface{ plant(slot int) tree }
 // emptyTrees is where every state begins.
 var emptyTrees = plant([indexCount]anyIndex{
 	plugins, controllers, controllersByNode, healthyControllers, allocations, allocationsByNode, nodes, machines, volumes, volumesByDisk,
-	claims, claimsByVolume, claimsByNode, waitingClaims, sites, unfinishedSites, leftoversByName, siteGroups,
-	resources, resourcesBySource, unfinishedResources, findings, deletions,
+	claims, claimsByVolume, claimsByNode, waitingClaims, sites, unfinishedSites, failingSites, leftoversByName, siteGroups,
+	resources, resourcesBySource, unsettledCopies, unfinishedResources, findings, findingsByNode, deletions,
 })
 
 func plant(indexes [indexCount]anyIndex) *[indexCount]tree {

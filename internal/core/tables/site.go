@@ -230,6 +230,11 @@ func (t *Tables) UnfinishedOfPlugin(plugin string) Range[Site] {
 	return unfinishedSites.under(t, newKey().str(plugin))
 }
 
+// FailingOfPlugin lists a plugin's sites whose last call to a controller has failed.
+func (t *Tables) FailingOfPlugin(plugin string) Range[Site] {
+	return failingSites.under(t, newKey().str(plugin))
+}
+
 // UnfinishedOfDisk lists a disk's unfinished sites, which include every one
 // with a leftover.
 func (t *Tables) UnfinishedOfDisk(d Disk) Range[Site] {

@@ -111,7 +111,7 @@ func (op *Operation) awaitDetached() {
 func (op *Operation) awaitLastUse() {
 	r, t := op.Resource, op.t
 	op.SettleUntil = max(r.Step.UpUntil, r.Expand.UpUntil)
-	for other := range t.CopiesOf(r.Key).All {
+	for other := range t.UnsettledCopiesOf(r.Key).All {
 		if other.Copying() {
 			op.Obstacle, op.Other = structs.ObstacleProvisioning, other
 			return
