@@ -64,7 +64,7 @@ func (a *Agent) watchMounts() {
 }
 
 // checkMounts looks for the mounts at the given paths, or for all. One that has
-// vanished is no longer ready, its allocation is owed a stop, and the hub is told.
+// vanished is no longer ready, its allocation has to be stopped, and the hub is told.
 func (a *Agent) checkMounts(paths ...string) error {
 	expected := a.mounts(func(m journal.Mount) bool {
 		return m.Ready && m.Seen && (len(paths) == 0 || slices.Contains(paths, pathOf(m.Request)))
@@ -135,13 +135,13 @@ func (a *Agent) mountPoints() (map[string]bool, error) {
 	return points, err
 }
 
-// stopFor stops the allocation of the mount at path, if it is owed a stop.
+// stopFor stops the allocation of the mount at path, if that mount was withdrawn and it has yet to stop.
 func (a *Agent) stopFor(ctx context.Context, path string) error {
-	owed := a.mountAt(path)
-	if owed.StopCause == "" {
+	withdrawn := a.mountAt(path)
+	if withdrawn.StopCause == "" {
 		return nil
 	}
-	allocation := owed.Request.Allocation
+	allocation := withdrawn.Request.Allocation
 	return a.allocations.inTurn(allocation, func() error {
 		cause := a.mountAt(path).StopCause
 		if cause == "" {

@@ -111,7 +111,7 @@ func (a *Agent) setUp(ctx context.Context, r structs.NodeRequest, settleTime tim
 	}
 	after := func(s *journal.State, err error) {
 		if err == nil {
-			// The lease may have run out during the call, which leaves a stop owed.
+			// The lease may have run out during the call, and then the allocation has yet to be stopped.
 			s.Change(path, func(m *journal.Mount) { m.Ready, m.Seen = m.StopCause == "", present })
 		} else if !repeat && errors.Is(err, structs.ErrNoEffect) {
 			delete(s.Mounts, path)

@@ -58,7 +58,7 @@ type Mount struct {
 	StopCause string `json:"stop_cause,omitempty"`
 }
 
-// Withdraw ends the use of a mount. Its allocation, if it has one, is owed a stop.
+// Withdraw ends the use of a mount. Its allocation, if it has one, has to be stopped.
 func (m *Mount) Withdraw(cause string) {
 	m.Ready = false
 	if m.Request.TargetPath != "" && m.StopCause == "" {
