@@ -42,7 +42,7 @@ func (tx *txn) fenceMachine(cmd structs.FenceMachine) *structs.Refusal {
 	}
 	sites := tx.sitesOfFormerMachine(cmd.Node, cmd.ExternalNodeID)
 	if len(sites) == 0 {
-		repeat := slices.ContainsFunc(tx.Forced, func(f tables.Forced) bool {
+		repeat := slices.ContainsFunc(tx.Forced, func(f *tables.Forced) bool {
 			return f.Node == cmd.Node && f.ExternalNodeID == cmd.ExternalNodeID && f.Index > cmd.Decision.AsOf
 		})
 		if repeat {

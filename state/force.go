@@ -182,6 +182,6 @@ func (tx *txn) forceDetach(site *tables.Site) {
 func (tx *txn) recordForced(f tables.Forced, d structs.Decision) *tables.Forced {
 	f.Index, f.At, f.By, f.Why = tx.Index, tx.Now, d.By, d.Why
 	kept := tx.Forced[max(0, len(tx.Forced)-maxForced+1):]
-	tx.Forced = append(slices.Clip(kept), f)
+	tx.Forced = append(slices.Clip(kept), &f)
 	return &f
 }

@@ -166,7 +166,7 @@ func (s *Snapshot) Plugin(id string) (structs.PluginView, bool) {
 func (s *Snapshot) ForcedActions() []structs.ForcedAction {
 	var all []structs.ForcedAction
 	for _, f := range s.tables().Forced {
-		all = append(all, s.viewer().Forced(f))
+		all = append(all, s.viewer().Forced(*f))
 	}
 	return all
 }

@@ -123,7 +123,7 @@ func (l *loader) finish(level int) (*tables.Tables, error) {
 }
 
 func soundMeta(m *tables.Meta) bool {
-	return !slices.ContainsFunc(m.Forced, func(f tables.Forced) bool { return f.Action == "" })
+	return !slices.ContainsFunc(m.Forced, func(f *tables.Forced) bool { return f == nil || f.Action == "" })
 }
 
 func soundPlugin(p *tables.Plugin) bool {

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"slices"
+	"sync"
 )
 
 // A transaction's writes wait in a buffer, which its reads see through, and go
@@ -16,6 +17,18 @@ import (
 type buffer struct {
 	indexes [indexCount][]entry // each sorted by key
 	writes  int
+}
+
+// spareBuffers are empty, and have grown to the size of a transaction already.
+var spareBuffers = sync.Pool{New: func() any { return new(buffer) }}
+
+func (b *buffer) recycle() {
+	for slot, entries := range &b.indexes {
+		clear(entries)
+		b.indexes[slot] = entries[:0]
+	}
+	b.writes = 0
+	spareBuffers.Put(b)
 }
 
 // maxBuffered bounds the cost of keeping the buffer sorted.
@@ -96,10 +109,11 @@ func (tb table[R]) replace(tx *Txn, from, to *R) {
 	tx.buffer.writes++
 	if tx.buffer.writes == maxBuffered {
 		tx.flush()
+		tx.buffer = new(buffer) // a read may be part way through the old one
 	}
 }
 
-// flush empties the buffer into new versions of the trees.
+// flush writes the buffer to new versions of the trees.
 func (tx *Txn) flush() {
 	trees := *tx.trees
 	for slot, writes := range &tx.buffer.indexes {
@@ -107,5 +121,5 @@ func (tx *Txn) flush() {
 			trees[slot] = trees[slot].with(writes)
 		}
 	}
-	tx.trees, *tx.buffer = &trees, buffer{}
+	tx.trees = &trees
 }

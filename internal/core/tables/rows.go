@@ -55,7 +55,7 @@ type Meta struct {
 	NodeDeleted       uint64 `cbor:"9,keyasint,omitempty"`
 	AllocationDeleted uint64 `cbor:"10,keyasint,omitempty"`
 
-	Forced []Forced `cbor:"11,keyasint,omitempty"`
+	Forced []*Forced `cbor:"11,keyasint,omitempty"`
 
 	// Maintenance is the action that started it, or nil if there is none under way.
 	// Resumed is when the last one ended; the policy's timers count from no earlier.

@@ -12,16 +12,16 @@ type Txn struct {
 // Begin starts a transaction on t.
 func (t *Tables) Begin() *Txn {
 	tx := &Txn{Tables: *t}
-	tx.buffer = new(buffer)
+	tx.buffer = spareBuffers.Get().(*buffer)
 	return tx
 }
 
 // Commit returns the new state. The transaction is then over.
 func (tx *Txn) Commit() *Tables {
 	tx.flush()
-	committed := tx.Tables
-	committed.buffer = nil
-	return &committed
+	tx.buffer.recycle()
+	tx.buffer = nil
+	return new(tx.Tables)
 }
 
 // NextSerial hands out a number that was never used before.

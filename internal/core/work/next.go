@@ -1,8 +1,6 @@
 package work
 
 import (
-	"iter"
-
 	"github.com/volclaim/volclaim/internal/core/tables"
 	"github.com/volclaim/volclaim/structs"
 )
@@ -10,11 +8,11 @@ import (
 // Tasks yields the calls that the site needs and whose turn has come, in the
 // order of preference. Each may still have an obstacle; of the calls for the site's
 // claims that share one, only the first is yielded.
-func (s *Survey) Tasks(yield func(Task) bool) { s.tasks(s.Claims, yield) }
+func (s *Survey) Tasks(yield func(Task) bool) { s.tasks(nil, yield) }
 
-// tasks is the one place that says which calls a site needs. It takes the claims
-// of each class from claims, so that a caller can ask about one claim of many.
-func (s *Survey) tasks(claims func(tables.Class) iter.Seq[*tables.Claim], yield func(Task) bool) {
+// tasks is the one place that says which calls a site needs. Given a claim, it looks at
+// no more claims than can stand before that one, so that a caller can ask about one of many.
+func (s *Survey) tasks(only *tables.Claim, yield func(Task) bool) {
 	site, more := s.Site, true
 	offer := func(task Task) bool {
 		more = more && yield(task)
@@ -24,12 +22,10 @@ func (s *Survey) tasks(claims func(tables.Class) iter.Seq[*tables.Claim], yield 
 	// The calls for a site's claims all go to one node. If the first has an obstacle so
 	// have the rest, and there may be thousands.
 	offerEach := func(call structs.Call, class tables.Class) {
-		for c := range claims(class) {
+		s.eachClaim(class, only, func(c *tables.Claim) bool {
 			task := s.mountTask(call, c.AsLeftMount(), false)
-			if !offer(task) || task.Obstacle != "" {
-				return
-			}
-		}
+			return offer(task) && task.Obstacle == ""
+		})
 	}
 
 	// Extras come before the failing call that they are meant to mend.
@@ -78,6 +74,23 @@ func (s *Survey) tasks(claims func(tables.Class) iter.Seq[*tables.Claim], yield 
 	// An expansion goes last, so that it keeps no claim waiting.
 	if site.ExpandTo != 0 && s.Oldest[tables.Mounted] != nil {
 		offer(s.expandTask())
+	}
+}
+
+// eachClaim yields the claims of a class. Given a claim, it yields that one if it is
+// of the class, and otherwise the oldest, unless that is another holder being mounted.
+func (s *Survey) eachClaim(class tables.Class, only *tables.Claim, yield func(*tables.Claim) bool) {
+	switch oldest := s.Oldest[class]; {
+	case only == nil:
+		for c := range s.Claims(class) {
+			if !yield(c) {
+				return
+			}
+		}
+	case only.Class() == class:
+		yield(only)
+	case oldest != nil && class != tables.Mounting:
+		yield(oldest)
 	}
 }
 
@@ -130,16 +143,7 @@ func (s *Survey) TaskFor(c *tables.Claim) (next Task, found bool) {
 	if c.Class() == tables.Mounting && s.Site.Phase == tables.InUse {
 		direction = tables.Up
 	}
-	only := func(class tables.Class) iter.Seq[*tables.Claim] {
-		return func(yield func(*tables.Claim) bool) {
-			if c.Class() == class {
-				yield(c)
-			} else if other := s.Oldest[class]; other != nil && class != tables.Mounting {
-				yield(other)
-			}
-		}
-	}
-	s.tasks(only, func(task Task) bool {
+	s.tasks(c, func(task Task) bool {
 		if task.Extra() || task.Call == structs.CallNodeExpand || Direction(task.Call) != direction {
 			return true
 		}
