@@ -8,6 +8,8 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/hashicorp/go-memdb"
+
 	"github.com/volclaim/volclaim/structs"
 )
 
@@ -109,12 +111,23 @@ func (ix *index[R]) build(rows []*R) (_ tree, hidden int) {
 	}
 	slices.SortFunc(places, func(a, b place) int { return cmp.Or(bytes.Compare(a.key, b.key), a.row-b.row) })
 
-	entries := make([]entry, len(places))
-	for i, p := range places {
-		entries[i].row = rows[p.row]
-		if i > 0 && bytes.Equal(p.key, places[i-1].key) {
-			hidden++
+	// memdb asks for the key of each row twice, and fetching the row from memory again
+	// would take a third as long as the insert. So while it is built, it is told.
+	var known key
+	built := newTree(func(row any) key {
+		if known != nil {
+			return known
 		}
-	}
-	return emptyTrees[ix.slot].with(entries), hidden
+		return ix.key(row.(*R))
+	}).write(func(txn *memdb.Txn) {
+		for _, p := range places {
+			if bytes.Equal(p.key, known) {
+				hidden++
+			}
+			known = p.key
+			must(txn.Insert(treeTable, rows[p.row]))
+		}
+	})
+	known = nil
+	return built, hidden
 }

@@ -70,6 +70,10 @@ func TestBuildGivesWhatPuttingEachRowGives(t *testing.T) {
 		require.NotEmpty(t, contents(want, slot), "index %d", slot)
 		assert.Equal(t, contents(want, slot), contents(built, slot), "index %d", slot)
 	}
+
+	later := built.Begin()
+	later.PutVolume(nil, volume("later", "later"))
+	assert.Len(t, later.Commit().Volumes().List(), len(rows.Volumes)+1)
 }
 
 func TestBuildCountsOnlyTheRowsThatRepeatAPrimaryKey(t *testing.T) {

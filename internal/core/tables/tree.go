@@ -40,26 +40,33 @@ func must(err error) {
 	}
 }
 
-// with returns the tree after some writes, and leaves t as it is.
+// write returns the tree after a transaction, and leaves t as it is.
 //
 // It writes to a memdb snapshot, which keeps no watch channels. That saves their
 // cost, and the walk over the whole tree that memdb falls back on when a transaction
 // changes more than 8,192 tree nodes. [Notifier] does the watching.
-func (t tree) with(writes []entry) tree {
+func (t tree) write(change func(*memdb.Txn)) tree {
 	db := t.db.Snapshot()
 	txn := db.Txn(true)
-	for i, w := range writes {
-		if w.row != nil {
-			must(txn.Insert(treeTable, w.row))
-			continue
-		}
-		err := txn.Delete(treeTable, &writes[i].key)
-		if !errors.Is(err, memdb.ErrNotFound) { // the row may have come and gone since t
-			must(err)
-		}
-	}
+	change(txn)
 	txn.Commit()
 	return tree{db, db.Txn(false)}
+}
+
+// with returns the tree in which some keys hold new rows, or none.
+func (t tree) with(entries []entry) tree {
+	return t.write(func(txn *memdb.Txn) {
+		for i, e := range entries {
+			if e.row != nil {
+				must(txn.Insert(treeTable, e.row))
+				continue
+			}
+			err := txn.Delete(treeTable, &entries[i].key)
+			if !errors.Is(err, memdb.ErrNotFound) { // the row may have come and gone since t
+				must(err)
+			}
+		}
+	})
 }
 
 // get returns the row that has a key, or nil.
