@@ -18,6 +18,8 @@
 //  3. In its Restore, call [ReadSnapshot], and once its own part has been read
 //     too, [FSM.Install]. If the snapshot is from before it used volclaim, call
 //     [FSM.Reset].
+//  4. Apply a [structs.RaiseFormat] once every server knows the newer level. In
+//     a new cluster, that is the first command.
 //
 // An entry that cannot be understood halts the FSM: it is never skipped, and
 // never panics the host. From then on all reads, applies and snapshots fail with

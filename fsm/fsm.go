@@ -21,7 +21,8 @@ type FSM struct {
 
 var _ raft.BatchingFSM = (*FSM)(nil)
 
-// New returns an FSM with an empty store.
+// New returns an FSM with an empty store, which is at format level 1. A host that
+// founds a cluster with it applies a [structs.RaiseFormat] first.
 func New() *FSM {
 	store, writer := state.NewStore()
 	return &FSM{store, writer}

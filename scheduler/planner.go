@@ -88,8 +88,8 @@ func (p *Planner) Check(placement structs.Placement) (Verdict, error) {
 // Rank judges a new allocation on every node, whichever it names, and returns
 // the verdicts best first. Feasible nodes that have more of the volumes attached
 // already, and in good order, come first, even if a claim would wait there;
-// then ready before
-// waiting, and then by node ID. The error is for a malformed placement only.
+// then ready before waiting, and then by node ID. The error is for a malformed
+// placement only.
 func (p *Planner) Rank(placement structs.Placement) ([]Verdict, error) {
 	placement.Allocation.Node = "any"
 	r, err := p.resolve(placement)

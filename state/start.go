@@ -7,6 +7,7 @@ import (
 	"github.com/volclaim/volclaim/internal/core/admission"
 	"github.com/volclaim/volclaim/internal/core/tables"
 	"github.com/volclaim/volclaim/internal/core/work"
+	"github.com/volclaim/volclaim/structs"
 )
 
 // startWaiting starts, oldest first, the claims whose last obstacle has gone. It
@@ -47,10 +48,20 @@ func (tx *txn) nextForSlots(at tables.NodePlugin) []*tables.Claim {
 	free := instance.Spec.MaxVolumes - instance.Attached
 	var next []*tables.Claim
 	var volumes worklist[tables.NodeVolume]
+	type demand struct {
+		volume structs.VolumeKey
+		use    admission.Use
+	}
+	judged := map[demand]bool{} // any number of claims may wait for one volume
 	for c := range tx.WaitingForSlots(at).All {
 		if volumes.len() >= free {
 			break
 		}
+		d := demand{c.Key.Volume, admission.UseOf(c)}
+		if judged[d] {
+			continue
+		}
+		judged[d] = true
 		wait, site := admission.Start(&tx.Tables, c)
 		if wait.Obstacle == "" && site == nil {
 			volumes.add(tables.NodeVolume{Node: at.Node, Volume: c.Key.Volume})

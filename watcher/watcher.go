@@ -37,7 +37,7 @@ type Config struct {
 	Fencer           structs.Fencer
 
 	// CallTimeout defaults to [DefaultCallTimeout], and is never more than two
-	// thirds of the policy's settle time.
+	// thirds of the plugin's settle time.
 	CallTimeout time.Duration
 
 	// SweepInterval is how often every claim is denormalized again, in case a

@@ -3,6 +3,7 @@ package main
 import (
 	"fmt"
 	"runtime"
+	"slices"
 	"time"
 
 	"github.com/volclaim/volclaim/internal/core/tables"
@@ -11,12 +12,14 @@ import (
 	"github.com/volclaim/volclaim/structs"
 )
 
-// shapes are clusters in which a careless rule costs quadratic time. Each builds
-// one of size n, and returns the work to time on it.
-var shapes = []struct {
+// shape is a cluster in which a careless rule costs quadratic time. build makes one of
+// size n, and returns the work to time on it.
+type shape struct {
 	name  string
 	build func(n int) (work func())
-}{
+}
+
+var shapes = []shape{
 	{"shape_waiting_on_volume", waitingOnVolume},
 	{"shape_waiting_on_node", waitingOnNode},
 	{"shape_controllers", controllerOnEveryNode},
@@ -30,41 +33,52 @@ var shapes = []struct {
 }
 
 func shapeNames() (names []string) {
-	for _, shape := range shapes {
+	for _, shape := range slices.Concat(shapes, quadraticShapes) {
 		names = append(names, shape.name)
 	}
 	return names
 }
 
-// measureShapes times the large size once and ten small ones in a row, so that
-// both sides have as much in memory and meet as many garbage collections.
 func measureShapes(r *report, size sizes) {
-	took := func(build func(int) func(), n, times int) time.Duration {
-		var all []func()
-		for range times {
-			all = append(all, build(n))
-		}
-		runtime.GC()
-		defer runtime.KeepAlive(all)
-		return mean(sample(times, func(i int) time.Duration { return timed(all[i]) }))
-	}
+	rounds := min(size.loadRounds, 3)
 	worst, worstName := 0.0, ""
 	for _, shape := range shapes {
 		if !r.wants(shape.name, "growth_shapes") {
 			continue
 		}
-		var times pairs
-		for range min(size.loadRounds, 3) {
-			times.add(took(shape.build, size.shape, 1), took(shape.build, size.shape/10, 10))
-		}
-		r.add(shape.name, times.ratio(), "", "%v, at sizes %d and %d; linear is 10", &times, size.shape, size.shape/10)
-		if times.ratio() > worst {
-			worst, worstName = times.ratio(), shape.name
+		ratio := shape.measure(r, size.shape, rounds)
+		if ratio > worst {
+			worst, worstName = ratio, shape.name
 		}
 	}
 	if r.wants("growth_shapes") {
 		r.add("growth_shapes", worst, "≤ 15", "the worst is %s", worstName)
 	}
+	for _, shape := range quadraticShapes {
+		if r.wants(shape.name) {
+			shape.measure(r, crowdedNode, rounds)
+		}
+	}
+}
+
+// measure times the large size once and ten small ones in a row, so that both sides
+// have as much in memory and meet as many garbage collections.
+func (s shape) measure(r *report, large, rounds int) (ratio float64) {
+	took := func(n, times int) time.Duration {
+		var all []func()
+		for range times {
+			all = append(all, s.build(n))
+		}
+		runtime.GC()
+		defer runtime.KeepAlive(all)
+		return mean(sample(times, func(i int) time.Duration { return timed(all[i]) }))
+	}
+	var times pairs
+	for range rounds {
+		times.add(took(large, 1), took(large/10, 10))
+	}
+	r.add(s.name, times.ratio(), "", "%v, at sizes %d and %d; linear is 10", &times, large, large/10)
+	return times.ratio()
 }
 
 // mountAll mounts n claims, each on the volume that volumeOf gives.
