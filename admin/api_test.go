@@ -63,7 +63,7 @@ func TestStatusGroupsByRootCauseOldestFirst(t *testing.T) {
 		require.Equal(t, 203, read[api.Status](f, "v1/status").Stuck, "a wait that should have ended by itself is stuck too")
 
 		metrics := f.get("metrics").Body.String()
-		assert.Contains(t, metrics, "\nvolclaim_oldest_blocked_claim_seconds 420\n")
+		assert.Regexp(t, `\nvolclaim_oldest_blocked_claim_seconds 420(\.\d+)?\n`, metrics) // A write may linger for others to join it.
 		assert.Contains(t, metrics, "\nvolclaim_blocked_claims{obstacle=\"node-down\"} 200\n")
 		assert.Contains(t, metrics, "\nvolclaim_cut_off 0\n")
 	})
@@ -166,6 +166,7 @@ func TestABlockingQueryWaitsForAChange(t *testing.T) {
 		changed := read[api.List[api.Volume]](f, link)
 		require.Len(t, changed.Items, 1)
 		require.Equal(t, time.Second, changed.Time.Sub(unchanged.Time))
+		synctest.Wait() // The read may see the write before its sender has the answer.
 	})
 }
 
