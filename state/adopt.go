@@ -127,7 +127,12 @@ func (tx *txn) adoptSite(cmd structs.Adopt, c *tables.Claim, node *tables.Node, 
 	}
 	site = old.Clone()
 	if takeover {
-		site.Volume, site.Attaches = tx.Volume(c.Key.Volume).Spec, plugin.Attach || site.Attach.MayExist()
+		spec := *tx.Volume(c.Key.Volume).Spec
+		if site.Attach.MayExist() || !site.NodeClean() {
+			// What is there has to be undone with the options that made it.
+			spec.FSType, spec.MountFlags, spec.Context = old.Volume.FSType, old.Volume.MountFlags, old.Volume.Context
+		}
+		site.Volume, site.Attaches = &spec, plugin.Attach || site.Attach.MayExist()
 		site.Phase, site.Skipped, site.Capability = tables.InUse, false, c.Capability
 	}
 	if takeover || !site.Mountable() {

@@ -188,6 +188,12 @@ func (tx *txn) putClaim(old, c *tables.Claim) {
 	if was && !is {
 		tx.countHeld(old, -1)
 	}
+	if is && c.Started() && (old == nil || !old.Started()) {
+		// Beside a holder no expansion can run, so no other claim has to wait for one.
+		if r := tx.Resource(tables.VolumeResource(c.Key.Volume)); r != nil && r.BlocksStart() {
+			tx.freed.add(c.Key.Volume)
+		}
+	}
 	if c != nil {
 		return
 	}

@@ -113,9 +113,10 @@ func (tx *txn) doubtAllRecords() {
 		}
 		tx.review(old, site)
 	}
-	for _, old := range tx.UnfinishedResources().List() {
+	for _, old := range tx.Resources().List() {
 		r := *old
-		mayHaveBegun(&r.Step, r.Source.ID == "" || r.SourceID != "")
+		r.Restored = !r.Ready
+		mayHaveBegun(&r.Step, !r.AwaitsClaim && (r.Source.ID == "" || r.SourceID != ""))
 		r.Step.Intent, r.Expand.Intent = tables.Idle, tables.Idle
 		tx.PutResource(old, &r)
 	}

@@ -133,6 +133,11 @@ func (tx *txn) newResource(old *tables.Resource, key tables.ResourceKey, request
 	if refusal := tx.checkSource(key, plugin, source); refusal != nil {
 		return nil, refusal
 	}
+	if old != nil && old.Plugin != plugin {
+		if refusal := tx.checkNoCopy(key, "moved to another plugin"); refusal != nil {
+			return nil, refusal
+		}
+	}
 	r := &tables.Resource{Key: key, ID: tx.NextSerial(), Plugin: plugin, Index: tx.Index, Since: tx.Now, Request: request, Source: source}
 	r.Name = tx.newName(r)
 	if old != nil {
@@ -208,9 +213,9 @@ func (tx *txn) supplyDisk(v *tables.Volume, disk tables.Disk) *structs.Refusal {
 	key := v.Spec.Key()
 	old, twin := tx.Resource(tables.VolumeResource(key)), tx.VolumeOfDisk(disk)
 	switch {
-	case tx.Maintenance == nil || old.Deleting || old.MayYetBeMade(tx.Now):
+	case tx.Maintenance == nil || !old.Restored || old.Deleting || old.MayYetBeMade(tx.Now):
 		return refuse(structs.ReasonVolumeUnavailable, "volume %q is being created; register changes to it once it has its disk. "+
-			"To name a disk that was made since a backup, register it in maintenance, once no create is under way", key)
+			"Only in maintenance after a restore can it be given a disk, once no create is under way", key)
 	case disk.Plugin != old.Plugin:
 		return refuse(structs.ReasonInvalid, "volume %q is of plugin %q, and that cannot change", key, old.Plugin)
 	case twin != nil:

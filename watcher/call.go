@@ -40,7 +40,7 @@ func (w *Watcher) callStorage(t *tables.Tables, site *tables.Site, task work.Tas
 	})
 	result := w.conclude(at, a)
 	if result.Outcome == work.Unknown {
-		w.waits.extend(at.key, waitID{deadlineWait, task.Call, task.Claim}, at.began.steady.Add(t.SettleTimeOf(plugin)))
+		w.waits.extend(at.key, deadline{call: task.Call, path: task.TargetPath}.id(), at.began.steady.Add(t.SettleTimeOf(plugin)))
 	}
 	if result.Outcome == work.Succeeded {
 		result.PublishContext = attached.PublishContext

@@ -12,11 +12,11 @@ import (
 // there is no such call on record.
 type deadline struct {
 	call  structs.Call
-	claim structs.ClaimKey
+	path  string // the target path, for a mount or an unmount
 	until tables.Time
 }
 
-func (d deadline) id() waitID { return waitID{deadlineWait, d.call, d.claim} }
+func (d deadline) id() waitID { return waitID{kind: deadlineWait, call: d.call, path: d.path} }
 
 func (d deadline) onController() bool { return work.KindOf(d.call).OnController }
 
@@ -32,7 +32,7 @@ func siteDeadlines(site *tables.Site) [4]deadline {
 
 // deadlineBefore returns the deadline that a task has to wait out.
 func deadlineBefore(task work.Task) deadline {
-	d := deadline{work.KindOf(task.Call).Opposite, task.Claim, task.Step.DownUntil}
+	d := deadline{work.KindOf(task.Call).Opposite, task.TargetPath, task.Step.DownUntil}
 	if work.Direction(task.Call) == tables.Down {
 		d.until = task.Step.UpUntil
 	}

@@ -74,7 +74,7 @@ func (w *Watcher) conclude(at attempt, a answer) work.Result {
 	}
 	now, delay := w.clock.now(), w.retries.delay(doublings)
 	r.NextTry = now.wall.Add(delay)
-	w.waits.set(at.key, waitID{backoffWait, at.call, at.claim}, r.NextTry, now.steady.Add(delay))
+	w.waits.set(at.key, waitID{kind: backoffWait, call: at.call, claim: at.claim}, r.NextTry, now.steady.Add(delay))
 
 	r.Error = redact.Text(a.err.Message, nil, at.flags)
 	w.logFailure(event{

@@ -44,6 +44,18 @@ func (p sitePlan) endDeadlines(idle plan) plan {
 			include(&over, d.onController(), d.until)
 		}
 	}
+	// A call that cannot be made may still be vouched for, once its deadline is over.
+	for task := range p.Tasks {
+		d := deadlineBefore(task)
+		if task.Obstacle == "" || d.until <= p.now.wall {
+			continue
+		}
+		if ends := p.deadlineEnds(d); ends.After(p.now.steady) {
+			idle.lookAgain = earlier(idle.lookAgain, ends)
+		} else {
+			include(&over, d.onController(), d.until)
+		}
+	}
 	if over != (work.Settled{}) {
 		checkpoint := p.w.checkpoint(p.Site)
 		checkpoint.Settled = over

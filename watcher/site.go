@@ -98,7 +98,7 @@ func (p sitePlan) pick() (next work.Task, found bool, wake time.Time) {
 // dueAt returns the earliest time for a task's call.
 func (p sitePlan) dueAt(task work.Task) time.Time {
 	due := later(p.deadlineEnds(deadlineBefore(task)),
-		p.w.waitEnds(p.key, waitID{backoffWait, task.Call, task.Claim}, task.RetryAt(), longestDelay, p.now))
+		p.w.waitEnds(p.key, waitID{kind: backoffWait, call: task.Call, claim: task.Claim}, task.RetryAt(), longestDelay, p.now))
 	if !task.Intended() {
 		return byBothClocks(due, task.Due(), p.now)
 	}

@@ -21,7 +21,8 @@ type waits struct {
 type waitID struct {
 	kind  waitKind
 	call  structs.Call
-	claim structs.ClaimKey
+	claim structs.ClaimKey // of a backoff
+	path  string           // of a deadline: a claim that is set up anew has another
 }
 
 type waitKind uint8

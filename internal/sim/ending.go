@@ -147,7 +147,7 @@ func (h *History) dealWithCopies() {
 		if restored && (missing || p != nil && p.Blocker != nil && p.Blocker.Obstacle == structs.ObstacleCallFailing) {
 			return " gone", true
 		}
-		return "", copiesUnclaimed(snap, p) || delaysDeletion(snap, p)
+		return "", copiesUnclaimed(snap, p) || isUnclaimedCopy(p)
 	}
 
 	volumes, _ := snap.Volumes(state.VolumeQuery{})
@@ -180,12 +180,8 @@ func copiesUnclaimed(snap *state.Snapshot, p *structs.ProvisioningView) bool {
 	return source.Provisioning != nil && (source.Provisioning.AwaitsClaim || copiesUnclaimed(snap, source.Provisioning))
 }
 
-// delaysDeletion reports whether p, which may be nil, is a clone that waits for its first
-// claim, of a volume that is being deleted.
-func delaysDeletion(snap *state.Snapshot, p *structs.ProvisioningView) bool {
-	if p == nil || !p.AwaitsClaim {
-		return false
-	}
-	source, _ := snap.Volume(p.FromVolume)
-	return source.Status == structs.VolumeDeleting
+// isUnclaimedCopy reports whether p, which may be nil, is a copy that waits for its first
+// claim. Its source cannot be deleted meanwhile.
+func isUnclaimedCopy(p *structs.ProvisioningView) bool {
+	return p != nil && p.AwaitsClaim && (p.FromVolume.ID != "" || p.FromSnapshot.ID != "")
 }

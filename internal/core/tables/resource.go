@@ -98,6 +98,9 @@ type Resource struct {
 	// Offline says that the expansion needs the disk attached nowhere.
 	Offline bool `cbor:"20,keyasint,omitempty"`
 
+	// Restored says that it was not ready in a backup, and may have been made since.
+	Restored bool `cbor:"23,keyasint,omitempty"`
+
 	// Turn changes with each checkpoint. A result that quotes an older one is stale.
 	Turn uint64 `cbor:"21,keyasint,omitempty"`
 }

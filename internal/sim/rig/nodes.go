@@ -54,16 +54,10 @@ func (r *Rig) AddRebootedNode(n Node) error {
 		return &structs.Refusal{Reason: structs.ReasonInvalid, Message: fmt.Sprintf("node %q is not new; reboot it instead", n.ID)}
 	}
 	err := r.addNode(n, r.newBootID())
-	if err != nil {
-		return err
+	if err == nil {
+		r.Storage.Reboot(n.ID)
 	}
-	r.Storage.Reboot(n.ID)
-	for c := range r.tables().Claims().All {
-		if c.Site.ExternalNodeID == n.machine() {
-			r.Storage.Doubt(c.TargetPath) // the word of another record is no proof of a reboot
-		}
-	}
-	return nil
+	return err
 }
 
 func (r *Rig) addNode(n Node, boot string) error {

@@ -35,6 +35,9 @@ type effect struct {
 	// so they may have another capability or other flags for it.
 	rewound bool
 
+	// skipped says that restored records take it for a leftover.
+	skipped bool
+
 	// builtOn says that a node call has relied on this attachment, which shows
 	// that the caller took the attach for a success.
 	builtOn bool
@@ -82,6 +85,15 @@ func (d *disk) of(kind structs.Call) iter.Seq[*effect] {
 			if e.kind == kind && !yield(e) {
 				return
 			}
+		}
+	}
+}
+
+// allMounts yields the mounts that are there, and those that have vanished.
+func (d *disk) allMounts(yield func(*effect) bool) {
+	for _, e := range slices.AppendSeq(slices.Clone(d.vanishedMounts), d.of(structs.CallMount)) {
+		if !yield(e) {
+			return
 		}
 	}
 }
@@ -253,7 +265,7 @@ func (s *Storage) tearDown(c *call, undoes structs.Call) error {
 		}
 	}
 	for _, e := range d.effects {
-		if above(e) && !e.unrecorded && (undoes == structs.CallStage || !s.excused(e)) {
+		if above(e) && !e.unrecorded && (undoes == structs.CallStage || !s.excused(e) && !e.skipped) {
 			return s.violate(c, "out of order: the %s at %q is not undone", e.kind, e.path)
 		}
 	}

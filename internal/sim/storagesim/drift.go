@@ -85,6 +85,9 @@ type Record struct {
 
 	Attached bool
 
+	// Skipped says that its detach does not wait for the node's steps.
+	Skipped bool
+
 	// Paths are those of its staging and its mounts.
 	Paths []string
 }
@@ -96,6 +99,7 @@ func (s *Storage) Rewind(records []Record, names []string) {
 	defer s.lock()()
 	rewind := func(e *effect) {
 		e.rewound = true
+		e.skipped = slices.ContainsFunc(records, func(r Record) bool { return r.Disk == e.disk && r.Machine == e.machine && r.Skipped })
 		e.unrecorded = e.unrecorded || !slices.ContainsFunc(records, func(r Record) bool {
 			return r.Disk == e.disk && r.Machine == e.machine && (e.kind == structs.CallAttach && r.Attached || slices.Contains(r.Paths, e.path))
 		})

@@ -156,7 +156,15 @@ func (s *Storage) NodeDeleted(id string, terminated bool) {
 // Reboot takes the mounts of a node's machine, and the calls on their way to it.
 func (s *Storage) Reboot(id string) {
 	defer s.lock()()
-	s.wipe(s.node(id).has)
+	n := s.node(id)
+	for _, d := range s.disks {
+		for e := range d.allMounts {
+			if n.has(e) && e.node != n { // to the records, another node's word is no proof
+				s.doubted[e.path] = true
+			}
+		}
+	}
+	s.wipe(n.has)
 }
 
 // Replace says that another machine, freshly booted, has taken a node's ID. The
@@ -225,7 +233,7 @@ func (s *Storage) Fencing(id string) bool {
 // wipe takes some stagings and mounts, and loses the calls on their way to them.
 func (s *Storage) wipe(hit func(*effect) bool) {
 	for _, d := range s.disks {
-		for _, e := range slices.AppendSeq(slices.Clone(d.vanishedMounts), d.of(structs.CallMount)) {
+		for e := range d.allMounts {
 			if hit(e) { // its user has died with it, and waits to be told of it again
 				delete(s.handedOver, e.path)
 			}

@@ -24,6 +24,9 @@ type volume struct {
 	bytes    int64
 	deleted  bool
 
+	// remadeAt is when someone made another disk with the ID of this deleted one.
+	remadeAt uint64
+
 	// ungrown says that it was expanded, and that no node has followed yet.
 	ungrown bool
 }
@@ -142,7 +145,7 @@ func (s *Storage) mint(kind, plugin, name, asked string) Disk {
 func (s *Storage) DeleteVolume(ctx context.Context, r structs.DeleteRequest) error {
 	return s.serve(ctx, structs.CallDelete, pluginRequest(r.PluginRequest, r.ExternalID), func(c *call) error {
 		d := s.disk(c.disk)
-		if d.deleted {
+		if d.deleted || c.tick < d.remadeAt {
 			return nil
 		}
 		if err := cmp.Or(s.checkIdle(d, c), s.checkNotCopied(c)); err != nil {

@@ -142,8 +142,8 @@ func (s *Storage) SetVolume(volume structs.VolumeKey, d Disk) {
 		return
 	}
 	s.names[d] = volume
-	if books := s.disk(d); books.name == "" {
-		books.deleted = false
+	if books := s.disk(d); books.name == "" && books.deleted {
+		books.deleted, books.remadeAt = false, s.tick
 	}
 }
 
