@@ -175,5 +175,5 @@ func TestAgentLinksNoRaftOrStore(t *testing.T) {
 			ours = append(ours, name)
 		}
 	}
-	assert.ElementsMatch(t, []string{"/structs", "/internal/core/redact", "/csi"}, ours)
+	assert.ElementsMatch(t, []string{"/structs", "/internal/agents/mountdir", "/internal/core/redact", "/csi"}, ours)
 }

@@ -134,7 +134,7 @@ func (f *fixture) call(ctx context.Context, call structs.Call) error {
 }
 
 func (f *fixture) callOn(ctx context.Context, d driver, call structs.Call) error {
-	switch call {
+	switch call { //nolint:exhaustive // these are the calls of the two basic drivers
 	case structs.CallAttach:
 		_, err := d.Attach(ctx, f.controller)
 		return err
@@ -146,8 +146,10 @@ func (f *fixture) callOn(ctx context.Context, d driver, call structs.Call) error
 		return d.Unmount(ctx, f.node)
 	case structs.CallUnstage:
 		return d.Unstage(ctx, f.node)
-	default:
+	case structs.CallDetach:
 		return d.Detach(ctx, f.controller)
+	default:
+		panic("the fixture cannot make the call " + call)
 	}
 }
 

@@ -29,11 +29,11 @@ const (
 	connectTimeout = 3 * time.Second
 )
 
-// HubStream and AgentStream are the two ends of a session.
-type (
-	HubStream   = grpc.BidiStreamingServer[FromAgent, FromHub]
-	AgentStream = grpc.BidiStreamingClient[FromAgent, FromHub]
-)
+// HubStream is the hub's end of a session.
+type HubStream = grpc.BidiStreamingServer[FromAgent, FromHub]
+
+// AgentStream is the agent's end of a session.
+type AgentStream = grpc.BidiStreamingClient[FromAgent, FromHub]
 
 // Service is what the hub serves.
 type Service struct {
@@ -56,7 +56,7 @@ func NewServer(s Service, secure *tls.Config) *grpc.Server {
 	session.Handler = func(_ any, stream grpc.ServerStream) error {
 		return s.Session(&grpc.GenericServerStream[FromAgent, FromHub]{ServerStream: stream})
 	}
-	mounts := func(_ any, ctx context.Context, decode func(any) error, _ grpc.UnaryServerInterceptor) (any, error) { //nolint:revive // gRPC's signature
+	mounts := func(_ any, ctx context.Context, decode func(any) error, _ grpc.UnaryServerInterceptor) (any, error) {
 		var query MountsQuery
 		if err := decode(&query); err != nil {
 			return nil, err

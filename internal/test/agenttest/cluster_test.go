@@ -106,8 +106,8 @@ func (c *cluster) logger(who string) *slog.Logger {
 }
 
 // tlsFor returns a configuration that is also good for listening, whoever holds it.
-func tlsFor(ca authority.Authority, holder role.Role, hosts ...string) *tls.Config {
-	cert, err := ca.Issue(holder, time.Hour, append(hosts, "127.0.0.1")...)
+func tlsFor(ca authority.Authority, holder role.Role) *tls.Config {
+	cert, err := ca.Issue(holder, time.Hour, "127.0.0.1")
 	if err != nil {
 		panic(err)
 	}

@@ -53,7 +53,7 @@ func startFleet(spec agentSpec, ca authority.Authority) error {
 }
 
 // addFleet connects agents in one other process straight to the first server, and returns once all are on record.
-func (c *cluster) addFleet(size int) *process {
+func (c *cluster) addFleet(size int) {
 	hub := c.network.await(route{to: port{"s0", "hub"}})
 	p := c.spawn(agentSpec{Fleet: size, Dir: c.storage.Dir(), BootID: "boot", Servers: []string{hub}, Times: c.times, Fencing: true}, io.Discard)
 	c.t.Cleanup(func() { assert.NoError(c.t, p.Close()) })
@@ -67,7 +67,6 @@ func (c *cluster) addFleet(size int) *process {
 		}
 		return ready == size
 	}, 2*patience, 500*time.Millisecond)
-	return p
 }
 
 func TestIdleAgentsWriteNothing(t *testing.T) {
