@@ -100,7 +100,8 @@ func (h *History) dealWithFindings() {
 		}
 		if len(f.Remedies) == 0 { // a claim that has the node under an earlier external ID is in the way
 			h.exit(func(c structs.ClaimView) bool {
-				return c.Volume == f.Volume && c.Node == f.Node && c.ExternalNodeID != "" && c.ExternalNodeID != f.ExternalNodeID
+				there := h.rig.Machine(c.Node, f.Plugin) == f.ExternalNodeID
+				return there && c.Volume == f.Volume && c.ExternalNodeID != "" && c.ExternalNodeID != f.ExternalNodeID
 			})
 		}
 		h.playf("detach-stray %s machine=%s", f.Volume, f.ExternalNodeID)

@@ -60,7 +60,7 @@ func (r *Rig) doubtStartedClaims() {
 func recordsOf(t *tables.Tables) (records []storagesim.Record, names []string) {
 	for site := range t.Sites().All {
 		s := work.NewSurvey(t, site)
-		record := storagesim.Record{Disk: storagesim.Disk(site.Key().Disk()), Machine: site.ExternalNodeID, Skipped: site.Skipped}
+		record := storagesim.Record{Disk: storagesim.Disk(site.Key().Disk()), Machine: site.ExternalNodeID, Node: site.Node.ID, Skipped: site.Skipped}
 		record.Attached = site.Attach.MayExist() || s.Wanted()
 		if site.Stage.MayExist() || s.Wanted() {
 			record.Paths = append(record.Paths, site.StagingPath)

@@ -35,7 +35,8 @@ type effect struct {
 	// so they may have another capability or other flags for it.
 	rewound bool
 
-	// skipped says that restored records take it for a leftover.
+	// skipped says that restored records take it for a leftover, or for the work of
+	// another node, which may be fenced.
 	skipped bool
 
 	// builtOn says that a node call has relied on this attachment, which shows

@@ -82,6 +82,7 @@ func (s *Storage) denyKnowledge(c *call) {
 type Record struct {
 	Disk    Disk
 	Machine string
+	Node    string
 
 	Attached bool
 
@@ -99,7 +100,9 @@ func (s *Storage) Rewind(records []Record, names []string) {
 	defer s.lock()()
 	rewind := func(e *effect) {
 		e.rewound = true
-		e.skipped = slices.ContainsFunc(records, func(r Record) bool { return r.Disk == e.disk && r.Machine == e.machine && r.Skipped })
+		e.skipped = slices.ContainsFunc(records, func(r Record) bool {
+			return r.Disk == e.disk && r.Machine == e.machine && (r.Skipped || r.Node != e.node.id)
+		})
 		e.unrecorded = e.unrecorded || !slices.ContainsFunc(records, func(r Record) bool {
 			return r.Disk == e.disk && r.Machine == e.machine && (e.kind == structs.CallAttach && r.Attached || slices.Contains(r.Paths, e.path))
 		})
