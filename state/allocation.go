@@ -11,6 +11,7 @@ import (
 func canonicalAllocation(a structs.Allocation) structs.Allocation {
 	a.Namespace = cmp.Or(a.Namespace, structs.DefaultNamespace)
 	a.Status = cmp.Or(a.Status, structs.AllocationPending)
+	tables.ShareAllocation(&a)
 	return a
 }
 

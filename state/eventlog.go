@@ -14,7 +14,8 @@ import (
 type eventLog struct {
 	// The two are trimmed apart, so that a burst of provisioning makes no gap
 	// for a reader of claim events.
-	claims, others series
+	claims series[structs.ClaimEvent]
+	others series[structs.Event]
 
 	// restored is the index of the state that was last installed, and resumed that
 	// of the first entry after it. An index between them belongs to a history that
@@ -23,13 +24,18 @@ type eventLog struct {
 	resuming          bool // no entry has come since the state was installed
 }
 
-type series struct {
-	events []structs.Event
+type series[E any] struct {
+	events []E
 	floor  uint64 // all events after this index are held
 }
 
+func claimEventIndex(e *structs.ClaimEvent) uint64 { return e.Index }
+func eventIndex(e *structs.Event) uint64           { return e.Index }
+
 func restoredEventLog(index uint64) eventLog {
-	return eventLog{claims: series{floor: index}, others: series{floor: index}, restored: index, resuming: true}
+	l := eventLog{restored: index, resuming: true}
+	l.claims.floor, l.others.floor = index, index
+	return l
 }
 
 // record adds an event for each write of a batch that a user would see as a change.
@@ -44,10 +50,10 @@ func (l *eventLog) record(b Batch, changes []tables.Change) {
 			if w.Old.State() == w.New.State() && w.Old.Standing == w.New.Standing {
 				continue
 			}
-			l.claims.events = append(l.claims.events, structs.Event{Index: b.Index, At: at, Claim: &structs.ClaimEvent{
+			l.claims.events = append(l.claims.events, structs.ClaimEvent{
 				Index: b.Index, At: at, Claim: w.Row().Key, Node: w.Row().Node.ID,
 				State: w.New.State(), Leaving: w.New != nil && w.New.Standing == tables.Leaving,
-			}})
+			})
 		case *tables.Write[tables.Volume]:
 			if change := volumeDeletion(w.Old, w.New); change != "" {
 				event := &structs.VolumeEvent{Volume: w.Row().Spec.Key(), Change: change}
@@ -131,30 +137,34 @@ func (l *eventLog) topicsSince(old *eventLog) []tables.Topic {
 }
 
 func (l *eventLog) trim() {
-	for _, s := range []*series{&l.claims, &l.others} {
-		if len(s.events) > 2*keptEvents {
-			cut := len(s.events) - keptEvents
-			s.floor, s.events = s.events[cut-1].Index, slices.Clone(s.events[cut:])
-		}
+	l.claims.trim(claimEventIndex)
+	l.others.trim(eventIndex)
+}
+
+func (s *series[E]) trim(indexOf func(*E) uint64) {
+	if len(s.events) > 2*keptEvents {
+		cut := len(s.events) - keptEvents
+		s.floor, s.events = indexOf(&s.events[cut-1]), slices.Clone(s.events[cut:])
 	}
 }
 
-func (s series) after(index uint64) []structs.Event {
-	return s.events[sort.Search(len(s.events), func(i int) bool { return s.events[i].Index > index }):]
+func (s *series[E]) after(index uint64, indexOf func(*E) uint64) []E {
+	return s.events[sort.Search(len(s.events), func(i int) bool { return indexOf(&s.events[i]) > index }):]
 }
 
-// merge yields the events of two series by index, and within one index, a's first.
-func merge(a, b []structs.Event) iter.Seq[structs.Event] {
+// merge yields the events of both series by index, and within one index, the claims' last.
+func merge(others []structs.Event, claims []structs.ClaimEvent) iter.Seq[structs.Event] {
 	return func(yield func(structs.Event) bool) {
-		for len(a)+len(b) > 0 {
-			next := &b
-			if len(b) == 0 || len(a) > 0 && a[0].Index <= b[0].Index {
-				next = &a
+		for len(others)+len(claims) > 0 {
+			var next structs.Event
+			if len(claims) == 0 || len(others) > 0 && others[0].Index <= claims[0].Index {
+				next, others = others[0], others[1:]
+			} else {
+				next, claims = structs.Event{Index: claims[0].Index, At: claims[0].At, Claim: &claims[0]}, claims[1:]
 			}
-			if !yield((*next)[0]) {
+			if !yield(next) {
 				return
 			}
-			*next = (*next)[1:]
 		}
 	}
 }

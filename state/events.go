@@ -61,7 +61,7 @@ func (s *Store) RecentEvents(query EventQuery) ([]structs.Event, error) {
 	}
 	claims, others := v.events.claims, v.events.others
 	if query.ClaimsOnly {
-		others = series{}
+		others = series[structs.Event]{}
 	}
 	if floor := max(claims.floor, others.floor); query.After < floor {
 		return nil, fmt.Errorf("%w: those after index %d were asked for, and only those after %d are held", ErrGap, query.After, floor)
@@ -71,7 +71,7 @@ func (s *Store) RecentEvents(query EventQuery) ([]structs.Event, error) {
 	}
 
 	var events []structs.Event
-	for event := range merge(others.after(query.After), claims.after(query.After)) {
+	for event := range merge(others.after(query.After, eventIndex), claims.after(query.After, claimEventIndex)) {
 		if query.Limit > 0 && len(events) >= query.Limit && event.Index > events[len(events)-1].Index {
 			break
 		}

@@ -189,6 +189,7 @@ func (tx *txn) created(r *tables.Resource, result *work.Result) {
 		if len(made.Topologies) > 0 {
 			spec.Topologies = tx.canonicalTopologies(made.Topologies)
 		}
+		tables.ShareVolume(spec)
 	})
 	for _, old := range tx.ClaimsOfVolume(key).List() {
 		c := *old

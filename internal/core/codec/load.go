@@ -36,7 +36,7 @@ func (l *loader) load(kind uint8, data []byte) error {
 	case frameVolumes:
 		add = decodeRows(data, &rows.Volumes, soundVolume, func(v *tables.Volume) { tables.ShareVolume(v.Spec) })
 	case frameAllocations:
-		add = decodeRows(data, &rows.Allocations, soundAllocation, nil)
+		add = decodeRows(data, &rows.Allocations, soundAllocation, func(a *tables.Allocation) { tables.ShareAllocation(&a.Spec) })
 	case frameClaims:
 		add = decodeRows(data, &rows.Claims, soundClaim, nil)
 	case frameSites:

@@ -2,9 +2,11 @@ package tables
 
 import (
 	"fmt"
+	"maps"
 	"math/rand/v2"
 	"reflect"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -90,7 +92,7 @@ func TestABuiltSiteSharesOnlyAnEqualSpecification(t *testing.T) {
 	assert.Same(t, older, other.Volume)
 }
 
-// There are far more values than are remembered, so many of them meet in one slot.
+// There are more values than are remembered, so many of them meet in one slot.
 func TestSharingKeepsEveryValueAndJoinsEqualOnes(t *testing.T) {
 	spec := func(i int) *structs.Volume {
 		text := fmt.Sprint(i)
@@ -113,6 +115,11 @@ func TestSharingKeepsEveryValueAndJoinsEqualOnes(t *testing.T) {
 		ShareVolume(v)
 		assert.Equal(t, topology, v.Topologies[0])
 	}
+}
+
+func TestALargeValueIsNotRemembered(t *testing.T) {
+	first := map[string]string{"k": strings.Repeat("x", maxShared)}
+	assert.NotEqual(t, reflect.ValueOf(ShareMap(first)).Pointer(), reflect.ValueOf(ShareMap(maps.Clone(first))).Pointer())
 }
 
 // Sites come, go and pass from record to record, on machines that the records share.
