@@ -21,7 +21,7 @@ func (r *request) score(n *tables.Node) uint16 {
 // many rows at once.
 func (r *request) rank() []Verdict {
 	t := r.viewer.T
-	nodes := slices.AppendSeq(make([]*tables.Node, 0, t.Counts.Nodes), t.Nodes().All)
+	nodes := t.Nodes().AppendTo(make([]*tables.Node, 0, t.Counts.Nodes))
 	scores := r.scores(nodes)
 
 	ahead := make([]int, (len(r.demands)+1)*len(fits)) // of the first node with each score
@@ -34,9 +34,7 @@ func (r *request) rank() []Verdict {
 	}
 	verdicts := make([]Verdict, len(nodes))
 	for i, score := range scores {
-		v := &verdicts[ahead[score]]
-		v.Node, v.node, v.request = nodes[i].Ref.ID, nodes[i], r
-		v.Fit = fits[int(score)%len(fits)]
+		verdicts[ahead[score]] = Verdict{Node: nodes[i].Ref.ID, Fit: fits[int(score)%len(fits)], request: r}
 		ahead[score]++
 	}
 	return verdicts

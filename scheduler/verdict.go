@@ -25,7 +25,6 @@ type Verdict struct {
 	Node string
 	Fit  Fit
 
-	node    *tables.Node
 	request *request
 }
 
@@ -37,7 +36,7 @@ type request struct {
 
 // judge also returns how many of the volumes the node has attached already.
 func (r *request) judge(id string, n *tables.Node) (v Verdict, attached int) {
-	v = Verdict{Node: id, Fit: Infeasible, node: n, request: r}
+	v = Verdict{Node: id, Fit: Infeasible, request: r}
 	if admission.Judge(r.demands, n).Reason() != "" {
 		return v, 0
 	}
@@ -49,13 +48,15 @@ func (r *request) judge(id string, n *tables.Node) (v Verdict, attached int) {
 	return v, prediction.Attached
 }
 
+func (v Verdict) node() *tables.Node { return v.request.viewer.T.Node(v.Node) }
+
 // Refusal returns why the placement is infeasible: the typed reason, and a
 // sentence that names the volume and the cause. It is nil for any other fit.
 func (v Verdict) Refusal() *structs.Refusal {
 	if v.request == nil {
 		return nil
 	}
-	return admission.Judge(v.request.demands, v.node).Refusal(v.Node)
+	return admission.Judge(v.request.demands, v.node()).Refusal(v.Node)
 }
 
 // Blocker returns what a claim would wait for. Its Root tells two seconds behind
@@ -64,8 +65,8 @@ func (v Verdict) Blocker() *structs.Blocker {
 	if v.Fit != Waiting || v.request == nil {
 		return nil
 	}
-	p := admission.Predict(v.request.demands, v.node)
-	b := v.request.viewer.Wait(p.Wait, p.Demand.Volume.Spec.Plugin, v.node)
+	p := admission.Predict(v.request.demands, v.node())
+	b := v.request.viewer.Wait(p.Wait, p.Demand.Volume.Spec.Plugin, v.node())
 	b.Message = fmt.Sprintf("Volume %q is not free yet. %s", p.Demand.Key, b.Message)
 	return b
 }

@@ -71,7 +71,7 @@ func (g *NodeGroups) Of(n *tables.Node) Group {
 	for i := range g.needs {
 		needs := &g.needs[i]
 		instance := n.InstanceOf(needs.plugin)
-		if !instance.Healthy() || instance.Limited() && max(instance.Held, instance.Attached)+needs.slots > instance.Spec.MaxVolumes {
+		if !instance.HasRoom(needs.slots) {
 			return NoGroup
 		}
 		for _, topologies := range needs.topologies {

@@ -23,7 +23,7 @@ import (
 var noon = time.Date(2026, 1, 2, 12, 0, 0, 7, time.UTC)
 
 // derived lists the fields that are not stored, as loading a row fills them in again.
-var derived = map[string]bool{"tables.Instance.plugin": true, "tables.Instance.segments": true}
+var derived = map[string]bool{"tables.Instance.plugin": true, "tables.Instance.room": true, "tables.Instance.segments": true}
 
 func storedFields(typ reflect.Type) []reflect.StructField {
 	return slices.DeleteFunc(slices.Collect(typ.Fields()), func(f reflect.StructField) bool { return derived[typ.String()+"."+f.Name] })

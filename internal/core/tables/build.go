@@ -51,7 +51,7 @@ func Build(rows Rows) (t *Tables, hidden int) {
 
 	var links []*machineLink
 	for _, n := range rows.Nodes {
-		n.intern()
+		n.derive()
 		forMachinesOnlyOf(n, nil, func(l *machineLink) { links = append(links, l) })
 	}
 	nodeTable.build(b, rows.Nodes)

@@ -97,7 +97,19 @@ type Range[R any] struct {
 func (r Range[R]) All(yield func(*R) bool) { r.ix.scan(r.t, r.prefix, yield) }
 
 // List returns the rows.
-func (r Range[R]) List() []*R { return slices.Collect(r.All) }
+func (r Range[R]) List() []*R { return r.AppendTo(nil) }
+
+// AppendTo appends the rows to a list.
+func (r Range[R]) AppendTo(list []*R) []*R {
+	if r.t.buffer != nil {
+		return slices.AppendSeq(list, r.All)
+	}
+	stored := r.t.trees[r.ix.slot].under(r.prefix) // with nothing to merge, this loop is quicker
+	for row := stored.Next(); row != nil; row = stored.Next() {
+		list = append(list, row.(*R))
+	}
+	return list
+}
 
 // First returns the first row, or nil.
 func (r Range[R]) First() *R {

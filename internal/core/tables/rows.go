@@ -2,6 +2,7 @@ package tables
 
 import (
 	"cmp"
+	"math"
 	"slices"
 	"time"
 	"unique"
@@ -213,21 +214,42 @@ type Instance struct {
 	Held     int `cbor:"4,keyasint,omitempty"`
 	Attached int `cbor:"5,keyasint,omitempty"`
 
-	// These are the plugin and the topology again, interned, so that judging a
-	// node follows no pointer of its own. PutNode fills them in.
+	// These repeat what is above, side by side and interned, so that judging a node
+	// reads little memory and follows no pointer. PutNode fills them in.
 	plugin   PluginName
+	room     int
 	segments [4]Segment // the first of its [Segments]; few topologies have more
 }
 
-// intern fills in what the node's new instances lack.
-func (n *Node) intern() {
+// derive brings the unexported fields of a node's instances up to date. It writes only
+// what differs, as the instances may be those of a stored row.
+func (n *Node) derive() {
 	for i := range n.Instances {
-		if instance := &n.Instances[i]; instance.plugin == (PluginName{}) {
+		instance := &n.Instances[i]
+		if instance.plugin == (PluginName{}) {
 			instance.plugin = unique.Make(instance.Spec.Plugin)
 			copy(instance.segments[:], Segments(instance.Spec.Topology))
 		}
+		room := instance.freeSlots()
+		if !instance.Healthy() {
+			room = 0
+		}
+		if instance.room != room {
+			instance.room = room
+		}
 	}
 }
+
+func (i *Instance) freeSlots() int {
+	if !i.Limited() {
+		return math.MaxInt
+	}
+	return i.Spec.MaxVolumes - max(i.Held, i.Attached)
+}
+
+// HasRoom reports whether i, of a stored node, exists, is healthy, and can hold and attach
+// so many more volumes: at least one.
+func (i *Instance) HasRoom(volumes int) bool { return i != nil && i.room >= volumes }
 
 // PluginName is the ID of a plugin. Equal ones are one pointer.
 type PluginName = unique.Handle[string]

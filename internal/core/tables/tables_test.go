@@ -112,7 +112,7 @@ func TestAnInstanceIsWithinEachOfItsSegmentsHoweverManyItHas(t *testing.T) {
 	for i := range 8 {
 		topology[fmt.Sprint("key", i)] = fmt.Sprint("value", i)
 		n := &Node{Instances: []Instance{{Spec: structs.NodePlugin{Plugin: "p", Topology: topology}}}}
-		n.intern()
+		n.derive()
 		instance := n.Instance("p")
 		assert.True(t, instance.Within(Segments(topology)))
 		for key := range topology {

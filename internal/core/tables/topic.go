@@ -107,15 +107,14 @@ func sameButForSlots(a, b *Node) bool {
 	for i, instance := range b.Instances {
 		recounted.Instances[i].Held, recounted.Instances[i].Attached = instance.Held, instance.Attached
 	}
+	recounted.derive()
 	return reflect.DeepEqual(&recounted, b)
 }
 
 func (n *Node) fewestFreeSlots() int {
 	fewest := math.MaxInt
 	for i := range n.Instances {
-		if instance := &n.Instances[i]; instance.Limited() {
-			fewest = min(fewest, instance.Spec.MaxVolumes-max(instance.Held, instance.Attached))
-		}
+		fewest = min(fewest, n.Instances[i].freeSlots())
 	}
 	return fewest
 }

@@ -82,7 +82,7 @@ func (tx *Txn) PutPlugin(from, to *Plugin) { pluginTable.write(tx, from, to) }
 // PutNode writes a node.
 func (tx *Txn) PutNode(from, to *Node) {
 	if to != nil {
-		to.intern()
+		to.derive()
 	}
 	nodeTable.write(tx, from, to)
 	tx.Counts.Nodes += growth(from, to)
