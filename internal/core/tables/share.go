@@ -1,7 +1,7 @@
 package tables
 
 import (
-	"hash/maphash"
+	"hash/fnv"
 	"maps"
 	"slices"
 	"sync/atomic"
@@ -43,8 +43,6 @@ var (
 	recentMaps         recent[map[string]string]
 	recentCapabilities recent[[]structs.Capability]
 	recentTopologies   recent[[]structs.Topology]
-
-	shareSeed = maphash.MakeSeed()
 )
 
 // shareName returns a string that is equal to name, which many rows may have.
@@ -79,16 +77,22 @@ func sameTopologies(a, b []structs.Topology) bool {
 const elementBytes = 64
 
 func fingerprintName[S ~string](name S) fingerprint {
-	return fingerprint{maphash.String(shareSeed, string(name)), len(name)}
+	hash := fnv.New64a()
+	hash.Write([]byte(name))
+	return fingerprint{hash.Sum64(), len(name)}
 }
 
 func fingerprintCapability(c structs.Capability) fingerprint {
-	return fingerprint{maphash.Comparable(shareSeed, c), len(c.Mode)}
+	f := fingerprintName(c.Mode)
+	if c.Block {
+		f.hash++
+	}
+	return f
 }
 
 func fingerprintMap[M ~map[string]string](m M) (f fingerprint) {
 	for key, value := range m {
-		f.hash += maphash.Comparable(shareSeed, [2]string{key, value})
+		f.hash += fingerprintName(key).hash * fingerprintName(value).hash
 		f.bytes += elementBytes + len(key) + len(value)
 	}
 	return f
