@@ -17,6 +17,11 @@ type provisioning struct {
 	inventory structs.Inventory
 }
 
+var (
+	_ structs.Snapshotter = (*provisioning)(nil)
+	_ structs.Auditor     = (*provisioning)(nil)
+)
+
 func (*provisioning) CreateSnapshot(_ context.Context, r structs.CreateSnapshotRequest) (structs.CreateSnapshotResult, error) {
 	return structs.CreateSnapshotResult{ExternalID: r.Name, Ready: true}, nil
 }
