@@ -106,6 +106,18 @@ func TestRestoreInMaintenanceSparesASuccessor(t *testing.T) {
 	requireAgreement(t, leader, b, c)
 }
 
+func TestADecisionCountsOnlyFromAfterTheRestore(t *testing.T) {
+	leader, _, _ := newSite(t).trio(steady)
+	saved := backup(t, leader)
+	before := onCall
+	before.AsOf = leader.apply(structs.UpsertNode{ID: "n1"})
+
+	require.NoError(t, leader.RestoreInMaintenance(bounded(t), bytes.NewReader(saved), onCall))
+	leader.apply(structs.FenceNode{ID: "n2", Decision: onCall})
+	_, err := leader.Apply(bounded(t), structs.FenceNode{ID: "n1", Decision: before})
+	require.ErrorIs(t, err, structs.ReasonStale)
+}
+
 func TestNoGenerationIsUsedAgainAfterARestoreOrARecovery(t *testing.T) {
 	for name, goBack := range map[string]func(site *site, s *server, saved []byte, copied string) *server{
 		"into the same cluster": func(_ *site, s *server, saved []byte, _ string) *server {

@@ -90,11 +90,14 @@ func (tx *txn) unfinishedSitesOf(key structs.VolumeKey) []*tables.Site {
 	return sites
 }
 
-// checkDecision refuses an index that nobody can have seen, which would pass any
-// check for staleness.
+// checkDecision refuses an index that could slip past the checks for staleness: one that
+// nobody can have seen, or one from before a restore.
 func (tx *txn) checkDecision(d structs.Decision) *structs.Refusal {
 	if d.AsOf > tx.Index {
 		return refuse(structs.ReasonInvalid, "a decision as of index %d is ahead of the log; give the index of a snapshot", d.AsOf)
+	}
+	if d.AsOf < tx.Restored {
+		return refuse(structs.ReasonStale, "a backup has been restored since index %d; look again before deciding", d.AsOf)
 	}
 	return nil
 }

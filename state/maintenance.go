@@ -84,6 +84,7 @@ func (s *Snapshot) ForRestore(present *Snapshot, now time.Time, maintenance *str
 	if maintenance != nil {
 		tx.enterMaintenance(*maintenance)
 		tx.doubtAllRecords()
+		tx.Restored = tx.Index
 	}
 	tx.Index = backup.Index
 	return tables.Bind(new(Snapshot), tx.Commit()), nil

@@ -69,6 +69,10 @@ type Meta struct {
 
 	// DeletionCount is how many [Deletion] rows were ever written.
 	DeletionCount uint64 `cbor:"15,keyasint,omitempty"`
+
+	// Restored is the index of the last restore into maintenance. The records have forgotten
+	// some of what came before it, so they cannot tell whether an older decision is stale.
+	Restored uint64 `cbor:"16,keyasint,omitempty"`
 }
 
 // Format returns the level, to ask what it does.
