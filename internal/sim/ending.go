@@ -145,10 +145,11 @@ func (h *History) dealWithCopies() {
 	snap, restored := h.rig.Snapshot(), slices.Contains(h.Script, "restore")
 	// deletion returns the options to delete with, and whether to.
 	deletion := func(p *structs.ProvisioningView, missing bool) (string, bool) {
-		if restored && (missing || p != nil && p.Blocker != nil && p.Blocker.Obstacle == structs.ObstacleCallFailing) {
+		if restored && (missing || failing(p)) {
 			return " gone", true
 		}
-		return "", copiesUnclaimed(snap, p) || isUnclaimedCopy(p)
+		neverMade := func(source *structs.ProvisioningView) bool { return source.AwaitsClaim || restored && failing(source) }
+		return "", waitsForSource(snap, p, neverMade) || isUnclaimedCopy(p)
 	}
 
 	volumes, _ := snap.Volumes(state.VolumeQuery{})
@@ -168,17 +169,22 @@ func (h *History) dealWithCopies() {
 	}
 }
 
-// copiesUnclaimed reports whether p, which may be nil, is to be made from a volume that
-// waits for its first claim, directly or through other copies.
-func copiesUnclaimed(snap *state.Snapshot, p *structs.ProvisioningView) bool {
+func failing(p *structs.ProvisioningView) bool {
+	return p != nil && p.Blocker != nil && p.Blocker.Obstacle == structs.ObstacleCallFailing
+}
+
+// waitsForSource reports whether p, which may be nil, waits for a source of some kind,
+// directly or through other copies.
+func waitsForSource(snap *state.Snapshot, p *structs.ProvisioningView, ofKind func(*structs.ProvisioningView) bool) bool {
 	if p == nil || p.Blocker == nil || p.Blocker.Obstacle != structs.ObstacleProvisioning {
 		return false
 	}
-	if source, ok := snap.VolumeSnapshot(p.FromSnapshot); ok {
-		return copiesUnclaimed(snap, &source.ProvisioningView)
+	volume, _ := snap.Volume(p.FromVolume)
+	source := volume.Provisioning
+	if snapshot, ok := snap.VolumeSnapshot(p.FromSnapshot); ok {
+		source = &snapshot.ProvisioningView
 	}
-	source, _ := snap.Volume(p.FromVolume)
-	return source.Provisioning != nil && (source.Provisioning.AwaitsClaim || copiesUnclaimed(snap, source.Provisioning))
+	return source != nil && (ofKind(source) || waitsForSource(snap, source, ofKind))
 }
 
 // isUnclaimedCopy reports whether p, which may be nil, is a copy that waits for its first

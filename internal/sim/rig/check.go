@@ -60,7 +60,7 @@ func (r *Rig) checkNothingOverlooked() error {
 		task, due, _ := s.Next(now)
 		review := s.ReviewAt(now)
 		overdue := review != 0 && review <= now || due && task.Step.Failure == nil
-		if overdue && !r.waitsOutDeadlineAgain(site, task) {
+		if overdue && !r.waitsLongerThanRecorded(site, task) {
 			return fmt.Errorf("the watcher overlooked volume %q on node %q", site.Volume.Key(), site.Node.ID)
 		}
 		if at := work.FenceAt(t, s.Node); at != 0 && at <= now && s.Node.FenceFailure == nil {
@@ -70,13 +70,15 @@ func (r *Rig) checkNothingOverlooked() error {
 	return nil
 }
 
-// waitsOutDeadlineAgain reports whether a new leader is waiting for the rest of a task's
-// deadline, as it cannot know that its clock agrees with the last leader's.
-func (r *Rig) waitsOutDeadlineAgain(site *tables.Site, task work.Task) bool {
+// waitsLongerThanRecorded reports whether the watcher is waiting for an unanswered call
+// although the records no longer do. A new leader does, as it cannot know that its clock
+// agrees with the last leader's. So does one whose own call went to a machine that was
+// declared terminated, and has come back all the same.
+func (r *Rig) waitsLongerThanRecorded(site *tables.Site, task work.Task) bool {
 	t := r.tables()
-	activity := t.Notifier.Activity().AtSite(site.Key())
-	limit := tables.At(r.wallClock()).Add(t.SettleTimeOf(site.Volume.Plugin))
-	return task.SettleUntil() != 0 && activity.State == tables.CallDelayed && activity.NextTry <= limit
+	activity, settleTime := t.Notifier.Activity().AtSite(site.Key()), t.SettleTimeOf(site.Volume.Plugin)
+	hasCause := task.SettleUntil() != 0 || r.Storage.TerminatedWithin(settleTime)
+	return hasCause && activity.State == tables.CallDelayed && activity.NextTry <= tables.At(r.wallClock()).Add(settleTime)
 }
 
 // CheckSettled demands that nothing is left to do: no claim is past, every

@@ -120,9 +120,25 @@ func (s *Storage) Rewind(records []Record, names []string) {
 		d := s.disk(r.Disk)
 		d.vanished[step{structs.CallAttach, r.Machine}] = s.tick
 		d.vanished[step{structs.CallStage, r.Machine}] = s.tick
+		s.recallName(r.Node, r.Machine)
 	}
 	for name := range s.requests {
 		s.forgotten[name] = !slices.Contains(names, name)
 	}
 	s.rewoundAt = s.tick
+}
+
+// recallName lets a node answer again to a name that its machine had under an earlier
+// record of the node. Restored records do not know that there were two.
+func (s *Storage) recallName(id, externalID string) {
+	n := s.nodes[id]
+	if n == nil || n.isMachine(externalID) {
+		return
+	}
+	sameMachine := func(old *node) bool {
+		return old.id == id && old.isMachine(externalID) && slices.ContainsFunc(n.machines, old.isMachine)
+	}
+	if slices.ContainsFunc(s.records, sameMachine) {
+		n.former = append(n.former, externalID)
+	}
 }

@@ -150,7 +150,17 @@ func (s *Storage) NodeDeleted(id string, terminated bool) {
 	for _, old := range n.predecessors {
 		old.status, old.cutAt = "", s.tick
 	}
-	s.wipe(func(e *effect) bool { return e.node == n || slices.Contains(n.predecessors, e.node) })
+	s.terminatedAt = s.cfg.Clock.Now()
+	s.wipe(func(e *effect) bool {
+		// Restored records take the work of an earlier record of the node for this one's.
+		return e.node == n || slices.Contains(n.predecessors, e.node) || e.rewound && e.node.id == id
+	})
+}
+
+// TerminatedWithin reports whether a node or a machine was terminated no longer ago than d.
+func (s *Storage) TerminatedWithin(d time.Duration) bool {
+	defer s.lock()()
+	return s.cfg.Clock.Now().Sub(s.terminatedAt) <= d
 }
 
 // Reboot takes the mounts of a node's machine, and the calls on their way to it.
@@ -204,6 +214,7 @@ func (s *Storage) cutMachine(id, externalID string, terminated bool) {
 		}
 	}
 	if terminated {
+		s.terminatedAt = s.cfg.Clock.Now()
 		s.wipe(func(e *effect) bool { return e.node.id == id && e.machine == externalID })
 	}
 }

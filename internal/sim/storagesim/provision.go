@@ -164,7 +164,8 @@ func (s *Storage) destroy(d *disk) {
 // checkIdle demands that a disk is attached nowhere, and not in use without that.
 func (s *Storage) checkIdle(d *disk, c *call) error {
 	for _, e := range d.effects {
-		if s.occupies(e) || s.writing(e) {
+		adoptedMeanwhile := c.tick < e.node.adoptedAt[c.disk] // the host did that beside a call on its way
+		if (s.occupies(e) || s.writing(e)) && !adoptedMeanwhile {
 			return s.violate(c, "the disk is in use: the %s on machine %q is not undone", e.kind, e.machine)
 		}
 	}

@@ -69,6 +69,8 @@ type Storage struct {
 	level    int           // zero unless it was told
 	patience time.Duration // the policy's force-detach-after
 
+	terminatedAt time.Time // when a node or a machine last was
+
 	plugins     map[string]plugin
 	limits      map[machine]int
 	topologies  map[machine][]structs.Topology
