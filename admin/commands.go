@@ -13,7 +13,6 @@ import (
 	"github.com/volclaim/volclaim/internal/admin/api"
 	"github.com/volclaim/volclaim/internal/admin/report"
 	"github.com/volclaim/volclaim/internal/core/decision"
-	"github.com/volclaim/volclaim/internal/core/tables"
 	"github.com/volclaim/volclaim/state"
 	"github.com/volclaim/volclaim/structs"
 )
@@ -28,26 +27,29 @@ type order struct {
 	structs.Decision
 }
 
-// decided returns the commands with their decisions filled in, unless one is stale on snap.
+// decided returns the commands with their decisions filled in.
 func (o order) decided(snap *state.Snapshot) ([]structs.Command, error) {
 	if len(o.Why) > structs.MaxTextBytes {
 		return nil, failure(structs.ReasonInvalid, "the reason is longer than %d bytes", structs.MaxTextBytes)
 	}
-	// DeleteNode is the one dangerous command with no decision, so the state
-	// machine cannot tell that it is stale.
+	var commands []structs.Command
 	for _, command := range o.commands {
-		deletion, ok := command.(structs.DeleteNode)
-		if !ok || o.AsOf == 0 {
-			continue
+		// A termination has no decision of its own. The fence that it implies has one,
+		// which is refused if it is stale, and is kept on record.
+		if deletion, ok := command.(structs.DeleteNode); ok && terminatesNode(snap, deletion) {
+			commands = append(commands, structs.FenceNode{ID: deletion.ID})
 		}
-		n := tables.Of(snap).Node(deletion.ID)
-		if n != nil && n.Revived > o.AsOf && (deletion.Incarnation == 0 || deletion.Incarnation == n.Ref.Incarnation) {
-			return nil, failure(structs.ReasonStale, "node %q has come back since index %d; make sure of it again before deleting it", deletion.ID, o.AsOf)
-		}
+		commands = append(commands, command)
 	}
-	return decision.Map(o.commands, func(d structs.Decision) structs.Decision {
+	return decision.Map(commands, func(d structs.Decision) structs.Decision {
 		return structs.Decision{By: o.By, Why: cmp.Or(d.Why, o.Why), AsOf: cmp.Or(d.AsOf, o.AsOf, snap.Index())}
 	}), nil
+}
+
+// terminatesNode reports whether a deletion declares a node destroyed that is on record in snap.
+func terminatesNode(snap *state.Snapshot, deletion structs.DeleteNode) bool {
+	n, registered := snap.Node(deletion.ID)
+	return deletion.Terminated && registered && (deletion.Incarnation == 0 || deletion.Incarnation == n.Incarnation)
 }
 
 func (o order) preview(snap *state.Snapshot) (api.Preview, error) {

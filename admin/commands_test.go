@@ -77,6 +77,18 @@ func TestAStaleDecisionIsRefused(t *testing.T) {
 	}
 }
 
+func TestATerminationGoesOnRecord(t *testing.T) {
+	f := newFixture(t)
+	f.mount("n1", "db")
+	f.apply(structs.UpsertNode{ID: "n1", Down: true})
+	terminate := structs.DeleteNode{ID: "n1", Terminated: true}
+	refused(t, f.post("v1/commands", request(t, "", 0, terminate)), http.StatusBadRequest, structs.ReasonInvalid)
+	require.Equal(t, http.StatusOK, f.post("v1/commands", request(t, "it burnt down", 0, terminate)).Code)
+
+	refused(t, f.get("v1/node?id=n1"), http.StatusNotFound, api.ReasonNotFound)
+	require.Contains(t, f.get("v1/forced-actions").Body.String(), "it burnt down")
+}
+
 func TestChangesAndBackupsNeedAnAuthorizer(t *testing.T) {
 	f := newIdleFixture(t)
 	f.register("db")
