@@ -23,7 +23,7 @@ func (tx *txn) adopt(cmd structs.Adopt) *structs.Refusal {
 			return nil // a repeat
 		}
 	}
-	takeover := tx.makeWayForAdoption(a.Spec.ID, key, node, cmd.TargetPath)
+	takeover := tx.makeWayForAdoption(cmd, key, node)
 
 	d := admission.Resolve(&tx.Tables, a.Spec, cmd.Volume)
 	if refusal := d.Adoptable(node).Refusal(a.Spec.Node); refusal != nil {
@@ -59,13 +59,13 @@ func (tx *txn) adopt(cmd structs.Adopt) *structs.Refusal {
 // after a restore: the allocation's own if that is not mounted, and the past ones of an
 // attachment that no other claim uses. Their mounts stay to be undone, as a leftover.
 // It reports whether the adoption is to take that attachment over.
-func (tx *txn) makeWayForAdoption(allocation string, key structs.VolumeKey, node *tables.Node, path string) (takeover bool) {
+func (tx *txn) makeWayForAdoption(cmd structs.Adopt, key structs.VolumeKey, node *tables.Node) (takeover bool) {
 	v := tx.Volume(key)
 	// Only a ready node has shown that the allocations of past claims have stopped.
 	if !tx.Format().AdoptsOverPastClaims() || v == nil || !node.Ready() {
 		return false
 	}
-	own := tx.liveClaim(allocation, key)
+	own := tx.liveClaim(cmd.Allocation, key)
 	if own != nil && !own.Started() {
 		tx.putClaim(own, nil)
 	}
@@ -75,9 +75,13 @@ func (tx *txn) makeWayForAdoption(allocation string, key structs.VolumeKey, node
 	}
 	s := tx.survey(old)
 	overtaken := s.List(tables.StartedClasses...)
-	if slices.ContainsFunc(overtaken, func(c *tables.Claim) bool {
-		return c.TargetPath == path || c.Standing != tables.Past && (c != own || c.Mount.Progress == tables.Done)
-	}) {
+	mustStay := func(c *tables.Claim) bool {
+		mayBeUsed := c.Standing != tables.Past && (c != own || c.Mount.Progress == tables.Done)
+		// A reader cannot stand in for the one writer, whose mount keeps others from starting.
+		soleWriter := c.Capability.Mode == structs.MultiNodeSingleWriter && !c.ReadOnly && c.Mount.MayExist()
+		return c.TargetPath == cmd.TargetPath || mayBeUsed || soleWriter && cmd.Volume.ReadOnly
+	}
+	if slices.ContainsFunc(overtaken, mustStay) {
 		return false
 	}
 	site := old.Clone()

@@ -128,15 +128,15 @@ func (s *Storage) Rewind(records []Record, names []string) {
 	s.rewoundAt = s.tick
 }
 
-// recallName lets a node answer again to a name that its machine had under an earlier
-// record of the node. Restored records do not know that there were two.
+// recallName lets a node answer again to a name that its machine had under another
+// record. Restored records do not know that the node was deleted and added again.
 func (s *Storage) recallName(id, externalID string) {
 	n := s.nodes[id]
 	if n == nil || n.isMachine(externalID) {
 		return
 	}
 	sameMachine := func(old *node) bool {
-		return old.id == id && old.isMachine(externalID) && slices.ContainsFunc(n.machines, old.isMachine)
+		return old.isMachine(externalID) && slices.ContainsFunc(n.machines, old.isMachine)
 	}
 	if slices.ContainsFunc(s.records, sameMachine) {
 		n.former = append(n.former, externalID)
