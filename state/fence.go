@@ -193,11 +193,8 @@ func (tx *txn) endFence(cmd work.EndFence) {
 
 // doubtFenceCalls follows a change of leader: the old one's fence calls may still land.
 func (tx *txn) doubtFenceCalls() {
-	if !tx.Format().RecordsFenceCalls() {
-		return
-	}
-	for _, n := range tx.Nodes().List() {
-		if n.Fence == nil || n.Fence.ID == 0 {
+	for _, n := range tx.NodesWithFenceCall().List() {
+		if n.Fence.ID == 0 {
 			continue
 		}
 		call := tables.FenceCall{Since: n.Fence.Since, Until: n.Fence.Until}

@@ -174,10 +174,8 @@ func (w *Watcher) queueUnfinished(t *tables.Tables) {
 	for r := range t.UnfinishedResources().All {
 		w.queue.Add(resourceKey(r.Key))
 	}
-	for n := range t.Nodes().All {
-		if n.Fence != nil {
-			w.queue.Add(fenceKey(n))
-		}
+	for n := range t.NodesWithFenceCall().All {
+		w.queue.Add(fenceKey(n))
 	}
 }
 

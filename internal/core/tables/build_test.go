@@ -31,7 +31,8 @@ func someRows() Rows {
 		node, v := NodeRef{ID: fmt.Sprint(i % 5), Incarnation: uint64(i % 3)}, volume(id, "disk-"+id)
 		rows.Plugins = append(rows.Plugins, &Plugin{Spec: structs.Plugin{ID: id}})
 		rows.Controllers = append(rows.Controllers, &Controller{Plugin: "p", ID: id, Node: node.ID, Healthy: odd})
-		rows.Nodes = append(rows.Nodes, &Node{Ref: NodeRef{ID: id}, Instances: []Instance{{Spec: structs.NodePlugin{Plugin: "p", ExternalNodeID: id}}}})
+		instances := []Instance{{Spec: structs.NodePlugin{Plugin: "p", ExternalNodeID: id}}}
+		rows.Nodes = append(rows.Nodes, &Node{Ref: NodeRef{ID: id}, Instances: instances, Fence: new(FenceCall)})
 		rows.Volumes = append(rows.Volumes, v)
 		rows.Allocations = append(rows.Allocations, &Allocation{Spec: structs.Allocation{ID: id, Node: node.ID}})
 		rows.Claims = append(rows.Claims, &Claim{Key: structs.ClaimKey{Allocation: id, Volume: v.Spec.Key(), Generation: uint64(i)}, Node: node})

@@ -21,7 +21,13 @@ var (
 	allocations       = newIndex("allocations", "id", func(a *Allocation) key { return newKey().str(a.Spec.ID).kept() })
 	allocationsByNode = newIndex("allocations", "node", func(a *Allocation) key { return newKey().str(a.Spec.Node).str(a.Spec.ID).kept() })
 
-	nodes    = newIndex("nodes", "id", func(n *Node) key { return newKey().str(n.Ref.ID).kept() })
+	nodes        = newIndex("nodes", "id", func(n *Node) key { return newKey().str(n.Ref.ID).kept() })
+	fencingNodes = newIndex("nodes", "fencing", func(n *Node) key {
+		if n.Fence == nil {
+			return nil
+		}
+		return newKey().str(n.Ref.ID).kept()
+	})
 	machines = newIndex("machines", "id", func(l *machineLink) key { return newKey().machine(l.machine).str(l.node).kept() })
 
 	volumes       = newIndex("volumes", "id", func(v *Volume) key { return newKey().volume(v.Spec.Key()).kept() })
@@ -102,7 +108,7 @@ var (
 	pluginTable     = table[Plugin]{plugins}
 	allocationTable = table[Allocation]{allocations, allocationsByNode}
 	controllerTable = table[Controller]{controllers, controllersByNode, healthyControllers}
-	nodeTable       = table[Node]{nodes}
+	nodeTable       = table[Node]{nodes, fencingNodes}
 	machineTable    = table[machineLink]{machines}
 	volumeTable     = table[Volume]{volumes, volumesByDisk}
 	claimTable      = table[Claim]{claims, claimsByVolume, claimsByNode, waitingClaims}
@@ -120,15 +126,15 @@ type machineLink struct {
 	node    string
 }
 
-const indexCount = 26
+const indexCount = 27
 
 // anyIndex is an index of any kind of row.
 type anyIndex interface{ plant(slot int) tree }
 
 // emptyTrees is where every state begins.
 var emptyTrees = plant([indexCount]anyIndex{
-	plugins, controllers, controllersByNode, healthyControllers, allocations, allocationsByNode, nodes, machines, volumes, volumesByDisk,
-	claims, claimsByVolume, claimsByNode, waitingClaims, sites, unfinishedSites, failingSites, leftoversByName, siteGroups,
+	plugins, controllers, controllersByNode, healthyControllers, allocations, allocationsByNode, nodes, fencingNodes, machines,
+	volumes, volumesByDisk, claims, claimsByVolume, claimsByNode, waitingClaims, sites, unfinishedSites, failingSites, leftoversByName, siteGroups,
 	resources, resourcesBySource, unsettledCopies, unfinishedResources, findings, findingsByNode, deletions,
 })
 

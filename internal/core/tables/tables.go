@@ -123,6 +123,9 @@ func (t *Tables) Record(ref NodeRef) *Node {
 // Nodes lists all nodes.
 func (t *Tables) Nodes() Range[Node] { return nodes.under(t, nil) }
 
+// NodesWithFenceCall lists the nodes that have a call to the fencer on record.
+func (t *Tables) NodesWithFenceCall() Range[Node] { return fencingNodes.under(t, nil) }
+
 // NodesOfMachine yields the nodes that have an external node ID.
 func (t *Tables) NodesOfMachine(m Machine) iter.Seq[*Node] {
 	return t.linked(machines.under(t, newKey().machine(m)))
