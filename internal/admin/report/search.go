@@ -3,6 +3,7 @@ package report
 import (
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/volclaim/volclaim/internal/admin/api"
 	"github.com/volclaim/volclaim/internal/core/tables"
@@ -14,10 +15,33 @@ import (
 // or lower case. Those with exactly that ID come first. With a kind, it returns only
 // such records, and for no text, the first of them.
 func Search(snap *state.Snapshot, text string, kind api.Kind, limit int) []api.Match {
-	t, s := tables.Of(snap), search{text: strings.ToLower(strings.TrimSpace(text)), kind: kind, limit: limit}
-	if s.text == "" && kind == "" {
+	text = strings.TrimSpace(text)
+	if text == "" && kind == "" {
 		return nil
 	}
+
+	// A search spends its time waiting for memory, so the tables are read side by side.
+	parts := []func(*search, *tables.Tables){
+		(*search).considerNodes, (*search).considerPlugins, (*search).considerVolumes,
+		(*search).considerSnapshots, (*search).considerAllocations, (*search).considerDeleted,
+	}
+	searches := make([]search, len(parts))
+	var running sync.WaitGroup
+	for i, part := range parts {
+		searches[i] = search{typed: text, text: strings.ToLower(text), kind: kind, limit: limit}
+		running.Go(func() { part(&searches[i], tables.Of(snap)) })
+	}
+	running.Wait()
+
+	var exact, partial []api.Match
+	for _, s := range searches {
+		exact, partial = append(exact, s.exact...), append(partial, s.partial...)
+	}
+	all := slices.Compact(slices.Concat(exact, partial))
+	return all[:min(limit, len(all))]
+}
+
+func (s *search) considerNodes(t *tables.Tables) {
 	for n := range t.Nodes().All {
 		fields := []field{{"ID", n.Ref.ID}, {"boot ID", n.BootID}}
 		for _, instance := range n.Instances {
@@ -25,6 +49,9 @@ func Search(snap *state.Snapshot, text string, kind api.Kind, limit int) []api.M
 		}
 		s.consider(api.KindNode, "", n.Ref.ID, fields...)
 	}
+}
+
+func (s *search) considerPlugins(t *tables.Tables) {
 	for p := range t.Plugins().All {
 		fields := []field{{"ID", p.Spec.ID}}
 		for controller := range t.ControllersOf(p.Spec.ID).All {
@@ -32,27 +59,34 @@ func Search(snap *state.Snapshot, text string, kind api.Kind, limit int) []api.M
 		}
 		s.consider(api.KindPlugin, "", p.Spec.ID, fields...)
 	}
-	for v := range t.Volumes().All {
+}
+
+func (s *search) considerVolumes(t *tables.Tables) {
+	for _, v := range t.Volumes().List() {
 		key := v.Spec.Key()
 		s.consider(api.KindVolume, key.Namespace, key.ID, s.name(key), field{"external ID", v.Spec.ExternalID})
 	}
+}
+
+func (s *search) considerSnapshots(t *tables.Tables) {
 	for r := range t.Snapshots("").All {
 		key := structs.VolumeKey(r.Key.SnapshotKey())
 		s.consider(api.KindSnapshot, key.Namespace, key.ID, s.name(key), field{"external ID", r.ExternalID})
 	}
-	for a := range t.Allocations().All {
+}
+
+func (s *search) considerAllocations(t *tables.Tables) {
+	for _, a := range t.Allocations().List() {
 		s.consider(api.KindAllocation, "", a.Spec.ID, field{"ID", a.Spec.ID}, field{"job", a.Spec.Job})
 	}
-	s.considerDeleted(t, strings.TrimSpace(text))
-	all := slices.Compact(slices.Concat(s.exact, s.partial))
-	return all[:min(limit, len(all))]
 }
 
 // considerDeleted looks for records that are gone, as those in an incident's logs often
 // are. Their IDs live on in sites and past claims. To read all of those would double the
 // time of a search, so it uses indexes: a node or a machine is found by its whole ID, and
 // an allocation by the beginning of its ID.
-func (s *search) considerDeleted(t *tables.Tables, id string) {
+func (s *search) considerDeleted(t *tables.Tables) {
+	id := s.typed
 	for _, site := range t.SitesOnNodeID(id) {
 		if t.Record(site.Node) == nil {
 			key := site.Volume.Key()
@@ -84,7 +118,7 @@ func isNode(t *tables.Tables, m tables.Machine) bool {
 }
 
 type search struct {
-	text           string // in lower case
+	typed, text    string // as it was typed, and in lower case
 	kind           api.Kind
 	limit          int
 	exact, partial []api.Match
