@@ -26,7 +26,8 @@ const (
 
 // mend follows a call's failure, which was just recorded. The steps before it are
 // repeated at its third failure in a row, and hourly after that. If a set-up call
-// fails even then, the site is rebuilt. mend reports whether it changed anything.
+// fails even then, the site is rebuilt, as soon as no allocation can be using it. mend
+// reports whether it changed anything.
 func (tx *txn) mend(s *work.Survey, r *work.Result, failure *tables.Failure) bool {
 	site := s.Site
 	if !tx.Format().MendsSteps() || tx.Maintenance != nil || r.Call == structs.CallAttach || r.Call == structs.CallUnmount {
@@ -36,12 +37,10 @@ func (tx *txn) mend(s *work.Survey, r *work.Result, failure *tables.Failure) boo
 	sinceMended := time.Duration(tx.Now - failure.MendedAt).Abs() // the clock may have stepped back
 
 	switch {
-	case failure.Mending && !s.HasExtras():
+	case failure.Mending && work.Direction(r.Call) == tables.Up && !s.HasExtras() && s.Rebuildable():
 		next.Mending = false
-		if work.Direction(r.Call) == tables.Up && s.Rebuildable() {
-			tx.rebuild(s, &next)
-			return true
-		}
+		tx.rebuild(s, &next)
+		return true
 	case failure.Attempts >= failuresBeforeMending && sinceMended >= mendInterval:
 		next.Mending, next.MendedAt = true, tx.Now
 		repeatStepsBefore(site, r.Call)

@@ -97,7 +97,7 @@ type Failure struct {
 	Unanswered bool   `cbor:"7,keyasint,omitempty"`
 
 	// MendedAt is when the steps beneath were last asked to be repeated. Mending says
-	// that the call has not been tried since those repeats were made.
+	// that no rebuild has followed those repeats yet.
 	MendedAt Time `cbor:"8,keyasint,omitempty"`
 	Mending  bool `cbor:"9,keyasint,omitempty"`
 }
