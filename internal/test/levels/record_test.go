@@ -40,7 +40,7 @@ func TestRecord(t *testing.T) {
 			recordLog(t, fmt.Sprint("host seed ", seed), runHost(t, seed), seed%2 == 0))
 	}
 
-	for _, pattern := range []string{"testdata/*.scenario", "../../../volclaimtest/testdata/scenarios/*/*.scenario"} {
+	for _, pattern := range []string{"testdata/*.scenario", "../../../state/testdata/*.scenario", "../../../volclaimtest/testdata/scenarios/*/*.scenario"} {
 		paths, err := filepath.Glob(pattern)
 		require.NoError(t, err)
 		for _, path := range paths {
