@@ -253,6 +253,24 @@ func TestARestoredStateReusesNoGenerationAndNoName(t *testing.T) {
 	assert.ErrorIs(t, err, structs.ReasonInvalid)
 }
 
+func TestADecisionOnARestoredStateIsNotStale(t *testing.T) {
+	c := played(t, oneMounted)
+	backup := c.Snapshot()
+	_, err := c.Apply(structs.UpsertNode{ID: "later"})
+	require.NoError(t, err)
+	present := c.Snapshot()
+	endAsOf := func(seen *state.Snapshot) structs.Command {
+		return structs.EndMaintenance{Decision: structs.Decision{By: "ana", Why: "all is adopted", AsOf: seen.Index()}}
+	}
+
+	restored, err := backup.ForRestore(present, time.Time{}, &structs.Decision{By: "ana", Why: "a disk failed"})
+	require.NoError(t, err)
+	_, err = restored.Check(endAsOf(restored))
+	require.NoError(t, err)
+	_, err = restored.Check(endAsOf(present))
+	assert.ErrorIs(t, err, structs.ReasonStale)
+}
+
 func TestANilSnapshotIsTheEmptyState(t *testing.T) {
 	for _, snap := range []*state.Snapshot{nil, {}} {
 		_, found := snap.Volume(dbKey)

@@ -50,6 +50,9 @@ func (tx *txn) endMaintenance(cmd structs.EndMaintenance) *structs.Refusal {
 // the higher of the two format levels, and with a decision at least level 2. now is the
 // present time, or zero for that of the last entry. Equal arguments give equal results.
 //
+// With a decision, the result's index is above those of both states, so that a decision made
+// on it can be told from an earlier one. The log must go on from beyond that index.
+//
 // If the result would be at level 1, it is s itself, and generations may be used again.
 func (s *Snapshot) ForRestore(present *Snapshot, now time.Time, maintenance *structs.Decision) (*Snapshot, error) {
 	backup, replaced := s.tables(), present.tables()
@@ -85,8 +88,9 @@ func (s *Snapshot) ForRestore(present *Snapshot, now time.Time, maintenance *str
 		tx.enterMaintenance(*maintenance)
 		tx.doubtAllRecords()
 		tx.Restored = tx.Index
+	} else {
+		tx.Index = backup.Index // the log may go on right after the backup's last entry
 	}
-	tx.Index = backup.Index
 	return tables.Bind(new(Snapshot), tx.Commit()), nil
 }
 
