@@ -119,7 +119,8 @@ func TestALeaderThatHearsFromFewNodesJudgesNone(t *testing.T) {
 	c.isolate("n1", true)
 	c.isolate("n2", true)
 	c.awaitLog("most nodes are silent at once")
-	assert.Never(t, func() bool { return c.read().Index() != index }, times.DownAfter, 50*time.Millisecond)
+	time.Sleep(times.DownAfter)
+	assert.Equal(t, index, c.read().Index())
 
 	c.isolate("n1", false)
 	c.awaitStatus("n2", structs.NodeFenced)

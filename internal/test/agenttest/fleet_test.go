@@ -76,7 +76,8 @@ func TestIdleAgentsWriteNothing(t *testing.T) {
 	c := newCluster(t, 1, times)
 	c.addFleet(20)
 	index := c.read().Index()
-	assert.Never(t, func() bool { return c.read().Index() != index }, heartbeats*times.Lease/10, 50*time.Millisecond)
+	time.Sleep(heartbeats * times.Lease / 10)
+	assert.Equal(t, index, c.read().Index())
 }
 
 // BenchmarkIdleAgents measures what 2,000 idle agents, each with a lease, cost their
