@@ -25,9 +25,8 @@ type journal struct {
 	base    *state.Snapshot
 	entries []*raft.Log
 
-	restoredAt uint64          // the index of the last restore
-	commanded  bool            // the host has sent a command
-	paths      map[string]bool // every target path that a claim has started at
+	commanded bool            // the host has sent a command
+	paths     map[string]bool // every target path that a claim has started at
 
 	counted int
 	last    *state.Snapshot
@@ -45,7 +44,7 @@ func (r *Rig) Entries() int { return r.counted }
 
 func (r *Rig) commit(entry []byte) state.Outcome {
 	before := r.tables()
-	log := &raft.Log{Index: max(before.Index, r.restoredAt) + 1, Data: entry}
+	log := &raft.Log{Index: before.Index + 1, Data: entry}
 	r.entries = append(r.entries, log)
 	r.counted++
 	outcomes, err := r.machine.ApplyAt(log.Index, entry)

@@ -32,7 +32,6 @@ func (r *Rig) Restore() error {
 	r.depose()
 	r.machine.Install(restored)
 	r.base, r.entries, r.verified = restored, nil, 0
-	r.restoredAt = present.Index() + 1 // the log goes on, and the restore takes an index
 	if r.overwritten == nil {
 		r.overwritten = present
 	}
