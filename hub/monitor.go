@@ -38,7 +38,7 @@ func (e *epoch) monitor() {
 			continue
 		}
 		e.dropOrphanedFindings(tables.Of(snap))
-		c := e.takeCensus(tables.Of(snap), graceFrom)
+		c := e.checkNodes(tables.Of(snap), graceFrom)
 		if c.doubtful() && !doubting {
 			log.Warn("most nodes are silent at once, so the fault may be this server's: none is marked down or fenced",
 				"silent", c.quiet, "ready", c.ready)
@@ -57,8 +57,8 @@ func (e *epoch) monitor() {
 	}
 }
 
-// census is one look at all nodes.
-type census struct {
+// nodeCheck is one look at all nodes.
+type nodeCheck struct {
 	// quiet counts those of the ready nodes that have missed several heartbeats.
 	// Nodes that went silent together have all done so before the first is due to be marked down.
 	ready, quiet int
@@ -67,12 +67,12 @@ type census struct {
 }
 
 // doubtful reports whether the leader is likelier to be cut off than the nodes are to be dead.
-func (c census) doubtful() bool { return c.quiet > 1 && 2*c.quiet > c.ready }
+func (c nodeCheck) doubtful() bool { return c.quiet > 1 && 2*c.quiet > c.ready }
 
-func (e *epoch) takeCensus(t *tables.Tables, graceFrom time.Time) census {
+func (e *epoch) checkNodes(t *tables.Tables, graceFrom time.Time) nodeCheck {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	var c census
+	var c nodeCheck
 	now := time.Now()
 	for record := range t.Nodes().All {
 		id := record.Ref.ID
@@ -109,7 +109,7 @@ func (e *epoch) takeCensus(t *tables.Tables, graceFrom time.Time) census {
 	return c
 }
 
-// pass commits verdicts. If it fails, the next census comes to them again, or to better ones.
+// pass commits verdicts. If it fails, the next check comes to them again, or to better ones.
 func (e *epoch) pass(verdicts []structs.Command) {
 	// A deposed leader hears from nobody, and its writes would be forwarded to the one who does.
 	err := e.verify(e.ctx)

@@ -11,12 +11,12 @@ import (
 	"github.com/volclaim/volclaim/structs"
 )
 
-// roomy leaves a busy machine enough time to stop its writers before the watchdog acts.
-var roomy = times{Election: brisk.Election, DownAfter: brisk.DownAfter, Check: brisk.Check, Lease: 3 * time.Second, Watchdog: 4 * time.Second}
+// longLease leaves a busy machine enough time to stop its writers before the watchdog acts.
+var longLease = times{Election: brisk.Election, DownAfter: brisk.DownAfter, Check: brisk.Check, Lease: 3 * time.Second, Watchdog: 4 * time.Second}
 
 func TestANodeThatIsCutOffFencesItselfWithoutAReset(t *testing.T) {
 	t.Parallel()
-	c := newCluster(t, 1, roomy)
+	c := newCluster(t, 1, longLease)
 	n2 := c.addMachine("n2", machineKind{fencing: true})
 	n1, writer := c.withWriter(machineKind{fencing: true, socket: "node.sock"})
 	c.addVolume(structs.Volume{ID: "docs", Capabilities: []structs.Capability{{Mode: structs.MultiNodeReaderOnly}}})
