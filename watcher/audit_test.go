@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -21,17 +22,17 @@ const auditInterval = 10 * time.Minute
 // auditor answers audits with what the test last gave it.
 type auditor struct {
 	driver
+	asked atomic.Int32
 
 	mu        sync.Mutex
 	inventory structs.Inventory
 	err       error
-	asked     int
 }
 
 func (a *auditor) Inventory(context.Context, structs.PluginRequest) (structs.Inventory, error) {
+	a.asked.Add(1)
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	a.asked++
 	return a.inventory, a.err
 }
 
@@ -135,7 +136,7 @@ func TestAMissingAttachmentIsRepairedOnce(t *testing.T) {
 		a := audited(h, healthy)
 		a.list("v")
 		pass(auditInterval)
-		assert.Len(t, h.calls, 2)
+		assert.Len(t, h.calls(), 2)
 		pass(auditInterval)
 		a.list("v n")
 		pass(time.Hour)
@@ -151,7 +152,7 @@ func TestAuditsGoOnInMaintenance(t *testing.T) {
 		a.list("v other")
 		assert.Equal(t, 1, h.entries(func() { pass(5 * auditInterval) }))
 		assert.Equal(t, []string{"stray-attachment v other"}, h.findings())
-		assert.Len(t, h.calls, 2)
+		assert.Len(t, h.calls(), 2)
 	})
 }
 
@@ -172,10 +173,10 @@ func TestAuditsBeginOnceTheLevelIsRaised(t *testing.T) {
 	bubble(t, func(t *testing.T, h *host) {
 		a := audited(h, healthy)
 		pass(time.Hour)
-		assert.Zero(t, a.asked)
+		assert.Zero(t, a.asked.Load())
 		h.commit(structs.RaiseFormat{Level: 2})
 		pass(time.Hour)
-		assert.Equal(t, 6, a.asked)
+		assert.EqualValues(t, 6, a.asked.Load())
 	})
 }
 

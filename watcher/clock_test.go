@@ -49,13 +49,14 @@ func TestBackoffIgnoresStepsOfTheClock(t *testing.T) {
 			h.lead(failing(structs.CallAttach))
 			h.place("p", "v", "n")
 			pass(time.Hour)
-			before := len(h.calls)
+			before := len(h.calls())
 			h.stepClock(step)
 			h.commit(structs.SetPolicy{}) // which has the watcher look at once
 			pass(12 * time.Minute)
 
-			require.GreaterOrEqual(t, len(h.calls), before+2)
-			assert.InDelta(t, 300, h.calls[before].at.Sub(h.calls[before-1].at).Seconds(), 60)
+			calls := h.calls()
+			require.GreaterOrEqual(t, len(calls), before+2)
+			assert.InDelta(t, 300, calls[before].at.Sub(calls[before-1].at).Seconds(), 60)
 		})
 	}
 }

@@ -22,6 +22,10 @@ import (
 )
 
 // host runs a watcher as a real one does, with Run. It is meant for a synctest bubble.
+//
+// Tests read what a watcher's goroutines write through methods that lock, even after
+// synctest.Wait. That orders a read after earlier writes, but not before those that
+// a timer sets off later.
 type host struct {
 	t       testing.TB
 	machine *fsm.FSM
@@ -35,9 +39,10 @@ type host struct {
 	logIsDown atomic.Bool
 	clockOff  atomic.Int64 // by how much the wall clock is wrong
 
-	mu    sync.Mutex
-	log   syncBuffer
-	calls []call
+	log syncBuffer
+
+	mu       sync.Mutex
+	recorded []call
 }
 
 type syncBuffer struct {
@@ -141,14 +146,14 @@ func (h *host) now() time.Time { return time.Now().Round(0).Add(time.Duration(h.
 func (h *host) stepClock(by time.Duration) { h.clockOff.Add(int64(by)) }
 
 func (h *host) config(d driver) Config {
-	recorded := driver(func(ctx context.Context, c call) error {
+	recording := driver(func(ctx context.Context, c call) error {
 		h.mu.Lock()
-		h.calls = append(h.calls, c)
+		h.recorded = append(h.recorded, c)
 		h.mu.Unlock()
 		return d(ctx, c)
 	})
 	cfg := Config{
-		Store: h.machine.Store(), ControllerDriver: recorded, NodeDriver: recorded, Fencer: recorded,
+		Store: h.machine.Store(), ControllerDriver: recording, NodeDriver: recording, Fencer: recording,
 		Now: h.now, Random: rand.NewPCG(h.snapshot().Index(), 1), Logger: slog.New(slog.NewTextHandler(&h.log, nil)),
 		Propose: func(_ context.Context, c structs.Command) (structs.Result, error) {
 			if h.logIsDown.Load() {
@@ -275,10 +280,15 @@ func (h *host) expect(allocation string, want structs.ClaimState) {
 	assert.Equal(h.t, want, c.State, "%s: %v", allocation, c.Blocker)
 }
 
-func (h *host) callsWhere(match func(call) bool) []call {
+// calls returns a copy of the calls so far.
+func (h *host) calls() []call {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	return slices.DeleteFunc(slices.Clone(h.calls), func(c call) bool { return !match(c) })
+	return slices.Clone(h.recorded)
+}
+
+func (h *host) callsWhere(match func(call) bool) []call {
+	return slices.DeleteFunc(h.calls(), func(c call) bool { return !match(c) })
 }
 
 func (h *host) callsOf(kind structs.Call) []call {
@@ -287,7 +297,7 @@ func (h *host) callsOf(kind structs.Call) []call {
 
 // kinds lists the calls so far.
 func (h *host) kinds() (kinds []structs.Call) {
-	for _, c := range h.callsWhere(func(call) bool { return true }) {
+	for _, c := range h.calls() {
 		kinds = append(kinds, c.kind)
 	}
 	return kinds
@@ -296,7 +306,7 @@ func (h *host) kinds() (kinds []structs.Call) {
 // overlaps measures how many calls of each name were in flight at most.
 type overlaps struct {
 	mu        sync.Mutex
-	now, most map[string]int
+	now, peak map[string]int
 }
 
 // enter counts a call for one of the things that have a name, until leave is called.
@@ -305,8 +315,14 @@ func (o *overlaps) enter(name, which string) (leave func()) {
 		o.mu.Lock()
 		defer o.mu.Unlock()
 		put(&o.now, name+which, o.now[name+which]+delta)
-		put(&o.most, name, max(o.most[name], o.now[name+which]))
+		put(&o.peak, name, max(o.peak[name], o.now[name+which]))
 	}
 	count(+1)
 	return func() { count(-1) }
+}
+
+func (o *overlaps) most(name string) int {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return o.peak[name]
 }

@@ -30,10 +30,10 @@ func TestLimitsOnCallsInFlight(t *testing.T) {
 		h.placeMany(30*3, func(i int) (string, string, string) { return "p", fmt.Sprint("v", i/3), fmt.Sprint("n", i%3) })
 		pass(time.Hour)
 		assert.Equal(t, 90, h.mounted())
-		assert.Equal(t, 1, o.most["per site"])
-		assert.Equal(t, 1, o.most["attach per machine"])
-		assert.Equal(t, callsPerMachine, o.most["mount per machine"])
-		assert.GreaterOrEqual(t, o.most["all"], 3*callsPerMachine)
+		assert.Equal(t, 1, o.most("per site"))
+		assert.Equal(t, 1, o.most("attach per machine"))
+		assert.Equal(t, callsPerMachine, o.most("mount per machine"))
+		assert.GreaterOrEqual(t, o.most("all"), 3*callsPerMachine)
 		assert.Empty(t, h.log.String(), "quiet when healthy")
 	})
 }
@@ -59,7 +59,7 @@ func TestHungNodesHoldUpNoHealthyOne(t *testing.T) {
 				pass(time.Second)
 				assert.Equal(t, 20*(round+1), h.mounted(), hung)
 			}
-			assert.LessOrEqual(t, o.most["hung"], 150+furtherCallsPerPlugin+hungRetriesPerPlugin)
+			assert.LessOrEqual(t, o.most("hung"), 150+furtherCallsPerPlugin+hungRetriesPerPlugin)
 		})
 	}
 }
@@ -95,7 +95,7 @@ func TestADeadPluginStarvesNoOther(t *testing.T) {
 		h.placeMany(limit+10, func(i int) (string, string, string) { return "dead", fmt.Sprint("v", i), fmt.Sprint("n", i) })
 		h.place("alive", "v", "n0")
 		h.expect("v@n0", structs.ClaimMounted)
-		assert.Len(t, h.calls, limit+2)
+		assert.Len(t, h.calls(), limit+2)
 	})
 }
 
@@ -149,7 +149,7 @@ func TestASharedVolumeIsAttachedInParallelUnderABound(t *testing.T) {
 		h.placeMany(1000, func(i int) (string, string, string) { return "p", "v", fmt.Sprint("n", i) })
 		pass(8 * time.Second)
 		assert.Equal(t, 1000, h.mounted())
-		assert.Equal(t, callsPerSharedDisk, o.most["attach"])
+		assert.Equal(t, callsPerSharedDisk, o.most("attach"))
 	})
 }
 
@@ -179,7 +179,7 @@ func TestAPluginThatIsBusyGetsOneCallForADiskAtATime(t *testing.T) {
 
 		h.placeMany(40, func(i int) (string, string, string) { return "parallel", "w", fmt.Sprint("n", i) })
 		pass(time.Second)
-		assert.Equal(t, 40, o.most["parallel"])
+		assert.Equal(t, 40, o.most("parallel"))
 	})
 }
 

@@ -1,6 +1,7 @@
 package watcher
 
 import (
+	"maps"
 	"strings"
 	"sync"
 	"testing"
@@ -35,6 +36,12 @@ func (s *gaugeSink) SetGaugeWithLabels(key []string, value float32, labels []met
 	}
 }
 
+func (s *gaugeSink) gauges() map[string]float32 {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return maps.Clone(s.values)
+}
+
 func collectGauges(t *testing.T) *gaugeSink {
 	sink, config := new(gaugeSink), metrics.DefaultConfig("")
 	config.EnableHostname, config.EnableRuntimeMetrics = false, false
@@ -62,15 +69,15 @@ func TestGaugesCoverEveryBlockedClaimAndDoNotLinger(t *testing.T) {
 		assert.Equal(t, map[string]float32{
 			"claims state=mounted": 1, "claims state=starting": 1, "queue_depth": 1, "oldest_blocked_claim_seconds": 120,
 			"blocked_claims obstacle=node-down": 1, "blocked_claims obstacle=call-failing": 1,
-		}, sink.values)
+		}, sink.gauges())
 
 		h.commit(structs.UpsertNode{ID: "dead"})
 		pass(gaugeInterval)
-		assert.NotContains(t, sink.values, "blocked_claims obstacle=node-down")
-		assert.InDelta(t, 70, sink.values["oldest_blocked_claim_seconds"], 0)
+		assert.NotContains(t, sink.gauges(), "blocked_claims obstacle=node-down")
+		assert.InDelta(t, 70, sink.gauges()["oldest_blocked_claim_seconds"], 0)
 
 		h.depose()
-		assert.Empty(t, sink.values)
+		assert.Empty(t, sink.gauges())
 	})
 }
 
@@ -80,7 +87,7 @@ func TestGaugesCoverProvisioningAndFindings(t *testing.T) {
 		audited(h, healthy).list("v n other")
 		h.commit(structs.UpsertPlugin(provisioningPlugin("p")), create("p", "db"))
 		pass(30*time.Minute - time.Second)
-		assert.Subset(t, sink.values, map[string]float32{
+		assert.Subset(t, sink.gauges(), map[string]float32{
 			"pending_operations step=create": 1, "oldest_operation_seconds": 1799, "findings kind=stray-attachment": 1,
 		})
 	})

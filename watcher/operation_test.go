@@ -136,7 +136,7 @@ func TestHungCreatesAreBoundedAndStarveNeitherClaimsNorOtherPlugins(t *testing.T
 			create("other", "db"), structs.Register{ID: "old", Plugin: "p", ExternalID: "old"}, claimOn("old", "n"))
 		h.expect("old@n", structs.ClaimMounted)
 		assert.True(t, h.resource(tables.VolumeResource(db)).Ready)
-		assert.Equal(t, operationsPerPlugin, o.most["p"])
+		assert.Equal(t, operationsPerPlugin, o.most("p"))
 	})
 }
 

@@ -43,7 +43,7 @@ func TestWhatAFailedAttachLeavesToUndo(t *testing.T) {
 
 					got := time.Duration(never)
 					if detaches := h.callsOf(structs.CallDetach); len(detaches) > 0 {
-						got = detaches[0].at.Sub(h.calls[0].at)
+						got = detaches[0].at.Sub(h.calls()[0].at)
 					}
 					assert.Equal(t, want, got)
 				})
@@ -96,8 +96,9 @@ func TestRequestsCarryTheEpochTheBootAndThePresentSecret(t *testing.T) {
 		h.end("v@n")
 		synctest.Wait()
 
-		require.Len(t, h.calls, 4)
-		attach, mount, unmount, detach := h.calls[0], h.calls[1], h.calls[2], h.calls[3]
+		calls := h.calls()
+		require.Len(t, calls, 4)
+		attach, mount, unmount, detach := calls[0], calls[1], calls[2], calls[3]
 		assert.NotZero(t, attach.Epoch)
 		assert.Equal(t, attach.Epoch, mount.Epoch)
 		assert.Greater(t, detach.Epoch, attach.Epoch)
@@ -120,11 +121,11 @@ func TestNoCallBeginsInMaintenance(t *testing.T) {
 		h.place("p", "new", "n")
 		synctest.Wait()
 
-		calls := len(h.calls)
+		calls := len(h.calls())
 		assert.Zero(t, h.entries(func() { pass(time.Hour) }))
 		h.lead(healthy)
 		pass(time.Hour)
-		assert.Len(t, h.calls, calls)
+		assert.Len(t, h.calls(), calls)
 
 		h.commit(structs.EndMaintenance{Decision: h.decision()})
 		h.expect("retried@n", structs.ClaimMounted)
@@ -159,7 +160,7 @@ func TestATrackersWordEndsADeadline(t *testing.T) {
 			h.track(func(r structs.TrackRequest) (bool, error) {
 				asked.Add(1)
 				assert.Equal(t, structs.TrackRequest{
-					Plugin: "p", ExternalID: "v", ExternalNodeID: "n", Node: "n", Epoch: h.calls[0].Epoch, OnController: unanswered == structs.CallAttach,
+					Plugin: "p", ExternalID: "v", ExternalNodeID: "n", Node: "n", Epoch: h.calls()[0].Epoch, OnController: unanswered == structs.CallAttach,
 				}, r)
 				return finished.Load(), nil
 			})

@@ -59,7 +59,7 @@ func TestACallThatStillRunsBlocksItsSite(t *testing.T) {
 					pass(after)
 					meanwhile(h)
 					pass(time.Until(returns) - time.Second)
-					assert.Len(t, h.calls, 1)
+					assert.Len(t, h.calls(), 1)
 					assert.Equal(t, structs.ObstacleCallPending, h.claim("v@n2").Blocker.Root().Obstacle)
 
 					pass(time.Second + settle - DefaultCallTimeout)
@@ -79,7 +79,7 @@ func TestADriverThatIgnoresItsContextIsNotCalledOverAndOver(t *testing.T) {
 		pass(time.Hour)
 		assert.Equal(t, structs.ObstacleCallPending, h.claim("v@n").Blocker.Obstacle)
 		assert.Contains(t, h.log.String(), "no answer within 2m0s, and the driver ignores its context")
-		assert.Len(t, h.calls, 1)
+		assert.Len(t, h.calls(), 1)
 
 		close(release)
 		h.expect("v@n", structs.ClaimMounted)

@@ -25,13 +25,14 @@ func TestBackoffDoublesForEverWithOneEntryAndOneLogLineAnAttempt(t *testing.T) {
 		h.place("p", "v", "n")
 		pass(12 * time.Hour)
 
-		require.Greater(t, len(h.calls), 100, "past any overflow of the doubling")
-		for i := 1; i < len(h.calls); i++ {
+		calls := h.calls()
+		require.Greater(t, len(calls), 100, "past any overflow of the doubling")
+		for i := 1; i < len(calls); i++ {
 			want := min(math.Pow(2, float64(i-1)), 300)
-			assert.InDelta(t, want, h.calls[i].at.Sub(h.calls[i-1].at).Seconds(), want/5)
+			assert.InDelta(t, want, calls[i].at.Sub(calls[i-1].at).Seconds(), want/5)
 		}
-		assert.Equal(t, uint64(len(h.calls)), h.snapshot().Index()-first-1)
-		assert.Equal(t, len(h.calls), strings.Count(h.log.String(), "\n"))
+		assert.Equal(t, uint64(len(calls)), h.snapshot().Index()-first-1)
+		assert.Equal(t, len(calls), strings.Count(h.log.String(), "\n"))
 	})
 }
 
@@ -40,7 +41,7 @@ func TestPermanentErrorsAreRetriedAtTheSlowestPace(t *testing.T) {
 		h.lead(func(context.Context, call) error { return structs.ErrPermanent })
 		h.place("p", "v", "n")
 		pass(7 * time.Minute)
-		assert.Len(t, h.calls, 2)
+		assert.Len(t, h.calls(), 2)
 	})
 }
 
@@ -51,7 +52,7 @@ func TestAPluginsRetriesKeepToARate(t *testing.T) {
 			h.place("p", fmt.Sprint("v", i), fmt.Sprint("n", i%50))
 		}
 		pass(3 * time.Second)
-		assert.InDelta(t, retryBurst+220, len(h.calls)-600, 20, "the burst, and 100 a second from the first retry on")
+		assert.InDelta(t, retryBurst+220, len(h.calls())-600, 20, "the burst, and 100 a second from the first retry on")
 	})
 }
 
