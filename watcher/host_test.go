@@ -115,6 +115,9 @@ func hang(ctx context.Context) error {
 
 // take is a call that succeeds after a time.
 func take(ctx context.Context, d time.Duration) error {
+	if d == 0 {
+		return nil // In a bubble, time.After(0) can crash the race detector.
+	}
 	select {
 	case <-time.After(d):
 		return nil
@@ -137,7 +140,7 @@ func bubble2(t *testing.T, test func(*testing.T, *host)) {
 
 // pass moves the bubble's clock on, and lets all that is due happen.
 func pass(d time.Duration) {
-	<-time.After(d)
+	time.Sleep(d)
 	synctest.Wait()
 }
 

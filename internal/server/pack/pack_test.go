@@ -129,7 +129,7 @@ func (r *rig) forWatcher(n, weight int) {
 }
 
 func pass(d time.Duration) {
-	<-time.After(d)
+	time.Sleep(d)
 	synctest.Wait()
 }
 

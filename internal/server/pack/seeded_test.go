@@ -24,7 +24,7 @@ type call struct {
 	weight, bytes     int
 
 	// These are what the log does with an entry that begins with this batch.
-	takes    time.Duration
+	takes    time.Duration // never zero: in a bubble, time.After(0) can crash the race detector
 	rejected bool
 
 	proposals int
@@ -44,7 +44,7 @@ func randomCalls(seed uint64) []*call {
 		calls[i] = &call{
 			arrives: now, patience: time.Duration(oneOf(1, 300, 3000, 1e9, 1e9, 1e9)) * time.Microsecond,
 			watcher: random.IntN(2) == 0, weight: oneOf(1, 1, 1, 16, 60, 2*maxWeight),
-			takes: time.Duration(oneOf(0, 300, 1000, 10_000)) * time.Microsecond, rejected: random.IntN(8) == 0,
+			takes: time.Duration(oneOf(1, 300, 1000, 10_000)) * time.Microsecond, rejected: random.IntN(8) == 0,
 		}
 		if random.IntN(30) == 0 {
 			calls[i].bytes = maxBytes * 2 / 3
