@@ -1,7 +1,6 @@
 package watcher
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"log/slog"
@@ -17,6 +16,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/volclaim/volclaim/fsm"
+	"github.com/volclaim/volclaim/internal/test/testlog"
 	"github.com/volclaim/volclaim/state"
 	"github.com/volclaim/volclaim/structs"
 )
@@ -39,27 +39,10 @@ type host struct {
 	logIsDown atomic.Bool
 	clockOff  atomic.Int64 // by how much the wall clock is wrong
 
-	log syncBuffer
+	log testlog.Buffer
 
 	mu       sync.Mutex
 	recorded []call
-}
-
-type syncBuffer struct {
-	mu   sync.Mutex
-	text bytes.Buffer
-}
-
-func (b *syncBuffer) Write(p []byte) (int, error) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return b.text.Write(p)
-}
-
-func (b *syncBuffer) String() string {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return b.text.String()
 }
 
 // call is what a driver was asked.

@@ -11,7 +11,6 @@ import (
 	"path/filepath"
 	"regexp"
 	"strings"
-	"sync"
 	"testing"
 	"time"
 
@@ -20,6 +19,7 @@ import (
 
 	"github.com/volclaim/volclaim/internal/admin/action"
 	"github.com/volclaim/volclaim/internal/admin/api"
+	"github.com/volclaim/volclaim/internal/test/testlog"
 	"github.com/volclaim/volclaim/structs"
 )
 
@@ -32,16 +32,7 @@ func useServer(t *testing.T, address string) {
 }
 
 // ongoing is a command that runs until the test ends, and must then succeed.
-type ongoing struct {
-	mu     sync.Mutex
-	output strings.Builder
-}
-
-func (o *ongoing) Write(p []byte) (int, error) {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	return o.output.Write(p)
-}
+type ongoing struct{ testlog.Buffer }
 
 func startOngoing(t *testing.T, args ...string) *ongoing {
 	o, done := new(ongoing), make(chan int, 1)
@@ -49,7 +40,7 @@ func startOngoing(t *testing.T, args ...string) *ongoing {
 	go func() { done <- execute(ctx, args, o, o) }()
 	t.Cleanup(func() {
 		cancel()
-		assert.Zero(t, <-done, o.output.String())
+		assert.Zero(t, <-done, o.String())
 	})
 	return o
 }
@@ -57,10 +48,8 @@ func startOngoing(t *testing.T, args ...string) *ongoing {
 func (o *ongoing) await(t *testing.T, pattern string) (match string) {
 	t.Helper()
 	require.EventuallyWithT(t, func(t *assert.CollectT) {
-		o.mu.Lock()
-		defer o.mu.Unlock()
-		match = regexp.MustCompile(pattern).FindString(o.output.String())
-		assert.NotEmpty(t, match, o.output.String())
+		match = regexp.MustCompile(pattern).FindString(o.String())
+		assert.NotEmpty(t, match, o.String())
 	}, 2*time.Minute, 20*time.Millisecond)
 	return match
 }
