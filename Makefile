@@ -21,7 +21,7 @@ lint:
 # More seeded histories than the tests play.
 sim:
 	go test ./internal/sim -run TestHistories -timeout 0 -histories $(HISTORIES)
-	go test ./internal/cli/extract -run TestSimulatedHistoriesReproduce -timeout 0 -histories 1000
+	go test ./cmd/volclaim/internal/extract -run TestSimulatedHistoriesReproduce -timeout 0 -histories 1000
 	go test ./watcher -run TestSeededRuns -timeout 0 -seeds 500
 
 # "make bench BENCHFLAGS=-quick" takes under a minute.
@@ -39,7 +39,7 @@ walk:
 # The page in a real browser, and the alert rules in Prometheus. It needs chromium,
 # chromedriver and promtool on the PATH.
 browser:
-	go test ./internal/test/browser -count 1 -browser -prometheus
+	go test ./cmd/volclaim/internal/browser -count 1 -browser -prometheus
 
 # The time that each page takes at 100,000 volumes.
 page-bench:

@@ -10,7 +10,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/volclaim/volclaim/internal/agents/journal"
+	"github.com/volclaim/volclaim/agent/internal/journal"
 	"github.com/volclaim/volclaim/internal/agents/link"
 	"github.com/volclaim/volclaim/internal/agents/mountdir"
 )

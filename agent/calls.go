@@ -7,8 +7,8 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/volclaim/volclaim/agent/internal/journal"
 	"github.com/volclaim/volclaim/csi"
-	"github.com/volclaim/volclaim/internal/agents/journal"
 	"github.com/volclaim/volclaim/internal/agents/link"
 	"github.com/volclaim/volclaim/structs"
 )

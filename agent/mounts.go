@@ -12,7 +12,7 @@ import (
 
 	"github.com/moby/sys/mountinfo"
 
-	"github.com/volclaim/volclaim/internal/agents/journal"
+	"github.com/volclaim/volclaim/agent/internal/journal"
 )
 
 // stopTimeout is how long one attempt to stop an allocation for a lost mount may take.

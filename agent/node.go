@@ -10,8 +10,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/volclaim/volclaim/agent/internal/journal"
 	"github.com/volclaim/volclaim/csi"
-	"github.com/volclaim/volclaim/internal/agents/journal"
 	"github.com/volclaim/volclaim/internal/agents/link"
 	"github.com/volclaim/volclaim/structs"
 )

@@ -8,7 +8,7 @@ import (
 
 	"google.golang.org/grpc/status"
 
-	"github.com/volclaim/volclaim/internal/agents/journal"
+	"github.com/volclaim/volclaim/agent/internal/journal"
 	"github.com/volclaim/volclaim/internal/agents/link"
 	"github.com/volclaim/volclaim/structs"
 )

@@ -11,7 +11,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/volclaim/volclaim/internal/agents/journal"
+	"github.com/volclaim/volclaim/agent/internal/journal"
 	"github.com/volclaim/volclaim/structs"
 )
 

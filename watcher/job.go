@@ -6,8 +6,8 @@ import (
 
 	"github.com/volclaim/volclaim/internal/core/command"
 	"github.com/volclaim/volclaim/internal/core/tables"
-	"github.com/volclaim/volclaim/internal/server/queue"
 	"github.com/volclaim/volclaim/structs"
+	"github.com/volclaim/volclaim/watcher/internal/queue"
 )
 
 // key names a piece of work. The queue gives it to one job at a time.

@@ -5,8 +5,8 @@ import (
 
 	"github.com/volclaim/volclaim/internal/core/tables"
 	"github.com/volclaim/volclaim/internal/core/work"
-	"github.com/volclaim/volclaim/internal/server/queue"
 	"github.com/volclaim/volclaim/structs"
+	"github.com/volclaim/volclaim/watcher/internal/queue"
 )
 
 // The limits on calls in flight. Each is for one plugin, once for its

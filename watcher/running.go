@@ -7,8 +7,8 @@ import (
 	"sync"
 
 	"github.com/volclaim/volclaim/internal/core/tables"
-	"github.com/volclaim/volclaim/internal/server/queue"
 	"github.com/volclaim/volclaim/structs"
+	"github.com/volclaim/volclaim/watcher/internal/queue"
 )
 
 // runningCalls are the calls of one store's watchers that have not returned. They

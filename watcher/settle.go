@@ -6,8 +6,8 @@ import (
 
 	"github.com/volclaim/volclaim/internal/core/tables"
 	"github.com/volclaim/volclaim/internal/core/work"
-	"github.com/volclaim/volclaim/internal/server/queue"
 	"github.com/volclaim/volclaim/structs"
+	"github.com/volclaim/volclaim/watcher/internal/queue"
 )
 
 // trackTimeout is short, since the site makes no other call meanwhile.

@@ -13,9 +13,9 @@ import (
 
 	"github.com/volclaim/volclaim/internal/core/tables"
 	"github.com/volclaim/volclaim/internal/core/work"
-	"github.com/volclaim/volclaim/internal/server/queue"
 	"github.com/volclaim/volclaim/state"
 	"github.com/volclaim/volclaim/structs"
+	"github.com/volclaim/volclaim/watcher/internal/queue"
 )
 
 // ErrSuperseded says that the store has another watcher, or was restored.

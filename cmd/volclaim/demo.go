@@ -5,8 +5,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/volclaim/volclaim/internal/cli/demo"
-	"github.com/volclaim/volclaim/internal/cli/live"
+	"github.com/volclaim/volclaim/cmd/volclaim/internal/demo"
+	"github.com/volclaim/volclaim/cmd/volclaim/internal/live"
 )
 
 func newDemoCommand() *cobra.Command {

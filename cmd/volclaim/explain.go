@@ -8,9 +8,9 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/volclaim/volclaim/cmd/volclaim/internal/history"
+	"github.com/volclaim/volclaim/cmd/volclaim/internal/nomad"
 	"github.com/volclaim/volclaim/fsm/replay"
-	"github.com/volclaim/volclaim/internal/cli/history"
-	"github.com/volclaim/volclaim/internal/cli/nomad"
 	"github.com/volclaim/volclaim/state"
 )
 

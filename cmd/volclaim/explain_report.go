@@ -6,10 +6,10 @@ import (
 	"slices"
 	"time"
 
+	"github.com/volclaim/volclaim/cmd/volclaim/internal/history"
+	"github.com/volclaim/volclaim/cmd/volclaim/internal/nomad"
 	"github.com/volclaim/volclaim/internal/admin/action"
 	"github.com/volclaim/volclaim/internal/admin/report"
-	"github.com/volclaim/volclaim/internal/cli/history"
-	"github.com/volclaim/volclaim/internal/cli/nomad"
 	"github.com/volclaim/volclaim/structs"
 )
 

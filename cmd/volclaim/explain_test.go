@@ -10,7 +10,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/volclaim/volclaim/internal/cli/nomad/nomadtest"
+	"github.com/volclaim/volclaim/cmd/volclaim/internal/nomad/nomadtest"
 	"github.com/volclaim/volclaim/structs"
 )
 

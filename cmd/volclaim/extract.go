@@ -10,9 +10,9 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/volclaim/volclaim/cmd/volclaim/internal/extract"
+	"github.com/volclaim/volclaim/cmd/volclaim/internal/history"
 	"github.com/volclaim/volclaim/fsm/replay"
-	"github.com/volclaim/volclaim/internal/cli/extract"
-	"github.com/volclaim/volclaim/internal/cli/history"
 )
 
 type extractOptions struct {

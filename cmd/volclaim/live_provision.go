@@ -12,8 +12,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/volclaim/volclaim/cmd/volclaim/internal/live"
 	"github.com/volclaim/volclaim/internal/admin/api"
-	"github.com/volclaim/volclaim/internal/cli/live"
 	"github.com/volclaim/volclaim/internal/sim/scenario"
 	"github.com/volclaim/volclaim/structs"
 )

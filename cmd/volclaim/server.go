@@ -13,8 +13,8 @@ import (
 
 	"github.com/volclaim/volclaim"
 	"github.com/volclaim/volclaim/admin"
+	"github.com/volclaim/volclaim/cmd/volclaim/internal/live"
 	"github.com/volclaim/volclaim/hub"
-	"github.com/volclaim/volclaim/internal/cli/live"
 	"github.com/volclaim/volclaim/internal/server/role"
 )
 

@@ -62,7 +62,7 @@ func packages(t *testing.T) map[string]listed {
 var layers = strings.Fields(`
 	structs internal/core state scheduler internal/core/codec fsm
 	internal/server internal/agents/mountdir csi internal/agents agent watcher fsm/replay . hub internal/admin admin
-	internal/sim volclaimtest internal/cli cmd internal/bench docs/examples internal/test`)
+	internal/sim volclaimtest cmd internal/bench docs/examples internal/test`)
 
 // layerOf returns the place of the longest entry of layers that holds a package.
 func layerOf(name string) int {

@@ -13,8 +13,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/volclaim/volclaim/internal/cli/demo"
-	"github.com/volclaim/volclaim/internal/cli/live"
+	"github.com/volclaim/volclaim/cmd/volclaim/internal/demo"
+	"github.com/volclaim/volclaim/cmd/volclaim/internal/live"
 )
 
 var pictures = flag.String("pictures", "", "save a picture of each page in this directory")

@@ -15,7 +15,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/volclaim/volclaim/internal/cli/nomad/nomadtest"
+	"github.com/volclaim/volclaim/cmd/volclaim/internal/nomad/nomadtest"
 )
 
 func pack(t testing.TB, files ...nomadtest.File) []byte {

@@ -17,8 +17,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/volclaim/volclaim/cmd/volclaim/internal/history"
 	"github.com/volclaim/volclaim/fsm/replay"
-	"github.com/volclaim/volclaim/internal/cli/history"
 	"github.com/volclaim/volclaim/state"
 	"github.com/volclaim/volclaim/structs"
 )

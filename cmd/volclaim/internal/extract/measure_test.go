@@ -10,8 +10,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/volclaim/volclaim/cmd/volclaim/internal/history"
 	"github.com/volclaim/volclaim/fsm/replay"
-	"github.com/volclaim/volclaim/internal/cli/history"
 	"github.com/volclaim/volclaim/internal/sim"
 	"github.com/volclaim/volclaim/state"
 	"github.com/volclaim/volclaim/structs"

@@ -50,7 +50,7 @@ func TestTheAlertRulesFireOnTheEndpoint(t *testing.T) {
 		down, failing       = `alertname="VolclaimNeedsOperator",obstacle="node-down"`, `alertname="VolclaimNeedsOperator",obstacle="call-failing"`
 		drift               = `alertname="VolclaimDrift"`
 	)
-	rules, err := filepath.Abs("../../../docs/examples/prometheus/rules.yml")
+	rules, err := filepath.Abs("../../../../docs/examples/prometheus/rules.yml")
 	require.NoError(t, err)
 	tests, err := json.Marshal(object{"rule_files": []string{rules}, "tests": []object{
 		expectAlerts(incidents, "1m"),

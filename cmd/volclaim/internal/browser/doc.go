@@ -2,7 +2,7 @@
 // Prometheus. Both need programs that "go test ./..." does not, so they run only
 // when asked to:
 //
-//	go test ./internal/test/browser -browser -prometheus
+//	go test ./cmd/volclaim/internal/browser -browser -prometheus
 //
 // The first needs chromium and chromedriver on the PATH, and the second promtool.
 // With -pictures DIR, it also saves a picture of each page.

@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/volclaim/volclaim/admin"
-	"github.com/volclaim/volclaim/internal/cli/live"
+	"github.com/volclaim/volclaim/cmd/volclaim/internal/live"
 	"github.com/volclaim/volclaim/internal/sim/storagesim"
 )
 

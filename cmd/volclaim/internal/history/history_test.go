@@ -9,9 +9,9 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/volclaim/volclaim/cmd/volclaim/internal/history"
 	"github.com/volclaim/volclaim/fsm"
 	"github.com/volclaim/volclaim/fsm/replay"
-	"github.com/volclaim/volclaim/internal/cli/history"
 	"github.com/volclaim/volclaim/structs"
 )
 
@@ -91,7 +91,7 @@ func TestFilter(t *testing.T) {
 }
 
 func TestFilterKeepsTheWatchersCalls(t *testing.T) {
-	r, err := replay.Open(t.Context(), "../../../fsm/replay/testdata/incident", replay.Config{})
+	r, err := replay.Open(t.Context(), "../../../../fsm/replay/testdata/incident", replay.Config{})
 	require.NoError(t, err)
 	defer func() { assert.NoError(t, r.Close()) }()
 	text := strings.Join(kept(t, r, "queue", func(*replay.Step) {}), "\n")
