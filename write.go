@@ -7,7 +7,7 @@ import (
 	"slices"
 	"time"
 
-	metrics "github.com/hashicorp/go-metrics/compat"
+	metrics "github.com/hashicorp/go-metrics"
 
 	"github.com/volclaim/volclaim/internal/core/codec"
 	"github.com/volclaim/volclaim/internal/core/command"
