@@ -11,12 +11,13 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/volclaim/volclaim"
+	"github.com/volclaim/volclaim/cmd/volclaim/internal/cli"
 	"github.com/volclaim/volclaim/structs"
 )
 
 func playDemo(ctx context.Context, args ...string) (status int, stdout, stderr string) {
 	var out, errs strings.Builder
-	status = execute(ctx, append([]string{"demo"}, args...), &out, &errs)
+	status = program.Execute(ctx, append([]string{"demo"}, args...), &out, &errs)
 	return status, out.String(), errs.String()
 }
 
@@ -61,7 +62,7 @@ func TestDemoLeavesAUsedDirectoryAlone(t *testing.T) {
 		dir: `holds ".notes\x1b"`, file: "not a directory", filepath.Join(file, "below"): "not a directory", "": "needs a path",
 	} {
 		status, stdout, stderr := playDemo(t.Context(), "--data-dir", path)
-		require.Equal(t, exitMisused, status)
+		require.Equal(t, cli.Misused, status)
 		require.Empty(t, stdout)
 		require.Contains(t, stderr, want)
 		require.NotContains(t, stderr, "\x1b")
@@ -78,7 +79,7 @@ func TestDemoFailsIfAStepDoes(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	cancel()
 	status, _, stderr := playDemo(ctx)
-	require.Equal(t, exitFailed, status)
+	require.Equal(t, cli.Failed, status)
 	require.Contains(t, stderr, "step 1")
 }
 
@@ -87,7 +88,7 @@ func TestDemoStopsWhileStuck(t *testing.T) {
 	status, stdout, stderr := playDemo(t.Context(), "--stuck", "--data-dir", dir)
 	require.Zero(t, status, stdout+stderr)
 	for _, id := range []string{"s1", "s2", "s3"} {
-		output, _ := exited(t, exitFailed, "explain", filepath.Join(dir, id), "--check")
+		output, _ := program.Exited(t, cli.Failed, "explain", filepath.Join(dir, id), "--check")
 		require.Regexp(t, `(?s)"db-2".*waits for node-down`, output)
 	}
 }

@@ -1,0 +1,60 @@
+package daemon
+
+import (
+	"context"
+	"net"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/volclaim/volclaim/cmd/volclaim/internal/cli/clitest"
+	"github.com/volclaim/volclaim/internal/test/testlog"
+)
+
+var program = clitest.Of(Commands)
+
+func TestTheDaemonsNameWhatIsWrong(t *testing.T) {
+	t.Chdir(t.TempDir())
+	typed := func(line string) (int, string) {
+		ctx, cancel := context.WithCancel(t.Context())
+		cancel() // so that one which starts by mistake ends
+		var out testlog.Buffer
+		status := program.Execute(ctx, strings.Fields(line), &out, &out)
+		return status, out.String()
+	}
+	for _, line := range []string{"cert server 127.0.0.1", "cert node ../n1"} {
+		status, out := typed(line)
+		require.Zero(t, status, out)
+	}
+	const node, server = " --tls-ca certs/ca.pem --tls-cert certs/node-..%2Fn1.pem", " --tls-ca certs/ca.pem --tls-cert certs/server-127.0.0.1.pem"
+	own, err := net.Listen("tcp", "127.0.0.1:0")
+	require.NoError(t, err)
+	defer func() { assert.NoError(t, own.Close()) }()
+	runAgent, runServer := "agent --dir n --server "+own.Addr().String(), "server --dir s --agents 127.0.0.1:0 --http 127.0.0.1:0"
+
+	for line, want := range map[string]string{
+		"cert node ../n1":                  "file exists",
+		"cert node n1 n2":                  `"node" and one ID`,
+		"cert node n2 --valid-for -1h":     "more than zero",
+		"agent":                            "needs --dir and --server",
+		runAgent:                           "or else --insecure-plaintext",
+		runAgent + " --insecure-plaintext": "needs --node",
+		runAgent + node + " --insecure-plaintext":       "does not go with",
+		runAgent + server:                               "of a server, not of a node",
+		runAgent + node + " --node n2":                  `that of node "../n1"`,
+		runAgent + node + " --watchdog file":            "needs --stop-program",
+		runAgent + node + " --stop-program ./missing":   "no such file",
+		runAgent + node + " --tls-ca certs/ca-key.pem":  "holds no certificate",
+		runAgent + node + " --tls-key certs/ca-key.pem": "does not match",
+		runServer:                                "or else --insecure-plaintext",
+		runServer + node:                         "not of a server",
+		runServer + server + " --down-after 1ms": "must be between",
+		runServer + server + " --agents " + own.Addr().String(): "listening for agents",
+	} {
+		status, out := typed(line)
+		assert.NotZero(t, status, line)
+		assert.Contains(t, out, want, line)
+	}
+}

@@ -1,0 +1,215 @@
+package offline
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/volclaim/volclaim/cmd/volclaim/internal/cli"
+	"github.com/volclaim/volclaim/cmd/volclaim/internal/history"
+	"github.com/volclaim/volclaim/cmd/volclaim/internal/nomad"
+	"github.com/volclaim/volclaim/internal/admin/report"
+	"github.com/volclaim/volclaim/structs"
+)
+
+// explanation is what explain prints, and the form of its JSON.
+type explanation struct {
+	Source string `json:"source"` // "volclaim" or "nomad"
+	position
+	Time    time.Time      `json:"time,omitzero"` // of the last entry; durations count to it
+	Volumes []volumeReport `json:"volumes"`
+
+	// Leftovers and Drift are those of disks that belong to no registered volume.
+	Leftovers []structs.LeftoverView `json:"leftovers,omitempty"`
+	Drift     []structs.Finding      `json:"drift,omitempty"`
+
+	Snapshots   []structs.SnapshotView `json:"snapshots,omitempty"`
+	Maintenance *structs.Maintenance   `json:"maintenance,omitempty"`
+	Notes       []string               `json:"notes,omitempty"`
+}
+
+// volumeReport names each field that it takes from the volume's specification,
+// so that mount flags, context and secret reference stay out.
+type volumeReport struct {
+	structs.VolumeKey
+	Plugin     string                 `json:"plugin"`
+	ExternalID string                 `json:"external_id"`
+	Status     structs.VolumeStatus   `json:"status"`
+	Mode       structs.AccessMode     `json:"mode"`
+	Block      bool                   `json:"block,omitempty"`
+	Stuck      bool                   `json:"stuck"`
+	Claims     []claimReport          `json:"claims"`
+	Leftovers  []structs.LeftoverView `json:"leftovers,omitempty"`
+
+	Provisioning *structs.ProvisioningView `json:"provisioning,omitempty"`
+	Drift        []structs.Finding         `json:"drift,omitempty"`
+
+	// These are for Nomad only.
+	StoredMode structs.AccessMode `json:"stored_mode,omitempty"`
+	Findings   []nomad.Finding    `json:"findings,omitempty"`
+}
+
+// claimReport adds the obstacle that has to go first, and its remedy.
+type claimReport struct {
+	structs.ClaimView
+	Obstacle structs.Obstacle `json:"obstacle,omitempty"`
+	Remedy   string           `json:"remedy,omitempty"`
+
+	// These leave out what a Nomad snapshot does not have.
+	Generation uint64    `json:"generation,omitempty"`
+	Since      time.Time `json:"since,omitzero"`
+}
+
+// heldUp reports whether a blocker makes something stuck that has waited so long.
+// A busy cluster always has calls under way, so those count only once they are overdue.
+func heldUp(b *structs.Blocker, waited time.Duration) bool {
+	if b == nil {
+		return false
+	}
+	if b.Obstacle == structs.ObstacleCallPending || b.Obstacle == structs.ObstacleProvisioning {
+		return report.Stuck(b, waited)
+	}
+	return true
+}
+
+func (e *explanation) snapshotStuck(s structs.SnapshotView) bool {
+	return heldUp(s.Blocker, e.Time.Sub(s.Since))
+}
+
+func reportVolume(view structs.VolumeView, now time.Time) volumeReport {
+	volume := volumeReport{
+		VolumeKey: view.Volume.Key(), Plugin: view.Volume.Plugin, ExternalID: view.Volume.ExternalID, Status: view.Status,
+		Mode: cmp.Or(view.Capability.Mode, "none"), Block: view.Capability.Block,
+		Claims: []claimReport{}, Leftovers: view.Leftovers, Provisioning: view.Provisioning, Drift: view.Findings,
+		Stuck: view.Provisioning != nil && heldUp(view.Provisioning.Blocker, now.Sub(view.Provisioning.Since)),
+	}
+	for _, c := range view.Claims() {
+		claim := claimReport{ClaimView: c, Generation: c.Generation, Since: c.Since}
+		if root := c.Blocker.Root(); root != nil {
+			claim.Obstacle, claim.Remedy = root.Obstacle, root.Remedy
+		}
+		volume.Claims = append(volume.Claims, claim)
+		volume.Stuck = volume.Stuck || heldUp(c.Blocker, now.Sub(c.Since)) || c.State == structs.ClaimPast
+	}
+	return volume
+}
+
+// only keeps what is about a volume, and reports whether anything is.
+func (e *explanation) only(name history.Name) bool {
+	e.Volumes = slices.DeleteFunc(e.Volumes, func(v volumeReport) bool { return !name.Matches(v.VolumeKey) })
+	e.Leftovers = slices.DeleteFunc(e.Leftovers, func(l structs.LeftoverView) bool { return !name.Matches(l.Volume) })
+	e.Snapshots = slices.DeleteFunc(e.Snapshots, func(s structs.SnapshotView) bool { return !name.Matches(s.FromVolume) })
+	e.Drift = nil
+	if len(e.Volumes) == 0 {
+		e.Notes = append(e.Notes, fmt.Sprintf("No volume is called %q.", name))
+	}
+	return len(e.Volumes)+len(e.Leftovers)+len(e.Snapshots) > 0
+}
+
+func (e *explanation) anyStuck() bool {
+	return slices.ContainsFunc(e.Volumes, func(v volumeReport) bool { return v.Stuck }) ||
+		slices.ContainsFunc(e.Snapshots, e.snapshotStuck)
+}
+
+// sort puts stuck volumes first, and then those with something else to look at.
+func (e *explanation) sort() {
+	rank := func(v volumeReport) int {
+		switch {
+		case v.Stuck:
+			return 0
+		case len(v.Findings)+len(v.Drift)+len(v.Leftovers) > 0:
+			return 1
+		}
+		return 2
+	}
+	slices.SortStableFunc(e.Volumes, func(a, b volumeReport) int { return rank(a) - rank(b) })
+}
+
+func (e *explanation) print(out *cli.Printer) {
+	p := reportPrinter{cli.Explainer{Printer: out, Index: e.Index}}
+	stuck := 0
+	for _, v := range e.Volumes {
+		p.volume(v)
+		if v.Stuck {
+			stuck++
+		}
+		out.Line("")
+	}
+	for _, l := range e.Leftovers {
+		out.Line("volume %q: deregistered", l.Volume)
+		p.leftover(l)
+		out.Line("")
+	}
+	for _, s := range e.Snapshots {
+		status := string(s.Status)
+		if e.snapshotStuck(s) {
+			status = "STUCK, " + status
+		}
+		out.Line("snapshot %q of volume %q: %s, %s", s.Snapshot, s.FromVolume, status, s.ProvisioningView)
+		p.Blocker(s.Blocker)
+		out.Line("")
+	}
+	for _, f := range e.Drift {
+		out.Line("plugin %q has %q, which no volume answers for", f.Plugin, f.ExternalID)
+		p.drift(f)
+		out.Line("")
+	}
+	if m := e.Maintenance; m != nil {
+		out.Line("The cluster is in maintenance since %s, started by %q: %q.", m.Since.Format(time.RFC3339), m.By, m.Why)
+	}
+	where := fmt.Sprintf("index %d", e.Index)
+	if e.Source == "nomad" {
+		where += " of a Nomad snapshot"
+	} else if !e.Time.IsZero() {
+		where += ", " + e.Time.Format(time.RFC3339)
+	}
+	out.Line("Volumes: %d, stuck: %d, as of %s.", len(e.Volumes), stuck, where)
+	for _, note := range e.Notes {
+		out.Line("%s", note)
+	}
+}
+
+// reportPrinter prints the parts of an explanation.
+type reportPrinter struct{ cli.Explainer }
+
+func (p reportPrinter) volume(v volumeReport) {
+	summary := "no claims"
+	if len(v.Claims) > 0 {
+		summary = "in use as " + structs.Capability{Mode: v.Mode, Block: v.Block}.String()
+	}
+	if v.Status != structs.VolumeActive {
+		summary = string(v.Status) + ", " + summary
+	}
+	if v.Stuck {
+		summary = "STUCK, " + summary
+	}
+	p.Line("volume %q: %s", v.VolumeKey, summary)
+	if v.Provisioning != nil {
+		p.Line("  disk: %s", v.Provisioning)
+		p.Blocker(v.Provisioning.Blocker)
+	}
+	for _, c := range v.Claims {
+		p.Line("  %s", c.ClaimView)
+		p.Blocker(c.Blocker)
+	}
+	for _, l := range v.Leftovers {
+		p.leftover(l)
+	}
+	for _, f := range v.Drift {
+		p.drift(f)
+	}
+	for _, f := range v.Findings {
+		p.Line("  %s: %s", f.Kind, f.Message)
+	}
+}
+
+func (p reportPrinter) leftover(l structs.LeftoverView) {
+	p.Line("  leftover on machine %q, made under node %q", l.ExternalNodeID, l.Node)
+	p.Blocker(l.Blocker)
+}
+
+func (p reportPrinter) drift(f structs.Finding) {
+	p.Line("  %s: %s", f.Kind, f.Message)
+	p.Remedy(f.Remedy, f.Remedies)
+}

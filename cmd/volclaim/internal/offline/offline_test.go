@@ -1,0 +1,5 @@
+package offline
+
+import "github.com/volclaim/volclaim/cmd/volclaim/internal/cli/clitest"
+
+var program = clitest.Of(Commands)

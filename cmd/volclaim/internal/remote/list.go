@@ -1,0 +1,195 @@
+package remote
+
+import (
+	"cmp"
+	"fmt"
+	"net/url"
+	"strings"
+	"text/tabwriter"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/volclaim/volclaim/cmd/volclaim/internal/cli"
+	"github.com/volclaim/volclaim/cmd/volclaim/internal/live"
+	"github.com/volclaim/volclaim/internal/admin/api"
+	"github.com/volclaim/volclaim/structs"
+)
+
+// filterUsage describes the API's filters, each of which is also a flag.
+var filterUsage = map[string]string{
+	"namespace":  "only those in `NAMESPACE`",
+	"plugin":     "only those of `PLUGIN`",
+	"node":       "only those on `NODE`",
+	"allocation": "only those of `ALLOCATION`",
+	"job":        "only those of `JOB`",
+	"stuck_for":  "only those that have been on their way up or down for `DURATION`",
+}
+
+// reading is [connected] for a command that reads. It gets the query that its flags make.
+func reading(cmd *cobra.Command, filters string, run func(r *session, query url.Values, args []string) error) *cobra.Command {
+	values := map[string]*string{}
+	for filter := range strings.FieldsSeq(filters) {
+		values[filter] = cmd.Flags().String(strings.ReplaceAll(filter, "_", "-"), "", filterUsage[filter])
+	}
+	local := cmd.Flags().Bool("local", false, "read the server's own state, which may be old, without asking the leader")
+	return connected(cmd, func(r *session, args []string) error {
+		query := url.Values{"local": {fmt.Sprint(*local)}}
+		for filter, value := range values {
+			query.Set(filter, *value)
+		}
+		return run(r, query, args)
+	})
+}
+
+// listing returns a command that prints all of one of the API's lists.
+func listing[T any](use, short, name, filters string, show func(*session, api.List[T])) *cobra.Command {
+	return reading(&cobra.Command{Use: use, Short: short}, filters, func(r *session, query url.Values, _ []string) error {
+		list, err := live.List[T](r.ctx, r.client, name, query)
+		switch {
+		case err != nil:
+			return err
+		case r.asJSON:
+			r.out.Document(list)
+		case len(list.Items) == 0:
+			r.aside.Line("There are none.")
+		default:
+			show(r, list)
+		}
+		return nil
+	})
+}
+
+// table returns a way to print a list in columns. The header's names are separated by commas.
+func table[T any](header string, row func(api.AsOf, T) []string) func(*session, api.List[T]) {
+	return func(r *session, list api.List[T]) {
+		var text strings.Builder
+		columns := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
+		fmt.Fprintln(columns, strings.ReplaceAll(header, ",", "\t"))
+		for _, item := range list.Items {
+			cells := row(list.AsOf, item)
+			for i, cell := range cells {
+				cells[i] = cmp.Or(cli.Visible(cell), "-")
+			}
+			fmt.Fprintln(columns, strings.Join(cells, "\t"))
+		}
+		_ = columns.Flush() // It writes to memory.
+		for line := range strings.Lines(text.String()) {
+			r.out.Line("%s", strings.TrimSuffix(line, "\n"))
+		}
+	}
+}
+
+// flagged appends a word to a status if it applies.
+func flagged(status string, applies bool, word string) string {
+	if applies {
+		return status + "," + word
+	}
+	return status
+}
+
+func rootObstacle(b *structs.Blocker) string {
+	if b == nil {
+		return ""
+	}
+	return string(b.Root().Obstacle)
+}
+
+func newVolumeListCommand() *cobra.Command {
+	return listing("list", "List volumes", "volumes", "namespace plugin node",
+		table("VOLUME,STATUS,CLAIMS,PLUGIN,EXTERNAL ID,SIZE,WAITS FOR", func(_ api.AsOf, v api.Volume) []string {
+			size := ""
+			if v.Provisioning != nil {
+				size = api.Size(v.Provisioning.Bytes)
+			}
+			status := flagged(string(v.Status), len(v.Findings) > 0, "drift")
+			return []string{v.String(), status, fmt.Sprint(len(v.Claims)), v.Plugin, v.ExternalID, size, string(v.Obstacle())}
+		}))
+}
+
+func newClaimListCommand() *cobra.Command {
+	return listing("list", "List claims", "claims", "allocation node stuck_for",
+		table("VOLUME,ALLOCATION,NODE,STATE,FOR,WAITS FOR", func(at api.AsOf, c structs.ClaimView) []string {
+			state := flagged(string(c.State), c.Leaving, "leaving")
+			return []string{c.Volume.String(), c.Allocation, c.Node, state, at.Age(c.Since), rootObstacle(c.Blocker)}
+		}))
+}
+
+func newNodeListCommand() *cobra.Command {
+	return listing("list", "List nodes", "nodes", "",
+		table("NODE,STATUS,FOR,PLUGINS", func(at api.AsOf, n structs.NodeView) []string {
+			var plugins []string
+			for _, p := range n.Plugins {
+				plugins = append(plugins, flagged(p.Plugin, !p.Healthy, "unhealthy"))
+			}
+			return []string{n.ID, nodeStatus(n), at.Age(n.Since), strings.Join(plugins, " ")}
+		}))
+}
+
+func nodeStatus(n structs.NodeView) string {
+	status := flagged(string(n.Status), n.Draining, "draining")
+	status = flagged(status, n.Fencing, "being-fenced")
+	return flagged(status, len(n.ReplacedMachines) > 0, "machine-replaced")
+}
+
+func newAllocationListCommand() *cobra.Command {
+	return listing("list", "List allocations", "allocations", "node namespace job",
+		table("ALLOCATION,NAMESPACE,JOB,NODE,STATUS", func(_ api.AsOf, a structs.AllocationView) []string {
+			return []string{a.ID, a.Namespace, a.Job, a.Node, flagged(string(a.Status), a.Stop, "told-to-stop")}
+		}))
+}
+
+func newSnapshotListCommand() *cobra.Command {
+	return listing("list", "List snapshots", "snapshots", "namespace plugin",
+		table("SNAPSHOT,STATUS,VOLUME,EXTERNAL ID,SIZE,WAITS FOR", func(_ api.AsOf, s structs.SnapshotView) []string {
+			return []string{s.Snapshot.String(), string(s.Status), s.FromVolume.String(), s.ExternalID, api.Size(s.Bytes), rootObstacle(s.Blocker)}
+		}))
+}
+
+func newPluginListCommand() *cobra.Command {
+	return listing("list", "List plugins and their health", "plugins", "",
+		table("PLUGIN,HEALTHY CONTROLLERS,HEALTHY NODES", func(_ api.AsOf, p structs.PluginView) []string {
+			return []string{p.Plugin.ID, fmt.Sprintf("%d of %d", p.HealthyControllers, len(p.Controllers)), fmt.Sprintf("%d of %d", p.HealthyNodes, p.Nodes)}
+		}))
+}
+
+func newForcedActionsCommand() *cobra.Command {
+	return listing("forced-actions", "List what was done on someone's word, newest first", "forced-actions", "node",
+		table("TIME,ACTION,ON,NODE,BY,WHY", func(_ api.AsOf, a structs.ForcedAction) []string {
+			on := ""
+			if key := cmp.Or(structs.VolumeKey(a.Snapshot), a.Volume); key.ID != "" {
+				on = key.String()
+			}
+			return []string{a.At.Format(time.RFC3339), string(a.Action), on, cmp.Or(a.Node, a.ExternalNodeID), a.By, a.Why}
+		}))
+}
+
+func newDriftCommand() *cobra.Command {
+	return listing("drift", "List the ways in which storage differs from the records", "drift", "plugin",
+		func(r *session, list api.List[structs.Finding]) {
+			for _, finding := range list.Items {
+				r.printFinding(list.AsOf, finding)
+			}
+			r.printAsOf(list.AsOf)
+		})
+}
+
+func newLeftoversCommand() *cobra.Command {
+	return listing("leftovers", "List what machines may still have of disks that they no longer use", "leftovers", "",
+		func(r *session, list api.List[structs.LeftoverView]) {
+			for _, leftover := range list.Items {
+				r.printLeftover(list.AsOf, leftover)
+			}
+			r.printAsOf(list.AsOf)
+		})
+}
+
+func newMembersCommand() *cobra.Command {
+	show := table("SERVER,ADDRESS,ROLE,HEALTH,ENTRIES BEHIND,UNDERSTANDS LEVEL", func(_ api.AsOf, m api.Member) []string {
+		return []string{m.ID, m.Address, m.Role(), cmp.Or(m.Problem, "healthy"), fmt.Sprint(m.Lag), fmt.Sprint(m.FormatLevel)}
+	})
+	return connected(&cobra.Command{Use: "members", Short: "List the servers"}, func(r *session, _ []string) error {
+		list, err := live.Get[api.List[api.Member]](r.ctx, r.client, "members", nil)
+		return answer(r, list, err, func() { show(r, list) })
+	})
+}

@@ -1,0 +1,171 @@
+package remote
+
+import (
+	"strconv"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/volclaim/volclaim/internal/admin/api"
+	"github.com/volclaim/volclaim/structs"
+)
+
+// verb returns a command that names one record, and makes a command of that name.
+func verb(kind api.Kind, use, short string, build func(name string) structs.Command) *cobra.Command {
+	return changing(naming(kind, use, short), func(args []string) (structs.Command, error) { return build(args[0]), nil })
+}
+
+func newVolumeCommand() *cobra.Command {
+	var node, machine string
+	var detached, force bool
+
+	release := verb(api.KindVolume, "force-release VOLUME", "Free a volume from a node that cannot unmount it", func(name string) structs.Command {
+		return structs.ForceRelease{Volume: keyOf(name), Node: node, Detached: detached}
+	})
+	release.Flags().StringVar(&node, "node", "", "release it on `NODE`")
+	allNodes := release.Flags().Bool("all-nodes", false, "release it on every node")
+	release.Flags().BoolVar(&detached, "detached", false, "vouch that it is unmounted and detached there, so that no call has to succeed")
+	release.PreRunE = func(*cobra.Command, []string) error {
+		if *allNodes == (node != "") {
+			return misuse("give either --node or --all-nodes")
+		}
+		return nil
+	}
+
+	repair := verb(api.KindVolume, "repair VOLUME --node=NODE", "Repeat the attach, the stage and the mounts of a volume on a node", func(name string) structs.Command {
+		return structs.Repair{Volume: keyOf(name), Node: node}
+	})
+	repair.Flags().StringVar(&node, "node", "", "repair it on `NODE`")
+	repair.MarkFlagsOneRequired("node")
+
+	stray := verb(api.KindVolume, "detach-stray VOLUME", "Detach a disk that storage has attached with no record", func(name string) structs.Command {
+		return structs.DetachStray{Volume: keyOf(name), Node: node, ExternalNodeID: machine}
+	})
+	stray.Flags().StringVar(&node, "node", "", "detach it from the machine of `NODE`")
+	stray.Flags().StringVar(&machine, "machine", "", "detach it from the machine with the external `ID`")
+	stray.MarkFlagsOneRequired("node", "machine")
+	stray.MarkFlagsMutuallyExclusive("node", "machine")
+
+	deregister := verb(api.KindVolume, "deregister VOLUME", "Remove a volume's record, and leave its disk in storage", func(name string) structs.Command {
+		if force {
+			return structs.Deregister{Volume: keyOf(name), Force: &structs.Decision{}}
+		}
+		return structs.Deregister{Volume: keyOf(name)}
+	})
+	deregister.Flags().BoolVar(&force, "force", false, "force-release it on all nodes first")
+
+	cmd := noun("volume", "List, explain, mend and provision volumes",
+		newVolumeListCommand(), newVolumeExplainCommand(), release, repair, stray, deregister,
+		newVolumeRegisterCommand(), newVolumeCreateCommand(), newVolumeExpandCommand(), newVolumeDeleteCommand(),
+		verb(api.KindVolume, "pause VOLUME", "Refuse new claims on a volume", func(name string) structs.Command { return structs.Pause(keyOf(name)) }),
+		verb(api.KindVolume, "resume VOLUME", "Take new claims again", func(name string) structs.Command { return structs.Resume(keyOf(name)) }),
+	)
+	cmd.Long = cmd.Short + `. VOLUME is NAMESPACE/ID, or an ID in the
+default namespace.`
+	return cmd
+}
+
+func newNodeCommand() *cobra.Command {
+	var machine string
+	var incarnation uint64
+	const machineUsage = "mean the machine with the external `ID` that used to be this node, and not its present one"
+	const incarnationUsage = "mean only that `RECORD` of the node's ID, even one that is deleted"
+
+	fence := verb(api.KindNode, "fence NODE", "State that a node can no longer write, so that its volumes can move", func(id string) structs.Command {
+		if machine != "" {
+			return structs.FenceMachine{Node: id, ExternalNodeID: machine}
+		}
+		return structs.FenceNode{ID: id}
+	})
+	fence.Flags().StringVar(&machine, "machine", "", machineUsage)
+
+	terminate := verb(api.KindNode, "terminate NODE", "State that a node's machine is destroyed, and delete its record", func(id string) structs.Command {
+		if machine != "" {
+			return structs.FenceMachine{Node: id, ExternalNodeID: machine, Terminated: true}
+		}
+		return structs.DeleteNode{ID: id, Incarnation: incarnation, Terminated: true}
+	})
+	terminate.Flags().StringVar(&machine, "machine", "", machineUsage)
+	terminate.Flags().Uint64Var(&incarnation, "incarnation", 0, incarnationUsage)
+	terminate.MarkFlagsMutuallyExclusive("machine", "incarnation")
+
+	remove := verb(api.KindNode, "delete NODE", "Delete the record of a node that is fenced, or has no volumes", func(id string) structs.Command {
+		return structs.DeleteNode{ID: id, Incarnation: incarnation}
+	})
+	remove.Flags().Uint64Var(&incarnation, "incarnation", 0, incarnationUsage)
+
+	return noun("node", "List, explain, fence and drain nodes",
+		newNodeListCommand(), newNodeExplainCommand(), fence, terminate, remove,
+		verb(api.KindNode, "drain NODE", "Keep new claims off a node", func(id string) structs.Command { return structs.DrainNode{ID: id, Draining: true} }),
+		verb(api.KindNode, "undrain NODE", "Let new claims on a node again", func(id string) structs.Command { return structs.DrainNode{ID: id} }),
+	)
+}
+
+func newAllocationCommand() *cobra.Command {
+	var allocation structs.Allocation
+	var volumes, stop []string
+	var readOnly bool
+	place := changing(&cobra.Command{
+		Use: "place ALLOCATION --node=NODE --volume=VOLUME", Short: "Place an allocation on a node, with claims on volumes", Args: cobra.ExactArgs(1),
+		Example: `  volclaim allocation place db-1 --node=n1 --volume=db
+  volclaim allocation place db-2 --node=n2 --volume=db --stop=db-1`,
+	}, func(args []string) (structs.Command, error) {
+		placement := structs.Placement{Allocation: allocation}
+		placement.Allocation.ID = args[0]
+		for _, name := range volumes {
+			key := keyOf(name)
+			placement.Volumes = append(placement.Volumes, structs.VolumeRequest{Namespace: key.Namespace, ID: key.ID, ReadOnly: readOnly})
+		}
+		return structs.Plan{Stop: stop, Place: []structs.Placement{placement}}, nil
+	})
+	place.Flags().StringVar(&allocation.Node, "node", "", "place it on `NODE`")
+	place.Flags().StringVar(&allocation.Job, "job", "", "it belongs to `JOB`")
+	place.Flags().StringArrayVar(&volumes, "volume", nil, "claim `VOLUME`; may be repeated")
+	place.Flags().StringArrayVar(&stop, "stop", nil, "tell `ALLOCATION` to stop in the same plan; may be repeated")
+	place.Flags().BoolVar(&readOnly, "read-only", false, "claim the volumes for reading only")
+	place.MarkFlagsOneRequired("node")
+
+	return noun("allocation", "List allocations, or play the orchestrator's part by hand",
+		newAllocationListCommand(), place,
+		verb(api.KindAllocation, "stop ALLOCATION", "Record that an allocation was told to stop; it keeps its volumes until it ends", func(id string) structs.Command {
+			return structs.Plan{Stop: []string{id}}
+		}),
+		verb(api.KindAllocation, "end ALLOCATION", "State that an allocation has stopped, which releases its volumes", func(id string) structs.Command {
+			return structs.SetAllocationStatus{ID: id, Status: structs.AllocationComplete}
+		}),
+	)
+}
+
+func newPluginCommand() *cobra.Command {
+	cmd := naming(api.KindPlugin, "settle-time PLUGIN DURATION", "Say how late a plugin's calls can take effect; 0 goes back to the policy's time")
+	cmd.Args = cobra.ExactArgs(2)
+	settle := changing(cmd, func(args []string) (structs.Command, error) {
+		settleTime, err := time.ParseDuration(args[1])
+		if err != nil {
+			return nil, misuse("%q is not a duration, such as 45m", args[1])
+		}
+		return structs.SetSettleTime{Plugin: args[0], SettleTime: settleTime}, nil
+	})
+	return noun("plugin", "List plugins, and set their settle times", newPluginListCommand(), settle)
+}
+
+func newMaintenanceCommand() *cobra.Command {
+	return noun("maintenance", "Stop all action on storage, or let it go on",
+		changing(&cobra.Command{Use: "start", Short: "Begin no more calls to storage"},
+			func([]string) (structs.Command, error) { return structs.StartMaintenance{}, nil }),
+		changing(&cobra.Command{Use: "end", Short: "Act on the records again"},
+			func([]string) (structs.Command, error) { return structs.EndMaintenance{}, nil }),
+	)
+}
+
+func newClusterCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "raise-format LEVEL", Short: "Raise the format level, once every server is upgraded", Args: cobra.ExactArgs(1)}
+	raise := changing(cmd, func(args []string) (structs.Command, error) {
+		level, err := strconv.Atoi(args[0])
+		if err != nil {
+			return nil, misuse("%q is not a level, such as %d", args[0], structs.FormatLevel)
+		}
+		return structs.RaiseFormat{Level: level}, nil
+	})
+	return noun("cluster", "List the servers, and raise the format level", newMembersCommand(), raise)
+}
