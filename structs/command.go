@@ -208,7 +208,7 @@ type SetPolicy Policy
 
 // FormatLevel is the highest format level that this release understands. A
 // level covers behaviour as well as encoding. An empty state is at level 1.
-const FormatLevel = 2
+const FormatLevel = 3
 
 // RaiseFormat raises the cluster's format level. Send it only once every
 // server runs a release that knows the level: any other halts.

@@ -12,6 +12,7 @@ type Level int
 const (
 	Level1 Level = 1
 	Level2 Level = 2
+	Level3 Level = 3
 )
 
 // StoresCodes reports whether the state holds codes where level 1 holds English
