@@ -1,5 +1,6 @@
 # The checks that a change must pass, which .ci/run makes, and the longer tests and benchmarks.
 
+RELEASE = ac52a34
 HISTORIES ?= 5000
 LINTER ?= go run github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
 
@@ -28,9 +29,9 @@ sim:
 bench:
 	go run ./internal/bench $(BENCHFLAGS)
 
-# The examples and scenario files of the first release, against today's code.
+# The examples and scenario files of the last release, against today's code.
 released:
-	.ci/released
+	.ci/released $(RELEASE)
 
 # The manual's three commands from a stuck claim to a Go test.
 walk:
@@ -45,9 +46,9 @@ browser:
 page-bench:
 	go test ./admin -run '^$$' -bench Pages -benchtime 10x
 
-# Three processes of the first release, upgraded one at a time under load.
+# Servers and agents of the last release, upgraded one at a time beneath a running writer.
 upgrade:
-	go test ./internal/test/upgrade -count 1 -v -release 95534d3
+	go test ./internal/test/upgrade -count 1 -v -release $(RELEASE)
 
 # The long forms of the fault tests on real clusters.
 faults:

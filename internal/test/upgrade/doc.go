@@ -1,9 +1,7 @@
-// Package upgrade tests a rolling upgrade from the first release, with real processes:
+// Package upgrade tests a rolling upgrade from the last release, with the servers
+// and agents of the command volclaim as processes:
 //
 //	make upgrade
 //
-// That needs git and the repository's history, so "go test ./..." skips it.
-//
-// The files other than tests are a small host, which the test builds twice: against
-// today's code, and against the release. So they may use only what the release exports.
+// That needs Linux, git and the repository's history, so "go test ./..." skips it.
 package upgrade

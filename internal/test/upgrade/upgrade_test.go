@@ -2,121 +2,129 @@ package upgrade
 
 import (
 	"flag"
+	"os"
+	"path/filepath"
+	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/volclaim/volclaim"
+	"github.com/volclaim/volclaim/fsm"
+	"github.com/volclaim/volclaim/state"
 	"github.com/volclaim/volclaim/structs"
 )
 
-var release = flag.String("release", "", "the commit, of format level 1, to upgrade from")
+var release = flag.String("release", "", "the commit to upgrade from")
+
+// releasedLevel is the newest format level that the release understands.
+const releasedLevel = 2
 
 func TestRollingUpgrade(t *testing.T) {
 	if *release == "" {
 		t.Skip(`it needs git history: run "make upgrade"`)
 	}
-	old, today := build(t, checkOut(t, *release)), build(t, root)
-	raise := Write{Raises: []structs.RaiseFormat{{Level: structs.FormatLevel}}}
+	tree := checkOut(t, *release)
+	old, today := build(t, tree, "./cmd/volclaim"), build(t, root, "./cmd/volclaim")
+	plugin := build(t, tree, "./docs/examples/dirplugin")
 
-	t.Log("Three servers of the release, under load, and a volume that stays mounted throughout.")
-	c := newCluster(t)
+	t.Log("Servers and agents of the release. One volume is written to throughout, and another moves from node to node.")
+	c := newCluster(t, old)
 	for _, id := range servers {
-		c.call("s1", "Join", c.start(id, old), nil)
+		c.startServer(id, old)
 	}
-	c.call("s1", "Apply", fleet(), nil)
-	c.storage.StartAllocation("steady", "n1")
-	c.call("s1", "Apply", Write{Plans: place("steady", "n1", "steady")}, nil)
-	var before, after []structs.Mount
-	c.call("s1", "WaitMounted", "steady", &before)
-	l := c.startLoad()
-	l.requireAgreement(1)
+	for _, id := range nodes {
+		c.start(id+"-plugin", plugin, "-disks", "disks", "-machine", id, "-socket", id+"/plugins/dir.sock")
+		c.startAgent(id, old)
+	}
+	require.NoError(t, c.do("plugin", "settle-time", "dir", "6s"))
+	require.NoError(t, c.do("volume", "create", "steady", "--plugin", "dir"))
+	require.NoError(t, c.do("volume", "create", "moving", "--plugin", "dir"))
+	mount, err := c.place("writer", "n1", "steady")
+	require.NoError(t, err)
+	writer, mover := c.writeSteadily(mount), c.keepMoving("moving")
+	c.requireWorking(mover, releasedLevel)
 
-	// restart keeps a server away for so long that it needs a snapshot from the leader.
-	restart := func(id, program string) {
+	restartServer := func(id, program string, level int) {
 		c.stop(id)
-		l.awaitWrites(3 * SnapshotEntries)
-		c.start(id, program)
+		c.startServer(id, program)
+		c.requireWorking(mover, level)
 	}
-	// restore puts back a backup of the present state, which loses nothing.
-	restore := func(from, leader string) {
-		l.whilePaused(func() {
-			var backup []byte
-			c.call(from, "Backup", None{}, &backup)
-			c.call(leader, "Transfer", leader, nil)
-			c.call(leader, "Restore", backup, nil)
-		})
-	}
+	last := c.leader()
+	followers := slices.DeleteFunc(slices.Clone(servers), func(id string) bool { return id == last })
 
-	t.Log("A new follower of an old leader.")
-	c.call("s1", "Transfer", "s1", nil)
-	restart("s3", today)
-	l.requireAgreement(1)
-	requireLevels(c, "s3", 1, 1, structs.FormatLevel)
-	requireRefusal(t, c.try("s3", "Apply", raise, nil), `"s1" understands level 1`, `"s2" understands level 1`)
-	restore("s3", "s1")
-	l.requireAgreement(1)
+	t.Log("A new follower of an old leader can go back, as the level has not risen.")
+	restartServer(followers[0], today, releasedLevel)
+	restartServer(followers[0], old, releasedLevel)
 
-	t.Log("Old followers of a new leader.")
-	c.call("s2", "Transfer", "s3", nil)
-	restart("s2", old)
-	l.requireAgreement(1)
-	requireRefusal(t, c.try("s3", "Apply", raise, nil), `"s1" understands level 1`, `"s2" understands level 1`)
-	restore("s1", "s3")
-	l.requireAgreement(1)
-	c.call("s1", "Join", c.start("spare", old), nil)
-	c.call("s2", "Remove", "spare", nil)
-	c.stop("spare")
+	t.Log("Two new servers, and an old one that comes to follow them.")
+	restartServer(followers[0], today, releasedLevel)
+	restartServer(followers[1], today, releasedLevel)
+	c.stop(last)
+	c.awaitMoves(mover)
+	c.startServer(last, old)
+	c.requireWorking(mover, releasedLevel)
 
-	t.Log("A server can go back while the level has not risen.")
-	c.call("s3", "Transfer", "s1", nil)
-	restart("s3", old)
-	l.requireAgreement(1)
+	t.Log("With the last server, the level rises by itself. The agents are still the release's.")
+	restartServer(last, today, structs.FormatLevel)
+	restartServer(c.leader(), today, structs.FormatLevel)
 
-	t.Log("All are upgraded, the leader last. The level does not rise by itself.")
-	restart("s3", today)
-	l.requireAgreement(1)
-	restart("s2", today)
-	l.requireAgreement(1)
-	c.call("s1", "Transfer", "s2", nil)
-	c.stop("s1")
-	requireRefusal(t, c.try("s3", "Apply", raise, nil), `"s1" does not answer`)
-	c.start("s1", today)
-	l.requireAgreement(1)
-	requireLevels(c, "s1", structs.FormatLevel, structs.FormatLevel, structs.FormatLevel)
-
-	t.Log("The level is raised under load, and keeps old servers out.")
-	c.call("s3", "Apply", raise, nil)
-	l.requireAgreement(structs.FormatLevel)
-	requireRefusal(t, c.try("s1", "Join", c.start("late", old), nil), "upgrade it first")
-	c.stop("late")
-	restart("s2", today)
-	l.requireAgreement(structs.FormatLevel)
-
-	l.finish()
-	c.call("s2", "WaitMounted", "steady", &after)
-	require.Equal(t, before, after)
-	require.NoError(t, c.storage.Err())
-	for _, id := range servers {
+	t.Log("The agents are upgraded, the first beneath the writer.")
+	for _, id := range nodes {
 		c.stop(id)
+		c.startAgent(id, today)
+		c.requireWorking(mover, structs.FormatLevel)
 	}
-	t.Logf("All %d acknowledged writes are on every server.", len(l.acknowledged()))
+
+	c.requireLines("moving", mover)
+	c.requireLines("steady", writer)
+	require.NoFileExists(t, c.path("writer.stopped"))
+	t.Logf("At level %d after %d moves. The writer was never stopped, and has all its %d lines.",
+		structs.FormatLevel, mover.steps.Load(), writer.steps.Load())
+
+	t.Log("Today's agent releases what the release has mounted.")
+	require.NoError(t, c.do("allocation", "end", "writer", "--yes", "--why", "the test is over"))
+	_, err = c.place("successor", "n2", "steady")
+	require.NoError(t, err)
+	require.False(t, exists(mount))
 }
 
-func requireRefusal(t *testing.T, err error, words ...string) {
-	t.Helper()
-	for _, want := range words {
-		require.ErrorContains(t, err, want)
-	}
-}
-
-func requireLevels(c *cluster, id string, want ...int) {
+// awaitMoves waits until a whole move has begun and ended on each node.
+func (c *cluster) awaitMoves(mover *repeater) {
 	c.t.Helper()
-	var members []volclaim.Member
-	c.call(id, "Members", None{}, &members)
-	var levels []int
-	for _, m := range members {
-		levels = append(levels, m.FormatLevel)
+	goal := mover.steps.Load() + int64(len(nodes)) + 1
+	c.await("the volume has moved", func() bool { return mover.steps.Load() >= goal })
+}
+
+// requireWorking wants volumes to move, and all servers to come to the same state, at a format level.
+func (c *cluster) requireWorking(mover *repeater, level int) {
+	c.t.Helper()
+	c.await("the level is reached", func() bool { return c.stateOf(servers[0]).FormatLevel() >= level })
+	c.awaitMoves(mover)
+	mover.paused.Lock()
+	defer mover.paused.Unlock()
+	for i := 1; i < len(servers); {
+		first, other := c.stateOf(servers[0]), c.stateOf(servers[i])
+		if first.Index() != other.Index() {
+			continue // The last move's teardown goes on.
+		}
+		require.Equal(c.t, fsm.Digest(first), fsm.Digest(other), servers[i])
+		require.Equal(c.t, level, other.FormatLevel())
+		require.NoError(c.t, other.Verify())
+		i++
 	}
-	require.Equal(c.t, want, levels)
+}
+
+// stateOf returns what a server's own state machine has made of the log.
+func (c *cluster) stateOf(server string) *state.Snapshot {
+	path := filepath.Join(c.t.TempDir(), "backup")
+	require.NoError(c.t, c.onAnyServer(func(string) error {
+		_, err := c.ask(server, "backup", path)
+		return err
+	}))
+	backup, err := os.Open(path)
+	require.NoError(c.t, err)
+	defer func() { require.NoError(c.t, backup.Close()) }()
+	snap, err := fsm.ReadSnapshot(backup)
+	require.NoError(c.t, err)
+	return snap
 }
