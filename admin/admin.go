@@ -3,6 +3,7 @@ package admin
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"log/slog"
 	"net/http"
 	"strings"
@@ -11,17 +12,27 @@ import (
 	"github.com/volclaim/volclaim/internal/admin/api"
 )
 
-// Config says what a handler shows, and who may change it.
+// Config says what a handler shows, and to whom.
 type Config struct {
 	// Set exactly one of Server and Guest. A guest's raft is the host's, so its
-	// handler neither lists members nor restores a backup.
+	// handler neither manages members nor restores a backup.
 	Server *volclaim.Server
 	Guest  *volclaim.Guest
 
-	// Authorize is asked before every change, preview and backup. It returns the
-	// operator's name, which goes on record, or an error, which the client is
-	// shown. If it is nil, the handler is read-only.
+	// Authorize is asked about every request, except the health checks. It returns
+	// the operator's name, which goes on record; or [ErrReadOnly], which grants
+	// reading alone; or any other error, which refuses, and which the client is shown.
 	Authorize func(*http.Request) (operator string, err error)
+
+	// Token takes the place of Authorize: whoever has it is an operator, and nobody
+	// else may read. The page then has a form for signing in. It must have at least 16 bytes.
+	//
+	// With neither, everyone may read, and nobody may change anything.
+	Token string
+
+	// Hosts are the names, beside those of loopback, that a request may have in its Host
+	// header if it arrives on loopback without TLS, as it does from a proxy on this machine.
+	Hosts []string
 
 	// Logger is told who sent which command, and why. It defaults to [slog.Default].
 	Logger *slog.Logger
@@ -32,6 +43,9 @@ type handler struct {
 	engine  *volclaim.Engine
 	mux     *http.ServeMux
 	origins http.CrossOriginProtection
+
+	// bodies has an element for each request whose commands are in memory.
+	bodies chan struct{}
 }
 
 // NewHandler returns the handler of the page, the API and the metrics. It starts
@@ -39,7 +53,7 @@ type handler struct {
 // prefix that [http.StripPrefix] removes.
 func NewHandler(cfg Config) (http.Handler, error) {
 	cfg.Logger = cmp.Or(cfg.Logger, slog.Default())
-	h := &handler{cfg: cfg, mux: http.NewServeMux()}
+	h := &handler{cfg: cfg, mux: http.NewServeMux(), bodies: make(chan struct{}, maxBodies)}
 	switch {
 	case cfg.Server != nil && cfg.Guest == nil:
 		h.engine = cfg.Server.Engine
@@ -49,6 +63,11 @@ func NewHandler(cfg Config) (http.Handler, error) {
 	if h.engine == nil {
 		return nil, errors.New("the admin handler needs either an open Server or a Guest, and not both")
 	}
+	if cfg.Token != "" && (cfg.Authorize != nil || len(cfg.Token) < api.MinTokenBytes) {
+		return nil, fmt.Errorf("the admin handler's Token needs at least %d bytes, and does not go with Authorize", api.MinTokenBytes)
+	}
+	h.routeHealth()
+	h.routeSignIn()
 	h.routeAPI()
 	h.routePages()
 	return h, nil
@@ -65,6 +84,10 @@ func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	header.Set("X-Content-Type-Options", "nosniff")
 	header.Set("Cache-Control", "no-store")
 
+	if err := h.checkHost(r); err != nil {
+		err.Write(w)
+		return
+	}
 	if err := h.origins.Check(r); err != nil {
 		failure(api.ReasonForbidden, "a change must come from this server's own page: %v", err).Write(w)
 		return
@@ -81,19 +104,4 @@ func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		r.URL.Path, r.URL.RawPath = "/"+r.URL.Path, ""
 	}
 	h.mux.ServeHTTP(w, r)
-}
-
-// authorize returns the name of the operator who sent a request.
-func (h *handler) authorize(r *http.Request) (string, error) {
-	if h.cfg.Authorize == nil {
-		return "", failure(api.ReasonReadOnly, "this handler is read-only, as its host gave it no authorizer")
-	}
-	operator, err := h.cfg.Authorize(r)
-	if err != nil {
-		return "", failure(api.ReasonForbidden, "not authorized: %v", err)
-	}
-	if operator == "" {
-		return "", failure(api.ReasonForbidden, "not authorized: the host's authorizer named no operator")
-	}
-	return operator, nil
 }

@@ -40,10 +40,10 @@ func (h *handler) routeAPI() {
 
 	h.route("GET /v1/members", h.serveMembers)
 	h.route("GET /v1/events", h.serveEvents)
-	h.route("GET /v1/backup", h.serveBackup)
-	h.route("POST /v1/restore", h.serveRestore)
-	h.route("POST /v1/preview", h.servePreview)
-	h.route("POST /v1/commands", h.serveCommands)
+	h.routeChange("GET /v1/backup", h.serveBackup)
+	h.routeChange("POST /v1/restore", h.serveRestore)
+	h.routeChange("POST /v1/preview", h.servePreview)
+	h.routeChange("POST /v1/commands", h.serveCommands)
 	h.route("GET /metrics", h.serveMetrics)
 	for _, pattern := range []string{"GET /v1/", "POST /v1/"} {
 		h.route(pattern, func(_ http.ResponseWriter, r *http.Request) error {
@@ -52,12 +52,26 @@ func (h *handler) routeAPI() {
 	}
 }
 
-// route serves a pattern with a function that writes nothing if it returns an error.
+// route serves a pattern to whoever may read, with a function that writes nothing if it returns an error.
 func (h *handler) route(pattern string, serve func(http.ResponseWriter, *http.Request) error) {
 	h.mux.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) {
-		if err := serve(w, r); err != nil {
-			asFailure(err).Write(w)
+		err := h.accessOf(r).noRead
+		if err == nil {
+			err = serve(w, r)
 		}
+		fail(w, err)
+	})
+}
+
+// routeChange is like route, for operators only.
+func (h *handler) routeChange(pattern string, serve func(w http.ResponseWriter, r *http.Request, operator string) error) {
+	h.mux.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) {
+		who := h.accessOf(r)
+		err := who.noChange
+		if err == nil {
+			err = serve(w, r, who.operator)
+		}
+		fail(w, err)
 	})
 }
 

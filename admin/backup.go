@@ -1,7 +1,6 @@
 package admin
 
 import (
-	"io"
 	"net/http"
 	"strings"
 
@@ -14,11 +13,7 @@ import (
 
 const maxRestoreBytes = 16 << 30
 
-func (h *handler) serveBackup(w http.ResponseWriter, r *http.Request) error {
-	operator, err := h.authorize(r)
-	if err != nil {
-		return err
-	}
+func (h *handler) serveBackup(w http.ResponseWriter, r *http.Request, operator string) error {
 	if _, err := parseQuery(r); err != nil {
 		return err
 	}
@@ -37,11 +32,7 @@ func (h *handler) serveBackup(w http.ResponseWriter, r *http.Request) error {
 	return nil
 }
 
-func (h *handler) serveRestore(w http.ResponseWriter, r *http.Request) error {
-	operator, err := h.authorize(r)
-	if err != nil {
-		return err
-	}
+func (h *handler) serveRestore(w http.ResponseWriter, r *http.Request, operator string) error {
 	q, err := parseQuery(r, "why")
 	if err != nil {
 		return err
@@ -49,10 +40,10 @@ func (h *handler) serveRestore(w http.ResponseWriter, r *http.Request) error {
 	if h.cfg.Server == nil {
 		return failure(api.ReasonNoServer, "volclaim runs on its host's raft here, so a backup is restored through the host")
 	}
-	if strings.TrimSpace(q.why) == "" {
-		return failure(structs.ReasonInvalid, `a restore needs a reason, in the parameter "why"`)
+	if strings.TrimSpace(q.why) == "" || len(q.why) > structs.MaxTextBytes {
+		return failure(structs.ReasonInvalid, `a restore needs a reason of at most %d bytes, in the parameter "why"`, structs.MaxTextBytes)
 	}
-	var backup io.Reader = http.MaxBytesReader(w, r.Body, maxRestoreBytes)
+	backup := limitBody(w, r, maxRestoreBytes)
 	err = h.cfg.Server.RestoreInMaintenance(r.Context(), backup, structs.Decision{By: operator, Why: q.why})
 	h.cfg.Logger.Info("an operator sent a backup to restore", "operator", operator, "why", q.why, "outcome", outcomeOf(err))
 	if err != nil {

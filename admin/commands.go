@@ -1,13 +1,11 @@
 package admin
 
 import (
-	"bytes"
 	"cmp"
 	"context"
-	"encoding/json"
-	"errors"
-	"io"
+	"fmt"
 	"net/http"
+	"strings"
 
 	"github.com/volclaim/volclaim"
 	"github.com/volclaim/volclaim/internal/admin/api"
@@ -17,7 +15,10 @@ import (
 	"github.com/volclaim/volclaim/structs"
 )
 
-const previewedClaims = 200
+const (
+	previewedClaims = 200
+	loggedCommands  = 20
+)
 
 // order is what an operator who is authorized has asked for.
 type order struct {
@@ -73,32 +74,27 @@ func (h *handler) apply(ctx context.Context, o order) (structs.Result, error) {
 		return structs.Result{}, err
 	}
 	result, err := h.engine.Apply(ctx, commands...)
-	for _, command := range commands {
-		h.cfg.Logger.Info("an operator sent a command", "operator", o.By, "why", o.Why, "command", command.String(), "outcome", outcomeOf(err))
-	}
+	h.logOrder(o, commands, err)
 	return result, err
 }
 
-func (h *handler) readOrder(w http.ResponseWriter, r *http.Request) (order, error) {
-	operator, err := h.authorize(r)
-	if err != nil {
-		return order{}, err
+// logOrder writes one line for a request, of a bounded length.
+func (h *handler) logOrder(o order, commands []structs.Command, err error) {
+	var first []string
+	for _, command := range commands[:min(len(commands), loggedCommands)] {
+		first = append(first, fmt.Sprintf("%.300s", command))
 	}
+	h.cfg.Logger.Info("an operator sent commands", "operator", o.By, "why", o.Why,
+		"count", len(commands), "commands", strings.Join(first, "; "), "outcome", outcomeOf(err))
+}
+
+func (h *handler) readOrder(w http.ResponseWriter, r *http.Request, operator string) (order, error) {
 	if _, err := parseQuery(r); err != nil {
 		return order{}, err
 	}
-	var request api.Request
-	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, api.MaxRequestBytes))
+	request, err := h.readRequest(w, r)
 	if err != nil {
 		return order{}, err
-	}
-	decoder := json.NewDecoder(bytes.NewReader(body))
-	decoder.DisallowUnknownFields()
-	if err := decoder.Decode(&request); err != nil {
-		return order{}, failure(structs.ReasonInvalid, "the body is not a request in JSON: %.300s", err)
-	}
-	if _, err := decoder.Token(); !errors.Is(err, io.EOF) {
-		return order{}, failure(structs.ReasonInvalid, "the body goes on after the request")
 	}
 	if len(request.Commands) == 0 {
 		return order{}, failure(structs.ReasonInvalid, `the request has no "commands"`)
@@ -110,8 +106,8 @@ func (h *handler) readOrder(w http.ResponseWriter, r *http.Request) (order, erro
 	return o, nil
 }
 
-func (h *handler) servePreview(w http.ResponseWriter, r *http.Request) error {
-	o, err := h.readOrder(w, r)
+func (h *handler) servePreview(w http.ResponseWriter, r *http.Request, operator string) error {
+	o, err := h.readOrder(w, r, operator)
 	if err != nil {
 		return err
 	}
@@ -127,8 +123,8 @@ func (h *handler) servePreview(w http.ResponseWriter, r *http.Request) error {
 	return nil
 }
 
-func (h *handler) serveCommands(w http.ResponseWriter, r *http.Request) error {
-	o, err := h.readOrder(w, r)
+func (h *handler) serveCommands(w http.ResponseWriter, r *http.Request, operator string) error {
+	o, err := h.readOrder(w, r, operator)
 	if err != nil {
 		return err
 	}

@@ -1,7 +1,6 @@
 package admin
 
 import (
-	"errors"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
@@ -87,29 +86,6 @@ func TestATerminationGoesOnRecord(t *testing.T) {
 
 	refused(t, f.get("v1/node?id=n1"), http.StatusNotFound, api.ReasonNotFound)
 	require.Contains(t, f.get("v1/forced-actions").Body.String(), "it burnt down")
-}
-
-func TestChangesAndBackupsNeedAnAuthorizer(t *testing.T) {
-	f := newIdleFixture(t)
-	f.register("db")
-	pause := request(t, "", 0, structs.Pause{ID: "db"})
-	form := decideURL(`{"type":"Pause","command":{"id":"db"}}`, f.index())
-	for _, test := range []struct {
-		authorize func(*http.Request) (string, error)
-		reason    structs.Reason
-	}{
-		{nil, api.ReasonReadOnly},
-		{func(*http.Request) (string, error) { return "guest", errors.New("not on call") }, api.ReasonForbidden},
-		{func(*http.Request) (string, error) { return "", nil }, api.ReasonForbidden},
-	} {
-		f.serve(test.authorize)
-		for _, w := range []*httptest.ResponseRecorder{f.post("v1/commands", pause), f.post("v1/preview", pause), f.post("v1/restore?why=x", ""), f.get("v1/backup")} {
-			refused(t, w, http.StatusForbidden, test.reason)
-		}
-		require.Equal(t, http.StatusForbidden, f.get(form).Code)
-		require.Equal(t, http.StatusForbidden, f.post(form, "").Code)
-		require.Equal(t, structs.VolumeActive, read[api.Item[api.Volume]](f, "v1/volume?id=db").Item.Status)
-	}
 }
 
 func TestAChangeFromAnotherSiteIsRefused(t *testing.T) {

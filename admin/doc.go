@@ -8,16 +8,15 @@
 //	...
 //	mux.Handle("/storage/", http.StripPrefix("/storage", handler))
 //
-// It is read-only until the host sets [Config].Authorize. No answer but a backup
-// holds a mount flag, a volume's context or a secret reference.
+// It is read-only, and open to whoever reaches it, until the host sets [Config].Authorize
+// or [Config].Token. No answer but a backup holds a mount flag, a volume's context or
+// a secret reference.
 //
 // # The host's duties
 //
-//  1. Decide who may read. Whoever reaches the handler sees the names of all
-//     volumes, nodes and allocations, and the errors of storage.
-//  2. Serve it over TLS, unless it is on loopback. There, refuse a request whose
-//     Host header is not a loopback name, or any web site can reach the handler by
-//     pointing its own name at 127.0.0.1.
+//  1. Decide who may read. A reader sees the names of all volumes, nodes and
+//     allocations, and the errors of storage.
+//  2. Serve it over TLS, unless it is on loopback.
 //  3. Allow for long answers. Blocking queries, events and backups outlast a
 //     usual [net/http.Server].WriteTimeout.
 //

@@ -49,3 +49,16 @@ func outcomeOf(err error) string {
 	}
 	return string(asFailure(err).Reason)
 }
+
+// fail sends an error as the whole answer, if there is one.
+func fail(w http.ResponseWriter, err error) {
+	if err == nil {
+		return
+	}
+	if errors.Is(err, api.ReasonUnauthorized) {
+		w.Header().Set("WWW-Authenticate", `Bearer realm="volclaim"`)
+	}
+	// The request's body may be unread. On a connection that it keeps, net/http would wait for that.
+	w.Header().Set("Connection", "close")
+	asFailure(err).Write(w)
+}

@@ -26,14 +26,14 @@ func ExampleNewHandler() {
 
 	handler, err := admin.NewHandler(admin.Config{
 		Server: server,
-		// Here, an operator is whoever has a client certificate for that role.
+		// Here, whoever has a client certificate may read, and an operator has one for that role.
 		Authorize: func(r *http.Request) (string, error) {
 			if r.TLS == nil || len(r.TLS.VerifiedChains) == 0 {
 				return "", errors.New("no client certificate")
 			}
 			subject := r.TLS.VerifiedChains[0][0].Subject
 			if !slices.Contains(subject.OrganizationalUnit, "operators") {
-				return "", errors.New("not an operator")
+				return "", admin.ErrReadOnly
 			}
 			return subject.CommonName, nil
 		},
@@ -44,12 +44,12 @@ func ExampleNewHandler() {
 	mux := http.NewServeMux()
 	mux.Handle("/storage/", http.StripPrefix("/storage", handler))
 
-	for _, path := range []string{"/storage/v1/volumes", "/storage/v1/backup"} {
+	for _, path := range []string{"/storage/v1/volumes", "/storage/healthz"} {
 		answer := httptest.NewRecorder()
 		mux.ServeHTTP(answer, httptest.NewRequest(http.MethodGet, path, nil))
 		fmt.Println(path, answer.Code)
 	}
 	// Output:
-	// /storage/v1/volumes 200
-	// /storage/v1/backup 403
+	// /storage/v1/volumes 403
+	// /storage/healthz 200
 }

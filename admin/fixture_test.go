@@ -91,9 +91,7 @@ func newFixture(t *testing.T) *fixture {
 }
 
 func (f *fixture) serve(authorize func(*http.Request) (string, error)) {
-	var err error
-	f.handler, err = NewHandler(Config{Guest: f.guest, Authorize: authorize, Logger: quiet})
-	require.NoError(f.t, err)
+	f.serveWith(Config{Authorize: authorize})
 }
 
 func (f *fixture) apply(commands ...structs.Command) uint64 {

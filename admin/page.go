@@ -3,6 +3,7 @@ package admin
 import (
 	"bytes"
 	"embed"
+	"errors"
 	"html/template"
 	"net/http"
 	"net/url"
@@ -34,6 +35,9 @@ type page struct {
 	CutOff   bool
 	Writable bool
 
+	// SignedIn is the name of whoever has signed in with the token.
+	SignedIn string
+
 	// Source is the address from which the page updates itself.
 	Source string
 
@@ -46,6 +50,7 @@ type page struct {
 	template string
 	status   int
 	request  *http.Request
+	who      access
 	query    query
 	snap     *state.Snapshot
 }
@@ -75,7 +80,7 @@ func (h *handler) routePage(name, section, parameters string, fill func(*page) e
 	allowed := slices.Concat(strings.Fields(parameters), []string{"done"})
 	h.mux.HandleFunc("GET /"+name, func(w http.ResponseWriter, r *http.Request) {
 		q, err := parseQuery(r, allowed...)
-		h.servePage(w, r, q, func(p *page) error {
+		h.servePage(w, r, h.accessOf(r), q, func(p *page) error {
 			p.Section = section
 			if err != nil {
 				return err
@@ -85,17 +90,27 @@ func (h *handler) routePage(name, section, parameters string, fill func(*page) e
 	})
 }
 
-func (h *handler) servePage(w http.ResponseWriter, r *http.Request, q query, fill func(*page) error) {
+func (h *handler) servePage(w http.ResponseWriter, r *http.Request, who access, q query, fill func(*page) error) {
 	values := r.URL.Query()
 	values.Del("done") // The notice stays, as it lies outside what is updated.
 	p := &page{
-		Writable: h.cfg.Authorize != nil, Source: "./" + url.PathEscape(strings.Trim(path.Base(r.URL.Path), "/")) + "?" + values.Encode(),
-		status: http.StatusOK, request: r, query: q,
+		Writable: who.noChange == nil, Source: "./" + url.PathEscape(strings.Trim(path.Base(r.URL.Path), "/")) + "?" + values.Encode(),
+		status: http.StatusOK, request: r, query: q, who: who,
 	}
-	snap, cutOff, err := h.readLatest(r.Context())
+	if errors.Is(who.noRead, api.ReasonUnauthorized) {
+		h.askToSignIn(w, r, signInForm{Next: strings.TrimPrefix(p.Source, "./"), Why: r.PostForm.Get("why")})
+		return
+	}
+	if h.cfg.Token != "" {
+		p.SignedIn = who.operator
+	}
+	err := who.noRead
 	if err == nil {
-		p.snap, p.AsOf, p.CutOff, p.Maintenance = snap, report.AsOf(snap), cutOff, report.Maintenance(snap)
-		p.Done = q.done != 0 && q.done <= snap.Index()
+		p.snap, p.CutOff, err = h.readLatest(r.Context())
+	}
+	if err == nil {
+		p.AsOf, p.Maintenance = report.AsOf(p.snap), report.Maintenance(p.snap)
+		p.Done = q.done != 0 && q.done <= p.Index
 		err = fill(p)
 	}
 	if err != nil {
@@ -103,7 +118,10 @@ func (h *handler) servePage(w http.ResponseWriter, r *http.Request, q query, fil
 		p.status = failed.Status()
 		p.show("error", http.StatusText(p.status), failed)
 	}
+	h.write(w, p)
+}
 
+func (h *handler) write(w http.ResponseWriter, p *page) {
 	html, err := render(p)
 	if err != nil {
 		h.cfg.Logger.Error("a page could not be rendered", "template", p.template, "error", err)
@@ -123,4 +141,11 @@ func render(p *page) ([]byte, error) {
 		}
 	}
 	return html.Bytes(), nil
+}
+
+// redirect leads to an address that is relative to the front page. [http.Redirect]
+// would make it absolute, without the host's prefix.
+func redirect(w http.ResponseWriter, status int, address string) {
+	w.Header().Set("Location", "./"+address)
+	w.WriteHeader(status)
 }

@@ -14,8 +14,6 @@ import (
 	"github.com/volclaim/volclaim/structs"
 )
 
-const maxFormBytes = 64 << 10
-
 // offer is a command that the page offers. Its link leads to the form that sends it.
 type offer struct {
 	action.Action
@@ -132,10 +130,9 @@ type form struct {
 }
 
 // orderOf returns what a link to the form asks for.
-func (h *handler) orderOf(r *http.Request, q query) (order, action.Action, error) {
-	operator, err := h.authorize(r)
-	if err != nil {
-		return order{}, action.Action{}, err
+func orderOf(who access, q query) (order, action.Action, error) {
+	if who.noChange != nil {
+		return order{}, action.Action{}, who.noChange
 	}
 	var command structs.CommandJSON
 	if err := json.Unmarshal([]byte(q.command), &command); err != nil {
@@ -147,13 +144,13 @@ func (h *handler) orderOf(r *http.Request, q query) (order, action.Action, error
 	}
 	// Whoever made the link must not supply the reason, or a later index.
 	commands := decision.Map([]structs.Command{command.Command}, func(structs.Decision) structs.Decision { return structs.Decision{} })
-	return order{commands, structs.Decision{By: operator, AsOf: q.asOf}}, a, nil
+	return order{commands, structs.Decision{By: who.operator, AsOf: q.asOf}}, a, nil
 }
 
-func (h *handler) decidePage(p *page) error { return h.showForm(p, "", nil) }
+func decidePage(p *page) error { return showForm(p, "", nil) }
 
-func (h *handler) showForm(p *page, why string, failed *api.Error) error {
-	o, a, err := h.orderOf(p.request, p.query)
+func showForm(p *page, why string, failed *api.Error) error {
+	o, a, err := orderOf(p.who, p.query)
 	if err != nil {
 		return err
 	}
@@ -178,29 +175,32 @@ func (h *handler) showForm(p *page, why string, failed *api.Error) error {
 	return nil
 }
 
-// serveDecision applies a form. If that fails, it shows the form again as it was typed.
+// serveDecision applies a form. If that fails, or the operator only wants to look
+// again, it shows the form with the reason as it was typed.
 func (h *handler) serveDecision(w http.ResponseWriter, r *http.Request) {
-	r.Body = http.MaxBytesReader(w, r.Body, maxFormBytes)
+	who := h.accessOf(r)
 	q, err := parseQuery(r, "command", "as_of")
-	if err == nil {
-		err = h.decide(w, r, q)
+	err = cmp.Or(readForm(w, r), err)
+	if err == nil && !r.PostForm.Has("again") {
+		err = h.decide(w, r, who, q)
+		if err == nil {
+			return
+		}
 	}
-	if err == nil {
-		return
-	}
-	h.servePage(w, r, q, func(p *page) error {
-		p.status = asFailure(err).Status()
-		return h.showForm(p, r.PostForm.Get("why"), asFailure(err))
+	h.servePage(w, r, who, q, func(p *page) error {
+		var failed *api.Error
+		if err != nil {
+			failed = asFailure(err)
+			p.status = failed.Status()
+		}
+		return showForm(p, r.PostForm.Get("why"), failed)
 	})
 }
 
-func (h *handler) decide(w http.ResponseWriter, r *http.Request, q query) error {
-	o, a, err := h.orderOf(r, q)
+func (h *handler) decide(w http.ResponseWriter, r *http.Request, who access, q query) error {
+	o, a, err := orderOf(who, q)
 	if err != nil {
 		return err
-	}
-	if err := r.ParseForm(); err != nil {
-		return failure(structs.ReasonInvalid, "the form cannot be read: %v", err)
 	}
 	o.Why = strings.TrimSpace(r.PostForm.Get("why"))
 	switch {
@@ -217,7 +217,7 @@ func (h *handler) decide(w http.ResponseWriter, r *http.Request, q query) error 
 	}
 
 	// The volume's page shows it move, unless the command removes the volume.
-	next := "./?"
+	next := "?"
 	switch o.commands[0].(type) {
 	case structs.Deregister, structs.DeleteVolume:
 	default:
@@ -225,8 +225,6 @@ func (h *handler) decide(w http.ResponseWriter, r *http.Request, q query) error 
 			next = volumeURL(a.Volume) + "&"
 		}
 	}
-	// http.Redirect would make the address absolute, without the host's prefix.
-	w.Header().Set("Location", fmt.Sprint(next, "done=", result.Index))
-	w.WriteHeader(http.StatusSeeOther)
+	redirect(w, http.StatusSeeOther, fmt.Sprint(next, "done=", result.Index))
 	return nil
 }

@@ -144,7 +144,10 @@ func TestTheFormAsksAndKeepsWhatWasTyped(t *testing.T) {
 	require.Contains(t, stale.Body.String(), `value="it is off"`)
 	require.Empty(t, read[api.List[structs.ForcedAction]](f, "v1/forced-actions").Items)
 
-	done := f.submit(link(t, stale, "Look again"), filled)
+	again := html.UnescapeString(regexp.MustCompile(`formaction="([^"]+)"`).FindStringSubmatch(stale.Body.String())[1])
+	require.Contains(t, f.submit(again, url.Values{"again": {""}, "why": {"it is off"}, "vouch": {"on"}}).Body.String(), `value="it is off"`)
+	require.Empty(t, read[api.List[structs.ForcedAction]](f, "v1/forced-actions").Items, "looking again sends nothing")
+	done := f.submit(again, filled)
 	require.Equal(t, http.StatusSeeOther, done.Code)
 	require.Contains(t, f.get(done.Header().Get("Location")).Body.String(), "The command was applied")
 	f.waitMounted("db-2")

@@ -38,7 +38,7 @@ func (h *handler) routePages() {
 	h.routePage("servers", "servers", "", h.serversPage)
 	h.routePage("history", "history", "page", listPage("history", "History", forcedActions))
 	h.routePage("search", "", "q", listPage("search", "Search", search))
-	h.routePage("decide", "", "command as_of", h.decidePage)
+	h.routePage("decide", "", "command as_of", decidePage)
 	h.mux.HandleFunc("POST /decide", h.serveDecision)
 	h.routePage("{other}", "", "", func(*page) error { return failure(api.ReasonNotFound, "there is no such page") })
 }

@@ -48,15 +48,18 @@ function removeBetween(first, end) {
 
 async function refresh() {
   let page = null;
+  let lapsed = false;
   try {
     const answer = await fetch(document.body.dataset.source, { signal: AbortSignal.timeout(timeoutMs) });
+    lapsed = answer.status === 401;
     page = new DOMParser().parseFromString(await answer.text(), "text/html");
   } catch {
     // The banner below says so.
   }
   // An answer with no marker comes from a proxy, or from a server that has closed.
   const reached = page?.body.dataset.index !== undefined;
-  document.getElementById("offline").hidden = reached;
+  document.getElementById("offline").hidden = reached || lapsed;
+  document.getElementById("lapsed").hidden = !lapsed;
   document.body.classList.toggle("offline", !reached);
   if (!reached) return;
 
@@ -72,7 +75,7 @@ async function keepCurrent() {
   setTimeout(keepCurrent, intervalMs);
 }
 
-setTimeout(keepCurrent, intervalMs);
+if (document.body.dataset.source) setTimeout(keepCurrent, intervalMs);
 
 document.addEventListener("keydown", (event) => {
   if (event.key === "/" && !event.target.closest("input, textarea, select") && !event.ctrlKey && !event.metaKey) {

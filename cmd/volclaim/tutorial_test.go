@@ -27,10 +27,12 @@ func TestTheTutorial(t *testing.T) {
 
 	var output testlog.Buffer
 	var agents, operators string // the server's addresses, which are not the page's fixed ones
+	var exported []string
 	shell := func(line string) *exec.Cmd {
 		cmd := exec.Command("sh", "-c", strings.ReplaceAll(line, "127.0.0.1:7462", agents))
 		cmd.Dir, cmd.Stdout, cmd.Stderr = dir, &output, &output
 		cmd.Env = []string{"PATH=" + dir + "/bin:" + os.Getenv("PATH"), "VOLCLAIM_ADDR=" + operators, "USER=newcomer"}
+		cmd.Env = append(cmd.Env, exported...)
 		return cmd
 	}
 	eventually := func(what string, done func() bool) {
@@ -38,6 +40,10 @@ func TestTheTutorial(t *testing.T) {
 	}
 	for _, block := range regexp.MustCompile("(?s)```sh\n(.*?)\n```").FindAllStringSubmatch(string(page), -1) {
 		for _, line := range strings.Split(block[1], "\n") {
+			if setting, ok := strings.CutPrefix(line, "export "); ok {
+				exported = append(exported, setting)
+				continue
+			}
 			line, background := strings.CutSuffix(line, " &")
 			if !background {
 				require.EventuallyWithT(t, func(attempt *assert.CollectT) {

@@ -7,6 +7,7 @@ import (
 	"io"
 	"log/slog"
 	"net"
+	"path/filepath"
 	"sync"
 
 	"github.com/spf13/cobra"
@@ -20,11 +21,12 @@ import (
 )
 
 type serverFlags struct {
-	server volclaim.ServerConfig
-	hub    hub.Config
-	agents string
-	tls    tlsFlags
-	http   live.Endpoint
+	server  volclaim.ServerConfig
+	hub     hub.Config
+	agents  string
+	tls     tlsFlags
+	http    live.Endpoint
+	noToken bool
 }
 
 func newServerCommand() *cobra.Command {
@@ -33,7 +35,8 @@ func newServerCommand() *cobra.Command {
 		Use:   "server --dir DIR",
 		Short: "Run a server, with a hub for agents and a page for operators",
 		Long: `Server keeps the records of volumes, takes connections from agents, and serves
-the page, the API and /metrics over HTTP.
+the page, the API and /metrics over HTTP. Requests need the token that it keeps in
+DIR/operator.token, unless --http-token-file names another.
 
 Without --listen it is a cluster of one. For more, give each server --listen, the
 first also --bootstrap, and the others --join.`,
@@ -62,6 +65,8 @@ first also --bootstrap, and the others --join.`,
 	flags.StringSliceVar(&f.hub.ControllerNodes, "controller-node", nil, "use only the controllers on the node with this `ID`; may be repeated")
 	f.tls.addTo(cmd)
 	f.http.AddFlags(cmd, "http")
+	flags.BoolVar(&f.noToken, "insecure-no-token", false, "ask for no token, so that every user of this machine is an operator")
+	cmd.MarkFlagsMutuallyExclusive("insecure-no-token", "http-token-file")
 	return cmd
 }
 
@@ -69,6 +74,9 @@ first also --bootstrap, and the others --join.`,
 func (f *serverFlags) configure(log *slog.Logger) (*hub.Hub, error) {
 	if f.server.Dir == "" {
 		return nil, errors.New("a server needs --dir")
+	}
+	if !f.noToken {
+		f.http.OwnTokenFile = filepath.Join(f.server.Dir, "operator.token")
 	}
 	secure, _, err := f.tls.loadFor(role.Server)
 	if err != nil {

@@ -34,7 +34,7 @@ volume being created, so that each remedy can be tried.`,
 			if dir == "" && command.Flags().Changed("data-dir") {
 				return errors.New("--data-dir needs a path, and is empty")
 			}
-			if command.Flags().Changed("serve") || endpoint != (live.Endpoint{}) {
+			if command.Flags().Changed("serve") || endpoint.CertFile+endpoint.KeyFile+endpoint.TokenFile != "" {
 				listener, err := endpoint.Listen()
 				if err != nil {
 					return cli.Exit(cli.Misused, errors.New(cli.Visible("--serve: "+err.Error())))

@@ -55,7 +55,7 @@ func NewClient(cfg ClientConfig) (*Client, error) {
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 	}}
 	if cfg.TokenFile != "" {
-		if base.Scheme == "http" && !isLoopback(base.Hostname()) {
+		if base.Scheme == "http" && !api.IsLoopback(base.Hostname()) {
 			return nil, fmt.Errorf("the token would go to %q unencrypted; use an https address", base.Host)
 		}
 		c.token, err = ReadToken(cfg.TokenFile)
@@ -88,7 +88,7 @@ func parseAddress(address string) (*url.URL, error) {
 		return nil, errors.New("the address must not have a name or a password in it; use --operator and --token-file")
 	case err != nil, base.Hostname() == "", base.Scheme != "http" && base.Scheme != "https", base.RawQuery != "":
 		return nil, fmt.Errorf("the address %q is not one such as %s or https://host:port/prefix", address, DefaultAddress)
-	case bare && isLoopback(base.Hostname()):
+	case bare && api.IsLoopback(base.Hostname()):
 		base.Scheme = "http"
 	}
 	return base, nil

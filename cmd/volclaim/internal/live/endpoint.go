@@ -16,6 +16,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/volclaim/volclaim/admin"
+	"github.com/volclaim/volclaim/internal/admin/api"
 )
 
 // DefaultAddress is where a server listens, and where the commands look for it.
@@ -24,14 +25,18 @@ const DefaultAddress = "127.0.0.1:7460"
 // Endpoint says where the admin handler is served, and how it is protected.
 type Endpoint struct {
 	// Address is a host:port. An empty host means loopback. Any other address
-	// needs all three files.
+	// needs a certificate and a token.
 	Address string
 
 	CertFile, KeyFile string
 
-	// TokenFile holds the secret that every request must carry. Without one,
-	// whoever can reach the loopback address is an operator.
-	TokenFile string
+	// TokenFile holds the secret that every request must carry. OwnTokenFile is used
+	// in its absence, and is made if it does not exist. With neither, whoever can reach
+	// the loopback address is an operator.
+	TokenFile, OwnTokenFile string
+
+	// Hosts are as in [admin.Config].
+	Hosts []string
 }
 
 // AddFlags binds e to a command's flags. The address gets the flag with the
@@ -42,13 +47,15 @@ func (e *Endpoint) AddFlags(cmd *cobra.Command, addressFlag string) {
 	flags.StringVar(&e.CertFile, "http-cert", "", "serve HTTPS with the certificate in `FILE`")
 	flags.StringVar(&e.KeyFile, "http-key", "", "the private key of --http-cert is in `FILE`")
 	flags.StringVar(&e.TokenFile, "http-token-file", "", "refuse HTTP requests that lack the token in `FILE`")
+	flags.StringSliceVar(&e.Hosts, "http-host", nil, "on loopback, also answer as `NAME`, which a proxy passes on; may be repeated")
 }
 
 // Listener is an endpoint whose port is open.
 type Listener struct {
 	listener net.Listener
 	scheme   string
-	gate     gate
+	endpoint Endpoint
+	token    string
 }
 
 // check returns the address to listen on, unless that would be unsafe.
@@ -61,8 +68,8 @@ func (e Endpoint) check() (string, error) {
 	if (e.CertFile == "") != (e.KeyFile == "") {
 		return "", errors.New("--http-cert and --http-key go together")
 	}
-	if !isLoopback(host) && (e.CertFile == "" || e.TokenFile == "") {
-		return "", fmt.Errorf("the HTTP address %q is not on loopback, so it needs --http-cert, --http-key and --http-token-file", e.Address)
+	if !api.IsLoopback(host) && (e.CertFile == "" || e.TokenFile+e.OwnTokenFile == "") {
+		return "", fmt.Errorf("the HTTP address %q is not on loopback, so it needs --http-cert, --http-key and a token", e.Address)
 	}
 	return net.JoinHostPort(host, port), nil
 }
@@ -73,9 +80,9 @@ func (e Endpoint) Listen() (*Listener, error) {
 	if err != nil {
 		return nil, err
 	}
-	l := &Listener{scheme: "http"}
+	l := &Listener{scheme: "http", endpoint: e}
 	if e.TokenFile != "" {
-		l.gate.token, err = ReadToken(e.TokenFile)
+		l.token, err = ReadToken(e.TokenFile)
 		if err != nil {
 			return nil, err
 		}
@@ -105,15 +112,25 @@ func (l *Listener) URL() string { return l.scheme + "://" + l.listener.Addr().St
 func (l *Listener) Close() error { return l.listener.Close() }
 
 // Serve answers requests until ctx ends, and then frees the port and returns nil.
-// It sets cfg.Authorize itself.
-func (l *Listener) Serve(ctx context.Context, cfg admin.Config) error {
-	cfg.Authorize = operatorOf
+// It sets who may do what in cfg.
+func (l *Listener) Serve(ctx context.Context, cfg admin.Config) (err error) {
+	cfg.Token, cfg.Hosts = l.token, l.endpoint.Hosts
+	switch {
+	case l.token != "":
+	case l.endpoint.OwnTokenFile != "":
+		cfg.Token, err = OwnToken(l.endpoint.OwnTokenFile)
+		if err != nil {
+			return errors.Join(err, l.Close())
+		}
+	default:
+		cfg.Authorize = anyone
+	}
 	handler, err := admin.NewHandler(cfg)
 	if err != nil {
 		return errors.Join(err, l.Close())
 	}
 	server := &http.Server{
-		Handler:           l.gate.guard(handler),
+		Handler:           handler,
 		ReadHeaderTimeout: 10 * time.Second,
 		IdleTimeout:       2 * time.Minute,
 		MaxHeaderBytes:    64 << 10,
@@ -126,4 +143,10 @@ func (l *Listener) Serve(ctx context.Context, cfg admin.Config) error {
 		return fmt.Errorf("serving HTTP: %w", err)
 	}
 	return nil
+}
+
+// anyone makes an operator of the sender of a request, under the name that they give.
+func anyone(r *http.Request) (string, error) {
+	name, _, _ := r.BasicAuth()
+	return cmp.Or(name, "operator"), nil
 }

@@ -5,7 +5,6 @@ import (
 	"encoding/pem"
 	"fmt"
 	"log/slog"
-	"net/http"
 	"net/http/httptest"
 	"net/url"
 	"os"
@@ -90,29 +89,26 @@ func TestTLSAndAToken(t *testing.T) {
 	require.Len(t, nodes.Items, 1500, "a list has all of its pages")
 }
 
-func TestTheGate(t *testing.T) {
-	for _, test := range []struct {
-		token, host, authorization string
-		status                     int
-	}{
-		{"", "localhost:1", "", http.StatusOK},
-		{"", "[::1]:1", "", http.StatusOK},
-		{"", "other.test:1", "", http.StatusForbidden},
-		{"", "127.0.0.1.other.test", "", http.StatusForbidden},
-		{token, "other.test", "Bearer " + token, http.StatusOK},
-		{token, "localhost", "Bearer ", http.StatusUnauthorized},
-	} {
-		r, w := httptest.NewRequest(http.MethodGet, "/", nil), httptest.NewRecorder()
-		r.Host = test.host
-		r.Header.Set("Authorization", test.authorization)
-		gate{test.token}.guard(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {})).ServeHTTP(w, r)
-		assert.Equal(t, test.status, w.Code, test)
-	}
+func TestAServerMakesItsTokenOnceAndKeepsItPrivate(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "operator.token")
+	address := serve(t, Endpoint{Address: ":0", OwnTokenFile: path})
+	_, err := Get[api.Status](t.Context(), client(t, ClientConfig{Address: address}), "status", nil)
+	require.ErrorIs(t, err, api.ReasonUnauthorized)
+	info, err := os.Stat(path)
+	require.NoError(t, err)
+	require.Equal(t, os.FileMode(0o600), info.Mode())
+
+	c := client(t, ClientConfig{Address: address, TokenFile: path})
+	_, err = Get[api.Status](t.Context(), c, "status", nil)
+	require.NoError(t, err)
+	again, err := OwnToken(path)
+	require.NoError(t, err)
+	require.Equal(t, c.token, again)
 }
 
 // These look only at the settings. None opens a port or makes a connection.
 func TestUnsafeSettingsAreRefused(t *testing.T) {
-	for e, want := range map[Endpoint]string{
+	for e, want := range map[*Endpoint]string{
 		{Address: "0.0.0.0:0"}:                              "not on loopback",
 		{Address: "[::]:0", TokenFile: "t"}:                 "not on loopback",
 		{Address: "0.0.0.0:0", CertFile: "c", KeyFile: "k"}: "not on loopback",
