@@ -10,6 +10,7 @@ import (
 	"github.com/volclaim/volclaim/agent/internal/journal"
 	"github.com/volclaim/volclaim/csi"
 	"github.com/volclaim/volclaim/internal/agents/link"
+	"github.com/volclaim/volclaim/internal/agents/verb"
 	"github.com/volclaim/volclaim/structs"
 )
 
@@ -24,59 +25,71 @@ type task struct {
 	run  func(context.Context) (json.RawMessage, error)
 }
 
+// newTask returns the task that has serve fill in the result of a call.
+func newTask(call verb.Call, serve func(context.Context) error) task {
+	return task{disk{call.Plugin, call.Disk}, func(ctx context.Context) (json.RawMessage, error) {
+		if err := serve(ctx); err != nil {
+			return nil, err
+		}
+		return json.Marshal(call.Result)
+	}}
+}
+
 // handler reads the calls of one verb.
 type handler func(*link.Call) (task, error)
 
-// handle adds the handler of a verb. line may be nil.
+// handlers lists the verbs in which the agent has a part of its own. It passes all others on.
+func (a *Agent) handlers() map[string]handler {
+	h := map[string]handler{}
+	handle(h, verb.Attach, a.attach)
+	handle(h, verb.Detach, noResult(a.detach))
+	handle(h, verb.Stage, noResult(a.stage))
+	handle(h, verb.Mount, noResult(a.mount))
+	handle(h, link.Unmount, noResult(a.unmount))
+	handle(h, verb.Unstage, noResult(a.unstage))
+	handle(h, verb.NodeExpandVolume, noResult(a.nodeExpand))
+	handle(h, link.Track, a.track)
+	handle(h, link.Describe, a.describe)
+	handle(h, link.Stop, noResult(a.stopAll))
+	return h
+}
+
 func handle[Request, Result any](
-	to map[string]handler, verb link.Verb[Request, Result], line func(Request) disk,
+	to map[string]handler, v verb.Verb[Request, Result],
 	serve func(ctx context.Context, r Request, settleTime time.Duration) (Result, error),
 ) {
-	to[string(verb)] = func(call *link.Call) (task, error) {
+	to[v.Name] = func(call *link.Call) (task, error) {
 		var request Request
-		if err := json.Unmarshal(call.Request, &request); err != nil {
-			return task{}, err
-		}
-		t := task{run: func(ctx context.Context) (json.RawMessage, error) {
-			result, err := serve(ctx, request, call.SettleTime)
-			if err != nil {
-				return nil, err
-			}
-			return json.Marshal(result)
-		}}
-		if line != nil {
-			t.disk = line(request)
-		}
-		return t, nil
+		var result Result
+		err := json.Unmarshal(call.Request, &request)
+		return newTask(v.Call(request, &result), func(ctx context.Context) (err error) {
+			result, err = serve(ctx, request, call.SettleTime)
+			return err
+		}), err
 	}
 }
 
-func (a *Agent) handlers() map[string]handler {
-	h := map[string]handler{}
-	nodeLine := func(r structs.NodeRequest) disk { return diskOf(r.Attachment) }
-	handle(h, link.Stage, nodeLine, noResult(a.stage))
-	handle(h, link.Mount, nodeLine, noResult(a.mount))
-	handle(h, link.Unmount, func(r link.UnmountRequest) disk { return diskOf(r.Attachment) }, noResult(a.unmount))
-	handle(h, link.Unstage, nodeLine, noResult(a.unstage))
-	handle(h, link.NodeExpand, func(r structs.NodeExpandRequest) disk { return diskOf(r.Attachment) }, noResult(a.nodeExpand))
-
-	controllerLine := func(r structs.ControllerRequest) disk { return diskOf(r.Attachment) }
-	handle(h, link.Attach, controllerLine, a.attach)
-	handle(h, link.Detach, controllerLine, noResult(a.detach))
-	a.handleProvisioning(h)
-
-	// In the disk's line, the question waits for the calls that are under way.
-	handle(h, link.Track, func(r link.TrackRequest) disk { return disk{r.Plugin, r.ExternalID} }, a.track)
-	handle(h, link.Describe, nil, a.describe)
-	handle(h, link.Stop, nil, noResult(a.stopAll))
-	return h
+// passOn is the handler of the storage verbs that the agent only hands to their plugin.
+func (a *Agent) passOn(received *link.Call) (task, error) {
+	call, err := verb.Decode(received.Verb, received.Request)
+	return newTask(call, func(ctx context.Context) error {
+		find := a.plugins.node
+		if call.OnController {
+			find = a.plugins.controller
+		}
+		plugin, err := find(call.Plugin)
+		if err != nil {
+			return err
+		}
+		return call.Make(ctx, plugin)
+	}), err
 }
 
 func noResult[Request any](
 	serve func(context.Context, Request, time.Duration) error,
-) func(context.Context, Request, time.Duration) (link.None, error) {
-	return func(ctx context.Context, r Request, settleTime time.Duration) (link.None, error) {
-		return link.None{}, serve(ctx, r, settleTime)
+) func(context.Context, Request, time.Duration) (verb.None, error) {
+	return func(ctx context.Context, r Request, settleTime time.Duration) (verb.None, error) {
+		return verb.None{}, serve(ctx, r, settleTime)
 	}
 }
 
@@ -138,10 +151,13 @@ func (a *Agent) read(s *session, call *link.Call) (task, error) {
 	}
 	handler := a.verbs[call.Verb]
 	if handler == nil {
+		handler = a.passOn
+	}
+	t, err := handler(call)
+	if errors.Is(err, errors.ErrUnsupported) {
 		err := fmt.Errorf("the agent of node %q does not know the call %.64q; upgrade it", a.cfg.Node, call.Verb)
 		return task{}, marked(err, structs.ErrNoEffect, errors.ErrUnsupported)
 	}
-	t, err := handler(call)
 	if err != nil {
 		return task{}, refused(fmt.Errorf("the request cannot be read: %w", err))
 	}
@@ -225,6 +241,14 @@ func (a *Agent) onController(r structs.ControllerRequest, settleTime time.Durati
 	call := callFor(r.Attachment, settleTime)
 	call.OnController = true
 	return a.tracked(call, nil, func() error { return send(plugin) }, nil)
+}
+
+func (a *Agent) nodeExpand(ctx context.Context, r structs.NodeExpandRequest, settleTime time.Duration) error {
+	plugin, err := a.pluginFor(r.NodeRequest)
+	if err != nil {
+		return err
+	}
+	return a.tracked(callFor(r.Attachment, settleTime), nil, func() error { return plugin.NodeExpandVolume(ctx, r) }, nil)
 }
 
 func callFor(a structs.Attachment, settleTime time.Duration) journal.Call {

@@ -17,6 +17,7 @@ import (
 	"google.golang.org/grpc"
 
 	"github.com/volclaim/volclaim/internal/agents/link"
+	"github.com/volclaim/volclaim/internal/agents/verb"
 	"github.com/volclaim/volclaim/internal/test/csitest"
 	"github.com/volclaim/volclaim/structs"
 )
@@ -79,16 +80,16 @@ func (f *fixture) start() *fixture {
 	_, err = f.stream.Recv()
 	require.NoError(f.t, err)
 	require.NoError(f.t, f.stream.Send(&link.FromHub{Welcome: &link.Welcome{Epoch: epoch, Heartbeat: time.Hour, NextSerial: firstSerial}}))
-	require.NoError(f.t, f.result(f.call(string(link.Describe), link.None{})).Error.Err())
+	require.NoError(f.t, f.result(f.call(link.Describe.Name, verb.None{})).Error.Err())
 	return f
 }
 
-func (f *fixture) call(verb string, request any) *link.Call {
+func (f *fixture) call(name string, request any) *link.Call {
 	body, err := json.Marshal(request)
 	require.NoError(f.t, err)
 	f.lastID++
 	return &link.Call{
-		ID: f.lastID, Verb: verb, Request: body, Epoch: epoch, Deadline: f.agent.stamp() + link.Stamp(patience), SettleTime: time.Hour,
+		ID: f.lastID, Verb: name, Request: body, Epoch: epoch, Deadline: f.agent.stamp() + link.Stamp(patience), SettleTime: time.Hour,
 	}
 }
 
@@ -127,7 +128,7 @@ func (f *fixture) request(name string) structs.NodeRequest {
 // finished asks about the calls for the fixture's disk.
 func (f *fixture) finished(serial uint64, onController bool) bool {
 	question := structs.TrackRequest{Plugin: csitest.Name, ExternalID: "disk", ExternalNodeID: "m1", OnController: onController}
-	reply := f.result(f.call(string(link.Track), link.TrackRequest{TrackRequest: question, Serial: serial}))
+	reply := f.result(f.call(link.Track.Name, link.TrackRequest{TrackRequest: question, Serial: serial}))
 	require.NoError(f.t, reply.Error.Err())
 	return string(reply.Result) == "true"
 }
@@ -165,18 +166,18 @@ func TestRefusedCallsNeverReachThePlugin(t *testing.T) {
 		"a stage outside":       {request: func(r *structs.NodeRequest) { r.StagingPath = outside }, want: "not beneath the mount root"},
 		"a stage on a link":     {request: func(r *structs.NodeRequest) { r.StagingPath = root + "/link" }, want: "is a symbolic link"},
 	} {
-		for _, verb := range []string{string(link.Mount), string(link.Unmount), string(link.NodeExpand)} {
+		for _, called := range []string{verb.Mount.Name, link.Unmount.Name, verb.NodeExpandVolume.Name} {
 			request := f.request("db")
 			if test.request != nil {
 				test.request(&request)
 			}
-			call := f.call(verb, request)
+			call := f.call(called, request)
 			if test.call != nil {
 				test.call(call)
 			}
 			err := f.result(call).Error.Err()
-			assert.ErrorContains(t, err, test.want, "%s: %s", verb, name)
-			assert.ErrorIs(t, err, structs.ErrNoEffect, "%s: %s", verb, name)
+			assert.ErrorContains(t, err, test.want, "%s: %s", called, name)
+			assert.ErrorIs(t, err, structs.ErrNoEffect, "%s: %s", called, name)
 		}
 	}
 	assert.Empty(t, csitest.Requests[spec.NodePublishVolumeRequest](f.plugin))
@@ -198,12 +199,12 @@ func TestTheCallsForOneDiskKeepTheirOrder(t *testing.T) {
 		return serve(ctx, request)
 	})
 	for range 10 {
-		f.send(f.call(string(link.Mount), f.request("db")))
-		f.send(f.call(string(link.Unmount), f.request("db")))
+		f.send(f.call(verb.Mount.Name, f.request("db")))
+		f.send(f.call(link.Unmount.Name, f.request("db")))
 	}
 	other := f.request("other")
 	other.ExternalID = "other"
-	require.NoError(t, f.result(f.call(string(link.Mount), other)).Error.Err(), "another disk does not wait")
+	require.NoError(t, f.result(f.call(verb.Mount.Name, other)).Error.Err(), "another disk does not wait")
 	assert.Empty(t, csitest.Requests[spec.NodeUnpublishVolumeRequest](f.plugin))
 
 	close(release)
@@ -215,25 +216,25 @@ func TestTheCallsForOneDiskKeepTheirOrder(t *testing.T) {
 
 func TestAnUnansweredCallIsRememberedAcrossRestarts(t *testing.T) {
 	f := newFixture(t).start()
-	require.NoError(t, f.result(f.call(string(link.Mount), f.request("db"))).Error.Err())
+	require.NoError(t, f.result(f.call(verb.Mount.Name, f.request("db"))).Error.Err())
 	assert.True(t, f.finished(firstSerial, false))
 	assert.False(t, f.finished(firstSerial-1, false), "the attachment is older than the journal")
 
 	// The plugin dies with each call in its hands.
-	for verb, method := range map[string]string{string(link.Unmount): "NodeUnpublishVolume", string(link.Detach): "ControllerUnpublishVolume"} {
+	for called, method := range map[string]string{link.Unmount.Name: "NodeUnpublishVolume", verb.Detach.Name: "ControllerUnpublishVolume"} {
 		arrived := make(chan struct{})
 		f.plugin.On(method, func(ctx context.Context, request any, serve grpc.UnaryHandler) (any, error) {
 			close(arrived)
 			return csitest.Hang(ctx, request, serve)
 		})
-		f.send(f.call(verb, f.request("db")))
+		f.send(f.call(called, f.request("db")))
 		<-arrived
 		f.plugin.Stop()
 		require.Error(t, f.nextReply().Error.Err())
 		f.plugin.On(method, nil)
 		require.NoError(t, f.plugin.Start())
 	}
-	require.NoError(t, f.result(f.call(string(link.Unmount), f.request("db"))).Error.Err())
+	require.NoError(t, f.result(f.call(link.Unmount.Name, f.request("db"))).Error.Err())
 	assert.False(t, f.finished(firstSerial, false), "a repeat that succeeds says nothing of the first call")
 
 	require.NoError(t, f.agent.Close())

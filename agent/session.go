@@ -12,6 +12,7 @@ import (
 
 	"github.com/volclaim/volclaim/agent/internal/journal"
 	"github.com/volclaim/volclaim/internal/agents/link"
+	"github.com/volclaim/volclaim/internal/agents/verb"
 )
 
 const (
@@ -164,7 +165,7 @@ func (a *Agent) send(s *session, stream link.AgentStream, interval time.Duration
 }
 
 // describe serves [link.Describe].
-func (a *Agent) describe(ctx context.Context, _ link.None, _ time.Duration) (link.Report, error) {
+func (a *Agent) describe(ctx context.Context, _ verb.None, _ time.Duration) (link.Report, error) {
 	plugins, err := a.plugins.describe(ctx)
 	if err != nil {
 		return link.Report{}, err

@@ -12,6 +12,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/volclaim/volclaim/internal/agents/verb"
 	"github.com/volclaim/volclaim/structs"
 )
 
@@ -154,18 +155,7 @@ type Client struct {
 	recentSecrets, recentFlags recentValues
 }
 
-// driver is all that a [Client] and a [Router] implement.
-type driver interface {
-	structs.NodeDriver
-	structs.NodeExpander
-	structs.ControllerDriver
-	structs.Provisioner
-	structs.Expander
-	structs.Snapshotter
-	structs.Auditor
-}
-
-var _ driver = (*Client)(nil)
+var _ verb.Driver = (*Client)(nil)
 
 // Dial asks the plugin at config.Endpoint to describe itself. It does not wait
 // for a plugin that is absent or not yet ready, but fails and says so.

@@ -11,6 +11,7 @@ import (
 
 	spec "github.com/container-storage-interface/spec/lib/go/csi"
 
+	"github.com/volclaim/volclaim/internal/core/sides"
 	"github.com/volclaim/volclaim/structs"
 )
 
@@ -102,11 +103,7 @@ func Commands(infos ...Info) []structs.Command {
 		controller, seen := controllers[id]
 		switch {
 		case seen:
-			whole := controller.Plugin
-			whole.Stage = node.Plugin.Stage
-			whole.Features.NodeExpand = node.Plugin.Features.NodeExpand
-			whole.Features.NoSingleNodeMultiWriter = node.Plugin.Features.NoSingleNodeMultiWriter
-			plugins = append(plugins, structs.UpsertPlugin(whole))
+			plugins = append(plugins, structs.UpsertPlugin(sides.Join(controller.Plugin, node.Plugin)))
 		case !node.HasControllers:
 			plugins = append(plugins, structs.UpsertPlugin(node.Plugin))
 		}

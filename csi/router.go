@@ -9,6 +9,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/volclaim/volclaim/internal/agents/verb"
 	"github.com/volclaim/volclaim/structs"
 )
 
@@ -17,8 +18,11 @@ import (
 // or does not answer, another of the plugin's takes the call, a healthy one for
 // choice. A call that was sent is never sent to a second one.
 //
-// The zero Router is empty and ready to use. It is safe for concurrent use.
+// It has the storage methods of a Client. The zero Router is empty and ready to use.
+// It is safe for concurrent use.
 type Router struct {
+	forwarder
+
 	mu          sync.RWMutex
 	nodes       map[nodeKey]*Client
 	controllers map[string]map[string]*Client // by plugin, then controller ID
@@ -26,18 +30,16 @@ type Router struct {
 
 type nodeKey struct{ plugin, node string }
 
-var _ driver = (*Router)(nil)
+type forwarder = verb.Forwarder
 
 // Add routes requests to c, in place of any earlier client with the same plugin
-// and node, or the same plugin and controller ID. A nil c is ignored.
+// and node, or the same plugin and controller ID.
 func (r *Router) Add(c *Client) {
-	if c == nil {
-		return
-	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.nodes == nil {
 		r.nodes, r.controllers = map[nodeKey]*Client{}, map[string]map[string]*Client{}
+		verb.Connect(&r.forwarder, r.route)
 	}
 	plugin := c.config.Plugin
 	if c.config.servesNode() {
@@ -53,9 +55,6 @@ func (r *Router) Add(c *Client) {
 
 // Remove stops routing requests to c. Calls in flight go on.
 func (r *Router) Remove(c *Client) {
-	if c == nil {
-		return
-	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	key := nodeKey{c.config.Plugin, c.config.Node}
@@ -69,71 +68,11 @@ func (r *Router) Remove(c *Client) {
 
 // Attach implements [structs.ControllerDriver].
 func (r *Router) Attach(ctx context.Context, request structs.ControllerRequest) (structs.AttachResult, error) {
-	result, err := onController(ctx, r, request.Plugin, request.Controller, request, (*Client).Attach)
+	result, err := r.forwarder.Attach(ctx, request)
 	if node := r.node(request.Plugin, request.Node); node != nil {
 		node.suspectLimit(err)
 	}
 	return result, err
-}
-
-// Detach implements [structs.ControllerDriver].
-func (r *Router) Detach(ctx context.Context, request structs.ControllerRequest) error {
-	return r.tryControllers(ctx, request.Plugin, request.Controller, func(c *Client) error { return c.Detach(ctx, request) })
-}
-
-// CreateVolume implements [structs.Provisioner].
-func (r *Router) CreateVolume(ctx context.Context, request structs.CreateVolumeRequest) (structs.CreateVolumeResult, error) {
-	return onController(ctx, r, request.Plugin, request.Controller, request, (*Client).CreateVolume)
-}
-
-// DeleteVolume implements [structs.Provisioner].
-func (r *Router) DeleteVolume(ctx context.Context, request structs.DeleteRequest) error {
-	return r.tryControllers(ctx, request.Plugin, request.Controller, func(c *Client) error { return c.DeleteVolume(ctx, request) })
-}
-
-// ExpandVolume implements [structs.Expander].
-func (r *Router) ExpandVolume(ctx context.Context, request structs.ExpandRequest) (structs.ExpandResult, error) {
-	return onController(ctx, r, request.Plugin, request.Controller, request, (*Client).ExpandVolume)
-}
-
-// CreateSnapshot implements [structs.Snapshotter].
-func (r *Router) CreateSnapshot(ctx context.Context, request structs.CreateSnapshotRequest) (structs.CreateSnapshotResult, error) {
-	return onController(ctx, r, request.Plugin, request.Controller, request, (*Client).CreateSnapshot)
-}
-
-// DeleteSnapshot implements [structs.Snapshotter].
-func (r *Router) DeleteSnapshot(ctx context.Context, request structs.DeleteRequest) error {
-	return r.tryControllers(ctx, request.Plugin, request.Controller, func(c *Client) error { return c.DeleteSnapshot(ctx, request) })
-}
-
-// Inventory implements [structs.Auditor].
-func (r *Router) Inventory(ctx context.Context, request structs.PluginRequest) (structs.Inventory, error) {
-	return onController(ctx, r, request.Plugin, request.Controller, request, (*Client).Inventory)
-}
-
-// Stage implements [structs.NodeDriver].
-func (r *Router) Stage(ctx context.Context, request structs.NodeRequest) error {
-	return r.onNode(request, func(c *Client) error { return c.Stage(ctx, request) })
-}
-
-// Mount implements [structs.NodeDriver].
-func (r *Router) Mount(ctx context.Context, request structs.NodeRequest) error {
-	return r.onNode(request, func(c *Client) error { return c.Mount(ctx, request) })
-}
-
-// Unmount implements [structs.NodeDriver].
-func (r *Router) Unmount(ctx context.Context, request structs.NodeRequest) error {
-	return r.onNode(request, func(c *Client) error { return c.Unmount(ctx, request) })
-}
-
-// Unstage implements [structs.NodeDriver].
-func (r *Router) Unstage(ctx context.Context, request structs.NodeRequest) error {
-	return r.onNode(request, func(c *Client) error { return c.Unstage(ctx, request) })
-}
-
-// NodeExpandVolume implements [structs.NodeExpander].
-func (r *Router) NodeExpandVolume(ctx context.Context, request structs.NodeExpandRequest) error {
-	return r.onNode(request.NodeRequest, func(c *Client) error { return c.NodeExpandVolume(ctx, request) })
 }
 
 func (r *Router) node(plugin, node string) *Client {
@@ -142,37 +81,21 @@ func (r *Router) node(plugin, node string) *Client {
 	return r.nodes[nodeKey{plugin, node}]
 }
 
-func (r *Router) onNode(request structs.NodeRequest, call func(*Client) error) error {
-	c := r.node(request.Plugin, request.Node)
-	if c == nil {
-		return unsent(fmt.Errorf("the router has no instance of plugin %q on node %q", request.Plugin, request.Node))
-	}
-	return call(c)
-}
-
-// onController is [Router.tryControllers] for a call that has a result.
-func onController[Request, Result any](ctx context.Context, r *Router, plugin, named string, request Request,
-	call func(*Client, context.Context, Request) (Result, error),
-) (Result, error) {
-	var result Result
-	err := r.tryControllers(ctx, plugin, named, func(c *Client) (err error) {
-		result, err = call(c, ctx, request)
-		return err
-	})
-	return result, err
-}
-
-// tryControllers makes the call on the first of the plugin's controllers that can be reached.
-func (r *Router) tryControllers(ctx context.Context, plugin, named string, call func(*Client) error) error {
-	var err error
-	for c := range r.candidates(plugin, named) {
-		err = call(c)
-		if !errors.Is(err, errUnreachable) || ctx.Err() != nil {
-			return err
+// route makes a call on its node's instance, or on the first controller that can be reached.
+func (r *Router) route(ctx context.Context, call verb.Call) error {
+	if !call.OnController {
+		c := r.node(call.Plugin, call.Node)
+		if c == nil {
+			return unsent(fmt.Errorf("the router has no instance of plugin %q on node %q", call.Plugin, call.Node))
 		}
+		return call.Make(ctx, c)
 	}
-	if err == nil {
-		return unsent(fmt.Errorf("the router has no controller of plugin %q", plugin))
+	err := unsent(fmt.Errorf("the router has no controller of plugin %q", call.Plugin))
+	for c := range r.candidates(call.Plugin, call.Controller) {
+		err = call.Make(ctx, c)
+		if !errors.Is(err, errUnreachable) || ctx.Err() != nil {
+			break
+		}
 	}
 	return err
 }

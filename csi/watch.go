@@ -36,9 +36,6 @@ var errExited = errors.New("the plugin has exited, or another process has taken 
 // Watch does not see the store. If the node is deleted and registered anew,
 // apply the commands again.
 func (c *Client) Watch(ctx context.Context, report func(context.Context, []structs.Command) error) {
-	if c.info.Load() == nil {
-		return // not made by Dial
-	}
 	if report == nil {
 		report = func(context.Context, []structs.Command) error { return nil } // Info is still kept current
 	}

@@ -13,8 +13,6 @@
 //	...
 //	err = h.Serve(ctx, server.Engine, listener)
 //
-// The cluster must be at format level 2 or higher.
-//
 // # Who writes what
 //
 // The hub registers nodes, marks them ready, down and fenced, and records their

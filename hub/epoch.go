@@ -6,18 +6,13 @@ import (
 	"time"
 
 	"github.com/volclaim/volclaim"
-	"github.com/volclaim/volclaim/internal/core/tables"
+	"github.com/volclaim/volclaim/internal/core/query"
 	"github.com/volclaim/volclaim/state"
 	"github.com/volclaim/volclaim/structs"
 )
 
-const (
-	// neededLevel is the lowest format level that has the hub's commands.
-	neededLevel = 2
-
-	// verifyPause bounds what leases cost the cluster, however many agents ask.
-	verifyPause = 20 * time.Millisecond
-)
+// verifyPause bounds what leases cost the cluster, however many agents ask.
+const verifyPause = 20 * time.Millisecond
 
 // epoch is all that the hub knows during one leadership. Nothing is carried over to the next.
 type epoch struct {
@@ -33,7 +28,6 @@ type epoch struct {
 	began time.Time
 
 	verifications chan chan<- error
-	levelWarning  sync.Once
 
 	mu    sync.Mutex
 	nodes map[string]*node
@@ -59,7 +53,7 @@ func newEpoch(ctx context.Context, h *Hub, engine *volclaim.Engine, leadership *
 		return nil, err
 	}
 	e := &epoch{
-		hub: h, engine: engine, leadership: leadership, number: tables.Of(snap).EpochIndex, began: time.Now(),
+		hub: h, engine: engine, leadership: leadership, number: query.Epoch(snap), began: time.Now(),
 		verifications: make(chan chan<- error), nodes: map[string]*node{}, sides: map[string]pluginSides{},
 	}
 	e.ctx, e.end = context.WithCancel(leadership.Context())

@@ -11,7 +11,7 @@ import (
 
 	"github.com/volclaim/volclaim"
 	"github.com/volclaim/volclaim/internal/agents/link"
-	"github.com/volclaim/volclaim/internal/core/tables"
+	"github.com/volclaim/volclaim/internal/core/query"
 	"github.com/volclaim/volclaim/internal/server/role"
 	"github.com/volclaim/volclaim/structs"
 )
@@ -144,15 +144,9 @@ func (s *session) welcome() error {
 	if err != nil {
 		return err
 	}
-	if snap.FormatLevel() < neededLevel {
-		err := fmt.Errorf("agents need format level %d, and the cluster is at level %d: upgrade every server, and then raise the level",
-			neededLevel, snap.FormatLevel())
-		e.levelWarning.Do(func() { e.hub.cfg.Logger.Warn("agents are turned away", "error", err.Error()) })
-		return err
-	}
 	// A promise that this agent would not keep goes off the record before it gets a lease.
-	record := tables.Of(snap).Node(hello.Node)
-	armed := record != nil && record.BootID == hello.BootID && record.SelfFenceTime != 0
+	record := query.LivenessOf(snap, hello.Node)
+	armed := record.BootID == hello.BootID && record.SelfFenceTime != 0
 	if armed && (record.SelfFenceTime != hello.SelfFenceTime || hello.NewJournal) {
 		if err := e.apply(s.ctx, structs.ArmNode{ID: hello.Node, BootID: hello.BootID}); err != nil {
 			return err
@@ -160,34 +154,34 @@ func (s *session) welcome() error {
 	}
 	e.noteHeard(hello.Node)
 	s.outbox <- outgoing{message: link.FromHub{Welcome: &link.Welcome{
-		Epoch: e.number, Heartbeat: e.hub.heartbeat(), NextSerial: tables.Of(snap).Serial + 1,
+		Epoch: e.number, Heartbeat: e.hub.heartbeat(), NextSerial: query.NextSerial(snap),
 	}}}
 	return nil
 }
 
 // serveMounts tells an agent of the mounts of an allocation on its node.
-func (h *Hub) serveMounts(ctx context.Context, query link.MountsQuery) (link.MountsAnswer, error) {
-	if err := h.authorize(ctx, query.Node); err != nil {
+func (h *Hub) serveMounts(ctx context.Context, q link.MountsQuery) (link.MountsAnswer, error) {
+	if err := h.authorize(ctx, q.Node); err != nil {
 		return link.MountsAnswer{}, err
 	}
 	e, _ := h.current()
 	if e == nil {
 		return link.MountsAnswer{}, errNotLeading
 	}
-	if query.Wait {
+	if q.Wait {
 		poll, cancel := context.WithTimeout(ctx, mountsPoll)
-		_, _ = e.engine.WaitMounted(poll, volclaim.MountQuery{Allocation: query.Allocation, ReadOptions: volclaim.ReadOptions{Local: true}})
+		_, _ = e.engine.WaitMounted(poll, volclaim.MountQuery{Allocation: q.Allocation, ReadOptions: volclaim.ReadOptions{Local: true}})
 		cancel() // whatever came of it is read again below
 	}
 	// The first answer must know of an allocation that was placed through a later leader.
-	snap, err := e.engine.Read(ctx, volclaim.ReadOptions{Local: query.Wait})
+	snap, err := e.engine.Read(ctx, volclaim.ReadOptions{Local: q.Wait})
 	if err != nil {
 		return link.MountsAnswer{}, err
 	}
-	if allocation, _ := snap.Allocation(query.Allocation); allocation.Node != query.Node {
-		return link.MountsAnswer{Never: fmt.Sprintf("it is not placed on node %q", query.Node)}, nil
+	if allocation, _ := snap.Allocation(q.Allocation); allocation.Node != q.Node {
+		return link.MountsAnswer{Never: fmt.Sprintf("it is not placed on node %q", q.Node)}, nil
 	}
-	mounts, err := snap.Mounts(query.Allocation)
+	mounts, err := snap.Mounts(q.Allocation)
 	if notMounted, ok := errors.AsType[*structs.NotMountedError](err); ok {
 		return link.MountsAnswer{Pending: notMounted.Claim, Never: notMounted.Cause}, nil
 	}

@@ -15,6 +15,7 @@ import (
 
 	"github.com/volclaim/volclaim"
 	"github.com/volclaim/volclaim/internal/agents/link"
+	"github.com/volclaim/volclaim/internal/agents/verb"
 	"github.com/volclaim/volclaim/internal/server/role"
 )
 
@@ -54,6 +55,8 @@ type Config struct {
 // It is a [structs.ControllerDriver] and a [structs.NodeDriver], with every optional
 // interface of those. The engine calls these methods; a host has no need to.
 type Hub struct {
+	forwarder
+
 	cfg     Config
 	serving atomic.Bool
 
@@ -80,11 +83,10 @@ func New(cfg Config) (*Hub, error) {
 		return nil, fmt.Errorf("invalid hub configuration: %w", err)
 	}
 	cfg.TLS = role.Harden(cfg.TLS)
-	return &Hub{cfg: cfg, next: make(chan struct{})}, nil
+	h := &Hub{cfg: cfg, next: make(chan struct{})}
+	verb.Connect(&h.forwarder, h.carry)
+	return h, nil
 }
-
-// made reports whether h came from [New].
-func (h *Hub) made() bool { return h != nil && h.cfg.DownAfter != 0 }
 
 func (h *Hub) heartbeat() time.Duration { return h.cfg.DownAfter / heartbeatsPerDownAfter }
 
@@ -97,12 +99,6 @@ func (h *Hub) quietAfter() time.Duration { return h.cfg.DownAfter / 2 }
 // It returns nil when ctx ends, and sooner only if the listener fails or the engine
 // is closed or halts. Either way it has closed the listener.
 func (h *Hub) Serve(ctx context.Context, engine *volclaim.Engine, listener net.Listener) error {
-	if listener == nil {
-		return errors.New("a hub needs a listener")
-	}
-	if !h.made() || ctx == nil || engine == nil {
-		return errors.Join(errors.New("to serve, a hub must come from New, and needs a context and an engine"), listener.Close())
-	}
 	if !h.serving.CompareAndSwap(false, true) {
 		return errors.Join(errors.New("the hub is serving already"), listener.Close())
 	}

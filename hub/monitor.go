@@ -5,7 +5,9 @@ import (
 	"slices"
 	"time"
 
+	"github.com/volclaim/volclaim/internal/core/query"
 	"github.com/volclaim/volclaim/internal/core/tables"
+	"github.com/volclaim/volclaim/state"
 	"github.com/volclaim/volclaim/structs"
 )
 
@@ -15,9 +17,6 @@ const (
 
 	// clockMargin lets an agent's clock and watchdog run a twentieth slower than the leader's clock.
 	clockMargin = 20
-
-	// maxVerdicts bounds one entry of the log.
-	maxVerdicts = 256
 )
 
 // monitor turns silence into node status, until the epoch is over. All its times
@@ -34,11 +33,11 @@ func (e *epoch) monitor() {
 			return
 		}
 		snap, err := e.snapshot()
-		if err != nil || snap.FormatLevel() < neededLevel {
+		if err != nil {
 			continue
 		}
 		e.dropOrphanedFindings(tables.Of(snap))
-		c := e.checkNodes(tables.Of(snap), graceFrom)
+		c := e.checkNodes(snap, graceFrom)
 		if c.doubtful() && !doubting {
 			log.Warn("most nodes are silent at once, so the fault may be this server's: none is marked down or fenced",
 				"silent", c.quiet, "ready", c.ready)
@@ -51,7 +50,7 @@ func (e *epoch) monitor() {
 		if doubting {
 			continue
 		}
-		for verdicts := range slices.Chunk(c.verdicts, maxVerdicts) {
+		for verdicts := range slices.Chunk(c.verdicts, 8) {
 			e.pass(verdicts)
 		}
 	}
@@ -69,13 +68,14 @@ type nodeCheck struct {
 // doubtful reports whether the leader is likelier to be cut off than the nodes are to be dead.
 func (c nodeCheck) doubtful() bool { return c.quiet > 1 && 2*c.quiet > c.ready }
 
-func (e *epoch) checkNodes(t *tables.Tables, graceFrom time.Time) nodeCheck {
+func (e *epoch) checkNodes(snap *state.Snapshot, graceFrom time.Time) nodeCheck {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	var c nodeCheck
 	now := time.Now()
-	for record := range t.Nodes().All {
-		id := record.Ref.ID
+	_, inMaintenance := snap.Maintenance()
+	for record := range query.AllLiveness(snap) {
+		id := record.ID
 		silence := now.Sub(e.node(id).heard)
 		if record.Ready() {
 			c.ready++
@@ -89,20 +89,20 @@ func (e *epoch) checkNodes(t *tables.Tables, graceFrom time.Time) nodeCheck {
 		// Only a node that is down is fenced: should it return, turning ready makes a
 		// fence that is still on its way stale. In maintenance the records may be an old backup's.
 		wait := record.SelfFenceTime + record.SelfFenceTime/clockMargin
-		if record.Down() && record.SelfFenceTime != 0 && silence > wait && t.Maintenance == nil {
+		if record.Status == structs.NodeDown && record.SelfFenceTime != 0 && silence > wait && !inMaintenance {
 			why := fmt.Sprintf("it fences itself within %v, and has had no lease for %v", record.SelfFenceTime, silence.Round(time.Millisecond))
-			c.verdicts = append(c.verdicts, structs.FenceNode{ID: id, Decision: structs.Decision{By: "self-fencing", Why: why, AsOf: t.Index}})
+			c.verdicts = append(c.verdicts, structs.FenceNode{ID: id, Decision: structs.Decision{By: "self-fencing", Why: why, AsOf: snap.Index()}})
 		}
 	}
 
 	for id, n := range e.nodes {
-		record := t.Node(id)
+		record := query.LivenessOf(snap, id)
 		switch {
 		case n.session != nil && now.Sub(n.heard) > e.hub.cfg.DownAfter:
 			n.session.end(fmt.Errorf("the agent of node %q has been silent for %v", id, e.hub.cfg.DownAfter))
 		case n.session != nil && n.session.inSync.Load() && !n.session.agreesWith(record):
 			n.session.askForSync()
-		case n.session == nil && record == nil && now.Sub(n.heard) > e.hub.cfg.DownAfter:
+		case n.session == nil && record.ID == "" && now.Sub(n.heard) > e.hub.cfg.DownAfter:
 			delete(e.nodes, id)
 		}
 	}

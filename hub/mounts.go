@@ -6,8 +6,10 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/volclaim/volclaim/internal/agents/verb"
 	"github.com/volclaim/volclaim/internal/core/tables"
 	"github.com/volclaim/volclaim/internal/core/work"
+	"github.com/volclaim/volclaim/state"
 	"github.com/volclaim/volclaim/structs"
 )
 
@@ -168,7 +170,17 @@ func (e *epoch) dropOrphanedFindings(t *tables.Tables) {
 // allocation's, and would give it a second writer.
 //
 // A mount that was first reported later does not count, or any node could hold up any volume.
-func checkNoConflict(t *tables.Tables, a structs.Attachment) error {
+func checkNoConflict(snap *state.Snapshot, call verb.Call) error {
+	var a structs.Attachment
+	switch call.Verb {
+	case verb.Attach.Name:
+		a = call.Request.(structs.ControllerRequest).Attachment
+	case verb.Stage.Name, verb.Mount.Name:
+		a = call.Request.(structs.NodeRequest).Attachment
+	default:
+		return nil
+	}
+	t := tables.Of(snap)
 	if mode := a.Capability.Mode; mode == structs.MultiNodeMultiWriter || mode == structs.MultiNodeReaderOnly {
 		return nil
 	}

@@ -6,7 +6,7 @@ import (
 	"slices"
 
 	"github.com/volclaim/volclaim/csi"
-	"github.com/volclaim/volclaim/internal/core/tables"
+	"github.com/volclaim/volclaim/internal/core/query"
 	"github.com/volclaim/volclaim/state"
 	"github.com/volclaim/volclaim/structs"
 )
@@ -27,15 +27,14 @@ func (s *session) recordNode(infos []csi.Info) (done bool, _ error) {
 	if err != nil {
 		return false, err
 	}
-	t := tables.Of(snap)
-	if err := s.checkMachine(t, infos); err != nil {
+	if err := s.checkMachine(snap, infos); err != nil {
 		return false, err
 	}
 
 	// One batch: with a new boot but the old external IDs, another machine would get the old one's calls.
 	var commands []structs.Command
-	record := t.Node(id)
-	if record == nil {
+	record := query.LivenessOf(snap, id)
+	if record.ID == "" {
 		commands = append(commands, structs.UpsertNode{ID: id, Down: true, BootID: s.hello.BootID})
 	} else if record.BootID != s.hello.BootID {
 		commands = append(commands, structs.SetNodeStatus{ID: id, Down: true, BootID: s.hello.BootID})
@@ -45,7 +44,7 @@ func (s *session) recordNode(infos []csi.Info) (done bool, _ error) {
 		plugin, whole := e.wholePlugin(info, infos)
 		if whole {
 			commands = append(commands, plugin)
-		} else if t.Plugin(info.Plugin.ID) == nil {
+		} else if query.PluginSpec(snap, info.Plugin.ID).ID == "" {
 			done = false
 			continue
 		}
@@ -56,7 +55,7 @@ func (s *session) recordNode(infos []csi.Info) (done bool, _ error) {
 			commands = append(commands, structs.UpsertController(*info.Controller))
 		}
 	}
-	commands = append(commands, departed(t, id, infos)...)
+	commands = append(commands, departed(snap, id, infos)...)
 
 	// An upsert costs an entry even if it changes nothing, and every agent reports to every new leader.
 	after, err := snap.Try(commands...)
@@ -86,20 +85,19 @@ func (e *epoch) ownInstances(node string, infos []csi.Info) ([]csi.Info, error) 
 
 // checkMachine keeps a node from taking the name that storage has for another ready
 // node, which would get it that node's disks. Two nodes on one machine share a boot.
-func (s *session) checkMachine(t *tables.Tables, infos []csi.Info) error {
+func (s *session) checkMachine(snap *state.Snapshot, infos []csi.Info) error {
 	for _, info := range infos {
 		if info.Node == nil {
 			continue
 		}
-		machine := tables.Machine{Plugin: info.Plugin.ID, ExternalNodeID: info.Node.ExternalNodeID}
-		holders := slices.Collect(t.NodesOfMachine(machine))
-		if slices.ContainsFunc(holders, func(n *tables.Node) bool { return n.Ref.ID == s.hello.Node }) {
+		holders := query.NodesOfMachine(snap, info.Plugin.ID, info.Node.ExternalNodeID)
+		if slices.ContainsFunc(holders, func(n query.Liveness) bool { return n.ID == s.hello.Node }) {
 			continue
 		}
 		for _, other := range holders {
 			if other.Ready() && other.BootID != s.hello.BootID {
 				return fmt.Errorf("plugin %.200q says that it is machine %.200q, but that is node %q, which is ready and has another boot ID",
-					machine.Plugin, machine.ExternalNodeID, other.Ref.ID)
+					info.Plugin.ID, info.Node.ExternalNodeID, other.ID)
 			}
 		}
 	}
@@ -134,17 +132,15 @@ func (e *epoch) wholePlugin(instance csi.Info, sameNode []csi.Info) (structs.Com
 }
 
 // departed returns the deletions of the instances that the node has on record, and no longer reports.
-func departed(t *tables.Tables, node string, infos []csi.Info) []structs.Command {
+func departed(snap *state.Snapshot, node string, infos []csi.Info) []structs.Command {
 	var commands []structs.Command
-	if record := t.Node(node); record != nil {
-		for _, instance := range record.Instances {
-			plugin := instance.Spec.Plugin
-			if !slices.ContainsFunc(infos, func(info csi.Info) bool { return info.Plugin.ID == plugin && info.Node != nil }) {
-				commands = append(commands, structs.DeleteNodePlugin{Plugin: plugin, Node: node})
-			}
+	record, _ := snap.Node(node)
+	for _, n := range record.Plugins {
+		if !slices.ContainsFunc(infos, func(info csi.Info) bool { return info.Plugin.ID == n.Plugin && info.Node != nil }) {
+			commands = append(commands, structs.DeleteNodePlugin{Plugin: n.Plugin, Node: node})
 		}
 	}
-	for c := range t.ControllersOnNode(node).All {
+	for _, c := range query.ControllersOn(snap, node) {
 		if !slices.ContainsFunc(infos, func(info csi.Info) bool { return info.Plugin.ID == c.Plugin && info.Controller != nil }) {
 			commands = append(commands, structs.DeleteController{Plugin: c.Plugin, ID: c.ID})
 		}
@@ -155,18 +151,15 @@ func departed(t *tables.Tables, node string, infos []csi.Info) []structs.Command
 // nodeRecords is all that recordNode can change.
 type nodeRecords struct {
 	node        structs.NodeView
-	controllers []*tables.Controller
+	controllers []structs.Controller
 	plugins     []structs.Plugin
 }
 
 func recordsOf(snap *state.Snapshot, node string, infos []csi.Info) nodeRecords {
-	t := tables.Of(snap)
-	r := nodeRecords{controllers: t.ControllersOnNode(node).List()}
+	r := nodeRecords{controllers: query.ControllersOn(snap, node)}
 	r.node, _ = snap.Node(node)
 	for _, info := range infos {
-		if plugin := t.Plugin(info.Plugin.ID); plugin != nil {
-			r.plugins = append(r.plugins, plugin.Spec)
-		}
+		r.plugins = append(r.plugins, query.PluginSpec(snap, info.Plugin.ID))
 	}
 	return r
 }

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/volclaim/volclaim/internal/agents/link"
+	"github.com/volclaim/volclaim/internal/agents/verb"
 	"github.com/volclaim/volclaim/structs"
 )
 
@@ -128,30 +129,36 @@ func unsent(format string, args ...any) error {
 	return e
 }
 
-// ask makes a call on an agent. settleTime is zero for one that reaches no plugin.
+// ask is [session.call] for a caller that knows its verb.
 func ask[Request, Result any](
-	ctx context.Context, s *session, verb link.Verb[Request, Result], request Request, settleTime time.Duration,
+	ctx context.Context, s *session, v verb.Verb[Request, Result], request Request, settleTime time.Duration,
 ) (result Result, _ error) {
-	body, err := json.Marshal(request)
+	err := s.call(ctx, v.Call(request, &result), settleTime)
+	return result, err
+}
+
+// call makes a call on the agent. settleTime is zero for one that reaches no plugin.
+func (s *session) call(ctx context.Context, call verb.Call, settleTime time.Duration) error {
+	body, err := json.Marshal(call.Request)
 	if err != nil || len(body) > link.MaxBody {
-		return result, unsent("the request of %d bytes cannot be sent: %v", len(body), err)
+		return unsent("the request of %d bytes cannot be sent: %v", len(body), err)
 	}
 	if _, limited := ctx.Deadline(); !limited {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(ctx, callTimeout)
 		defer cancel()
 	}
-	reply, err := s.exchange(ctx, &link.Call{Verb: string(verb), Request: body, Epoch: s.epoch.number, SettleTime: settleTime})
+	reply, err := s.exchange(ctx, &link.Call{Verb: call.Verb, Request: body, Epoch: s.epoch.number, SettleTime: settleTime})
 	if err != nil {
-		return result, err
+		return err
 	}
 	if reply.Error != nil {
-		return result, reply.Error
+		return reply.Error
 	}
-	if err := json.Unmarshal(reply.Result, &result); err != nil {
-		return result, fmt.Errorf("the answer of node %q cannot be read: %w", s.hello.Node, err)
+	if err := json.Unmarshal(reply.Result, call.Result); err != nil {
+		return fmt.Errorf("the answer of node %q cannot be read: %w", s.hello.Node, err)
 	}
-	return result, nil
+	return nil
 }
 
 // exchange sends a call, and waits for its reply. ctx has a deadline.

@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"github.com/volclaim/volclaim/internal/agents/link"
+	"github.com/volclaim/volclaim/internal/agents/verb"
+	"github.com/volclaim/volclaim/internal/core/query"
 	"github.com/volclaim/volclaim/internal/core/tables"
 	"github.com/volclaim/volclaim/structs"
 )
@@ -63,7 +65,7 @@ func (s *session) sync() (done bool, _ error) {
 	if err != nil {
 		return false, err
 	}
-	report, err := ask(s.ctx, s, link.Describe, link.None{}, 0)
+	report, err := ask(s.ctx, s, link.Describe, verb.None{}, 0)
 	if err != nil {
 		return false, err
 	}
@@ -88,13 +90,12 @@ func (s *session) arm(report link.Report) (done bool, _ error) {
 	if err != nil {
 		return false, err
 	}
-	t := tables.Of(snap)
-	record := t.Node(s.hello.Node)
-	if record == nil || record.SelfFenceTime == s.hello.SelfFenceTime {
+	record := query.LivenessOf(snap, s.hello.Node)
+	if record.ID == "" || record.SelfFenceTime == s.hello.SelfFenceTime {
 		return true, nil
 	}
 	promise := structs.ArmNode{ID: s.hello.Node, BootID: s.hello.BootID}
-	if report.Guarded && (!report.Partial || listsAllMounts(t, record, report)) {
+	if report.Guarded && (!report.Partial || listsAllMounts(tables.Of(snap), tables.Of(snap).Node(record.ID), report)) {
 		promise.SelfFenceTime = s.hello.SelfFenceTime
 	}
 	done = promise.SelfFenceTime == s.hello.SelfFenceTime
@@ -115,9 +116,9 @@ func listsAllMounts(t *tables.Tables, record *tables.Node, report link.Report) b
 	return true
 }
 
-// agreesWith reports whether a node's record, which may be nil, is as a finished sync leaves it.
+// agreesWith reports whether a node's record is as a finished sync leaves it.
 // Someone else may have changed it since, or a write of an earlier session may have landed late.
-func (s *session) agreesWith(record *tables.Node) bool {
+func (s *session) agreesWith(record query.Liveness) bool {
 	return record.Ready() && record.BootID == s.hello.BootID && record.SelfFenceTime == s.hello.SelfFenceTime
 }
 
@@ -129,7 +130,7 @@ func (s *session) makeReady() error {
 	if err != nil {
 		return err
 	}
-	if tables.Of(snap).Node(id).Ready() {
+	if query.LivenessOf(snap, id).Ready() {
 		e.admit(s)
 		return nil
 	}

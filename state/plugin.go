@@ -5,6 +5,7 @@ import (
 	"reflect"
 	"slices"
 
+	"github.com/volclaim/volclaim/internal/core/sides"
 	"github.com/volclaim/volclaim/internal/core/tables"
 	"github.com/volclaim/volclaim/structs"
 )
@@ -15,12 +16,11 @@ func (tx *txn) upsertPlugin(cmd structs.UpsertPlugin) {
 	if old != nil {
 		p = *old
 	}
-	spec.ExpectedControllers = cmp.Or(spec.ExpectedControllers, p.Spec.ExpectedControllers)
-	spec.ExpectedNodes = cmp.Or(spec.ExpectedNodes, p.Spec.ExpectedNodes)
 	if spec.NodeOnly && old != nil {
-		spec.Attach, spec.ReadOnlyAttach, spec.Features = old.Spec.Attach, old.Spec.ReadOnlyAttach, old.Spec.Features
-		spec.Features.NodeExpand, spec.Features.NoSingleNodeMultiWriter = cmd.Features.NodeExpand, cmd.Features.NoSingleNodeMultiWriter
+		spec = sides.Join(old.Spec, spec)
 	}
+	spec.ExpectedControllers = cmp.Or(cmd.ExpectedControllers, p.Spec.ExpectedControllers)
+	spec.ExpectedNodes = cmp.Or(cmd.ExpectedNodes, p.Spec.ExpectedNodes)
 	spec.NodeOnly = false
 	if p.Spec != spec {
 		p.Spec = spec

@@ -101,11 +101,8 @@ type question struct {
 
 func (p sitePlan) question(driver any, onController bool, until tables.Time) question {
 	tracker, _ := driver.(structs.CallTracker)
-	// Nobody can be asked about the calls of a controller that has left the records.
-	if plugin := p.t.Plugin(p.key.site.Plugin); onController && plugin != nil && plugin.ControllerRemoved != 0 {
-		if until <= plugin.ControllerRemoved.Add(p.t.SettleTimeOf(plugin.Spec.ID)) {
-			tracker = nil
-		}
+	if onController && work.RemovedControllerMayAct(p.t, p.key.site.Plugin, until) {
+		tracker = nil
 	}
 	return question{tracker, onController, until, trackKey(p.key.site, onController)}
 }

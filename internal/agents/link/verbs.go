@@ -2,43 +2,31 @@ package link
 
 import (
 	"github.com/volclaim/volclaim/csi"
+	"github.com/volclaim/volclaim/internal/agents/verb"
 	"github.com/volclaim/volclaim/structs"
 )
 
-// Verb names a kind of [Call], and ties the type of its request to that of its result.
-type Verb[Request, Result any] string
-
-// None is the request or the result of a verb that has none.
-type None struct{}
-
-// The verbs that end at a plugin.
-const (
-	Attach         Verb[structs.ControllerRequest, structs.AttachResult]             = "attach"
-	Detach         Verb[structs.ControllerRequest, None]                             = "detach"
-	Stage          Verb[structs.NodeRequest, None]                                   = "stage"
-	Mount          Verb[structs.NodeRequest, None]                                   = "mount"
-	Unmount        Verb[UnmountRequest, None]                                        = "unmount"
-	Unstage        Verb[structs.NodeRequest, None]                                   = "unstage"
-	NodeExpand     Verb[structs.NodeExpandRequest, None]                             = "node-expand"
-	CreateVolume   Verb[structs.CreateVolumeRequest, structs.CreateVolumeResult]     = "create"
-	DeleteVolume   Verb[structs.DeleteRequest, None]                                 = "delete"
-	ExpandVolume   Verb[structs.ExpandRequest, structs.ExpandResult]                 = "expand"
-	CreateSnapshot Verb[structs.CreateSnapshotRequest, structs.CreateSnapshotResult] = "snapshot"
-	DeleteSnapshot Verb[structs.DeleteRequest, None]                                 = "delete-snapshot"
-	Inventory      Verb[structs.PluginRequest, structs.Inventory]                    = "inventory"
-)
+// Unmount is the verb of that name with more in its request. The other storage verbs travel as they stand.
+var Unmount = verb.Verb[UnmountRequest, verb.None]{
+	Name: verb.Unmount.Name, Address: func(r UnmountRequest) verb.Address { return verb.OnNode(r.NodeRequest) },
+}
 
 // The verbs that the agent answers itself.
-const (
+var (
 	// Describe asks what the node has.
-	Describe Verb[None, Report] = "describe"
+	Describe = verb.Verb[verb.None, Report]{Name: "describe", Address: toAgent[verb.None]}
 
 	// Stop returns once none of the allocations runs.
-	Stop Verb[[]string, None] = "stop"
+	Stop = verb.Verb[[]string, verb.None]{Name: "stop", Address: toAgent[[]string]}
 
-	// Track is true if the plugin has answered every call of the kind in question.
-	Track Verb[TrackRequest, bool] = "track"
+	// Track is true if the plugin has answered every call of the kind in question. As it
+	// names the disk, it waits for the calls that are under way.
+	Track = verb.Verb[TrackRequest, bool]{Name: "track", Address: func(r TrackRequest) verb.Address {
+		return verb.Address{Plugin: r.Plugin, Disk: r.ExternalID}
+	}}
 )
+
+func toAgent[Request any](Request) verb.Address { return verb.Address{} }
 
 // UnmountRequest asks for an unmount.
 type UnmountRequest struct {

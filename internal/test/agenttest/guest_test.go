@@ -17,7 +17,7 @@ import (
 	"github.com/volclaim/volclaim/structs"
 )
 
-// guest is a hub on a host's log of one server, at format level 1.
+// guest is a hub on a host's log of one server.
 type guest struct {
 	*volclaim.Guest
 	c *cluster
@@ -73,16 +73,13 @@ func (g *guest) node(id string) structs.NodeView {
 	return node
 }
 
-func TestAGuestAtLevelOneAndAsADeposedLeader(t *testing.T) {
+func TestADeposedLeaderGrantsNoLeaseAndJudgesNobody(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t, 0, brisk)
 	g := c.addGuest()
 	n1 := c.newMachine("n1", machineKind{fencing: true})
-	n1.startAgent()
-	c.awaitLog("agents need format level 2, and the cluster is at level 1")
-	c.awaitLog("no server accepts this agent")
-
 	g.apply(structs.RaiseFormat{Level: 2})
+	n1.startAgent()
 	c.storage.Create("db", nil)
 	g.apply(structs.Register{ID: "db", Plugin: csitest.Name, ExternalID: "db"})
 	c.eventually("the node is armed, and takes a volume", func() bool {

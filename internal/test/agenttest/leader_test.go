@@ -8,7 +8,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"google.golang.org/grpc"
 
-	"github.com/volclaim/volclaim/internal/core/tables"
+	"github.com/volclaim/volclaim/internal/core/query"
 	"github.com/volclaim/volclaim/internal/test/csitest"
 	"github.com/volclaim/volclaim/structs"
 )
@@ -57,7 +57,7 @@ func TestTheHubVouchesOnlyForControllersThatItCanAsk(t *testing.T) {
 	finished := func(onController bool) bool {
 		yes, _ := c.leader().hub.CallsFinished(c.ctx(), structs.TrackRequest{
 			Plugin: csitest.Name, ExternalID: "db", ExternalNodeID: n1.externalID(), Node: "n1",
-			Epoch: tables.Of(c.read()).EpochIndex, OnController: onController,
+			Epoch: query.Epoch(c.read()), OnController: onController,
 		})
 		return yes
 	}

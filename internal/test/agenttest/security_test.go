@@ -17,7 +17,7 @@ import (
 	"github.com/volclaim/volclaim/csi"
 	"github.com/volclaim/volclaim/hub"
 	"github.com/volclaim/volclaim/internal/agents/link"
-	"github.com/volclaim/volclaim/internal/core/tables"
+	"github.com/volclaim/volclaim/internal/core/query"
 	"github.com/volclaim/volclaim/internal/server/authority"
 	"github.com/volclaim/volclaim/internal/server/role"
 	"github.com/volclaim/volclaim/internal/test/csitest"
@@ -151,7 +151,7 @@ func TestASlowAgentDelaysNobodyElse(t *testing.T) {
 	c.awaitStatus("slow", structs.NodeReady)
 
 	// Together the requests are far more than the connection buffers.
-	request := structs.NodeRequest{Node: "slow", Epoch: tables.Of(c.read()).EpochIndex, TargetPath: strings.Repeat("x", 16<<10)}
+	request := structs.NodeRequest{Node: "slow", Epoch: query.Epoch(c.read()), TargetPath: strings.Repeat("x", 16<<10)}
 	ctx, cancel := context.WithCancel(c.ctx())
 	failures, h := make(chan error), c.leader().hub
 	for range link.MaxCalls + 1 {

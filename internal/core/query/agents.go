@@ -1,0 +1,127 @@
+package query
+
+import (
+	"iter"
+	"slices"
+	"time"
+
+	"github.com/volclaim/volclaim/internal/core/tables"
+	"github.com/volclaim/volclaim/internal/core/work"
+	"github.com/volclaim/volclaim/structs"
+)
+
+// Epoch returns the epoch that the present leader's requests carry.
+func Epoch(snap tables.Carrier) uint64 { return tables.Of(snap).EpochIndex }
+
+// NextSerial is higher than the ID of every attachment made so far.
+func NextSerial(snap tables.Carrier) uint64 { return tables.Of(snap).Serial + 1 }
+
+// SettleTime returns a plugin's own settle time, or else the policy's.
+func SettleTime(snap tables.Carrier, plugin string) time.Duration {
+	return tables.Of(snap).SettleTimeOf(plugin)
+}
+
+// Liveness is the part of a node's record that follows its agent's coming and going.
+// It is zero for a node that is not on record.
+type Liveness struct {
+	ID            string
+	Status        structs.NodeStatus
+	BootID        string
+	SelfFenceTime time.Duration
+
+	// RevivedIndex is when it last turned ready, or reported a new boot.
+	RevivedIndex uint64
+}
+
+// Ready reports whether the node can take calls.
+func (l Liveness) Ready() bool { return l.Status == structs.NodeReady }
+
+// LivenessOf returns the liveness of one node.
+func LivenessOf(snap tables.Carrier, node string) Liveness {
+	return liveness(tables.Of(snap).Node(node))
+}
+
+// AllLiveness yields the liveness of every node, by ID.
+func AllLiveness(snap tables.Carrier) iter.Seq[Liveness] {
+	return func(yield func(Liveness) bool) {
+		tables.Of(snap).Nodes().All(func(n *tables.Node) bool { return yield(liveness(n)) })
+	}
+}
+
+func liveness(n *tables.Node) Liveness {
+	if n == nil {
+		return Liveness{}
+	}
+	return Liveness{ID: n.Ref.ID, Status: n.Status, BootID: n.BootID, SelfFenceTime: n.SelfFenceTime, RevivedIndex: n.Revived}
+}
+
+// ControllersOn lists the controllers that run on a node, by plugin and ID.
+func ControllersOn(snap tables.Carrier, node string) (all []structs.Controller) {
+	for c := range tables.Of(snap).ControllersOnNode(node).All {
+		all = append(all, *c)
+	}
+	return all
+}
+
+// PluginSpec returns a plugin as it was last upserted, or zero.
+func PluginSpec(snap tables.Carrier, plugin string) structs.Plugin {
+	if p := tables.Of(snap).Plugin(plugin); p != nil {
+		return p.Spec
+	}
+	return structs.Plugin{}
+}
+
+// NodesOfMachine lists the nodes that a plugin knows by an external ID.
+func NodesOfMachine(snap tables.Carrier, plugin, externalNodeID string) (all []Liveness) {
+	for n := range tables.Of(snap).NodesOfMachine(tables.Machine{Plugin: plugin, ExternalNodeID: externalNodeID}) {
+		all = append(all, liveness(n))
+	}
+	return all
+}
+
+// Callees returns the ID of the attachment that r asks about, and the nodes whose agents
+// may have had such a call for it. There are none if that is not known, or if one of
+// them cannot be asked.
+func Callees(snap tables.Carrier, r structs.TrackRequest, now time.Time) (serial uint64, nodes []string) {
+	t := tables.Of(snap)
+	site := t.Site(tables.SiteKey{Plugin: r.Plugin, ExternalNodeID: r.ExternalNodeID, ExternalID: r.ExternalID})
+	switch {
+	case site == nil:
+		return 0, nil
+	case r.OnController:
+		nodes = controllerCallees(t, r.Plugin, now)
+	default:
+		nodes = machineCallees(t, site)
+	}
+	if slices.ContainsFunc(nodes, func(id string) bool { return !t.Node(id).Ready() }) {
+		return 0, nil
+	}
+	return site.ID, nodes
+}
+
+// machineCallees lists the site's own node and, since any of them may undo a leftover,
+// the others that are the same machine.
+func machineCallees(t *tables.Tables, site *tables.Site) (nodes []string) {
+	if own := t.Record(site.Node); own == nil || own.Replaces(site) {
+		return nil
+	}
+	for _, n := range t.NodesAround(site) {
+		nodes = append(nodes, n.Ref.ID)
+	}
+	return nodes
+}
+
+// controllerCallees lists the nodes of all the plugin's controllers, healthy or not: an
+// earlier leader may have picked any.
+func controllerCallees(t *tables.Tables, plugin string, now time.Time) (nodes []string) {
+	if work.RemovedControllerMayAct(t, plugin, tables.At(now)) {
+		return nil
+	}
+	for c := range t.ControllersOf(plugin).All {
+		if c.ID != c.Node {
+			return nil // it is not an agent's
+		}
+		nodes = append(nodes, c.Node)
+	}
+	return nodes
+}
