@@ -51,8 +51,10 @@ type NodeDriver interface {
 
 // Fencer cuts a silent machine off from storage, by power or by access.
 type Fencer interface {
-	// Fence returns nil only once the machine can no longer write.
-	Fence(context.Context, FenceRequest) error
+	// FenceMachine returns nil only once the machine can no longer write. It must find
+	// the machine by the request's external IDs, and never by its node: another
+	// machine may have that ID by now.
+	FenceMachine(context.Context, FenceRequest) error
 }
 
 // A driver wraps these, as in fmt.Errorf("%w: %w", ErrNoEffect, err), to say
@@ -81,7 +83,7 @@ var (
 
 // Attachment describes a volume on a machine, as it was when set up there. A call
 // that undoes a step carries the same values as the call that did it, except that
-// from format level 2 on, SecretRef is always the volume's present one.
+// SecretRef is always the volume's present one.
 type Attachment struct {
 	Volume         VolumeKey         `json:"volume"`
 	Plugin         string            `json:"plugin"`
@@ -141,8 +143,9 @@ type NodeRequest struct {
 
 // FenceRequest names the machine to fence.
 type FenceRequest struct {
+	// Node is the node that the machine is, or was. It is for messages only.
 	Node string `json:"node"`
 
-	// ExternalNodeIDs are the machine's names, by plugin.
+	// ExternalNodeIDs are the machine's names, by plugin. There is at least one.
 	ExternalNodeIDs map[string]string `json:"external_node_ids,omitempty"`
 }

@@ -2,10 +2,9 @@ package structs
 
 import "context"
 
-// The interfaces in this file are optional, and are used from format level 2
-// on. All that is said of [ControllerDriver] holds for them. A driver that
-// serves several plugins answers [errors.ErrUnsupported], together with
-// [ErrNoEffect], for one that lacks the verb.
+// The interfaces in this file are optional. All that is said of [ControllerDriver]
+// holds for them. A driver that serves several plugins answers [errors.ErrUnsupported],
+// together with [ErrNoEffect], for one that lacks the verb.
 
 // Provisioner is a [ControllerDriver] that makes and deletes disks.
 type Provisioner interface {
@@ -50,12 +49,6 @@ type CallTracker interface {
 	// CallsFinished returns true only if no such call that was sent before, in this
 	// epoch or an earlier one, can still take effect.
 	CallsFinished(context.Context, TrackRequest) (bool, error)
-}
-
-// MachineFencer is a [Fencer] that can cut off a machine whose node ID another
-// machine has taken. It must go by the request's external IDs, never by its node.
-type MachineFencer interface {
-	FenceMachine(context.Context, FenceRequest) error
 }
 
 // PluginRequest is the part that all requests to a plugin's controller share,

@@ -69,7 +69,7 @@ func (w *Watcher) planFence(t *tables.Tables, k key, now moment) plan {
 	}
 	call := plan{
 		call: structs.CallFence, retry: n.FenceFailure != nil, routes: fenceRoutes,
-		do: func() structs.Command { return w.callFencer(t, n, next.ExternalNodeID) },
+		do: func() structs.Command { return w.callFencer(t, n, next) },
 	}
 
 	// An intent on record is acted on, or withdrawn if the call is no longer needed.
@@ -108,7 +108,7 @@ func (w *Watcher) planFence(t *tables.Tables, k key, now moment) plan {
 
 // callFencer fences a node's machine, or the one that it replaced if that is
 // named. It returns the command that records the call.
-func (w *Watcher) callFencer(t *tables.Tables, n *tables.Node, replaced string) structs.Command {
+func (w *Watcher) callFencer(t *tables.Tables, n *tables.Node, fence work.Fence) structs.Command {
 	at := attempt{key: fenceKey(n), call: structs.CallFence, began: w.clock.now(), last: n.FenceFailure, format: t.Format(), node: n.Ref.ID}
 	in := invocation{key: at.key, call: structs.CallFence, timeout: t.CallTimeout(w.cfg.CallTimeout)}
 	recorded := t.Format().RecordsFenceCalls()
@@ -132,13 +132,18 @@ func (w *Watcher) callFencer(t *tables.Tables, n *tables.Node, replaced string) 
 		}
 		return nil
 	}
-	_, a := invoke(w, in, func(ctx context.Context) (struct{}, error) { return struct{}{}, w.sendFence(ctx, t, n, replaced) })
+	_, a := invoke(w, in, func(ctx context.Context) (struct{}, error) {
+		if w.cfg.Fencer == nil {
+			return struct{}{}, missing("fencer")
+		}
+		return struct{}{}, w.cfg.Fencer.FenceMachine(ctx, fence.Request(t, n))
+	})
 	result := w.conclude(at, a)
 	switch {
 	case recorded && a.overdue:
 		return nil // The intent stays until the call returns, so that its success counts.
 	case recorded:
-		if result.Outcome == work.Unknown && replaced == "" {
+		if result.Outcome == work.Unknown && fence.ExternalNodeID == "" {
 			w.waits.extend(at.key, fenceDeadline, at.began.steady.Add(t.SettleTime()))
 		}
 		return work.EndFence{Node: n.Ref, ID: n.Fence.ID, Result: &result}
@@ -146,29 +151,4 @@ func (w *Watcher) callFencer(t *tables.Tables, n *tables.Node, replaced string) 
 		return work.FenceFailed{Node: n.Ref, Attempt: attempts(n.FenceFailure) + 1, Result: result}
 	}
 	return fenced
-}
-
-func (w *Watcher) sendFence(ctx context.Context, t *tables.Tables, n *tables.Node, replaced string) error {
-	request := structs.FenceRequest{Node: n.Ref.ID, ExternalNodeIDs: map[string]string{}}
-	if replaced == "" {
-		if w.cfg.Fencer == nil {
-			return missing("fencer")
-		}
-		for _, instance := range n.Instances {
-			request.ExternalNodeIDs[instance.Spec.Plugin] = instance.Spec.ExternalNodeID
-		}
-		return w.cfg.Fencer.Fence(ctx, request)
-	}
-
-	// A plain fencer may go by the node's ID, and would cut off the new machine.
-	fencer, ok := w.cfg.Fencer.(structs.MachineFencer)
-	if !ok {
-		return missing("fencer for a machine that was replaced")
-	}
-	for _, site := range t.SitesOnNode(n.Ref) {
-		if site.ExternalNodeID == replaced {
-			request.ExternalNodeIDs[site.Volume.Plugin] = replaced
-		}
-	}
-	return fencer.FenceMachine(ctx, request)
 }

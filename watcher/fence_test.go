@@ -94,34 +94,43 @@ func TestAFailingFenceIsRetriedWithBackoff(t *testing.T) {
 	}
 }
 
-// machineFencer records the machines that it is asked to fence.
-type machineFencer struct {
-	structs.Fencer
-	asked *[]structs.FenceRequest
-}
+// recordingFencer records the machines that it is asked to fence.
+type recordingFencer chan structs.FenceRequest
 
-func (f machineFencer) FenceMachine(_ context.Context, r structs.FenceRequest) error {
-	*f.asked = append(*f.asked, r)
+func (f recordingFencer) FenceMachine(_ context.Context, r structs.FenceRequest) error {
+	f <- r
 	return nil
 }
 
-func TestOnlyAMachineFencerIsAskedToFenceAReplacedMachine(t *testing.T) {
-	bubble2(t, func(t *testing.T, h *host) {
-		h.commit(structs.SetPolicy{FenceAfter: time.Minute}, structs.UpsertNode{ID: "n", BootID: "old"})
-		h.lead(healthy)
-		h.place("p", "v", "n")
-		synctest.Wait()
-		h.commit(structs.UpsertNode{ID: "n", BootID: "new"}, structs.UpsertNodePlugin{Plugin: "p", Node: "n", ExternalNodeID: "other", Healthy: true})
-		h.end("v@n")
-		pass(time.Hour)
-		assert.Contains(t, h.claim("v@n").Blocker.LastError, "no fencer for a machine that was replaced")
-
-		var asked []structs.FenceRequest
-		h.configure = func(cfg *Config) { cfg.Fencer = machineFencer{cfg.Fencer, &asked} }
-		h.lead(healthy)
-		h.expect("v@n", structs.ClaimGone)
-		assert.Equal(t, []structs.FenceRequest{{Node: "n", ExternalNodeIDs: map[string]string{"p": "n"}}}, asked)
-		assert.Empty(t, h.callsOf(structs.CallFence))
-		assert.Equal(t, structs.NodeReady, h.node().Status)
-	})
+func TestTheFencerIsToldWhichMachine(t *testing.T) {
+	renamed := structs.UpsertNodePlugin{Plugin: "p", Node: "n", ExternalNodeID: "other", Healthy: true}
+	down := structs.UpsertNode{ID: "n", BootID: "old", Down: true}
+	for name, test := range map[string]struct {
+		change  []structs.Command
+		machine string
+		status  structs.NodeStatus
+	}{
+		"down":                {[]structs.Command{down}, "n", structs.NodeFenced},
+		"down with no plugin": {[]structs.Command{structs.DeleteNodePlugin{Plugin: "p", Node: "n"}, down}, "n", structs.NodeFenced},
+		"renamed, then down":  {[]structs.Command{renamed, down}, "other", structs.NodeFenced},
+		"replaced":            {[]structs.Command{structs.UpsertNode{ID: "n", BootID: "new"}, renamed}, "n", structs.NodeReady},
+	} {
+		t.Run(name, func(t *testing.T) {
+			bubble2(t, func(t *testing.T, h *host) {
+				asked := make(recordingFencer, 8)
+				h.configure = func(cfg *Config) { cfg.Fencer = asked }
+				h.commit(structs.SetPolicy{FenceAfter: time.Minute})
+				h.commit(append(placement("p", "v", "n")[:5], structs.UpsertNode{ID: "n", BootID: "old"}, claimOn("v", "n"))...)
+				h.lead(healthy)
+				synctest.Wait()
+				h.commit(test.change...)
+				h.end("v@n")
+				pass(time.Hour)
+				h.expect("v@n", structs.ClaimGone)
+				require.Len(t, asked, 1)
+				assert.Equal(t, structs.FenceRequest{Node: "n", ExternalNodeIDs: map[string]string{"p": test.machine}}, <-asked)
+				assert.Equal(t, test.status, h.node().Status)
+			})
+		})
+	}
 }

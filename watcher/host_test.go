@@ -84,7 +84,7 @@ func (d driver) Unstage(ctx context.Context, r structs.NodeRequest) error {
 	return d(ctx, call{r, structs.CallUnstage, "", time.Now()})
 }
 
-func (d driver) Fence(ctx context.Context, r structs.FenceRequest) error {
+func (d driver) FenceMachine(ctx context.Context, r structs.FenceRequest) error {
 	return d(ctx, call{structs.NodeRequest{Node: r.Node}, structs.CallFence, "", time.Now()})
 }
 

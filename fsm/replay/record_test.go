@@ -168,7 +168,7 @@ func (s *storage) Unstage(context.Context, structs.NodeRequest) error {
 	return s.answer(structs.CallUnstage)
 }
 
-func (s *storage) Fence(context.Context, structs.FenceRequest) error {
+func (s *storage) FenceMachine(context.Context, structs.FenceRequest) error {
 	return s.answer(structs.CallFence)
 }
 

@@ -37,7 +37,7 @@ func (instant) Mount(context.Context, structs.NodeRequest) error        { return
 func (instant) Unmount(context.Context, structs.NodeRequest) error      { return nil }
 func (instant) Unstage(context.Context, structs.NodeRequest) error      { return nil }
 
-func (instant) Fence(context.Context, structs.FenceRequest) error { return nil }
+func (instant) FenceMachine(context.Context, structs.FenceRequest) error { return nil }
 
 func hash(kind string, i int) [sha256.Size]byte { return sha256.Sum256(fmt.Append(nil, kind, i)) }
 

@@ -1,6 +1,9 @@
 package work
 
-import "github.com/volclaim/volclaim/internal/core/tables"
+import (
+	"github.com/volclaim/volclaim/internal/core/tables"
+	"github.com/volclaim/volclaim/structs"
+)
 
 // Fence is a call to the fencer that the policy asks for.
 type Fence struct {
@@ -8,7 +11,7 @@ type Fence struct {
 	At tables.Time
 
 	// ExternalNodeID is empty for the node's present machine. Otherwise it names one
-	// that was replaced, and the call goes to a [structs.MachineFencer].
+	// that was replaced.
 	ExternalNodeID string
 }
 
@@ -71,4 +74,22 @@ func ReadyNodeOf(t *tables.Tables, machines []tables.Machine) *tables.Node {
 		}
 	}
 	return nil
+}
+
+// Request returns the request for the call, which names the machine as each plugin knows it.
+func (f Fence) Request(t *tables.Tables, n *tables.Node) structs.FenceRequest {
+	names := map[string]string{}
+	for _, site := range t.SitesOnNode(n.Ref) {
+		onPresentMachine := f.ExternalNodeID == "" && !n.Replaces(site)
+		if onPresentMachine || site.ExternalNodeID == f.ExternalNodeID {
+			names[site.Volume.Plugin] = site.ExternalNodeID
+		}
+	}
+	if f.ExternalNodeID == "" {
+		// A name that has been corrected since a site was made is the one that counts.
+		for _, instance := range n.Instances {
+			names[instance.Spec.Plugin] = instance.Spec.ExternalNodeID
+		}
+	}
+	return structs.FenceRequest{Node: n.Ref.ID, ExternalNodeIDs: names}
 }

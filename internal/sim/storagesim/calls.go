@@ -110,34 +110,39 @@ func (s *Storage) undo(kind structs.Call) func(*call) error {
 	return func(c *call) error { return s.tearDown(c, kind) }
 }
 
-// Fence implements [structs.Fencer].
-func (s *Storage) Fence(ctx context.Context, r structs.FenceRequest) error {
-	return s.serve(ctx, structs.CallFence, request{NodeRequest: structs.NodeRequest{Node: r.Node}}, func(c *call) error {
-		switch n := c.node; {
-		case n.readyAt < c.tick && n.status == structs.NodeDown:
-			n.status, n.cutAt = structs.NodeFenced, s.tick
-		case s.level >= 2:
-			// The node has come back meanwhile. What it had is cut off all the
-			// same, and it answers again, as one does after a power cycle.
-			n.cutAt = s.tick
-		}
-		return nil
-	})
-}
-
-// FenceMachine implements [structs.MachineFencer].
+// FenceMachine implements [structs.Fencer].
 func (s *Storage) FenceMachine(ctx context.Context, r structs.FenceRequest) error {
 	machines := slices.Sorted(maps.Values(r.ExternalNodeIDs))
 	if len(machines) == 0 {
 		return fmt.Errorf("the request names no machine (%w)", structs.ErrNoEffect)
 	}
-	target := structs.NodeRequest{Node: r.Node, Attachment: structs.Attachment{ExternalNodeID: machines[0]}}
-	return s.serve(ctx, structs.CallFence, request{NodeRequest: target}, func(*call) error {
-		for _, m := range machines {
-			s.cutMachine(r.Node, m, false)
+	target := structs.NodeRequest{Node: r.Node}
+	if !s.isPresentMachine(r.Node, machines) {
+		target.ExternalNodeID = machines[0]
+		return s.serve(ctx, structs.CallFence, request{NodeRequest: target}, func(*call) error {
+			for _, m := range machines {
+				s.cutMachine(r.Node, m, false)
+			}
+			return nil
+		})
+	}
+	return s.serve(ctx, structs.CallFence, request{NodeRequest: target}, func(c *call) error {
+		// If the node has come back meanwhile, what it had is cut off all the same,
+		// and it answers again, as one does after a power cycle.
+		n := c.node
+		n.cutAt = s.tick
+		if n.readyAt < c.tick && n.status == structs.NodeDown {
+			n.status = structs.NodeFenced
 		}
 		return nil
 	})
+}
+
+// isPresentMachine reports whether some external IDs name the machine that a node is now.
+func (s *Storage) isPresentMachine(id string, externalIDs []string) bool {
+	defer s.lock()()
+	known := s.node(id).machines
+	return len(known) == 0 || slices.ContainsFunc(externalIDs, func(m string) bool { return slices.Contains(known, m) })
 }
 
 // begin counts a call, and returns the fault that applies to it, if any.

@@ -102,7 +102,6 @@ var _ interface {
 	structs.ControllerDriver
 	structs.NodeDriver
 	structs.Fencer
-	structs.MachineFencer
 	structs.Auditor
 	structs.CallTracker
 	structs.Provisioner

@@ -164,7 +164,6 @@ func (h *host) Stage(context.Context, structs.NodeRequest) error        { return
 func (h *host) Mount(context.Context, structs.NodeRequest) error        { return h.answer() }
 func (h *host) Unmount(context.Context, structs.NodeRequest) error      { return h.answer() }
 func (h *host) Unstage(context.Context, structs.NodeRequest) error      { return h.answer() }
-func (h *host) Fence(context.Context, structs.FenceRequest) error       { return h.answer() }
 
 func (h *host) oneIn(n int) bool { return h.IntN(n) == 0 }
 
