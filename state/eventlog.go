@@ -5,6 +5,7 @@ import (
 	"slices"
 	"sort"
 
+	"github.com/volclaim/volclaim/internal/core/db"
 	"github.com/volclaim/volclaim/internal/core/tables"
 	"github.com/volclaim/volclaim/structs"
 )
@@ -39,14 +40,14 @@ func restoredEventLog(index uint64) eventLog {
 }
 
 // record adds an event for each write of a batch that a user would see as a change.
-func (l *eventLog) record(b Batch, changes []tables.Change) {
+func (l *eventLog) record(b Batch, changes []db.Change) {
 	if l.resuming {
 		l.resumed, l.resuming = b.Index, false
 	}
 	at := b.At.UTC()
 	for _, change := range changes {
 		switch w := change.(type) {
-		case *tables.Write[tables.Claim]:
+		case *db.Write[tables.Claim]:
 			if w.Old.State() == w.New.State() && w.Old.Standing == w.New.Standing {
 				continue
 			}
@@ -54,12 +55,12 @@ func (l *eventLog) record(b Batch, changes []tables.Change) {
 				Index: b.Index, At: at, Claim: w.Row().Key, Node: w.Row().Node.ID,
 				State: w.New.State(), Leaving: w.New != nil && w.New.Standing == tables.Leaving,
 			})
-		case *tables.Write[tables.Volume]:
+		case *db.Write[tables.Volume]:
 			if change := volumeDeletion(w.Old, w.New); change != "" {
 				event := &structs.VolumeEvent{Volume: w.Row().Spec.Key(), Change: change}
 				l.others.events = append(l.others.events, structs.Event{Index: b.Index, At: at, Volume: event})
 			}
-		case *tables.Write[tables.Resource]:
+		case *db.Write[tables.Resource]:
 			for _, change := range resourceChanges(w.Old, w.New) {
 				event := resourceEvent(w.Row(), change)
 				event.Index, event.At = b.Index, at

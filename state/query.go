@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/volclaim/volclaim/internal/core/db"
 	"github.com/volclaim/volclaim/internal/core/tables"
 	"github.com/volclaim/volclaim/structs"
 )
@@ -28,7 +29,7 @@ type Page[T any] struct {
 	Next string
 }
 
-func page[R, T any](rows tables.Pager[R], p Paging, keep func(*R) bool, view func(*R) T) (Page[T], error) {
+func page[R, T any](rows db.Pager[R], p Paging, keep func(*R) bool, view func(*R) T) (Page[T], error) {
 	if p.Limit < 0 {
 		return Page[T]{}, refuse(structs.ReasonInvalid, "the page limit %d is negative", p.Limit)
 	}
@@ -57,7 +58,7 @@ type VolumeQuery struct {
 // is given.
 func (s *Snapshot) Volumes(q VolumeQuery) (Page[structs.VolumeView], error) {
 	t := s.tables()
-	var rows tables.Pager[tables.Volume] = t.Volumes()
+	var rows db.Pager[tables.Volume] = t.Volumes()
 	switch {
 	case q.Node != "":
 		rows = t.VolumesClaimedOn(q.Node, q.Plugin != "" && q.Namespace == "")
@@ -87,7 +88,7 @@ type ClaimQuery struct {
 // only a node is given. One that exists throughout is on exactly one page.
 func (s *Snapshot) Claims(q ClaimQuery) (Page[structs.ClaimView], error) {
 	t, viewer := s.tables(), s.viewer()
-	var rows tables.Pager[tables.Claim] = t.Claims()
+	var rows db.Pager[tables.Claim] = t.Claims()
 	switch {
 	case q.Allocation != "":
 		rows = t.ClaimsOfAllocation(q.Allocation)

@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/volclaim/volclaim/internal/core/db"
 	"github.com/volclaim/volclaim/internal/core/tables"
 	"github.com/volclaim/volclaim/structs"
 )
@@ -190,6 +191,6 @@ func (w *Writer) Halt(cause error) error {
 	return w.s.err
 }
 
-func (w *Writer) publish(v *version, changes []tables.Change, topics []tables.Topic, wake tables.Wake) {
-	w.s.notifier.Publish(v.tables, changes, topics, wake, func() { w.s.current.Store(v) })
+func (w *Writer) publish(v *version, changes []db.Change, topics []tables.Topic, wake tables.Wake) {
+	w.s.notifier.Announce(v.tables, changes, topics, wake, func() { w.s.current.Store(v) })
 }

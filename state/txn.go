@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/volclaim/volclaim/internal/core/command"
+	"github.com/volclaim/volclaim/internal/core/db"
 	"github.com/volclaim/volclaim/internal/core/tables"
 	"github.com/volclaim/volclaim/structs"
 )
@@ -127,7 +128,7 @@ func (tx *txn) wakeAll() {
 
 // wakeFor adds the sites and resources that changed themselves, and those that
 // wait for one that did. before is the state that the watcher has seen.
-func (tx *txn) wakeFor(before *tables.Tables, changes []tables.Change) tables.Wake {
+func (tx *txn) wakeFor(before *tables.Tables, changes []db.Change) tables.Wake {
 	for _, plugin := range tx.revived.take() {
 		// Beside other controllers, one more only ends the backoff of the calls that failed.
 		sites := tx.FailingOfPlugin(plugin)
@@ -139,19 +140,19 @@ func (tx *txn) wakeFor(before *tables.Tables, changes []tables.Change) tables.Wa
 	}
 	for _, change := range changes {
 		switch w := change.(type) {
-		case *tables.Write[tables.Site]:
+		case *db.Write[tables.Site]:
 			tx.wake.Sites = append(tx.wake.Sites, w.Row().Key())
-		case *tables.Write[tables.Claim]:
+		case *db.Write[tables.Claim]:
 			if w.Row().Started() {
 				tx.wake.Sites = append(tx.wake.Sites, w.Row().Site)
 			}
-		case *tables.Write[tables.Resource]:
+		case *db.Write[tables.Resource]:
 			tx.wake.Resources = append(tx.wake.Resources, w.Row().Key)
 			tx.wakeResources(tx.Resource(w.Row().Source))
 			if w.Old != nil && w.Old.Source != w.Row().Source {
 				tx.wakeResources(tx.Resource(w.Old.Source))
 			}
-		case *tables.Write[tables.Finding]:
+		case *db.Write[tables.Finding]:
 			tx.wakeDisk(w.Row().Disk())
 		}
 	}

@@ -10,6 +10,7 @@ import (
 	"hash"
 	"hash/crc32"
 	"io"
+	"iter"
 	"slices"
 
 	"github.com/volclaim/volclaim/internal/core/tables"
@@ -21,26 +22,22 @@ import (
 // Every length is known in advance, so a reader never passes the end.
 const SnapshotMagic = "volclaim snapshot\n"
 
-// The kinds of frame. A number is never changed or used again.
+// The kinds of frame are these two, and the numbers of the tables' sections.
 const (
-	frameMeta        uint8 = 1
-	framePlugins     uint8 = 2
-	frameNodes       uint8 = 3
-	frameVolumes     uint8 = 4
-	frameAllocations uint8 = 5
-	frameClaims      uint8 = 6
-	frameSites       uint8 = 7
-	frameEnd         uint8 = 8
-	frameResources   uint8 = 9
-	frameFindings    uint8 = 10
-	frameDeletions   uint8 = 11
+	frameMeta uint8 = 1
+	frameEnd  uint8 = 8
 )
 
+var sections = tables.Sections()
+
 // frameOrder is the order in which frames are written. An empty table has none.
-var frameOrder = []uint8{
-	frameMeta, framePlugins, frameNodes, frameVolumes, frameAllocations, frameClaims, frameSites,
-	frameResources, frameFindings, frameDeletions, frameEnd,
-}
+var frameOrder = func() []uint8 {
+	order := []uint8{frameMeta}
+	for _, s := range sections {
+		order = append(order, s.Number())
+	}
+	return append(order, frameEnd)
+}()
 
 const (
 	frameHeader   = 5
@@ -79,27 +76,13 @@ type frameWriter struct {
 }
 
 func (f *frameWriter) writeTables(t *tables.Tables, meta tables.Meta) {
-	writeRows(f, frameMeta, func(yield func(*tables.Meta) bool) { yield(&meta) })
-	writeRows(f, framePlugins, func(yield func(*tables.Plugin) bool) {
-		t.Plugins().All(func(stored *tables.Plugin) bool {
-			p := *stored
-			for c := range t.ControllersOf(p.Spec.ID).All {
-				p.SnapshotControllers = append(p.SnapshotControllers, *c)
-			}
-			return yield(&p)
-		})
-	})
-	writeRows(f, frameNodes, t.Nodes().All)
-	writeRows(f, frameVolumes, t.Volumes().All)
-	writeRows(f, frameAllocations, t.Allocations().All)
-	writeRows(f, frameClaims, t.Claims().All)
-	writeRows(f, frameSites, t.Sites().All)
-	writeRows(f, frameResources, t.Resources().All)
-	writeRows(f, frameFindings, t.Findings().All)
-	writeRows(f, frameDeletions, t.Deletions().All)
+	f.writeRows(frameMeta, slices.Values([]any{&meta}))
+	for _, s := range sections {
+		f.writeRows(s.Number(), s.Rows(t))
+	}
 }
 
-func writeRows[R any](f *frameWriter, kind uint8, rows func(func(*R) bool)) {
+func (f *frameWriter) writeRows(kind uint8, rows iter.Seq[any]) {
 	for row := range rows {
 		if f.err != nil {
 			return

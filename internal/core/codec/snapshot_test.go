@@ -125,3 +125,16 @@ func TestTheDigestCoversEveryTableButNotTheClock(t *testing.T) {
 		assert.Equal(t, tc.shows, !bytes.Equal(Digest(full), Digest(tx.Commit())), name)
 	}
 }
+
+// The sections' numbers are part of the format.
+const (
+	framePlugins     uint8 = 2
+	frameNodes       uint8 = 3
+	frameVolumes     uint8 = 4
+	frameAllocations uint8 = 5
+	frameClaims      uint8 = 6
+	frameSites       uint8 = 7
+	frameResources   uint8 = 9
+	frameFindings    uint8 = 10
+	frameDeletions   uint8 = 11
+)

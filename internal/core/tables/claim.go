@@ -3,6 +3,7 @@ package tables
 import (
 	"iter"
 
+	"github.com/volclaim/volclaim/internal/core/db"
 	"github.com/volclaim/volclaim/structs"
 )
 
@@ -199,7 +200,7 @@ func (o *OldestByClass) Holder() *Claim { return o.First(Holders...) }
 
 // OldestClaims samples the claims of a volume on a node, in constant time.
 func (t *Tables) OldestClaims(node NodeRef, volume structs.VolumeKey) (c OldestByClass) {
-	claimsByNode.sample(t, newKey().node(node).volume(volume), c[:], func(c *Claim) int { return int(c.Class()) })
+	claimsByNode.Sample(&t.view, newKey().node(node).volume(volume), c[:], func(c *Claim) int { return int(c.Class()) })
 	return c
 }
 
@@ -216,7 +217,7 @@ type Usage struct {
 // Usage samples the claims of a volume, in constant time.
 func (t *Tables) Usage(volume structs.VolumeKey) Usage {
 	var first [uses]*Claim
-	claimsByVolume.sample(t, newKey().volume(volume), first[:], func(c *Claim) int { return int(c.use()) })
+	claimsByVolume.Sample(&t.view, newKey().volume(volume), first[:], func(c *Claim) int { return int(c.use()) })
 	pick := func(a, b use) *Claim {
 		for _, u := range [...]use{a, b, a + 1, b + 1} {
 			if first[u] != nil {
@@ -234,29 +235,31 @@ func (t *Tables) Usage(volume structs.VolumeKey) Usage {
 }
 
 // Claim returns a claim, or nil.
-func (t *Tables) Claim(k structs.ClaimKey) *Claim { return claims.get(t, newKey().claim(k)) }
+func (t *Tables) Claim(k structs.ClaimKey) *Claim { return claims.Get(&t.view, newKey().claim(k)) }
 
 // Claims lists all claims by allocation, volume and generation.
-func (t *Tables) Claims() Range[Claim] { return claims.under(t, nil) }
+func (t *Tables) Claims() db.Range[Claim] { return claims.Under(&t.view, nil) }
 
 // ClaimsOfAllocation lists claims by volume and generation.
-func (t *Tables) ClaimsOfAllocation(id string) Range[Claim] { return claims.under(t, newKey().str(id)) }
+func (t *Tables) ClaimsOfAllocation(id string) db.Range[Claim] {
+	return claims.Under(&t.view, newKey().str(id))
+}
 
 // ClaimsByAllocationPrefix lists the claims whose allocation's ID begins with prefix.
-func (t *Tables) ClaimsByAllocationPrefix(prefix string) Range[Claim] {
-	return claims.under(t, key(prefix))
+func (t *Tables) ClaimsByAllocationPrefix(prefix string) db.Range[Claim] {
+	return claims.Under(&t.view, key(prefix))
 }
 
 // ClaimsOfVolume lists a volume's claims.
-func (t *Tables) ClaimsOfVolume(k structs.VolumeKey) Range[Claim] {
-	return claimsByVolume.under(t, newKey().volume(k))
+func (t *Tables) ClaimsOfVolume(k structs.VolumeKey) db.Range[Claim] {
+	return claimsByVolume.Under(&t.view, newKey().volume(k))
 }
 
 // WaitingFor yields the holders of a volume that have not started.
 func (t *Tables) WaitingFor(k structs.VolumeKey) iter.Seq[*Claim] {
 	return func(yield func(*Claim) bool) {
 		for _, u := range [...]use{waitingHolder, waitingHolder + 1} {
-			for c := range claimsByVolume.under(t, newKey().volume(k).class(uint8(u))).All {
+			for c := range claimsByVolume.Under(&t.view, newKey().volume(k).class(uint8(u))).All {
 				if !yield(c) {
 					return
 				}
@@ -266,16 +269,18 @@ func (t *Tables) WaitingFor(k structs.VolumeKey) iter.Seq[*Claim] {
 }
 
 // ClaimsOnNodeID lists the claims of every incarnation of a node.
-func (t *Tables) ClaimsOnNodeID(id string) Range[Claim] {
-	return claimsByNode.under(t, newKey().str(id))
+func (t *Tables) ClaimsOnNodeID(id string) db.Range[Claim] {
+	return claimsByNode.Under(&t.view, newKey().str(id))
 }
 
 // ClaimsOnNode lists the claims of one node record, by volume.
-func (t *Tables) ClaimsOnNode(n NodeRef) Range[Claim] { return claimsByNode.under(t, newKey().node(n)) }
+func (t *Tables) ClaimsOnNode(n NodeRef) db.Range[Claim] {
+	return claimsByNode.Under(&t.view, newKey().node(n))
+}
 
 // ClaimsAt lists a volume's claims of one class on a node, oldest first.
-func (t *Tables) ClaimsAt(n NodeRef, volume structs.VolumeKey, class Class) Range[Claim] {
-	return claimsByNode.under(t, newKey().node(n).volume(volume).class(uint8(class)))
+func (t *Tables) ClaimsAt(n NodeRef, volume structs.VolumeKey, class Class) db.Range[Claim] {
+	return claimsByNode.Under(&t.view, newKey().node(n).volume(volume).class(uint8(class)))
 }
 
 // NodeVolume names the claims of one volume on one node record.
@@ -291,16 +296,16 @@ type NodePlugin struct {
 }
 
 // Waiting lists the holders that have not started, by node.
-func (t *Tables) Waiting() Range[Claim] { return waitingClaims.under(t, nil) }
+func (t *Tables) Waiting() db.Range[Claim] { return waitingClaims.Under(&t.view, nil) }
 
 // WaitingOnNode lists a node record's holders that have not started.
-func (t *Tables) WaitingOnNode(n NodeRef) Range[Claim] {
-	return waitingClaims.under(t, newKey().node(n))
+func (t *Tables) WaitingOnNode(n NodeRef) db.Range[Claim] {
+	return waitingClaims.Under(&t.view, newKey().node(n))
 }
 
 // WaitingForSlots lists the holders that have not started and would fill those slots, oldest first.
-func (t *Tables) WaitingForSlots(at NodePlugin) Range[Claim] {
-	return waitingClaims.under(t, newKey().node(at.Node).str(at.Plugin))
+func (t *Tables) WaitingForSlots(at NodePlugin) db.Range[Claim] {
+	return waitingClaims.Under(&t.view, newKey().node(at.Node).str(at.Plugin))
 }
 
 // MayBeRunning reports whether c has started, is not past, and is on a machine that is
@@ -314,22 +319,16 @@ func (t *Tables) MayBeRunning(c *Claim) bool {
 	return site.Phase == InUse && !node.Replaces(site)
 }
 
-// claimsByNodeID orders a node's claims by volume and generation. It is no index of the
-// table, which has the class in its place, but unlike that it never changes for a claim.
-var claimsByNodeID = newIndex("claims", "node-id", func(c *Claim) key {
-	return newKey().str(c.Node.ID).volume(c.Key.Volume).num(c.Key.Generation).kept()
-})
-
-// SortedClaimsOnNodeID is [Tables.ClaimsOnNodeID] for paging.
-func (t *Tables) SortedClaimsOnNodeID(id string) SortedList[Claim] {
-	list := sortedBy(claimsByNodeID, t.ClaimsOnNodeID(id).List())
-	list.prefix = newKey().str(id).kept()
-	return list
+// SortedClaimsOnNodeID is [Tables.ClaimsOnNodeID] for paging. Its order is by volume and
+// generation, which unlike a claim's class never change.
+func (t *Tables) SortedClaimsOnNodeID(id string) db.SortedList[Claim] {
+	order := func(c *Claim) db.Key { return newKey().str(id).volume(c.Key.Volume).num(c.Key.Generation).kept() }
+	return claims.SortedBy("node-id", order, newKey().str(id).kept(), t.ClaimsOnNodeID(id).List())
 }
 
 // VolumesClaimedOn lists the volumes that have a claim on a node, by namespace and ID, or
 // else by plugin and external ID.
-func (t *Tables) VolumesClaimedOn(node string, byDisk bool) SortedList[Volume] {
+func (t *Tables) VolumesClaimedOn(node string, byDisk bool) db.SortedList[Volume] {
 	var claimed []*Volume
 	for c := range t.ClaimsOnNodeID(node).All {
 		if len(claimed) == 0 || claimed[len(claimed)-1].Spec.Key() != c.Key.Volume {
@@ -337,7 +336,7 @@ func (t *Tables) VolumesClaimedOn(node string, byDisk bool) SortedList[Volume] {
 		}
 	}
 	if byDisk {
-		return sortedBy(volumesByDisk, claimed)
+		return volumesByDisk.Sorted(claimed)
 	}
-	return sortedBy(volumes, claimed)
+	return volumes.Sorted(claimed)
 }

@@ -1,5 +1,7 @@
 package tables
 
+import "github.com/volclaim/volclaim/internal/core/db"
+
 // keptDeletions bounds what a host that never syncs pays for deletions.
 const keptDeletions = 4096
 
@@ -16,13 +18,13 @@ type Deletion struct {
 }
 
 // Deletions lists the deletions that are remembered by name.
-func (t *Tables) Deletions() Range[Deletion] { return deletions.under(t, nil) }
+func (t *Tables) Deletions() db.Range[Deletion] { return deletions.Under(&t.view, nil) }
 
 // NoteDeletion remembers d. Of the one that makes room for it, only the index is kept.
 func (tx *Txn) NoteDeletion(d Deletion) {
 	d.Slot, d.Index = tx.DeletionCount%keptDeletions, tx.Index
 	tx.DeletionCount++
-	oldest := deletions.get(&tx.Tables, deletions.key(&d))
+	oldest := deletions.Find(&tx.view, &d)
 	if oldest != nil {
 		tx.NoteNamelessDeletion(*oldest)
 	}

@@ -1,5 +1,5 @@
-// Package tables lays the replicated state out in go-memdb. It knows rows,
-// keys and how to undo a write; the rules are in package state.
+// Package tables has the rows of the replicated state, what can be told from a row,
+// and the queries that find them. The transitions are in package state.
 //
 // A stored row is never changed: copy it, change the copy, and put that.
 //
@@ -7,5 +7,5 @@
 // there are few indexes, and their keys sort by class: the first row of each
 // class answers a question about any number of claims.
 //
-// The CBOR tags on the rows are the snapshot format.
+// schema.go declares each table. The CBOR tags on the rows are the snapshot format.
 package tables

@@ -1,6 +1,9 @@
 package tables
 
-import "github.com/volclaim/volclaim/structs"
+import (
+	"github.com/volclaim/volclaim/internal/core/db"
+	"github.com/volclaim/volclaim/structs"
+)
 
 // Finding is a stored [structs.Finding]. Its first four fields are its key.
 type Finding struct {
@@ -31,26 +34,28 @@ func (t *Tables) Finding(f *Finding) *Finding {
 	if t.Counts.Findings == 0 {
 		return nil
 	}
-	return findings.get(t, findings.key(f))
+	return findings.Find(&t.view, f)
 }
 
 // Findings lists all findings by plugin and external ID.
-func (t *Tables) Findings() Range[Finding] { return findings.under(t, nil) }
+func (t *Tables) Findings() db.Range[Finding] { return findings.Under(&t.view, nil) }
 
 // FindingsOfPlugin lists a plugin's findings by external ID.
-func (t *Tables) FindingsOfPlugin(plugin string) Range[Finding] {
-	return findings.under(t, newKey().str(plugin))
+func (t *Tables) FindingsOfPlugin(plugin string) db.Range[Finding] {
+	return findings.Under(&t.view, newKey().str(plugin))
 }
 
 // FindingsOnNode lists the findings that a node has reported.
-func (t *Tables) FindingsOnNode(node string) Range[Finding] {
-	return findingsByNode.under(t, newKey().str(node))
+func (t *Tables) FindingsOnNode(node string) db.Range[Finding] {
+	return findingsByNode.Under(&t.view, newKey().str(node))
 }
 
 // FindingsOfDisk lists a disk's findings.
-func (t *Tables) FindingsOfDisk(d Disk) Range[Finding] { return findings.under(t, newKey().disk(d)) }
+func (t *Tables) FindingsOfDisk(d Disk) db.Range[Finding] {
+	return findings.Under(&t.view, newKey().disk(d))
+}
 
 // Stray returns a stray attachment that was found of a disk, or nil.
 func (t *Tables) Stray(d Disk) *Finding {
-	return findings.under(t, newKey().disk(d).str(string(structs.FindingStrayAttachment))).First()
+	return findings.Under(&t.view, newKey().disk(d).str(string(structs.FindingStrayAttachment))).First()
 }

@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"strings"
 
+	"github.com/volclaim/volclaim/internal/core/db"
 	"github.com/volclaim/volclaim/structs"
 )
 
@@ -16,8 +17,8 @@ type key []byte
 func newKey() key { return make(key, 0, 128) }
 
 // kept returns a copy of k with no room to spare.
-func (k key) kept() key {
-	kept := make(key, len(k))
+func (k key) kept() db.Key {
+	kept := make(db.Key, len(k))
 	copy(kept, k)
 	return kept
 }

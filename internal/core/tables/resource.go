@@ -3,6 +3,7 @@ package tables
 import (
 	"fmt"
 
+	"github.com/volclaim/volclaim/internal/core/db"
 	"github.com/volclaim/volclaim/structs"
 )
 
@@ -155,36 +156,38 @@ func (t *Tables) Resource(k ResourceKey) *Resource {
 	if t.Counts.Resources == 0 {
 		return nil
 	}
-	return resources.get(t, newKey().resource(k))
+	return resources.Get(&t.view, newKey().resource(k))
 }
 
 // Resources lists all resources: those of volumes, then the snapshots.
-func (t *Tables) Resources() Range[Resource] { return resources.under(t, nil) }
+func (t *Tables) Resources() db.Range[Resource] { return resources.Under(&t.view, nil) }
 
 // Snapshots lists the snapshots of a namespace, or of all if it is empty.
-func (t *Tables) Snapshots(namespace string) Range[Resource] {
+func (t *Tables) Snapshots(namespace string) db.Range[Resource] {
 	prefix := newKey().flag(true)
 	if namespace != "" {
 		prefix = prefix.str(namespace)
 	}
-	return resources.under(t, prefix)
+	return resources.Under(&t.view, prefix)
 }
 
 // CopiesOf lists the resources that are or were made from a source of that name.
-func (t *Tables) CopiesOf(source ResourceKey) Range[Resource] {
-	return resourcesBySource.under(t, newKey().resource(source))
+func (t *Tables) CopiesOf(source ResourceKey) db.Range[Resource] {
+	return resourcesBySource.Under(&t.view, newKey().resource(source))
 }
 
 // UnsettledCopiesOf lists those of [Tables.CopiesOf] that have yet to read the source, or
 // whose unanswered create may have done so late.
-func (t *Tables) UnsettledCopiesOf(source ResourceKey) Range[Resource] {
-	return unsettledCopies.under(t, newKey().resource(source))
+func (t *Tables) UnsettledCopiesOf(source ResourceKey) db.Range[Resource] {
+	return unsettledCopies.Under(&t.view, newKey().resource(source))
 }
 
 // UnfinishedResources lists the resources that the watcher has to look after.
-func (t *Tables) UnfinishedResources() Range[Resource] { return unfinishedResources.under(t, nil) }
+func (t *Tables) UnfinishedResources() db.Range[Resource] {
+	return unfinishedResources.Under(&t.view, nil)
+}
 
 // UnfinishedResourcesOfPlugin lists a plugin's unfinished resources.
-func (t *Tables) UnfinishedResourcesOfPlugin(plugin string) Range[Resource] {
-	return unfinishedResources.under(t, newKey().str(plugin))
+func (t *Tables) UnfinishedResourcesOfPlugin(plugin string) db.Range[Resource] {
+	return unfinishedResources.Under(&t.view, newKey().str(plugin))
 }

@@ -1,147 +1,206 @@
 package tables
 
-// Every key is unique by construction, which memdb needs but does not check.
-var (
-	plugins = newIndex("plugins", "id", func(p *Plugin) key { return newKey().str(p.Spec.ID).kept() })
+import "github.com/volclaim/volclaim/internal/core/db"
 
-	controllers       = newIndex("controllers", "id", func(c *Controller) key { return newKey().str(c.Plugin).str(c.ID).kept() })
-	controllersByNode = newIndex("controllers", "node", func(c *Controller) key {
+// table is the one declaration of a kind of row. Its indexes, its part of a snapshot and
+// of a digest, and its restore all follow from it.
+type table[R any] struct {
+	name string
+
+	// key is the primary key.
+	key func(*R) db.Key
+
+	// section is the table's number in a snapshot, which is never changed or used again.
+	// 1 and 8 are the codec's own. It is zero for rows that follow from those of another table.
+	section uint8
+
+	// sound refuses a row of a snapshot that no transition can write, and that would panic
+	// or take far more memory than bytes. It is needed with a section.
+	sound func(*R) bool
+
+	// The rest is optional.
+	count    func(n *Counts, row *R, delta int) // follows a row's arrival or departure
+	export   func(*Tables, *R) *R               // returns the form that a snapshot has of a row
+	share    func(*R)                           // makes a row of a snapshot share what others have too
+	restored func(*Loader, []*R)                // prepares all rows of a snapshot, and fills the tables that follow from them
+
+	*db.Table[R]
+}
+
+var schema db.Schema
+
+var (
+	plugins = declare(table[Plugin]{
+		name: "plugins", section: 2,
+		key:      func(p *Plugin) db.Key { return newKey().str(p.Spec.ID).kept() },
+		sound:    soundPlugin,
+		export:   withControllers,
+		restored: restorePlugins,
+	})
+
+	controllers = declare(table[Controller]{
+		name: "controllers",
+		key:  func(c *Controller) db.Key { return newKey().str(c.Plugin).str(c.ID).kept() },
+	})
+	controllersByNode = controllers.AddIndex("node", func(c *Controller) db.Key {
 		if c.Node == "" {
 			return nil
 		}
 		return newKey().str(c.Node).str(c.Plugin).str(c.ID).kept()
 	})
-	healthyControllers = newIndex("controllers", "healthy", func(c *Controller) key {
+	healthyControllers = controllers.AddIndex("healthy", func(c *Controller) db.Key {
 		if !c.Healthy {
 			return nil
 		}
 		return newKey().str(c.Plugin).str(c.ID).kept()
 	})
 
-	allocations       = newIndex("allocations", "id", func(a *Allocation) key { return newKey().str(a.Spec.ID).kept() })
-	allocationsByNode = newIndex("allocations", "node", func(a *Allocation) key { return newKey().str(a.Spec.Node).str(a.Spec.ID).kept() })
-
-	nodes        = newIndex("nodes", "id", func(n *Node) key { return newKey().str(n.Ref.ID).kept() })
-	fencingNodes = newIndex("nodes", "fencing", func(n *Node) key {
+	nodes = declare(table[Node]{
+		name: "nodes", section: 3,
+		key:      func(n *Node) db.Key { return newKey().str(n.Ref.ID).kept() },
+		sound:    soundNode,
+		count:    func(n *Counts, _ *Node, delta int) { n.Nodes += delta },
+		restored: restoreNodes,
+	})
+	fencingNodes = nodes.AddIndex("fencing", func(n *Node) db.Key {
 		if n.Fence == nil {
 			return nil
 		}
 		return newKey().str(n.Ref.ID).kept()
 	})
-	machines = newIndex("machines", "id", func(l *machineLink) key { return newKey().machine(l.machine).str(l.node).kept() })
 
-	volumes       = newIndex("volumes", "id", func(v *Volume) key { return newKey().volume(v.Spec.Key()).kept() })
-	volumesByDisk = newIndex("volumes", "disk", func(v *Volume) key {
+	machines = declare(table[machineLink]{
+		name: "machines",
+		key:  func(l *machineLink) db.Key { return newKey().machine(l.machine).str(l.node).kept() },
+	})
+
+	volumes = declare(table[Volume]{
+		name: "volumes", section: 4,
+		key:   func(v *Volume) db.Key { return newKey().volume(v.Spec.Key()).kept() },
+		sound: func(v *Volume) bool { return soundSpec(v.Spec) },
+		share: func(v *Volume) { ShareVolume(v.Spec) },
+	})
+	volumesByDisk = volumes.AddIndex("disk", func(v *Volume) db.Key {
 		if v.Spec.ExternalID == "" { // any number of volumes may be waiting for their disks
 			return newKey().disk(v.Disk()).volume(v.Spec.Key()).kept()
 		}
 		return newKey().disk(v.Disk()).kept()
 	})
 
-	claims         = newIndex("claims", "id", func(c *Claim) key { return newKey().claim(c.Key).kept() })
-	claimsByVolume = newIndex("claims", "volume", func(c *Claim) key {
+	allocations = declare(table[Allocation]{
+		name: "allocations", section: 5,
+		key:   func(a *Allocation) db.Key { return newKey().str(a.Spec.ID).kept() },
+		sound: soundAllocation,
+		share: func(a *Allocation) { ShareAllocation(&a.Spec) },
+	})
+	allocationsByNode = allocations.AddIndex("node", func(a *Allocation) db.Key { return newKey().str(a.Spec.Node).str(a.Spec.ID).kept() })
+
+	claims = declare(table[Claim]{
+		name: "claims", section: 6,
+		key:   func(c *Claim) db.Key { return newKey().claim(c.Key).kept() },
+		sound: soundClaim,
+		count: (*Counts).add,
+	})
+	claimsByVolume = claims.AddIndex("volume", func(c *Claim) db.Key {
 		return newKey().volume(c.Key.Volume).class(uint8(c.use())).num(c.Key.Generation).kept()
 	})
-	claimsByNode = newIndex("claims", "node", func(c *Claim) key {
+	claimsByNode = claims.AddIndex("node", func(c *Claim) db.Key {
 		return newKey().node(c.Node).volume(c.Key.Volume).class(uint8(c.Class())).num(c.Key.Generation).kept()
 	})
-	waitingClaims = newIndex("claims", "waiting", func(c *Claim) key {
+	waitingClaims = claims.AddIndex("waiting", func(c *Claim) db.Key {
 		if c.Class() != Waiting {
 			return nil
 		}
 		return newKey().node(c.Node).str(c.Site.Plugin).num(c.Key.Generation).kept()
 	})
 
-	sites           = newIndex("sites", "id", func(s *Site) key { return newKey().site(s.Key()).kept() })
-	unfinishedSites = newIndex("sites", "unfinished", func(s *Site) key {
+	sites = declare(table[Site]{
+		name: "sites", section: 7,
+		key:      func(s *Site) db.Key { return newKey().site(s.Key()).kept() },
+		sound:    soundSite,
+		share:    shareSite,
+		restored: restoreSites,
+	})
+	unfinishedSites = sites.AddIndex("unfinished", func(s *Site) db.Key {
 		if !s.Unfinished {
 			return nil
 		}
 		return newKey().disk(s.Key().Disk()).str(s.ExternalNodeID).kept()
 	})
-	failingSites = newIndex("sites", "failing", func(s *Site) key {
+	failingSites = sites.AddIndex("failing", func(s *Site) db.Key {
 		if s.Attach.Failure == nil {
 			return nil
 		}
 		return newKey().disk(s.Key().Disk()).str(s.ExternalNodeID).kept()
 	})
-	leftoversByName = newIndex("sites", "leftover", func(s *Site) key {
+	leftoversByName = sites.AddIndex("leftover", func(s *Site) db.Key {
 		if !s.Skipped {
 			return nil
 		}
 		return newKey().volume(s.Volume.Key()).site(s.Key()).kept()
 	})
 
-	siteGroups = newIndex("site-groups", "id", func(g *siteGroup) key { return newKey().node(g.node).machine(g.machine).kept() })
+	siteGroups = declare(table[siteGroup]{
+		name: "site-groups",
+		key:  func(g *siteGroup) db.Key { return newKey().node(g.node).machine(g.machine).kept() },
+	})
 
-	resources         = newIndex("resources", "id", func(r *Resource) key { return newKey().resource(r.Key).kept() })
-	resourcesBySource = newIndex("resources", "source", func(r *Resource) key {
+	resources = declare(table[Resource]{
+		name: "resources", section: 9,
+		key:   func(r *Resource) db.Key { return newKey().resource(r.Key).kept() },
+		sound: soundResource,
+		count: func(n *Counts, _ *Resource, delta int) { n.Resources += delta },
+	})
+	resourcesBySource = resources.AddIndex("source", func(r *Resource) db.Key {
 		if r.Source.ID == "" {
 			return nil
 		}
 		return newKey().resource(r.Source).resource(r.Key).kept()
 	})
-	unsettledCopies = newIndex("resources", "unsettled", func(r *Resource) key {
+	unsettledCopies = resources.AddIndex("unsettled", func(r *Resource) db.Key {
 		if r.Source.ID == "" || !r.Copying() && r.Step.UpUntil == 0 {
 			return nil
 		}
 		return newKey().resource(r.Source).resource(r.Key).kept()
 	})
-	unfinishedResources = newIndex("resources", "unfinished", func(r *Resource) key {
+	unfinishedResources = resources.AddIndex("unfinished", func(r *Resource) db.Key {
 		if !r.Unfinished() {
 			return nil
 		}
 		return newKey().str(r.Plugin).resource(r.Key).kept()
 	})
 
-	findings       = newIndex("findings", "id", func(f *Finding) key { return newKey().finding(f).kept() })
-	findingsByNode = newIndex("findings", "node", func(f *Finding) key {
+	findings = declare(table[Finding]{
+		name: "findings", section: 10,
+		key:   func(f *Finding) db.Key { return newKey().finding(f).kept() },
+		sound: func(f *Finding) bool { return f.Kind != "" },
+		count: func(n *Counts, _ *Finding, delta int) { n.Findings += delta },
+	})
+	findingsByNode = findings.AddIndex("node", func(f *Finding) db.Key {
 		if f.Node == "" {
 			return nil
 		}
 		return newKey().str(f.Node).finding(f).kept()
 	})
-	deletions = newIndex("deletions", "id", func(d *Deletion) key { return newKey().num(d.Slot).kept() })
+
+	deletions = declare(table[Deletion]{
+		name: "deletions", section: 11,
+		key:   func(d *Deletion) db.Key { return newKey().num(d.Slot).kept() },
+		sound: func(d *Deletion) bool { return d.Index != 0 },
+	})
 )
 
-var (
-	pluginTable     = table[Plugin]{plugins}
-	allocationTable = table[Allocation]{allocations, allocationsByNode}
-	controllerTable = table[Controller]{controllers, controllersByNode, healthyControllers}
-	nodeTable       = table[Node]{nodes, fencingNodes}
-	machineTable    = table[machineLink]{machines}
-	volumeTable     = table[Volume]{volumes, volumesByDisk}
-	claimTable      = table[Claim]{claims, claimsByVolume, claimsByNode, waitingClaims}
-	siteTable       = table[Site]{sites, unfinishedSites, failingSites, leftoversByName}
-	siteGroupTable  = table[siteGroup]{siteGroups}
-	resourceTable   = table[Resource]{resources, resourcesBySource, unsettledCopies, unfinishedResources}
-	findingTable    = table[Finding]{findings, findingsByNode}
-	deletionTable   = table[Deletion]{deletions}
-)
+func declare[R any](tb table[R]) *table[R] {
+	tb.Table = db.NewTable(&schema, tb.name, tb.key)
+	if tb.section != 0 {
+		sections[tb.section] = &tb
+	}
+	return &tb
+}
 
 // machineLink files a node under one of its external IDs. It is a table and not
 // an index of the nodes, so that counting a node's volumes does not write it.
 type machineLink struct {
 	machine Machine
 	node    string
-}
-
-const indexCount = 27
-
-// anyIndex is an index of any kind of row.
-type anyIndex interface{ plant(slot int) tree }
-
-// emptyTrees is where every state begins.
-var emptyTrees = plant([indexCount]anyIndex{
-	plugins, controllers, controllersByNode, healthyControllers, allocations, allocationsByNode, nodes, fencingNodes, machines,
-	volumes, volumesByDisk, claims, claimsByVolume, claimsByNode, waitingClaims, sites, unfinishedSites, failingSites, leftoversByName, siteGroups,
-	resources, resourcesBySource, unsettledCopies, unfinishedResources, findings, findingsByNode, deletions,
-})
-
-func plant(indexes [indexCount]anyIndex) *[indexCount]tree {
-	var trees [indexCount]tree
-	for slot, ix := range indexes {
-		trees[slot] = ix.plant(slot)
-	}
-	return &trees
 }

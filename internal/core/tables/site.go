@@ -3,6 +3,7 @@ package tables
 import (
 	"slices"
 
+	"github.com/volclaim/volclaim/internal/core/db"
 	"github.com/volclaim/volclaim/structs"
 )
 
@@ -184,18 +185,20 @@ func (s *Site) HasLeftover() bool {
 }
 
 // Site returns a site, or nil.
-func (t *Tables) Site(k SiteKey) *Site { return sites.get(t, newKey().site(k)) }
+func (t *Tables) Site(k SiteKey) *Site { return sites.Get(&t.view, newKey().site(k)) }
 
 // Sites lists all sites.
-func (t *Tables) Sites() Range[Site] { return sites.under(t, nil) }
+func (t *Tables) Sites() db.Range[Site] { return sites.Under(&t.view, nil) }
 
 // SitesOfPlugin lists a plugin's sites by machine and disk.
-func (t *Tables) SitesOfPlugin(plugin string) Range[Site] {
-	return sites.under(t, newKey().str(plugin))
+func (t *Tables) SitesOfPlugin(plugin string) db.Range[Site] {
+	return sites.Under(&t.view, newKey().str(plugin))
 }
 
 // SitesOnMachine lists the sites made under one external node ID.
-func (t *Tables) SitesOnMachine(m Machine) Range[Site] { return sites.under(t, newKey().machine(m)) }
+func (t *Tables) SitesOnMachine(m Machine) db.Range[Site] {
+	return sites.Under(&t.view, newKey().machine(m))
+}
 
 // SitesAround returns the sites on a node's machine: those made under this
 // record, or under an external node ID that it has.
@@ -223,28 +226,28 @@ func (t *Tables) sitesOf(n *Node, machines []Machine) []*Site {
 }
 
 // Unfinished lists the sites that the watcher has to look after.
-func (t *Tables) Unfinished() Range[Site] { return unfinishedSites.under(t, nil) }
+func (t *Tables) Unfinished() db.Range[Site] { return unfinishedSites.Under(&t.view, nil) }
 
 // UnfinishedOfPlugin lists a plugin's unfinished sites.
-func (t *Tables) UnfinishedOfPlugin(plugin string) Range[Site] {
-	return unfinishedSites.under(t, newKey().str(plugin))
+func (t *Tables) UnfinishedOfPlugin(plugin string) db.Range[Site] {
+	return unfinishedSites.Under(&t.view, newKey().str(plugin))
 }
 
 // FailingOfPlugin lists a plugin's sites whose last call to a controller has failed.
-func (t *Tables) FailingOfPlugin(plugin string) Range[Site] {
-	return failingSites.under(t, newKey().str(plugin))
+func (t *Tables) FailingOfPlugin(plugin string) db.Range[Site] {
+	return failingSites.Under(&t.view, newKey().str(plugin))
 }
 
 // UnfinishedOfDisk lists a disk's unfinished sites, which include every one
 // with a leftover.
-func (t *Tables) UnfinishedOfDisk(d Disk) Range[Site] {
-	return unfinishedSites.under(t, newKey().disk(d))
+func (t *Tables) UnfinishedOfDisk(d Disk) db.Range[Site] {
+	return unfinishedSites.Under(&t.view, newKey().disk(d))
 }
 
 // LeftoversNamed lists the sites whose node steps were skipped, and that were made under
 // a volume's name.
-func (t *Tables) LeftoversNamed(k structs.VolumeKey) Range[Site] {
-	return leftoversByName.under(t, newKey().volume(k))
+func (t *Tables) LeftoversNamed(k structs.VolumeKey) db.Range[Site] {
+	return leftoversByName.Under(&t.view, newKey().volume(k))
 }
 
 // ReplacedMachines returns, sorted, the external IDs of the machines that a node has

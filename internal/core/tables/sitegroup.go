@@ -24,7 +24,7 @@ func (tx *Txn) countSite(s *Site, delta int) {
 		return
 	}
 	group := new(groupOf(s))
-	old := siteGroups.get(&tx.Tables, siteGroups.key(group))
+	old := siteGroups.Find(&tx.view, group)
 	if old != nil {
 		group.sites = old.sites
 	}
@@ -32,7 +32,7 @@ func (tx *Txn) countSite(s *Site, delta int) {
 	if group.sites == 0 {
 		group = nil
 	}
-	siteGroupTable.write(tx, old, group)
+	siteGroups.write(tx, old, group)
 }
 
 // groupSites returns the groups that sites form.
@@ -56,7 +56,7 @@ func (t *Tables) SitesOnNodeID(id string) []*Site { return t.sitesOfGroups(newKe
 
 func (t *Tables) sitesOfGroups(prefix key) []*Site {
 	var all []*Site
-	for group := range siteGroups.under(t, prefix).All {
+	for group := range siteGroups.Under(&t.view, prefix).All {
 		for s := range t.SitesOnMachine(group.machine).All {
 			if s.Node == group.node {
 				all = append(all, s)
@@ -75,7 +75,7 @@ func (t *Tables) sitesOfGroups(prefix key) []*Site {
 
 // SiteOnNode returns the site of a disk that was made under a node record, or nil.
 func (t *Tables) SiteOnNode(n NodeRef, d Disk) *Site {
-	for group := range siteGroups.under(t, newKey().node(n).str(d.Plugin)).All {
+	for group := range siteGroups.Under(&t.view, newKey().node(n).str(d.Plugin)).All {
 		s := t.Site(SiteKey{Plugin: d.Plugin, ExternalNodeID: group.machine.ExternalNodeID, ExternalID: d.ExternalID})
 		if s != nil && s.Node == n {
 			return s

@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/volclaim/volclaim/internal/core/db"
 	"github.com/volclaim/volclaim/structs"
 )
 
@@ -18,11 +19,10 @@ type Tables struct {
 	// Counts is derived from the rows.
 	Counts Counts
 
-	trees  *[indexCount]tree
-	buffer *buffer // nil outside a transaction
+	view db.View
 
 	// Notifier is where later changes are announced, and version is the last one
-	// that these tables include. Tables that no store publishes have no hub.
+	// that these tables include. Tables that no store publishes have no notifier.
 	Notifier *Notifier
 	version  uint64
 }
@@ -48,7 +48,7 @@ func (n *Counts) add(c *Claim, delta int) {
 }
 
 // New returns the empty state.
-func New() *Tables { return &Tables{Meta: Meta{Level: 1}, trees: emptyTrees} }
+func New() *Tables { return &Tables{Meta: Meta{Level: 1}, view: schema.Empty()} }
 
 // Handle lets a public type carry tables without exporting any way to them:
 // it embeds a Handle under an unexported alias.
@@ -80,10 +80,10 @@ func Bind[C Carrier](c C, t *Tables) C {
 }
 
 // Plugin returns a plugin, or nil.
-func (t *Tables) Plugin(id string) *Plugin { return plugins.get(t, newKey().str(id)) }
+func (t *Tables) Plugin(id string) *Plugin { return plugins.Get(&t.view, newKey().str(id)) }
 
 // Plugins lists all plugins.
-func (t *Tables) Plugins() Range[Plugin] { return plugins.under(t, nil) }
+func (t *Tables) Plugins() db.Range[Plugin] { return plugins.Under(&t.view, nil) }
 
 // SettleTimeOf returns the plugin's own settle time, or else the policy's.
 func (t *Tables) SettleTimeOf(plugin string) time.Duration {
@@ -99,18 +99,18 @@ func (t *Tables) CallTimeoutOf(plugin string, limit time.Duration) time.Duration
 }
 
 // Allocation returns an allocation, or nil.
-func (t *Tables) Allocation(id string) *Allocation { return allocations.get(t, newKey().str(id)) }
+func (t *Tables) Allocation(id string) *Allocation { return allocations.Get(&t.view, newKey().str(id)) }
 
 // Allocations lists all allocations.
-func (t *Tables) Allocations() Range[Allocation] { return allocations.under(t, nil) }
+func (t *Tables) Allocations() db.Range[Allocation] { return allocations.Under(&t.view, nil) }
 
 // AllocationsOnNode lists the allocations that name a node, by ID.
-func (t *Tables) AllocationsOnNode(node string) Range[Allocation] {
-	return allocationsByNode.under(t, newKey().str(node))
+func (t *Tables) AllocationsOnNode(node string) db.Range[Allocation] {
+	return allocationsByNode.Under(&t.view, newKey().str(node))
 }
 
 // Node returns the present record of a node, or nil.
-func (t *Tables) Node(id string) *Node { return nodes.get(t, newKey().str(id)) }
+func (t *Tables) Node(id string) *Node { return nodes.Get(&t.view, newKey().str(id)) }
 
 // Record returns exactly that incarnation of a node, or nil if it was deleted.
 func (t *Tables) Record(ref NodeRef) *Node {
@@ -121,22 +121,22 @@ func (t *Tables) Record(ref NodeRef) *Node {
 }
 
 // Nodes lists all nodes.
-func (t *Tables) Nodes() Range[Node] { return nodes.under(t, nil) }
+func (t *Tables) Nodes() db.Range[Node] { return nodes.Under(&t.view, nil) }
 
 // NodesWithFenceCall lists the nodes that have a call to the fencer on record.
-func (t *Tables) NodesWithFenceCall() Range[Node] { return fencingNodes.under(t, nil) }
+func (t *Tables) NodesWithFenceCall() db.Range[Node] { return fencingNodes.Under(&t.view, nil) }
 
 // NodesOfMachine yields the nodes that have an external node ID.
 func (t *Tables) NodesOfMachine(m Machine) iter.Seq[*Node] {
-	return t.linked(machines.under(t, newKey().machine(m)))
+	return t.linked(machines.Under(&t.view, newKey().machine(m)))
 }
 
 // NodesOfPlugin yields the nodes that have or had an instance of a plugin.
 func (t *Tables) NodesOfPlugin(id string) iter.Seq[*Node] {
-	return t.linked(machines.under(t, newKey().str(id)))
+	return t.linked(machines.Under(&t.view, newKey().str(id)))
 }
 
-func (t *Tables) linked(links Range[machineLink]) iter.Seq[*Node] {
+func (t *Tables) linked(links db.Range[machineLink]) iter.Seq[*Node] {
 	return func(yield func(*Node) bool) {
 		links.All(func(l *machineLink) bool { return yield(t.Node(l.node)) })
 	}
@@ -170,7 +170,7 @@ func (t *Tables) NodesAround(s *Site) []*Node {
 	if own := t.Record(s.Node); own != nil {
 		all = append(all, own)
 	}
-	for l := range machines.under(t, newKey().machine(s.Key().Machine())).All {
+	for l := range machines.Under(&t.view, newKey().machine(s.Key().Machine())).All {
 		if len(all) == 0 || l.node != all[0].Ref.ID {
 			all = append(all, t.Node(l.node))
 		}
@@ -179,22 +179,22 @@ func (t *Tables) NodesAround(s *Site) []*Node {
 }
 
 // Volume returns a volume, or nil. The key must be canonical.
-func (t *Tables) Volume(k structs.VolumeKey) *Volume { return volumes.get(t, newKey().volume(k)) }
+func (t *Tables) Volume(k structs.VolumeKey) *Volume { return volumes.Get(&t.view, newKey().volume(k)) }
 
 // VolumeOfDisk returns the volume that a disk is registered as, or nil.
-func (t *Tables) VolumeOfDisk(d Disk) *Volume { return volumesByDisk.get(t, newKey().disk(d)) }
+func (t *Tables) VolumeOfDisk(d Disk) *Volume { return volumesByDisk.Get(&t.view, newKey().disk(d)) }
 
 // Volumes lists all volumes by namespace and ID.
-func (t *Tables) Volumes() Range[Volume] { return volumes.under(t, nil) }
+func (t *Tables) Volumes() db.Range[Volume] { return volumes.Under(&t.view, nil) }
 
 // VolumesOfNamespace lists volumes by ID.
-func (t *Tables) VolumesOfNamespace(ns string) Range[Volume] {
-	return volumes.under(t, newKey().str(ns))
+func (t *Tables) VolumesOfNamespace(ns string) db.Range[Volume] {
+	return volumes.Under(&t.view, newKey().str(ns))
 }
 
 // VolumesOfPlugin lists volumes by external ID.
-func (t *Tables) VolumesOfPlugin(id string) Range[Volume] {
-	return volumesByDisk.under(t, newKey().str(id))
+func (t *Tables) VolumesOfPlugin(id string) db.Range[Volume] {
+	return volumesByDisk.Under(&t.view, newKey().str(id))
 }
 
 // Load counts, from the rows, what [Instance].Held and Attached should be.

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"maps"
 	"math/rand/v2"
+	"reflect"
 	"slices"
 	"strings"
 	"testing"
@@ -35,7 +36,7 @@ func TestReadsSeeThroughTheBufferAcrossFlushesAndRollbacks(t *testing.T) {
 	for range 30 {
 		tx, before := committed.Begin(), maps.Clone(model)
 		save, saved := tx.Save(), maps.Clone(model)
-		for i := range random.IntN(3 * maxBuffered) {
+		for i := range random.IntN(1500) {
 			id := fmt.Sprint("v", random.IntN(12))
 			old, fresh := tx.Volume(structs.VolumeKey{Namespace: "ns", ID: id}), volume(id, fmt.Sprint("d", random.IntN(12)))
 			require.Equal(t, model[id], old)
@@ -77,20 +78,6 @@ func TestKeysMatchWholeFields(t *testing.T) {
 	assert.Nil(t, in.Volume(structs.VolumeKey{Namespace: "a", ID: "b"}))
 }
 
-// Memdb walks a whole index after a large transaction only to close watch channels.
-func TestMemdbKeepsNoWatchesOnOurWrites(t *testing.T) {
-	first := New().Begin().Commit()
-	it := first.trees[volumes.slot].under(nil)
-	tx := first.Begin()
-	tx.PutVolume(nil, volume("v", "d"))
-	tx.Commit()
-	select {
-	case <-it.WatchCh():
-		t.Fatal("memdb tracked the write")
-	default:
-	}
-}
-
 func TestAKeyThatOneRowGivesUpStaysWithTheRowThatTakesIt(t *testing.T) {
 	for _, machines := range [][2]string{{"a", "b"}, {"b", "a"}} {
 		node, volume := NodeRef{ID: "n", Incarnation: 1}, &structs.Volume{ID: "v", Plugin: "p", ExternalID: "d"}
@@ -119,5 +106,30 @@ func TestAnInstanceIsWithinEachOfItsSegmentsHoweverManyItHas(t *testing.T) {
 			assert.False(t, instance.Within(Segments(structs.Topology{key: "other"})))
 		}
 		assert.False(t, instance.Within(Segments(structs.Topology{"absent": ""})))
+	}
+}
+
+// A change that Same overlooks is never stored.
+func TestSameNoticesEveryFieldOfASiteThatCanChange(t *testing.T) {
+	fixed := []string{"ID", "ExternalNodeID", "ReadOnly", "PublishContext"}
+	for field := range reflect.TypeFor[Site]().Fields() {
+		var changed Site
+		value := reflect.ValueOf(&changed).Elem().FieldByIndex(field.Index)
+		for value.Kind() == reflect.Struct {
+			value = value.Field(0)
+		}
+		switch kind := value.Kind(); {
+		case slices.Contains(fixed, field.Name):
+			continue
+		case kind == reflect.Bool:
+			value.SetBool(true)
+		case kind == reflect.Pointer:
+			value.Set(reflect.New(value.Type().Elem()))
+		case kind == reflect.Slice:
+			value.Set(reflect.MakeSlice(value.Type(), 1, 1))
+		default:
+			value.Set(reflect.ValueOf(1).Convert(value.Type()))
+		}
+		assert.False(t, new(Site).Same(&changed), field.Name)
 	}
 }

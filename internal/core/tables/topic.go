@@ -1,43 +1,61 @@
 package tables
 
 import (
-	"hash/fnv"
+	"context"
 	"math"
 	"reflect"
 	"slices"
 
+	"github.com/volclaim/volclaim/internal/core/db"
+	"github.com/volclaim/volclaim/internal/core/notify"
 	"github.com/volclaim/volclaim/structs"
 )
 
-// Topic is something whose change a reader can wait for.
-type Topic struct {
-	kind byte
-	a, b string
+// Wake tells the watcher what to look at again.
+type Wake struct {
+	Sites     []SiteKey
+	Resources []ResourceKey
+
+	// Epoch says that another watcher may have taken over, or the store has halted.
+	Epoch bool
+
+	// Replaced says that the state was restored from a snapshot.
+	Replaced bool
 }
+
+// Notifier is what the versions of one store's tables share, in this process only.
+// The zero value is ready to use.
+type Notifier struct {
+	notify.Notifier[Wake]
+	ActivitySlot
+}
+
+// Topic is something whose change a reader can wait for.
+type Topic = notify.Topic
 
 // The topics that name no record.
 var (
-	AnyTopic         = Topic{kind: '*'} // every entry
-	FleetTopic       = Topic{kind: 'f'} // any node or plugin, but not the use of a node's slots
-	EventsTopic      = Topic{kind: 'e'} // a new event of any kind
-	ClaimEventsTopic = Topic{kind: 'c'} // a new claim event
+	AnyTopic         = Topic{Kind: '*'} // every entry
+	FleetTopic       = Topic{Kind: 'f'} // any node or plugin, but not the use of a node's slots
+	EventsTopic      = Topic{Kind: 'e'} // a new event of any kind
+	ClaimEventsTopic = Topic{Kind: 'c'} // a new claim event
 )
 
 // VolumeTopic covers a volume and its claims.
-func VolumeTopic(k structs.VolumeKey) Topic { return Topic{'v', k.Namespace, k.ID} }
+func VolumeTopic(k structs.VolumeKey) Topic { return Topic{Kind: 'v', A: k.Namespace, B: k.ID} }
 
-// DiskTopic covers a disk's sites.
-func DiskTopic(d Disk) Topic { return Topic{'d', d.Plugin, d.ExternalID} }
+// diskTopic covers a disk's sites and findings.
+func diskTopic(d Disk) Topic { return Topic{Kind: 'd', A: d.Plugin, B: d.ExternalID} }
 
 // AllocationTopic covers an allocation and its claims.
-func AllocationTopic(id string) Topic { return Topic{'a', id, ""} }
+func AllocationTopic(id string) Topic { return Topic{Kind: 'a', A: id} }
 
 // ManySlots stands for any need of that many slots or more.
 const ManySlots = 9
 
 // slotsTopic covers the use of the slots of any node that has fewer than needed
 // free, before the change or after it. Elsewhere there is room either way.
-func slotsTopic(needed int) Topic { return Topic{kind: '0' + byte(min(needed, ManySlots))} }
+func slotsTopic(needed int) Topic { return Topic{Kind: '0' + byte(min(needed, ManySlots))} }
 
 // TopicsOf returns all that may change the state of some volumes, or the verdict
 // on a placement that needs them and so many slots of its node.
@@ -46,56 +64,76 @@ func (t *Tables) TopicsOf(volumes []structs.VolumeKey, slots int) []Topic {
 	for _, key := range volumes {
 		topics = append(topics, VolumeTopic(key.Canonical()))
 		if v := t.Volume(key.Canonical()); v != nil {
-			topics = append(topics, DiskTopic(v.Disk()))
+			topics = append(topics, diskTopic(v.Disk()))
 		}
 	}
 	return topics
 }
 
-// buckets is how many groups of topics a [Notifier] remembers the last change of.
-const buckets = 1 << 12
-
-func (t Topic) bucket() uint32 {
-	h := fnv.New32a()
-	_, _ = h.Write(newKey().class(t.kind).str(t.a).str(t.b)) // a hash never fails
-	return h.Sum32() % buckets
-}
-
-// announce touches the topics of a change.
-func (n *Notifier) announce(c Change) {
-	switch w := c.(type) {
-	case *Write[Node]:
-		n.announceNode(w)
-	case *Write[Plugin], *Write[Controller]:
-		n.touch(FleetTopic)
-	case *Write[Volume]:
-		n.touch(VolumeTopic(w.Row().Spec.Key()))
-	case *Write[Allocation]:
-		n.touch(AllocationTopic(w.Row().Spec.ID))
-	case *Write[Site]:
-		n.touch(DiskTopic(w.Row().Key().Disk()))
-	case *Write[Resource]:
-		n.touch(VolumeTopic(w.Row().Key.VolumeKey()))
-	case *Write[Finding]:
-		n.touch(DiskTopic(w.Row().Disk()))
-	case *Write[Claim]:
-		n.touch(VolumeTopic(w.Row().Key.Volume))
-		n.touch(AllocationTopic(w.Row().Key.Allocation))
+// Watch is [notify.Notifier.Watch] for changes since t. On tables that no store has
+// published, the channel stays open.
+func (t *Tables) Watch(ctx context.Context, topics ...Topic) <-chan struct{} {
+	if t.Notifier == nil {
+		return make(chan struct{})
 	}
+	return t.Notifier.Watch(ctx, t.version, topics...)
 }
 
-// announceNode tells the use of slots from other changes. Every claim on a node
+// Signal is [notify.Notifier.Signal] for changes since t, which a store must have published.
+func (t *Tables) Signal(topic Topic) <-chan struct{} { return t.Notifier.Signal(t.version, topic) }
+
+// Announce stamps t as the newest state, calls show to make it visible, and wakes those
+// whom the changes or the further topics concern. A Replaced wake concerns everyone.
+func (n *Notifier) Announce(t *Tables, changes []db.Change, further []Topic, wake Wake, show func()) {
+	topics := append(make([]Topic, 0, 2+len(further)+2*len(changes)), AnyTopic)
+	topics = append(topics, further...)
+	if wake.Replaced {
+		topics = append(topics, notify.Everything)
+	}
+	for _, c := range changes {
+		topics = n.appendTopics(topics, c)
+	}
+	n.Publish(func(version uint64) {
+		t.Notifier, t.version = n, version
+		show()
+	}, topics, wake)
+}
+
+// appendTopics adds the topics of a change.
+func (n *Notifier) appendTopics(topics []Topic, c db.Change) []Topic {
+	switch w := c.(type) {
+	case *db.Write[Node]:
+		return n.appendNodeTopics(topics, w)
+	case *db.Write[Plugin], *db.Write[Controller]:
+		return append(topics, FleetTopic)
+	case *db.Write[Volume]:
+		return append(topics, VolumeTopic(w.Row().Spec.Key()))
+	case *db.Write[Allocation]:
+		return append(topics, AllocationTopic(w.Row().Spec.ID))
+	case *db.Write[Site]:
+		return append(topics, diskTopic(w.Row().Key().Disk()))
+	case *db.Write[Resource]:
+		return append(topics, VolumeTopic(w.Row().Key.VolumeKey()))
+	case *db.Write[Finding]:
+		return append(topics, diskTopic(w.Row().Disk()))
+	case *db.Write[Claim]:
+		return append(topics, VolumeTopic(w.Row().Key.Volume), AllocationTopic(w.Row().Key.Allocation))
+	}
+	return topics
+}
+
+// appendNodeTopics tells the use of slots from other changes. Every claim on a node
 // with a volume limit writes that node, and would otherwise wake every reader.
-func (n *Notifier) announceNode(w *Write[Node]) {
+func (n *Notifier) appendNodeTopics(topics []Topic, w *db.Write[Node]) []Topic {
 	// The comparison is dear, so it is made only when it can spare someone.
-	if len(n.watches[FleetTopic]) == 0 || !sameButForSlots(w.Old, w.New) {
-		n.touch(FleetTopic)
-		return
+	if !n.Watched(FleetTopic) || !sameButForSlots(w.Old, w.New) {
+		return append(topics, FleetTopic)
 	}
 	free := min(w.Old.fewestFreeSlots(), w.New.fewestFreeSlots(), ManySlots-1)
 	for needed := max(free, 0) + 1; needed <= ManySlots; needed++ {
-		n.touch(slotsTopic(needed))
+		topics = append(topics, slotsTopic(needed))
 	}
+	return topics
 }
 
 func sameButForSlots(a, b *Node) bool {

@@ -12,20 +12,51 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/volclaim/volclaim/internal/core/db"
 	"github.com/volclaim/volclaim/structs"
 )
 
-func contents(t *Tables, slot int) (rows []any) {
-	it := t.trees[slot].under(nil)
-	for row := it.Next(); row != nil; row = it.Next() {
-		rows = append(rows, row)
+type allRows struct {
+	Meta        Meta
+	Plugins     []*Plugin
+	Controllers []*Controller
+	Nodes       []*Node
+	Volumes     []*Volume
+	Allocations []*Allocation
+	Claims      []*Claim
+	Sites       []*Site
+	Resources   []*Resource
+	Findings    []*Finding
+	Deletions   []*Deletion
+}
+
+func load(rows allRows) (_ *Tables, hidden int) {
+	var l Loader
+	for _, c := range rows.Controllers {
+		rows.Plugins[0].SnapshotControllers = append(rows.Plugins[0].SnapshotControllers, *c)
 	}
-	return rows
+	plugins.add(&l, rows.Plugins...)
+	nodes.add(&l, rows.Nodes...)
+	volumes.add(&l, rows.Volumes...)
+	allocations.add(&l, rows.Allocations...)
+	claims.add(&l, rows.Claims...)
+	sites.add(&l, rows.Sites...)
+	resources.add(&l, rows.Resources...)
+	findings.add(&l, rows.Findings...)
+	deletions.add(&l, rows.Deletions...)
+	return l.Tables(rows.Meta)
+}
+
+func requireSame[R any](t *testing.T, want, got *Tables, indexes ...*db.Index[R]) {
+	for i, ix := range indexes {
+		require.NotEmpty(t, ix.Under(&want.view, nil).List(), "index %d", i)
+		require.Equal(t, ix.Under(&want.view, nil).List(), ix.Under(&got.view, nil).List(), "index %d", i)
+	}
 }
 
 // someRows has rows for every index, in no order.
-func someRows() Rows {
-	rows := Rows{Meta: Meta{Level: 2, Serial: 9}}
+func someRows() allRows {
+	rows := allRows{Meta: Meta{Level: 2, Serial: 9}}
 	for _, i := range rand.New(rand.NewPCG(1, 1)).Perm(40) {
 		id, odd := fmt.Sprint(i), i%2 == 1
 		node, v := NodeRef{ID: fmt.Sprint(i % 5), Incarnation: uint64(i % 3)}, volume(id, "disk-"+id)
@@ -51,7 +82,7 @@ func putAll[R any](put func(from, to *R), rows []*R) {
 	}
 }
 
-func TestBuildGivesWhatPuttingEachRowGives(t *testing.T) {
+func TestLoadingGivesWhatPuttingEachRowGives(t *testing.T) {
 	rows, tx := someRows(), New().Begin()
 	putAll(tx.PutPlugin, rows.Plugins)
 	putAll(tx.PutController, rows.Controllers)
@@ -65,30 +96,38 @@ func TestBuildGivesWhatPuttingEachRowGives(t *testing.T) {
 	putAll(tx.PutDeletion, rows.Deletions)
 	want := tx.Commit()
 
-	built, hidden := Build(someRows())
+	built, hidden := load(someRows())
 	assert.Zero(t, hidden)
 	assert.Equal(t, rows.Meta, built.Meta)
 	assert.Equal(t, want.Counts, built.Counts)
-	for slot := range indexCount {
-		require.NotEmpty(t, contents(want, slot), "index %d", slot)
-		assert.Equal(t, contents(want, slot), contents(built, slot), "index %d", slot)
-	}
+	requireSame(t, want, built, plugins.Index)
+	requireSame(t, want, built, controllers.Index, controllersByNode, healthyControllers)
+	requireSame(t, want, built, nodes.Index, fencingNodes)
+	requireSame(t, want, built, machines.Index)
+	requireSame(t, want, built, volumes.Index, volumesByDisk)
+	requireSame(t, want, built, allocations.Index, allocationsByNode)
+	requireSame(t, want, built, claims.Index, claimsByVolume, claimsByNode, waitingClaims)
+	requireSame(t, want, built, sites.Index, unfinishedSites, failingSites, leftoversByName)
+	requireSame(t, want, built, siteGroups.Index)
+	requireSame(t, want, built, resources.Index, resourcesBySource, unsettledCopies, unfinishedResources)
+	requireSame(t, want, built, findings.Index, findingsByNode)
+	requireSame(t, want, built, deletions.Index)
 
 	later := built.Begin()
 	later.PutVolume(nil, volume("later", "later"))
 	assert.Len(t, later.Commit().Volumes().List(), len(rows.Volumes)+1)
 }
 
-func TestBuildCountsOnlyTheRowsThatRepeatAPrimaryKey(t *testing.T) {
-	_, hidden := Build(Rows{Volumes: []*Volume{volume("a", "1"), volume("b", "1"), volume("c", "2"), volume("c", "3")}})
+func TestLoadingCountsOnlyTheRowsThatRepeatAPrimaryKey(t *testing.T) {
+	_, hidden := load(allRows{Volumes: []*Volume{volume("a", "1"), volume("b", "1"), volume("c", "2"), volume("c", "3")}})
 	assert.Equal(t, 1, hidden)
 }
 
-func TestABuiltSiteSharesOnlyAnEqualSpecification(t *testing.T) {
+func TestALoadedSiteSharesOnlyAnEqualSpecification(t *testing.T) {
 	v, older := volume("v", "d"), volume("v", "d").Spec
 	older.FSType = "xfs"
 	same, other := &Site{Volume: new(*v.Spec), ExternalNodeID: "a"}, &Site{Volume: older, ExternalNodeID: "b"}
-	Build(Rows{Volumes: []*Volume{v}, Sites: []*Site{same, other}})
+	load(allRows{Volumes: []*Volume{v}, Sites: []*Site{same, other}})
 	assert.Same(t, v.Spec, same.Volume)
 	assert.Same(t, older, other.Volume)
 }
@@ -153,5 +192,5 @@ func TestANodesSitesAreFoundOnAllOfItsMachines(t *testing.T) {
 	for _, site := range tx.Sites().List() {
 		tx.PutSite(site, nil)
 	}
-	assert.Empty(t, siteGroups.under(&tx.Tables, nil).List())
+	assert.Empty(t, siteGroups.Under(&tx.view, nil).List())
 }

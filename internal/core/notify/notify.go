@@ -1,30 +1,36 @@
-package tables
+// Package notify wakes the readers of a store when something that they wait for has changed.
+package notify
 
 import (
 	"context"
+	"hash/fnv"
 	"math"
 	"sync"
 )
 
-// Wake tells the watcher what to look at again.
-type Wake struct {
-	Sites     []SiteKey
-	Resources []ResourceKey
+// Topic is something whose change a reader can wait for.
+type Topic struct {
+	Kind byte
+	A, B string
+}
 
-	// Epoch says that another watcher may have taken over, or the store has halted.
-	Epoch bool
+// Everything stands for all topics at once, in [Notifier.Publish].
+var Everything = Topic{}
 
-	// Replaced says that the state was restored from a snapshot.
-	Replaced bool
+// buckets is how many groups of topics a [Notifier] remembers the last change of.
+const buckets = 1 << 12
+
+func (t Topic) bucket() uint32 {
+	h := fnv.New32a()
+	_, _ = h.Write(append(append(append(make([]byte, 0, 128), t.Kind), t.A...), t.B...)) // a hash never fails
+	return h.Sum32() % buckets
 }
 
 // Notifier announces the changes of one store. The zero value is ready to use.
 //
 // A write costs nothing for the readers that it does not concern, and runs no
 // reader's code.
-type Notifier struct {
-	ActivitySlot
-
+type Notifier[News any] struct {
 	mu       sync.Mutex
 	version  uint64
 	replaced uint64 // the version at which everything last changed
@@ -36,7 +42,7 @@ type Notifier struct {
 
 	watches   map[Topic]map[*watch]struct{}
 	signals   map[Topic]chan struct{}
-	listeners map[*func(Wake)]struct{}
+	listeners map[*func(News)]struct{}
 }
 
 type watch struct {
@@ -45,35 +51,36 @@ type watch struct {
 	stop   func() bool
 }
 
-// Publish stamps t as the newest state, calls show to make it visible, and wakes
-// those whom the changes or the further topics concern. A Replaced wake concerns
-// everyone.
-func (n *Notifier) Publish(t *Tables, changes []Change, further []Topic, wake Wake, show func()) {
+// Publish begins a new version, and calls show to make it visible. It then wakes those
+// who wait for one of the topics, and gives the news to every listener.
+func (n *Notifier[News]) Publish(show func(version uint64), topics []Topic, news News) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	n.version++
-	t.Notifier, t.version = n, n.version
-	show()
-
-	n.touch(AnyTopic)
-	for _, c := range changes {
-		n.announce(c)
-	}
-	for _, topic := range further {
-		n.touch(topic)
-	}
-	if wake.Replaced {
-		n.replaced = max(n.replaced, n.version)
-		n.touchAll()
+	show(n.version)
+	for _, topic := range topics {
+		if topic == Everything {
+			n.replaced = max(n.replaced, n.version)
+			n.touchAll()
+		} else {
+			n.touch(topic)
+		}
 	}
 	for listen := range n.listeners {
-		(*listen)(wake)
+		(*listen)(news)
 	}
+}
+
+// Watched reports whether a watch is waiting for a topic.
+func (n *Notifier[News]) Watched(topic Topic) bool {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return len(n.watches[topic]) > 0
 }
 
 // WakeAll fires every watch although nothing has changed, since whoever serves the
 // readers is closing. If the store ends with it, later watches fire at once too.
-func (n *Notifier) WakeAll(final bool) {
+func (n *Notifier[News]) WakeAll(final bool) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	if final {
@@ -82,7 +89,7 @@ func (n *Notifier) WakeAll(final bool) {
 	n.touchAll()
 }
 
-func (n *Notifier) touchAll() {
+func (n *Notifier[News]) touchAll() {
 	for topic := range n.watches {
 		n.touch(topic)
 	}
@@ -91,7 +98,7 @@ func (n *Notifier) touchAll() {
 	}
 }
 
-func (n *Notifier) touch(topic Topic) {
+func (n *Notifier[News]) touch(topic Topic) {
 	n.changed[topic.bucket()] = n.version
 	for w := range n.watches[topic] {
 		w.stop()
@@ -104,7 +111,7 @@ func (n *Notifier) touch(topic Topic) {
 	}
 }
 
-func (n *Notifier) forget(w *watch) {
+func (n *Notifier[News]) forget(w *watch) {
 	for _, topic := range w.topics {
 		delete(n.watches[topic], w)
 		if len(n.watches[topic]) == 0 {
@@ -114,11 +121,11 @@ func (n *Notifier) forget(w *watch) {
 }
 
 // Listen calls f after each change until stop is called. f must not block.
-func (n *Notifier) Listen(f func(Wake)) (stop func()) {
+func (n *Notifier[News]) Listen(f func(News)) (stop func()) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	if n.listeners == nil {
-		n.listeners = map[*func(Wake)]struct{}{}
+		n.listeners = map[*func(News)]struct{}{}
 	}
 	n.listeners[&f] = struct{}{}
 	return func() {
@@ -128,23 +135,19 @@ func (n *Notifier) Listen(f func(Wake)) (stop func()) {
 	}
 }
 
-func (n *Notifier) changedSince(version uint64, topic Topic) bool {
+func (n *Notifier[News]) changedSince(version uint64, topic Topic) bool {
 	return max(n.changed[topic.bucket()], n.replaced) > version
 }
 
 // Watch returns a channel that is closed once one of the topics has changed
-// since t, which may be at once. When ctx ends, the watch is dropped and the
+// since a version, which may be at once. When ctx ends, the watch is dropped and the
 // channel stays open. It costs no goroutine.
-func (t *Tables) Watch(ctx context.Context, topics ...Topic) <-chan struct{} {
+func (n *Notifier[News]) Watch(ctx context.Context, since uint64, topics ...Topic) <-chan struct{} {
 	w := &watch{topics: topics, fired: make(chan struct{})}
-	n := t.Notifier
-	if n == nil {
-		return w.fired
-	}
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	for _, topic := range topics {
-		if n.changedSince(t.version, topic) {
+		if n.changedSince(since, topic) {
 			close(w.fired)
 			return w.fired
 		}
@@ -166,15 +169,14 @@ func (t *Tables) Watch(ctx context.Context, topics ...Topic) <-chan struct{} {
 	return w.fired
 }
 
-// Signal is [Tables.Watch] for a topic that names no record, on tables that a
-// store has published. All who wait for it share one channel, so the write that
+// Signal is [Notifier.Watch] for one of the few topics that name no record.
+// All who wait for it share one channel, so the write that
 // wakes them costs the same however many they are. The channel is closed just
 // after that write, not within it.
-func (t *Tables) Signal(topic Topic) <-chan struct{} {
-	n := t.Notifier
+func (n *Notifier[News]) Signal(since uint64, topic Topic) <-chan struct{} {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	if n.changedSince(t.version, topic) {
+	if n.changedSince(since, topic) {
 		fired := make(chan struct{})
 		close(fired)
 		return fired

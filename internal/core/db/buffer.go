@@ -1,10 +1,9 @@
-package tables
+package db
 
 import (
 	"bytes"
 	"cmp"
 	"slices"
-	"sync"
 )
 
 // A transaction's writes wait in a buffer, which its reads see through, and go
@@ -15,20 +14,23 @@ import (
 //   - A row that is written several times reaches memdb once.
 //   - A transaction that only tries a command never reaches memdb at all.
 type buffer struct {
-	indexes [indexCount][]entry // each sorted by key
+	indexes [][]entry // each sorted by key
 	writes  int
 }
 
-// spareBuffers are empty, and have grown to the size of a transaction already.
-var spareBuffers = sync.Pool{New: func() any { return new(buffer) }}
+func (s *Schema) newBuffer() *buffer {
+	if b, ok := s.spare.Get().(*buffer); ok {
+		return b
+	}
+	return &buffer{indexes: make([][]entry, len(s.empty))}
+}
 
-func (b *buffer) recycle() {
-	for slot, entries := range &b.indexes {
+func (b *buffer) reset() {
+	for slot, entries := range b.indexes {
 		clear(entries)
 		b.indexes[slot] = entries[:0]
 	}
 	b.writes = 0
-	spareBuffers.Put(b)
 }
 
 // maxBuffered bounds the cost of keeping the buffer sorted.
@@ -36,13 +38,13 @@ const maxBuffered = 512
 
 // entry is what a key of an index is about to hold.
 type entry struct {
-	key key
+	key Key
 	row any // nil once deleted
 }
 
 // search returns where a key is among sorted entries, or would be. It does not use
 // package slices, whose callback would move every key that is looked up to the heap.
-func search(all []entry, k key) (int, bool) {
+func search(all []entry, k Key) (int, bool) {
 	low, high := 0, len(all)
 	for low < high {
 		middle := (low + high) / 2
@@ -68,7 +70,7 @@ func (b *buffer) set(slot int, e entry) {
 }
 
 // span returns the entries from start on that have the prefix. b may be nil.
-func (b *buffer) span(slot int, prefix, start key) []entry {
+func (b *buffer) span(slot int, prefix, start Key) []entry {
 	if b == nil {
 		return nil
 	}
@@ -80,19 +82,16 @@ func (b *buffer) span(slot int, prefix, start key) []entry {
 	return rest[:n]
 }
 
-// table is the indexes of one kind of row, the primary one first.
-type table[R any] []*index[R]
-
 // replace buffers a write. Either row may be nil, and both have the same primary key.
-func (tb table[R]) replace(tx *Txn, from, to *R) {
-	primary := entry{key: tb[0].key(cmp.Or(to, from))}
+func (tb *Table[R]) replace(v *View, from, to *R) {
+	primary := entry{key: tb.key(cmp.Or(to, from))}
 	if to != nil {
 		primary.row = to
 	}
-	tx.buffer.set(tb[0].slot, primary)
+	v.buffer.set(tb.slot, primary)
 
-	for _, ix := range tb[1:] {
-		var was, is key
+	for _, ix := range tb.secondary {
+		var was, is Key
 		if from != nil {
 			was = ix.key(from)
 		}
@@ -100,26 +99,26 @@ func (tb table[R]) replace(tx *Txn, from, to *R) {
 			is = ix.key(to)
 		}
 		if was != nil && !bytes.Equal(was, is) {
-			tx.buffer.set(ix.slot, entry{key: was})
+			v.buffer.set(ix.slot, entry{key: was})
 		}
 		if is != nil {
-			tx.buffer.set(ix.slot, entry{is, to})
+			v.buffer.set(ix.slot, entry{is, to})
 		}
 	}
-	tx.buffer.writes++
-	if tx.buffer.writes == maxBuffered {
-		tx.flush()
-		tx.buffer = new(buffer) // a read may be part way through the old one
+	v.buffer.writes++
+	if v.buffer.writes == maxBuffered {
+		v.flush()
+		v.buffer = v.schema.newBuffer() // a read may be part way through the old one
 	}
 }
 
 // flush writes the buffer to new versions of the trees.
-func (tx *Txn) flush() {
-	trees := *tx.trees
-	for slot, writes := range &tx.buffer.indexes {
+func (v *View) flush() {
+	trees := slices.Clone(v.trees)
+	for slot, writes := range v.buffer.indexes {
 		if len(writes) > 0 {
 			trees[slot] = trees[slot].with(writes)
 		}
 	}
-	tx.trees = &trees
+	v.trees = trees
 }

@@ -1,4 +1,4 @@
-package tables
+package db
 
 import (
 	"errors"
@@ -24,7 +24,7 @@ const (
 )
 
 // newTree returns an empty tree. keyOf gives the key of a row in it.
-func newTree(keyOf func(row any) key) tree {
+func newTree(keyOf func(row any) Key) tree {
 	index := &memdb.IndexSchema{Name: treeIndex, Unique: true, Indexer: indexer(keyOf)}
 	table := &memdb.TableSchema{Name: treeTable, Indexes: map[string]*memdb.IndexSchema{treeIndex: index}}
 	db, err := memdb.NewMemDB(&memdb.DBSchema{Tables: map[string]*memdb.TableSchema{treeTable: table}})
@@ -44,7 +44,7 @@ func must(err error) {
 //
 // It writes to a memdb snapshot, which keeps no watch channels. That saves their
 // cost, and the walk over the whole tree that memdb falls back on when a transaction
-// changes more than 8,192 tree nodes. [Notifier] does the watching.
+// changes more than 8,192 tree nodes. Package notify does the watching.
 func (t tree) write(change func(*memdb.Txn)) tree {
 	db := t.db.Snapshot()
 	txn := db.Txn(true)
@@ -70,7 +70,7 @@ func (t tree) with(entries []entry) tree {
 }
 
 // get returns the row that has a key, or nil.
-func (t tree) get(k key) any {
+func (t tree) get(k Key) any {
 	q := newQuery(k)
 	defer queries.Put(q)
 	row, err := t.read.First(treeTable, treeIndex, q.args[:]...)
@@ -79,7 +79,7 @@ func (t tree) get(k key) any {
 }
 
 // under iterates over the rows whose keys have a prefix.
-func (t tree) under(prefix key) memdb.ResultIterator {
+func (t tree) under(prefix Key) memdb.ResultIterator {
 	q := newQuery(prefix)
 	defer queries.Put(q)
 	rows, err := t.read.Get(treeTable, treePrefixes, q.args[:]...)
@@ -88,7 +88,7 @@ func (t tree) under(prefix key) memdb.ResultIterator {
 }
 
 // from iterates over the rows whose key is start or comes after it.
-func (t tree) from(start key) memdb.ResultIterator {
+func (t tree) from(start Key) memdb.ResultIterator {
 	rows, err := t.read.LowerBound(treeTable, treeIndex, &start)
 	must(err)
 	return rows
@@ -97,7 +97,7 @@ func (t tree) from(start key) memdb.ResultIterator {
 // query is the arguments of a read. Whatever memdb is given has to be on the heap,
 // so a query that is used again saves each read three allocations.
 type query struct {
-	key  key
+	key  Key
 	args [1]any // the address of key
 }
 
@@ -107,7 +107,7 @@ var queries = sync.Pool{New: func() any {
 	return q
 }}
 
-func newQuery(k key) *query {
+func newQuery(k Key) *query {
 	q := queries.Get().(*query)
 	q.key = append(q.key[:0], k...)
 	return q
@@ -115,13 +115,13 @@ func newQuery(k key) *query {
 
 // indexer is the key of a row, as a [memdb.Indexer]. Wherever memdb asks for
 // arguments or for the row to delete, it is given the address of a key.
-type indexer func(row any) key
+type indexer func(row any) Key
 
-func (indexer) FromArgs(args ...any) ([]byte, error)       { return *args[0].(*key), nil }
-func (indexer) PrefixFromArgs(args ...any) ([]byte, error) { return *args[0].(*key), nil }
+func (indexer) FromArgs(args ...any) ([]byte, error)       { return *args[0].(*Key), nil }
+func (indexer) PrefixFromArgs(args ...any) ([]byte, error) { return *args[0].(*Key), nil }
 
 func (keyOf indexer) FromObject(row any) (bool, []byte, error) {
-	if k, ok := row.(*key); ok {
+	if k, ok := row.(*Key); ok {
 		return true, *k, nil
 	}
 	return true, keyOf(row), nil
