@@ -15,15 +15,7 @@ import (
 
 // Backup writes a snapshot of the cluster's state to w, with every write that
 // was acknowledged before. It holds the volumes' mount flags.
-func (s *Server) Backup(ctx context.Context, w io.Writer) error {
-	if err := s.opened(ctx); err != nil {
-		return err
-	}
-	if w == nil {
-		return errors.New("the writer is nil")
-	}
-	return s.node.Backup(ctx, w)
-}
+func (s *Server) Backup(ctx context.Context, w io.Writer) error { return s.node.Backup(ctx, w) }
 
 // RestoreInMaintenance replaces the state of the whole cluster with a backup,
 // and in the same step starts maintenance, as [structs.StartMaintenance] does.
@@ -35,25 +27,10 @@ func (s *Server) Backup(ctx context.Context, w io.Writer) error {
 // still take effect. Then sync the allocations, adopt what was mounted since the
 // backup, and apply [structs.EndMaintenance].
 //
-// The cluster's format level rises to the backup's, and to at least 2. That is refused
+// The cluster's format level rises to the backup's, if that is higher. That is refused
 // as [structs.ReasonFormatLevel] unless every member understands the level. The
 // decision's AsOf is ignored.
 func (s *Server) RestoreInMaintenance(ctx context.Context, r io.Reader, decision structs.Decision) error {
-	return s.restore(ctx, r, &decision)
-}
-
-// Restore is [Server.RestoreInMaintenance] without the maintenance, and so also
-// works at format level 1. The watcher acts on the restored state at once: it
-// may detach a volume that has been put to use again since the backup.
-func (s *Server) Restore(ctx context.Context, r io.Reader) error { return s.restore(ctx, r, nil) }
-
-func (s *Server) restore(ctx context.Context, r io.Reader, maintenance *structs.Decision) error {
-	if err := s.opened(ctx); err != nil {
-		return err
-	}
-	if r == nil {
-		return errors.New("the reader is nil")
-	}
 	err := s.node.Restore(ctx, r, func(r io.Reader) (raftnode.Backup, error) {
 		backup, err := readBackup(r)
 		if err != nil {
@@ -61,7 +38,7 @@ func (s *Server) restore(ctx context.Context, r io.Reader, maintenance *structs.
 			return raftnode.Backup{}, fmt.Errorf("%w: %w", invalid, err)
 		}
 		// A trial shows what the restore would refuse, and its level, while the cluster still runs undisturbed.
-		trial, err := backup.ForRestore(nil, s.now(), maintenance)
+		trial, err := backup.ForRestore(nil, s.now(), &decision)
 		if err != nil {
 			return raftnode.Backup{}, err
 		}
@@ -70,7 +47,7 @@ func (s *Server) restore(ctx context.Context, r io.Reader, maintenance *structs.
 			if err != nil {
 				return 0, err
 			}
-			restored, err := backup.ForRestore(present, s.now(), maintenance)
+			restored, err := backup.ForRestore(present, s.now(), &decision)
 			if err != nil {
 				return 0, err
 			}

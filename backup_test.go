@@ -35,13 +35,13 @@ func TestRestoreTakesTheClusterBack(t *testing.T) {
 	saved := backup(t, b)
 	later := leader.apply(volume("later"))
 
-	require.ErrorIs(t, b.Restore(bounded(t), bytes.NewReader(saved)), volclaim.ErrNotLeader)
+	require.ErrorIs(t, b.RestoreInMaintenance(bounded(t), bytes.NewReader(saved), onCall), volclaim.ErrNotLeader)
 	require.True(t, has(c.read(), "later"))
 	woken := background(func() error {
 		return errorOf(c.Wait(t.Context(), func(snap *state.Snapshot) bool { return !has(snap, "later") }))
 	})
 
-	require.NoError(t, leader.Restore(bounded(t), bytes.NewReader(saved)))
+	require.NoError(t, leader.RestoreInMaintenance(bounded(t), bytes.NewReader(saved), onCall))
 	for _, s := range []*server{c, b, leader} {
 		snap := s.read()
 		require.False(t, has(snap, "later"))
@@ -50,6 +50,7 @@ func TestRestoreTakesTheClusterBack(t *testing.T) {
 	}
 	require.NoError(t, receive(t, woken))
 
+	c.resume()
 	c.apply(structs.DeleteAllocation{ID: "a1"})
 	c.awaitFree() // so a watcher runs on the restored state
 	require.Len(t, roles(t, c), 3)
@@ -57,6 +58,12 @@ func TestRestoreTakesTheClusterBack(t *testing.T) {
 }
 
 var onCall = structs.Decision{By: "on-call", Why: "the records were lost"}
+
+// resume ends the maintenance after a restore, where storage is as the backup has it.
+func (e shorthands) resume() {
+	e.t.Helper()
+	e.apply(structs.EndMaintenance{Decision: onCall})
+}
 
 func requireMaintenance(t *testing.T, s *server) {
 	t.Helper()
@@ -121,16 +128,16 @@ func TestADecisionCountsOnlyFromAfterTheRestore(t *testing.T) {
 func TestNoGenerationIsUsedAgainAfterARestoreOrARecovery(t *testing.T) {
 	for name, goBack := range map[string]func(site *site, s *server, saved []byte, copied string) *server{
 		"into the same cluster": func(_ *site, s *server, saved []byte, _ string) *server {
-			require.NoError(t, s.Restore(bounded(t), bytes.NewReader(saved)))
+			require.NoError(t, s.RestoreInMaintenance(bounded(t), bytes.NewReader(saved), onCall))
 			return s
 		},
 		"into a new cluster": func(site *site, _ *server, saved []byte, _ string) *server {
 			s := site.open()
-			require.NoError(t, s.Restore(bounded(t), bytes.NewReader(saved)))
+			require.NoError(t, s.RestoreInMaintenance(bounded(t), bytes.NewReader(saved), onCall))
 			return s
 		},
 		"from a survivor that was behind": func(site *site, _ *server, _ []byte, copied string) *server {
-			require.NoError(t, volclaim.RecoverQuorum(volclaim.ServerConfig{Dir: copied}))
+			require.NoError(t, volclaim.RecoverQuorumInMaintenance(volclaim.ServerConfig{Dir: copied}, onCall))
 			return site.open(func(cfg *volclaim.ServerConfig) { cfg.Dir = copied })
 		},
 	} {
@@ -149,7 +156,9 @@ func TestNoGenerationIsUsedAgainAfterARestoreOrARecovery(t *testing.T) {
 		}
 		s := site.open(like(first))
 		before := use(s)
-		after := use(goBack(site, s, saved, copied))
+		s = goBack(site, s, saved, copied)
+		s.resume()
+		after := use(s)
 		require.Greater(t, after.Claim.Generation, before.Claim.Generation, name)
 		require.NotEqual(t, before.Path, after.Path, name)
 	}
@@ -168,7 +177,7 @@ func TestRestoreIntoAShorterLog(t *testing.T) {
 
 	a, b, c := site.trio(steady)
 	require.Less(t, a.read().Index(), index)
-	require.NoError(t, a.Restore(bounded(t), bytes.NewReader(saved)))
+	require.NoError(t, a.RestoreInMaintenance(bounded(t), bytes.NewReader(saved), onCall))
 	require.Equal(t, mounts, b.mounted("a1"))
 	require.Greater(t, c.apply(volume("logs")), index)
 	requireAgreement(t, a, b, c)
@@ -176,7 +185,7 @@ func TestRestoreIntoAShorterLog(t *testing.T) {
 	for _, s := range []*server{a, b, c} {
 		require.NoError(t, s.Close())
 	}
-	require.NoError(t, volclaim.RecoverQuorum(volclaim.ServerConfig{Dir: b.cfg.Dir}))
+	require.NoError(t, volclaim.RecoverQuorumInMaintenance(volclaim.ServerConfig{Dir: b.cfg.Dir}, onCall))
 	snap := site.open(like(b)).read()
 	require.True(t, has(snap, "v49") && has(snap, "logs"), "the restore reached a follower's disk")
 }
@@ -198,12 +207,12 @@ func TestBadBackupChangesNothing(t *testing.T) {
 		"doubled":    bytes.NewReader(slices.Concat(good, good)),
 		"unreadable": io.MultiReader(bytes.NewReader(good), iotest.ErrReader(errors.New("a bad sector"))),
 	} {
-		err := s.Restore(bounded(t), stream)
+		err := s.RestoreInMaintenance(bounded(t), stream, onCall)
 		require.ErrorIs(t, err, structs.ReasonInvalid, name)
 		require.NotErrorIs(t, err, volclaim.ErrUnknownOutcome, name)
 		require.Equal(t, digest, fsm.Digest(s.read()), name)
 	}
-	require.NoError(t, s.Restore(bounded(t), bytes.NewReader(good)))
+	require.NoError(t, s.RestoreInMaintenance(bounded(t), bytes.NewReader(good), onCall))
 	require.False(t, has(s.read(), "later"))
 }
 
@@ -218,7 +227,7 @@ func TestBackupReportsItsWritersError(t *testing.T) {
 func TestCloseDoesNotWaitForAStalledBackup(t *testing.T) {
 	s := newSite(t).open()
 	r, w := io.Pipe()
-	restore := background(func() error { return s.Restore(t.Context(), r) })
+	restore := background(func() error { return s.RestoreInMaintenance(t.Context(), r, onCall) })
 	require.NoError(t, errorOf(w.Write([]byte("x"))))
 	require.NoError(t, receive(t, background(s.Close)))
 	require.NoError(t, w.Close())
@@ -238,7 +247,7 @@ func TestRestoreIsAGapInTheEvents(t *testing.T) {
 	late := s.read().Index()
 	blocked := background(func() error { return errorOf(s.Events(t.Context(), volclaim.EventQuery{After: late})) })
 
-	require.NoError(t, s.Restore(bounded(t), bytes.NewReader(saved)))
+	require.NoError(t, s.RestoreInMaintenance(bounded(t), bytes.NewReader(saved), onCall))
 	resume := s.read().Index()
 	s.apply(structs.DeleteAllocation{ID: "a1"})
 	require.ErrorIs(t, receive(t, blocked), state.ErrGap)

@@ -32,8 +32,6 @@ var (
 	ErrClosed = raftnode.ErrClosed
 )
 
-var errNoEngine = errors.New("the engine was not made by Open or NewGuest")
-
 // Config is what every engine takes. The zero value is valid, and so is a nil
 // driver: a call to it fails, and the claim's explanation says why.
 type Config struct {
@@ -80,6 +78,9 @@ type Engine struct {
 
 // replicatedLog is what an engine needs of raft, be it ours or the host's.
 type replicatedLog interface {
+	// found gives a new cluster its first state, and leaves any other alone. Its error never leaves an outcome unknown.
+	found(ctx context.Context) error
+
 	// propose commits an entry. It is meant for the leader.
 	propose(ctx context.Context, entry []byte) ([]state.Outcome, error)
 
@@ -113,18 +114,6 @@ func newEngine(store *state.Store, log replicatedLog, cfg Config) (*Engine, erro
 
 // now reads the wall clock.
 func (e *Engine) now() time.Time { return e.hooks.Now() }
-
-// usable is the first step of every exported method. It turns what would be a
-// panic into an error.
-func (e *Engine) usable(ctx context.Context) error {
-	if e == nil || e.store == nil {
-		return errNoEngine
-	}
-	if ctx == nil {
-		return errors.New("the context is nil")
-	}
-	return nil
-}
 
 // enter begins a call. Its context also ends when the engine closes, with that
 // as its cause. leave takes the call's error, and puts such a cause into it.

@@ -1,7 +1,6 @@
 package volclaim_test
 
 import (
-	"context"
 	"testing"
 	"time"
 
@@ -11,37 +10,6 @@ import (
 	"github.com/volclaim/volclaim/internal/server/seam"
 	"github.com/volclaim/volclaim/structs"
 )
-
-func everyCall(ctx context.Context, e *volclaim.Engine) map[string]func() error {
-	calls := waits(ctx, e)
-	calls["Apply"] = func() error { return errorOf(e.Apply(ctx, volume("logs"))) }
-	calls["AllEvents"] = func() error { return errorOf(e.AllEvents(ctx, volclaim.EventQuery{})) }
-	calls["History"] = func() error { return errorOf(e.History(ctx, db)) }
-	calls["WaitLeading"] = func() error { return errorOf(e.WaitLeading(ctx)) }
-	calls["Lead"] = func() error { return (&volclaim.Guest{Engine: e}).Lead(ctx) }
-	return calls
-}
-
-func TestNilAndZeroGiveErrors(t *testing.T) {
-	for _, e := range []*volclaim.Engine{nil, {}} {
-		for name, call := range everyCall(t.Context(), e) {
-			require.ErrorContains(t, call(), "not made by Open or NewGuest", name)
-		}
-		require.NoError(t, (&volclaim.Guest{Engine: e}).Close())
-	}
-	require.Error(t, (*volclaim.Guest)(nil).Lead(t.Context()))
-	for _, l := range []*volclaim.Leadership{nil, {}} {
-		require.ErrorIs(t, l.Verify(t.Context()), volclaim.ErrNotLeader)
-		require.Error(t, l.Context().Err())
-	}
-
-	h := newHost(newSite(t), true)
-	var none context.Context
-	for name, call := range everyCall(none, h.Engine) {
-		require.ErrorContains(t, call(), "the context is nil", name)
-	}
-	require.ErrorIs(t, errorOf(h.Wait(t.Context(), nil)), structs.ReasonInvalid)
-}
 
 func TestEntriesAndReadsTakeTheWallClock(t *testing.T) {
 	then := time.Date(2031, time.May, 1, 0, 0, 0, 0, time.UTC)

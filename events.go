@@ -39,9 +39,6 @@ func (e *Engine) AllEvents(ctx context.Context, query EventQuery) ([]structs.Eve
 }
 
 func (e *Engine) nextEvents(ctx context.Context, topic tables.Topic, query state.EventQuery) (events []structs.Event, err error) {
-	if err := e.usable(ctx); err != nil {
-		return nil, err
-	}
 	ctx, leave := e.enter(ctx)
 	defer leave(&err)
 	var failure error
@@ -58,9 +55,6 @@ func (e *Engine) nextEvents(ctx context.Context, topic tables.Topic, query state
 // History returns the events that this server still holds of a volume, its claims
 // and its snapshots, oldest first. It does not wait, and never gives [state.ErrGap].
 func (e *Engine) History(ctx context.Context, volume structs.VolumeKey) ([]structs.Event, error) {
-	if err := e.usable(ctx); err != nil {
-		return nil, err
-	}
 	if _, err := e.snapshot(); err != nil {
 		return nil, err
 	}

@@ -1,7 +1,6 @@
 package volclaim_test
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -219,25 +218,6 @@ func ExampleEngine_WaitLeading() {
 	// leading
 	// no longer: context canceled
 	// true
-}
-
-// A restore takes the whole cluster back to a backup.
-func ExampleServer_Restore() {
-	ctx := context.Background()
-	server, cleanUp := exampleServer(ctx)
-	defer cleanUp()
-
-	var backup bytes.Buffer
-	check(server.Backup(ctx, &backup))
-	_, err := server.Apply(ctx, structs.Pause{ID: "db"})
-	check(err)
-	check(server.Restore(ctx, &backup))
-
-	snap, err := server.Read(ctx, volclaim.ReadOptions{})
-	check(err)
-	view, _ := snap.Volume(structs.VolumeKey{ID: "db"})
-	fmt.Println(view.Status)
-	// Output: active
 }
 
 // A guest needs only a log. This one is a counter; docs/examples/guest has a raft.

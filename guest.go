@@ -47,7 +47,7 @@ type Guest struct{ *Engine }
 // NewGuest returns an engine for a host that has its own raft. It starts
 // nothing: the watcher runs inside [Guest.Lead].
 func NewGuest(cfg GuestConfig) (*Guest, error) {
-	if cfg.FSM == nil || cfg.FSM.Store() == nil || cfg.Propose == nil {
+	if cfg.FSM == nil || cfg.Propose == nil {
 		return nil, errors.New("a guest needs an FSM and a way to propose")
 	}
 	log := &hostLog{cfg: cfg}
@@ -63,22 +63,14 @@ func NewGuest(cfg GuestConfig) (*Guest, error) {
 // context that ends when it loses it; it needs no barrier first. It then returns
 // nil, once its calls have ended. It returns sooner only with [ErrClosed] or
 // [state.ErrHalted]; after the latter, give up leadership.
-func (g *Guest) Lead(ctx context.Context) error {
-	if g == nil {
-		return errNoEngine
-	}
-	if err := g.usable(ctx); err != nil {
-		return err
-	}
-	return g.lead(ctx)
-}
+//
+// A state that has never had a leader is first taken to the newest format level.
+func (g *Guest) Lead(ctx context.Context) error { return g.lead(ctx) }
 
 // Close ends Lead and every call in progress, and waits for them. Call it before
 // shutting raft down. It leaves the FSM alone, and always returns nil.
 func (g *Guest) Close() error {
-	if g != nil && g.usable(context.Background()) == nil {
-		g.close()
-	}
+	g.close()
 	return nil
 }
 

@@ -31,7 +31,7 @@ type Leadership struct {
 	next   chan struct{}   // closed when a later leadership begins
 }
 
-func (l *Leadership) lasts() bool { return l != nil && l.ctx != nil && l.ctx.Err() == nil }
+func (l *Leadership) lasts() bool { return l.ctx != nil && l.ctx.Err() == nil }
 
 // WaitLeading blocks until this server leads. With [Leadership.Context] it gives
 // notice of both gaining and losing leadership, for work that the host does on
@@ -45,9 +45,6 @@ func (l *Leadership) lasts() bool { return l != nil && l.ctx != nil && l.ctx.Err
 //		lead(leadership.Context()) // returns when its context ends
 //	}
 func (e *Engine) WaitLeading(ctx context.Context) (_ *Leadership, err error) {
-	if err := e.usable(ctx); err != nil {
-		return nil, err
-	}
 	ctx, leave := e.enter(ctx)
 	defer leave(&err)
 	if e.hooks.Leadership != nil {
@@ -82,14 +79,7 @@ func (e *Engine) WaitLeading(ctx context.Context) (_ *Leadership, err error) {
 
 // Context returns a context that ends with the leadership, or with the engine. A
 // leader that is cut off learns of that late: see [Leadership.Verify].
-func (l *Leadership) Context() context.Context {
-	if l == nil || l.ctx == nil {
-		over, end := context.WithCancel(context.Background())
-		end()
-		return over
-	}
-	return l.ctx
-}
+func (l *Leadership) Context() context.Context { return l.ctx }
 
 // Verify asks the cluster, and returns nil if no later leader had begun when it
 // was called. Once the leadership is over, the error is [ErrNotLeader]. It costs
@@ -97,9 +87,6 @@ func (l *Leadership) Context() context.Context {
 func (l *Leadership) Verify(ctx context.Context) error {
 	if !l.lasts() {
 		return ErrNotLeader
-	}
-	if err := l.engine.usable(ctx); err != nil {
-		return err
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
@@ -171,6 +158,9 @@ func (e *Engine) lead(leadership context.Context) (err error) {
 // watch runs one watcher, until ctx ends at the latest. If leadership outlasts
 // that, this server is closing and can still write to the log.
 func (e *Engine) watch(leadership, ctx context.Context) error {
+	if err := e.log.found(ctx); err != nil {
+		return err
+	}
 	var epoch uint64
 	propose := func(ctx context.Context, command structs.Command) (structs.Result, error) {
 		if first, ok := command.(work.Lead); ok {

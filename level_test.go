@@ -2,19 +2,32 @@ package volclaim_test
 
 import (
 	"bytes"
+	"fmt"
 	"testing"
 
 	"github.com/stretchr/testify/require"
 
 	"github.com/volclaim/volclaim"
+	"github.com/volclaim/volclaim/internal/core/work"
 	"github.com/volclaim/volclaim/internal/server/raftnode"
+	"github.com/volclaim/volclaim/state"
 	"github.com/volclaim/volclaim/structs"
 )
 
-// ofLevelOne has a server found, join and answer as one that knows only format level 1.
-func ofLevelOne(cfg *volclaim.ServerConfig) { raftnode.HooksOf(cfg).Level = 1 }
+// lastLevel is the format level before the newest.
+const lastLevel = structs.FormatLevel - 1
+
+// ofLastRelease has a server found, join and answer as one that knows only lastLevel.
+func ofLastRelease(cfg *volclaim.ServerConfig) { raftnode.HooksOf(cfg).Level = lastLevel }
+
+func holding(cfg *volclaim.ServerConfig) { cfg.HoldFormatLevel = true }
 
 var raiseToNewest = structs.RaiseFormat{Level: structs.FormatLevel}
+
+func (e shorthands) awaitNewestLevel() {
+	e.t.Helper()
+	require.NoError(e.t, errorOf(e.engine.Wait(bounded(e.t), func(snap *state.Snapshot) bool { return snap.FormatLevel() == structs.FormatLevel })))
+}
 
 func TestANewClusterIsFoundedAtTheNewestLevel(t *testing.T) {
 	site := newSite(t)
@@ -23,18 +36,32 @@ func TestANewClusterIsFoundedAtTheNewestLevel(t *testing.T) {
 	s := site.open(like(first), site.listening)
 	require.Equal(t, structs.FormatLevel, s.read().FormatLevel())
 
-	old := site.open(site.listening, ofLevelOne)
-	require.ErrorContains(t, s.Join(bounded(t), old.Self()), "it understands format level 1, and the cluster is at level 2")
+	old := site.open(site.listening, ofLastRelease)
+	require.ErrorContains(t, s.Join(bounded(t), old.Self()), fmt.Sprint("it understands format level ", lastLevel))
 	require.Len(t, roles(t, s), 1)
 }
 
-func TestAnOldDirectoryRisesOnlyWhenAsked(t *testing.T) {
+func TestTheLevelRisesByItselfUnlessItIsHeld(t *testing.T) {
 	site := newSite(t)
-	old := site.open(ofLevelOne)
+	old := site.open(ofLastRelease)
 	require.NoError(t, old.Close())
+
+	held := site.open(like(old), holding)
+	held.apply(append(world(), place("a1", "n1"))...)
+	mounts := held.mounted("a1")
+	require.Equal(t, lastLevel, held.read().FormatLevel())
+	require.NoError(t, held.Close())
+
 	s := site.open(like(old))
-	s.apply(world()...)
-	require.Equal(t, 1, s.read().FormatLevel())
+	s.awaitNewestLevel()
+	require.Equal(t, mounts, s.mounted("a1"))
+}
+
+func TestAHeldLevelRisesWhenAsked(t *testing.T) {
+	site := newSite(t)
+	old := site.open(ofLastRelease)
+	require.NoError(t, old.Close())
+	s := site.open(like(old), holding)
 	s.apply(raiseToNewest)
 	require.Equal(t, structs.FormatLevel, s.read().FormatLevel())
 }
@@ -44,14 +71,17 @@ func TestTheLevelRisesOnlyOnceEveryMemberUnderstandsIt(t *testing.T) {
 	newer := site.open()
 	newerBackup := backup(t, newer)
 
-	founder := site.open(ofLevelOne)
+	founder := site.open(ofLastRelease)
 	founder.apply(world()...)
 	require.NoError(t, founder.Close())
-	leader := site.open(like(founder), site.listening, steady)
+	leader := site.open(like(founder), site.listening, steady, holding)
 	follower := site.open(site.listening, joining(leader), steady)
-	old := site.open(site.listening, joining(leader), steady, ofLevelOne, func(cfg *volclaim.ServerConfig) { cfg.ID = "old" })
+	old := site.open(site.listening, joining(leader), steady, ofLastRelease, func(cfg *volclaim.ServerConfig) { cfg.ID = "old" })
 	require.NoError(t, follower.WaitReady(bounded(t)))
 	require.NoError(t, old.WaitReady(bounded(t)))
+
+	require.NoError(t, leader.TransferLeadership(bounded(t), follower.Self().ID))
+	leader, follower = follower, leader // This one does not hold the level.
 
 	requireRefused := func(why string) {
 		t.Helper()
@@ -59,51 +89,69 @@ func TestTheLevelRisesOnlyOnceEveryMemberUnderstandsIt(t *testing.T) {
 			"on the leader":     errorOf(leader.try(raiseToNewest)),
 			"on a follower":     errorOf(follower.try(raiseToNewest)),
 			"among others":      errorOf(follower.try(volume("logs"), raiseToNewest)),
-			"by maintenance":    leader.RestoreInMaintenance(bounded(t), bytes.NewReader(backup(t, leader)), onCall),
-			"by a newer backup": leader.Restore(bounded(t), bytes.NewReader(newerBackup)),
+			"by a newer backup": leader.RestoreInMaintenance(bounded(t), bytes.NewReader(newerBackup), onCall),
 		} {
 			require.ErrorIs(t, err, structs.ReasonFormatLevel, name)
 			require.ErrorContains(t, err, why, name)
 			require.NotContains(t, err.Error(), follower.Self().ID, name)
 		}
 		snap := follower.read()
-		require.Equal(t, 1, snap.FormatLevel())
+		require.Equal(t, lastLevel, snap.FormatLevel())
 		require.True(t, has(snap, "db") && !has(snap, "logs"))
 	}
-	requireRefused(`server "old" understands level 1`)
+	requireRefused(`server "old" understands level`)
 	site.kill(old)
 	requireRefused(`server "old" does not answer`)
-	follower.apply(structs.RaiseFormat{Level: 1})
+	follower.apply(structs.RaiseFormat{Level: lastLevel})
 
 	require.NoError(t, leader.Remove(bounded(t), "old"))
-	follower.apply(raiseToNewest)
-	require.Equal(t, structs.FormatLevel, follower.read().FormatLevel())
+	follower.awaitNewestLevel()
 }
 
 func TestTheLevelAfterARestore(t *testing.T) {
 	site := newSite(t)
-	old := site.open(ofLevelOne)
+	old := site.open(ofLastRelease)
 	old.apply(world()...)
 	older, newer := backup(t, old), backup(t, site.open())
 	for name, c := range map[string]struct {
-		cluster     int
-		backup      []byte
-		maintenance bool
-		want        int
+		cluster int
+		backup  []byte
+		want    int
 	}{
-		"stays at 1":            {cluster: 1, backup: older, want: 1},
-		"never falls":           {cluster: 2, backup: older, want: 2},
-		"rises to the backup's": {cluster: 1, backup: newer, want: 2},
-		"rises for maintenance": {cluster: 1, backup: older, maintenance: true, want: 2},
+		"stays":                 {cluster: lastLevel, backup: older, want: lastLevel},
+		"never falls":           {cluster: structs.FormatLevel, backup: older, want: structs.FormatLevel},
+		"rises to the backup's": {cluster: lastLevel, backup: newer, want: structs.FormatLevel},
 	} {
 		founder := site.open(func(cfg *volclaim.ServerConfig) { raftnode.HooksOf(cfg).Level = c.cluster })
 		require.NoError(t, founder.Close())
-		s := site.open(like(founder))
-		if c.maintenance {
-			require.NoError(t, s.RestoreInMaintenance(bounded(t), bytes.NewReader(c.backup), onCall), name)
-		} else {
-			require.NoError(t, s.Restore(bounded(t), bytes.NewReader(c.backup)), name)
-		}
-		require.Equal(t, c.want, s.read().FormatLevel(), name)
+		s := site.open(like(founder), holding)
+		require.NoError(t, s.RestoreInMaintenance(bounded(t), bytes.NewReader(c.backup), onCall), name)
+		require.Equal(t, max(c.want, 2), s.read().FormatLevel(), name)
 	}
+}
+
+func TestAGuestFoundsAStateThatHasNeverHadALeader(t *testing.T) {
+	for name, first := range map[string]func(h *host){
+		"when it leads":           func(h *host) { h.lead() },
+		"when a command needs it": func(h *host) { h.apply(structs.UpsertNode{ID: "n1"}, drain) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			withAndWithoutBarrier(t, func(t *testing.T, _ *site, h *host) {
+				first(h)
+				require.Equal(t, structs.FormatLevel, h.read().FormatLevel())
+			})
+		})
+	}
+}
+
+// The guest's own state is still empty, as it is after a restart.
+func TestAGuestThatHasRunBeforeLeavesTheRaiseToItsHost(t *testing.T) {
+	withAndWithoutBarrier(t, func(t *testing.T, _ *site, h *host) {
+		h.commitElsewhere(toLevel2)
+		h.commitElsewhere(work.Lead{Epoch: 1})
+		h.lead()
+		require.Equal(t, 2, h.read().FormatLevel())
+		h.apply(raiseToNewest)
+		require.Equal(t, structs.FormatLevel, h.read().FormatLevel())
+	})
 }

@@ -32,38 +32,25 @@ type Member struct {
 
 	// LastContact is how long ago the leader last heard from the server, and Lag
 	// is how many log entries the server is not known to have. Both are zero for
-	// the leader, and while the leader is of a release that knows only level 1.
+	// the leader.
 	LastContact time.Duration
 	Lag         uint64
 }
 
 // Self returns this server's ID and address.
-func (s *Server) Self() Peer {
-	if s.isZero() {
-		return Peer{}
-	}
-	return Peer{s.node.ID(), s.node.Address()}
-}
+func (s *Server) Self() Peer { return Peer{s.node.ID(), s.node.Address()} }
 
 // Leading reports whether this server believes that it leads. It asks nobody.
-func (s *Server) Leading() bool { return !s.isZero() && s.node.Leading() }
+func (s *Server) Leading() bool { return s.node.Leading() }
 
 // WaitReady returns once this server is a voter of a cluster that has a leader,
 // and has every write that was acknowledged before.
-func (s *Server) WaitReady(ctx context.Context) error {
-	if err := s.opened(ctx); err != nil {
-		return err
-	}
-	return s.node.WaitReady(ctx)
-}
+func (s *Server) WaitReady(ctx context.Context) error { return s.node.WaitReady(ctx) }
 
 // Members lists the cluster as the leader has it, and asks each member how it
 // is. It waits up to two seconds for one that is silent. Like the other calls on
 // the membership, it works on any server.
 func (s *Server) Members(ctx context.Context) ([]Member, error) {
-	if err := s.opened(ctx); err != nil {
-		return nil, err
-	}
 	found, err := s.node.Members(ctx)
 	var members []Member
 	for _, m := range found {
@@ -80,27 +67,16 @@ func (s *Server) Members(ctx context.Context) ([]Member, error) {
 // until it has caught up. Join is safe to repeat, and also changes an address.
 // A server that does not understand the cluster's format level is refused.
 func (s *Server) Join(ctx context.Context, peer Peer) error {
-	if err := s.opened(ctx); err != nil {
-		return err
-	}
 	return s.node.Join(ctx, raftnode.Server(peer))
 }
 
 // Remove takes a server out of the cluster, unless that would leave no quorum
 // that answers. It is safe to repeat. A server must be removed before it comes
 // back with an empty directory, as it will have forgotten its votes.
-func (s *Server) Remove(ctx context.Context, id string) error {
-	if err := s.opened(ctx); err != nil {
-		return err
-	}
-	return s.node.Remove(ctx, id)
-}
+func (s *Server) Remove(ctx context.Context, id string) error { return s.node.Remove(ctx, id) }
 
 // TransferLeadership returns once the voter with that ID leads, or if id is
 // empty, any but the present leader.
 func (s *Server) TransferLeadership(ctx context.Context, id string) error {
-	if err := s.opened(ctx); err != nil {
-		return err
-	}
 	return s.node.TransferLeadership(ctx, id)
 }

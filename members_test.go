@@ -105,14 +105,15 @@ func TestRecoveryFromALostQuorum(t *testing.T) {
 	require.NoError(t, b.Close())
 
 	cfg := volclaim.ServerConfig{Dir: survivor.cfg.Dir}
-	require.ErrorContains(t, volclaim.RecoverQuorum(cfg, a.Self(), b.Self()), "do not include")
-	require.Error(t, volclaim.RecoverQuorum(volclaim.ServerConfig{Dir: t.TempDir()}), "there is nothing to recover")
-	require.NoError(t, volclaim.RecoverQuorum(cfg))
+	require.ErrorContains(t, volclaim.RecoverQuorumInMaintenance(cfg, onCall, a.Self(), b.Self()), "do not include")
+	require.Error(t, volclaim.RecoverQuorumInMaintenance(volclaim.ServerConfig{Dir: t.TempDir()}, onCall), "there is nothing to recover")
+	require.NoError(t, volclaim.RecoverQuorumInMaintenance(cfg, onCall))
 
 	back := site.open(like(survivor), site.listening)
 	require.Equal(t, mounts, back.mounted("a1"))
 	fresh := site.open(site.listening, joining(back))
 	require.NoError(t, fresh.WaitReady(bounded(t)))
+	fresh.resume()
 	fresh.apply(structs.DeleteAllocation{ID: "a1"})
 	fresh.awaitFree()
 	require.Len(t, roles(t, fresh), 2)
@@ -130,7 +131,7 @@ func TestRecoveryWithTwoSurvivors(t *testing.T) {
 	site.heal()
 
 	survivors := site.recover([]*server{behind, ahead}, func(_ int, cfg volclaim.ServerConfig, peers []volclaim.Peer) error {
-		return volclaim.RecoverQuorum(cfg, peers...)
+		return volclaim.RecoverQuorumInMaintenance(cfg, onCall, peers...)
 	})
 	require.True(t, has(survivors[0].read(), "logs"))
 	requireAgreement(t, survivors...)
@@ -153,7 +154,7 @@ func (s *site) recover(stopped []*server, recoverOne func(i int, cfg volclaim.Se
 
 // The survivors have equal logs, and end up equal even if the operator slips.
 func TestRecoveryInMaintenance(t *testing.T) {
-	for name, runs := range map[string][2]int{"once on each": {1, 1}, "twice on one": {1, 2}, "without maintenance on one": {0, 1}} {
+	for name, runs := range map[string][2]int{"once on each": {1, 1}, "twice on one": {1, 2}} {
 		t.Run(name, func(t *testing.T) {
 			site := newSite(t)
 			lost, b, c := site.trio(steady)
@@ -167,9 +168,6 @@ func TestRecoveryInMaintenance(t *testing.T) {
 
 			site.storage.ResetCalls()
 			survivors := site.recover([]*server{b, c}, func(i int, cfg volclaim.ServerConfig, peers []volclaim.Peer) (err error) {
-				if runs[i] == 0 {
-					return volclaim.RecoverQuorum(cfg, peers...)
-				}
 				for range runs[i] {
 					err = errors.Join(err, volclaim.RecoverQuorumInMaintenance(cfg, onCall, peers...))
 				}

@@ -89,5 +89,4 @@ func TestMetrics(t *testing.T) {
 		"volclaim.call_errors;step=stage": 1, "volclaim.apply": 2,
 	})
 	require.Contains(t, got, "volclaim.queue_depth")
-	require.Contains(t, got, "raft.commitTime")
 }

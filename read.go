@@ -27,9 +27,6 @@ type ReadOptions struct {
 
 // Read returns a snapshot to query, or to schedule on.
 func (e *Engine) Read(ctx context.Context, options ReadOptions) (_ *state.Snapshot, err error) {
-	if err := e.usable(ctx); err != nil {
-		return nil, err
-	}
 	ctx, leave := e.enter(ctx)
 	defer leave(&err)
 	return e.read(ctx, options)
@@ -55,12 +52,6 @@ func (e *Engine) read(ctx context.Context, options ReadOptions) (*state.Snapshot
 // Every write wakes every caller of Wait. Where many wait at once, prefer
 // [Engine.WaitMounted], [Engine.WaitFree] or [state.Snapshot.Changed].
 func (e *Engine) Wait(ctx context.Context, done func(*state.Snapshot) bool) (_ *state.Snapshot, err error) {
-	if err := e.usable(ctx); err != nil {
-		return nil, err
-	}
-	if done == nil {
-		return nil, invalidQuery("the condition is nil")
-	}
 	ctx, leave := e.enter(ctx)
 	defer leave(&err)
 	if _, err := e.read(ctx, ReadOptions{}); err != nil {
@@ -104,10 +95,6 @@ func (e *Engine) await(ctx context.Context, seen *state.Snapshot, changed <-chan
 	return ctx.Err()
 }
 
-func invalidQuery(fault string) error {
-	return &structs.Refusal{Reason: structs.ReasonInvalid, Message: "invalid query: " + fault}
-}
-
 // MountQuery names the allocation whose mounts are wanted.
 type MountQuery struct {
 	Allocation string
@@ -122,9 +109,6 @@ type MountQuery struct {
 // [*structs.NotMountedError] that carries the obstacle. If ctx ends before there
 // is a state as new as the query asks, the error is that of [Engine.Read].
 func (e *Engine) WaitMounted(ctx context.Context, query MountQuery) (_ []structs.Mount, err error) {
-	if err := e.usable(ctx); err != nil {
-		return nil, err
-	}
 	ctx, leave := e.enter(ctx)
 	defer leave(&err)
 	snap, err := e.read(ctx, query.ReadOptions)
@@ -148,12 +132,9 @@ func (e *Engine) WaitMounted(ctx context.Context, query MountQuery) (_ []structs
 // WaitFree blocks until a volume has no claim left, past ones included, or is
 // not registered. If ctx ends first, the error explains the claims that remain.
 func (e *Engine) WaitFree(ctx context.Context, query FreeQuery) (err error) {
-	if err := e.usable(ctx); err != nil {
-		return err
-	}
 	key := query.Volume.Canonical()
 	if key.ID == "" { // it is not registered, but nobody meant to ask that
-		return invalidQuery("Volume.ID is empty")
+		return &structs.Refusal{Reason: structs.ReasonInvalid, Message: "invalid query: Volume.ID is empty"}
 	}
 	ctx, leave := e.enter(ctx)
 	defer leave(&err)

@@ -17,36 +17,26 @@ import (
 //
 // Every entry in the survivors' logs then counts as committed, and those that
 // only the lost servers had are gone. So the cluster comes back as it does from
-// [Server.RestoreInMaintenance]: in maintenance, and at format level 2 or higher.
+// [Server.RestoreInMaintenance]: in maintenance.
 func RecoverQuorumInMaintenance(cfg ServerConfig, decision structs.Decision, survivors ...Peer) error {
 	decision.AsOf = 1 // It is ignored, and need only be valid.
 	if err := (structs.StartMaintenance{Decision: decision}).Validate(); err != nil {
 		return err
 	}
-	return recoverQuorum(cfg, &decision, survivors)
-}
-
-// RecoverQuorum is [RecoverQuorumInMaintenance] without the maintenance, and
-// leaves the format level as it is. It has the same risk as [Server.Restore].
-func RecoverQuorum(cfg ServerConfig, survivors ...Peer) error {
-	return recoverQuorum(cfg, nil, survivors)
-}
-
-func recoverQuorum(cfg ServerConfig, maintenance *structs.Decision, survivors []Peer) error {
-	recovery := raftnode.Recovery{Voters: make([]raftnode.Server, max(len(survivors), 1)), SkipAhead: maintenance != nil}
+	voters := make([]raftnode.Server, max(len(survivors), 1))
 	for i, peer := range survivors {
-		recovery.Voters[i] = raftnode.Server(peer)
+		voters[i] = raftnode.Server(peer)
 	}
 	machine := fsm.New()
 	nodeConfig := cfg.node(machine)
-	nodeConfig.FSM = recoveringFSM{machine, maintenance}
-	return raftnode.Recover(nodeConfig, recovery)
+	nodeConfig.FSM = recoveringFSM{machine, decision}
+	return raftnode.Recover(nodeConfig, voters)
 }
 
 // recoveringFSM treats the state that a survivor's log leads to as a backup, since the end of the log may be lost.
 type recoveringFSM struct {
 	*fsm.FSM
-	maintenance *structs.Decision
+	decision structs.Decision
 }
 
 func (f recoveringFSM) Snapshot() (raft.FSMSnapshot, error) {
@@ -55,7 +45,7 @@ func (f recoveringFSM) Snapshot() (raft.FSMSnapshot, error) {
 		return nil, err
 	}
 	// No clock is read: survivors with equal logs send each other nothing, so they must come to equal states.
-	recovered, err := survived.ForRestore(nil, time.Time{}, f.maintenance)
+	recovered, err := survived.ForRestore(nil, time.Time{}, &f.decision)
 	if err != nil {
 		return nil, err
 	}

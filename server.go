@@ -55,6 +55,11 @@ type ServerConfig struct {
 	Bootstrap bool
 	Join      []string
 
+	// HoldFormatLevel keeps this server, when it leads, from raising the cluster's format
+	// level once every member understands a newer one. Set it on all of them to keep
+	// a way back to the last release. A [structs.RaiseFormat] still raises the level.
+	HoldFormatLevel bool
+
 	// ElectionTimeout is how long servers go without contact before they elect
 	// a new leader. The default is a second.
 	ElectionTimeout time.Duration
@@ -99,7 +104,7 @@ func Open(cfg ServerConfig) (*Server, error) {
 	nodeConfig := cfg.node(machine)
 	e, err := newEngine(machine.Store(), log, cfg.Config)
 	if err == nil {
-		nodeConfig.FirstEntry, err = foundingEntry(e.now(), nodeConfig.Level)
+		nodeConfig.FirstEntry, err = fsm.Encode(e.now(), structs.RaiseFormat{Level: nodeConfig.Level})
 	}
 	if err != nil {
 		if cfg.Listener != nil {
@@ -109,34 +114,29 @@ func Open(cfg ServerConfig) (*Server, error) {
 	}
 	log.engine = e
 	nodeConfig.Handle = log.handle
+	s := &Server{Engine: e, failed: make(chan struct{})}
 	nodeConfig.Lead = func(ctx context.Context) {
 		select {
 		case <-opened:
-			_ = e.lead(ctx) // closed or halted, and watchFailure tells of a halt
 		case <-ctx.Done():
+			return
 		}
+		var raising sync.WaitGroup
+		defer raising.Wait()
+		if !cfg.HoldFormatLevel {
+			raising.Go(func() { s.raiseByItself(ctx, nodeConfig.Level) })
+		}
+		_ = e.lead(ctx) // closed or halted, and watchFailure tells of a halt
 	}
-	log.node, err = raftnode.Open(nodeConfig)
+	s.node, err = raftnode.Open(nodeConfig)
 	if err != nil {
 		e.close()
 		return nil, err
 	}
+	log.node = s.node
 	close(opened)
-	s := &Server{Engine: e, node: log.node, failed: make(chan struct{})}
 	s.monitor.Go(s.watchFailure)
 	return s, nil
-}
-
-var errNotOpened = errors.New("the server was not made by Open")
-
-func (s *Server) isZero() bool { return s == nil || s.node == nil }
-
-// opened is the first step of every method that takes a context. It turns what would be a panic into an error.
-func (s *Server) opened(ctx context.Context) error {
-	if s.isZero() {
-		return errNotOpened
-	}
-	return s.usable(ctx)
 }
 
 // watchFailure tells each half of the server when the other can do no more.
@@ -155,29 +155,14 @@ func (s *Server) watchFailure() {
 
 // Failed returns a channel that is closed if the server's disk fails or its FSM
 // halts. It then refuses every call, and must still be closed.
-func (s *Server) Failed() <-chan struct{} {
-	if s.isZero() {
-		failed := make(chan struct{})
-		close(failed)
-		return failed
-	}
-	return s.failed
-}
+func (s *Server) Failed() <-chan struct{} { return s.failed }
 
 // Err returns why the server has failed, or nil.
-func (s *Server) Err() error {
-	if s.isZero() {
-		return errNotOpened
-	}
-	return s.node.Err()
-}
+func (s *Server) Err() error { return s.node.Err() }
 
 // Close ends every call in progress, stops the server and frees its directory.
 // To spare the others an election, call [Server.TransferLeadership] first.
 func (s *Server) Close() error {
-	if s.isZero() {
-		return errNotOpened
-	}
 	s.close()
 	s.monitor.Wait()
 	return s.node.Close()

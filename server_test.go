@@ -97,7 +97,7 @@ func TestLeaderAnswersOnlyOnceItsWatcherBegins(t *testing.T) {
 	s.apply(append(world(), place("a1", "n1"))...)
 	receive(t, stalled) // the next watcher has to wait for this one
 
-	require.NoError(t, s.Restore(bounded(t), bytes.NewReader(backup(t, s))))
+	require.NoError(t, s.RestoreInMaintenance(bounded(t), bytes.NewReader(backup(t, s)), onCall))
 	require.True(t, s.Leading())
 	err := errorOf(s.Apply(briefly(t), volume("logs")))
 	require.ErrorIs(t, err, context.DeadlineExceeded)
@@ -124,39 +124,9 @@ func TestCloseSparesUntriedCallsTheSettleTime(t *testing.T) {
 	second.awaitFree()
 }
 
-func TestNilArgumentsAndZeroServersGiveErrors(t *testing.T) {
-	calls := func(ctx context.Context, s *volclaim.Server) map[string]error {
-		return map[string]error{
-			"WaitReady":            s.WaitReady(ctx),
-			"Members":              errorOf(s.Members(ctx)),
-			"Join":                 s.Join(ctx, volclaim.Peer{}),
-			"Remove":               s.Remove(ctx, "s1"),
-			"TransferLeadership":   s.TransferLeadership(ctx, "s1"),
-			"Backup":               s.Backup(ctx, io.Discard),
-			"RestoreInMaintenance": s.RestoreInMaintenance(ctx, strings.NewReader(""), onCall),
-			"Restore":              s.Restore(ctx, strings.NewReader("")),
-		}
-	}
-	for _, zero := range []*volclaim.Server{nil, {}} {
-		for name, err := range calls(t.Context(), zero) {
-			require.ErrorContains(t, err, "not made by Open", name)
-		}
-		require.Zero(t, zero.Self())
-		require.False(t, zero.Leading())
-		receive(t, zero.Failed())
-		require.Error(t, zero.Err())
-		require.Error(t, zero.Close())
-	}
-
-	s := newSite(t).open()
-	var none context.Context
-	for name, err := range calls(none, s.Server) {
-		require.ErrorContains(t, err, "the context is nil", name)
-	}
-	require.ErrorContains(t, s.Backup(t.Context(), nil), "the writer is nil")
-	require.ErrorContains(t, s.Restore(t.Context(), nil), "the reader is nil")
-	require.ErrorContains(t, s.Join(t.Context(), volclaim.Peer{}), "the server ID is empty")
-	require.ErrorContains(t, volclaim.RecoverQuorum(volclaim.ServerConfig{}), "Dir is empty")
+func TestEmptyArgumentsAreRefused(t *testing.T) {
+	require.ErrorContains(t, newSite(t).open().Join(t.Context(), volclaim.Peer{}), "the server ID is empty")
+	require.ErrorContains(t, volclaim.RecoverQuorumInMaintenance(volclaim.ServerConfig{}, onCall), "Dir is empty")
 }
 
 func TestDirectoryInUse(t *testing.T) {
@@ -167,7 +137,7 @@ func TestDirectoryInUse(t *testing.T) {
 	_, err := volclaim.Open(s.cfg)
 	require.ErrorIs(t, err, volclaim.ErrDirInUse)
 	require.ErrorContains(t, err, s.cfg.Dir)
-	require.ErrorIs(t, volclaim.RecoverQuorum(s.cfg), volclaim.ErrDirInUse)
+	require.ErrorIs(t, volclaim.RecoverQuorumInMaintenance(s.cfg, onCall), volclaim.ErrDirInUse)
 	s.apply(volume("logs"))
 }
 
@@ -368,7 +338,7 @@ func TestHaltOutlivesAReopen(t *testing.T) {
 	receive(t, again.Failed())
 	require.ErrorIs(t, again.Err(), fsm.ErrCorrupt)
 	require.NoError(t, again.Close())
-	require.ErrorContains(t, volclaim.RecoverQuorum(s.cfg), "has halted")
+	require.ErrorContains(t, volclaim.RecoverQuorumInMaintenance(s.cfg, onCall), "has halted")
 }
 
 func TestMissingDriverIsExplained(t *testing.T) {

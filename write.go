@@ -29,9 +29,6 @@ import (
 // After [ErrUnknownOutcome] the same commands are safe to repeat. After any other
 // error they have not taken effect, and never will.
 func (e *Engine) Apply(ctx context.Context, commands ...structs.Command) (_ structs.Result, err error) {
-	if err := e.usable(ctx); err != nil {
-		return structs.Result{}, err
-	}
 	ctx, leave := e.enter(ctx)
 	defer leave(&err)
 	defer metrics.MeasureSince([]string{"volclaim", "apply"}, time.Now())
@@ -61,6 +58,9 @@ func (e *Engine) checkLevel(ctx context.Context, commands []structs.Command) (*s
 	snap, err := e.snapshot()
 	if err != nil || aboveLevel(snap, commands) == nil {
 		return nil, err // The level never falls, so a state of any age is enough to allow them.
+	}
+	if err := e.log.found(ctx); err != nil {
+		return nil, err
 	}
 	snap, err = e.read(ctx, ReadOptions{}) // This server may not have heard of the raise yet.
 	if err != nil {

@@ -9,6 +9,7 @@ import (
 	"github.com/volclaim/volclaim/fsm"
 	"github.com/volclaim/volclaim/internal/core/command"
 	"github.com/volclaim/volclaim/internal/core/format"
+	"github.com/volclaim/volclaim/internal/core/work"
 	"github.com/volclaim/volclaim/structs"
 )
 
@@ -38,16 +39,17 @@ func (h *host) requireOnlyLevel1() {
 	}
 }
 
+// hasRunAtLevel1 gives the host the log of a cluster that the first release has led.
+func (h *host) hasRunAtLevel1() {
+	h.commitElsewhere(work.Lead{Epoch: 1})
+	h.apply(world()...)
+}
+
 func TestAGuestKeepsNewerCommandsOutOfTheLog(t *testing.T) {
 	withAndWithoutBarrier(t, func(t *testing.T, _ *site, h *host) {
-		h.apply(world()...)
-		for _, leads := range []bool{false, true} {
-			if leads {
-				h.lead()
-			}
-			for _, commands := range tooNew {
-				require.ErrorIs(t, errorOf(h.try(commands...)), structs.ReasonFormatLevel, "%v", commands)
-			}
+		h.hasRunAtLevel1()
+		for _, commands := range tooNew {
+			require.ErrorIs(t, errorOf(h.try(commands...)), structs.ReasonFormatLevel, "%v", commands)
 		}
 		h.requireOnlyLevel1()
 
@@ -57,20 +59,9 @@ func TestAGuestKeepsNewerCommandsOutOfTheLog(t *testing.T) {
 	})
 }
 
-func TestServersKeepNewerCommandsOutOfTheLog(t *testing.T) {
-	leader, follower, _ := newSite(t).trio(steady, ofLevelOne)
-	before := leader.apply(volume("before"))
-	for _, s := range []*server{leader, follower} {
-		for _, commands := range tooNew {
-			require.ErrorIs(t, errorOf(s.try(commands...)), structs.ReasonFormatLevel, "%v", commands)
-		}
-	}
-	require.Equal(t, before+1, follower.apply(volume("after")))
-}
-
 func TestAStaleViewOfTheLevelRefusesNothing(t *testing.T) {
 	withAndWithoutBarrier(t, func(t *testing.T, _ *site, h *host) {
-		h.apply(world()...)
+		h.hasRunAtLevel1()
 		h.commitElsewhere(toLevel2)
 		require.Equal(t, 1, h.read(local).FormatLevel())
 		h.apply(drain)
@@ -79,7 +70,7 @@ func TestAStaleViewOfTheLevelRefusesNothing(t *testing.T) {
 
 func TestAGuestThatCannotLearnTheLevelProposesNothing(t *testing.T) {
 	withAndWithoutBarrier(t, func(t *testing.T, _ *site, h *host) {
-		h.apply(world()...)
+		h.hasRunAtLevel1()
 		h.fail(volclaim.ErrUnknownOutcome)
 		_, err := h.Apply(t.Context(), drain)
 		require.Error(t, err)

@@ -18,8 +18,9 @@
 //  3. In its Restore, call [ReadSnapshot], and once its own part has been read
 //     too, [FSM.Install]. If the snapshot is from before it used volclaim, call
 //     [FSM.Reset].
-//  4. Apply a [structs.RaiseFormat] once every server knows the newer level. In
-//     a new cluster, that is the first command.
+//  4. After an upgrade, apply a [structs.RaiseFormat] once every server knows the
+//     newer level. A guest engine founds a new cluster at the newest level; without
+//     one, make that the first command.
 //
 // An entry that cannot be understood halts the FSM: it is never skipped, and
 // never panics the host. From then on all reads, applies and snapshots fail with

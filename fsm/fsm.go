@@ -1,10 +1,8 @@
 package fsm
 
 import (
-	"errors"
 	"fmt"
 	"runtime/debug"
-	"slices"
 
 	"github.com/hashicorp/raft"
 
@@ -21,8 +19,8 @@ type FSM struct {
 
 var _ raft.BatchingFSM = (*FSM)(nil)
 
-// New returns an FSM with an empty store, which is at format level 1. A host that
-// founds a cluster with it applies a [structs.RaiseFormat] first.
+// New returns an FSM with an empty store. That is at format level 1, as it may be about to
+// replay an old log. A guest engine raises a new cluster's level by itself.
 func New() *FSM {
 	store, writer := state.NewStore()
 	return &FSM{store, writer}
@@ -51,7 +49,7 @@ func (f *FSM) ApplyBatch(logs []*raft.Log) []any {
 		switch {
 		case outcomes[i] != nil:
 			responses[i] = outcomes[i]
-		case log == nil || log.Type == raft.LogCommand:
+		case log.Type == raft.LogCommand:
 			responses[i] = err
 		}
 	}
@@ -65,9 +63,6 @@ func (f *FSM) apply(logs []*raft.Log) (byEntry [][]state.Outcome, err error) {
 	snap, err := f.store.Snapshot()
 	if err != nil {
 		return byEntry, err
-	}
-	if slices.Contains(logs, nil) {
-		return byEntry, f.writer.Halt(errors.New("a log entry is nil"))
 	}
 	defer func() {
 		if cause := recover(); cause != nil {

@@ -3,7 +3,6 @@ package fsm_test
 import (
 	"encoding/binary"
 	"hash/crc32"
-	"io"
 	"slices"
 	"testing"
 	"time"
@@ -186,22 +185,4 @@ func TestSparseIndexesGiveOneStateHoweverTheyAreBatched(t *testing.T) {
 		assert.Equal(t, want, got)
 		assert.Equal(t, fsm.Digest(current(t, whole)), fsm.Digest(current(t, machine)))
 	}
-}
-
-func TestNilAndZeroValuesGiveErrors(t *testing.T) {
-	var zero fsm.FSM
-	_, err := zero.ApplyAt(1, encode(t))
-	assert.Error(t, err)
-	_, err = zero.Snapshot()
-	assert.Error(t, err)
-	zero.Reset()
-
-	machine := fsm.New()
-	assert.ErrorContains(t, machine.Restore(nil), "nil")
-	assert.ErrorContains(t, fsm.WriteSnapshot(nil, current(t, machine)), "nil")
-	assert.ErrorContains(t, fsm.WriteSnapshot(io.Discard, nil), "nil")
-	assert.ErrorContains(t, fsm.WriteSnapshot(io.Discard, new(state.Snapshot)), "zero")
-	_, err = fsm.ReadSnapshot(nil)
-	assert.ErrorContains(t, err, "nil")
-	assert.ErrorIs(t, machine.Apply(nil).(error), state.ErrHalted)
 }

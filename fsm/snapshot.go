@@ -17,23 +17,15 @@ import (
 // ErrNoSnapshot is what [ReadSnapshot] returns for a stream that is at its end.
 var ErrNoSnapshot = codec.ErrNoSnapshot
 
-var errNilReader = errors.New("reading a snapshot: the reader is nil")
-
 // WriteSnapshot streams a state to w, with checksums. It may run beside the
 // FSM, and does not close w.
 func WriteSnapshot(w io.Writer, snap *state.Snapshot) error {
-	if w == nil || !tables.Bound(snap) {
-		return errors.New("writing a snapshot: the writer is nil, or the snapshot is nil or zero")
-	}
 	return codec.WriteSnapshot(w, tables.Of(snap))
 }
 
 // ReadSnapshot reads and verifies what [WriteSnapshot] wrote, and reads not a
 // byte past its end. It touches no FSM: see [FSM.Install].
 func ReadSnapshot(r io.Reader) (*state.Snapshot, error) {
-	if r == nil {
-		return nil, errNilReader
-	}
 	t, err := codec.ReadSnapshot(r)
 	if err != nil {
 		return nil, fmt.Errorf("reading a snapshot: %w", err)
@@ -66,9 +58,6 @@ func (f *FSM) Snapshot() (raft.FSMSnapshot, error) {
 func (f *FSM) Restore(r io.ReadCloser) error {
 	if _, err := f.store.Snapshot(); err != nil {
 		return err
-	}
-	if r == nil {
-		return errNilReader
 	}
 	snap, err := ReadSnapshot(bufio.NewReader(r))
 	if err != nil {

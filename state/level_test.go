@@ -233,24 +233,26 @@ func TestARestoredStateReusesNoGenerationAndNoName(t *testing.T) {
 	}
 	first := made(backup)
 
-	for _, decision := range []*structs.Decision{nil, {By: "ana", Why: "a disk failed"}} {
-		restored, err := backup.ForRestore(nil, time.Time{}, decision)
-		require.NoError(t, err)
-		require.NoError(t, restored.Verify())
-		_, inMaintenance := restored.Maintenance()
-		assert.Equal(t, decision != nil, inMaintenance)
+	decision := &structs.Decision{By: "ana", Why: "a disk failed"}
+	restored, err := backup.ForRestore(nil, time.Time{}, decision)
+	require.NoError(t, err)
+	require.NoError(t, restored.Verify())
+	_, inMaintenance := restored.Maintenance()
+	assert.True(t, inMaintenance)
 
-		second := made(restored)
-		assert.Greater(t, second.WriteClaims[0].Generation, first.WriteClaims[0].Generation)
-		assert.NotEqual(t, first.Provisioning.Name, second.Provisioning.Name)
-		assert.Regexp(t, `^[a-z0-9-]{1,128}$`, second.Provisioning.Name)
+	second := made(restored)
+	assert.Greater(t, second.WriteClaims[0].Generation, first.WriteClaims[0].Generation)
+	assert.NotEqual(t, first.Provisioning.Name, second.Provisioning.Name)
+	assert.Regexp(t, `^[a-z0-9-]{1,128}$`, second.Provisioning.Name)
 
-		same, err := backup.ForRestore(nil, time.Time{}, decision)
-		require.NoError(t, err)
-		assert.Equal(t, fsm.Digest(restored), fsm.Digest(same))
+	same, err := backup.ForRestore(nil, time.Time{}, decision)
+	require.NoError(t, err)
+	assert.Equal(t, fsm.Digest(restored), fsm.Digest(same))
+
+	for _, missing := range []*structs.Decision{nil, {}} {
+		_, err = backup.ForRestore(nil, time.Time{}, missing)
+		assert.ErrorIs(t, err, structs.ReasonInvalid)
 	}
-	_, err := backup.ForRestore(nil, time.Time{}, &structs.Decision{})
-	assert.ErrorIs(t, err, structs.ReasonInvalid)
 }
 
 func TestADecisionOnARestoredStateIsNotStale(t *testing.T) {

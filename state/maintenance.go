@@ -42,39 +42,34 @@ func (tx *txn) endMaintenance(cmd structs.EndMaintenance) *structs.Refusal {
 }
 
 // ForRestore returns what to install in place of s, a backup. Storage does not go back
-// in time with the records, so the result never hands out a generation or a path that
-// was used after the backup. With a decision it is also in maintenance, and the watcher
-// leaves storage alone until the host has synced and adopted what runs by now.
+// in time with the records, so the result is in maintenance: the watcher leaves storage alone
+// until the host has synced and adopted what runs by now. The result also never hands out a
+// generation or a path that was used after the backup.
 //
 // present is the state that is being replaced, or nil if that is lost. The result has
-// the higher of the two format levels, and with a decision at least level 2. now is the
-// present time, or zero for that of the last entry. Equal arguments give equal results.
+// the higher of the two format levels, and at least level 2. now is the present time, or
+// zero for that of the last entry. The decision says who restores and why. It is required,
+// and its AsOf is ignored. Equal arguments give equal results.
 //
-// With a decision, the result's index is above those of both states, so that a decision made
-// on it can be told from an earlier one. The log must go on from beyond that index.
-//
-// If the result would be at level 1, it is s itself, and generations may be used again.
-func (s *Snapshot) ForRestore(present *Snapshot, now time.Time, maintenance *structs.Decision) (*Snapshot, error) {
+// The result's index is above those of both states, so that a decision made on it can
+// be told from an earlier one. The log must go on from beyond that index.
+func (s *Snapshot) ForRestore(present *Snapshot, now time.Time, decision *structs.Decision) (*Snapshot, error) {
+	if decision == nil {
+		return nil, refuse(structs.ReasonInvalid, "a restore enters maintenance, and needs a decision that says who restores and why")
+	}
 	backup, replaced := s.tables(), present.tables()
 	tx := begin(backup)
 	tx.Index, tx.Now = max(backup.Index, replaced.Index)+1, max(backup.Now, replaced.Now, tables.At(now))
 
-	level := max(backup.Format(), replaced.Format())
-	if maintenance != nil {
-		level = max(level, format.Level2)
-		d := *maintenance
-		d.AsOf = tx.Index // nothing can make this decision stale
-		if err := (structs.StartMaintenance{Decision: d}).Validate(); err != nil {
-			return nil, err
-		}
-	}
-	if !level.RestoresSafely() {
-		return s, nil
+	d := *decision
+	d.AsOf = tx.Index // nothing can make this decision stale
+	if err := (structs.StartMaintenance{Decision: d}).Validate(); err != nil {
+		return nil, err
 	}
 	if tx.NamePrefix == "" {
 		tx.NamePrefix = replaced.NamePrefix
 	}
-	tx.raiseFormat(structs.RaiseFormat{Level: int(level)})
+	tx.raiseFormat(structs.RaiseFormat{Level: int(max(backup.Format(), replaced.Format(), format.Level2))})
 
 	// The present state may be lost, or behind. But fewer than a million numbers are
 	// handed out in a second, so none has yet reached the microseconds since 1970.
@@ -84,13 +79,9 @@ func (s *Snapshot) ForRestore(present *Snapshot, now time.Time, maintenance *str
 		c.Restarted = true // it may have started since, at the path that its generation gives
 		tx.putClaim(old, &c)
 	}
-	if maintenance != nil {
-		tx.enterMaintenance(*maintenance)
-		tx.doubtAllRecords()
-		tx.Restored = tx.Index
-	} else {
-		tx.Index = backup.Index // the log may go on right after the backup's last entry
-	}
+	tx.enterMaintenance(*decision)
+	tx.doubtAllRecords()
+	tx.Restored = tx.Index
 	return tables.Bind(new(Snapshot), tx.Commit()), nil
 }
 

@@ -43,7 +43,7 @@ func TestDemo(t *testing.T) {
 
 	for _, id := range []string{"s1", "s2", "s3"} {
 		cfg := volclaim.ServerConfig{Dir: filepath.Join(dir, id)}
-		require.NoError(t, volclaim.RecoverQuorum(cfg))
+		require.NoError(t, volclaim.RecoverQuorumInMaintenance(cfg, structs.Decision{By: "ana", Why: "a test"}))
 		server, err := volclaim.Open(cfg)
 		require.NoError(t, err)
 		snap, err := server.Read(t.Context(), volclaim.ReadOptions{})

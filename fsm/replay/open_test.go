@@ -64,7 +64,7 @@ func TestARealServer(t *testing.T) {
 	addNodes(0, 30)
 	require.NoError(t, server.Backup(t.Context(), &backup))
 	addNodes(30, 33)
-	require.NoError(t, server.Restore(t.Context(), bytes.NewReader(backup.Bytes()))) // leaves a hole in the log
+	require.NoError(t, server.RestoreInMaintenance(t.Context(), bytes.NewReader(backup.Bytes()), structs.Decision{By: "ana", Why: "a test"})) // leaves a hole in the log
 	addNodes(40, 42)
 
 	_, err = replay.Open(t.Context(), cfg.Dir, replay.Config{})

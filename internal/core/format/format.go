@@ -60,10 +60,6 @@ func (l Level) RemembersDeletions() bool { return l >= Level2 }
 // of a volume that is no longer registered.
 func (l Level) ForcesDeregisteredVolumes() bool { return l >= Level2 }
 
-// RestoresSafely reports whether a restored state skips the generations that were handed
-// out after its backup.
-func (l Level) RestoresSafely() bool { return l >= Level2 }
-
 // Provisions reports whether volumes can be created and deleted, and so note
 // when they were added.
 func (l Level) Provisions() bool { return l >= Level2 }

@@ -259,7 +259,7 @@ func TestAnOlderSnapshotServesOnlyIfTheLogReachesIt(t *testing.T) {
 	r.requireState(t, "one", "two")
 	require.NoError(t, r.Close())
 
-	require.NoError(t, Recover(Config{Dir: r.dir, FSM: new(listFSM)}, Recovery{Voters: []Server{{}}})) // It empties the log.
+	require.NoError(t, Recover(Config{Dir: r.dir, FSM: new(listFSM)}, []Server{{}})) // It empties the log.
 	require.NoError(t, os.RemoveAll(r.newestSnapshot(t)))
 	_, err := tryStart(t, in(r.dir))
 	require.ErrorContains(t, err, "is missing")

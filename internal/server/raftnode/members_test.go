@@ -132,7 +132,7 @@ func TestRecoverFromALostQuorum(t *testing.T) {
 		require.NoError(t, r.Close())
 	}
 	recoverTo := func(dir string, voters ...Server) error {
-		return Recover(Config{Dir: dir, FSM: new(listFSM)}, Recovery{Voters: voters})
+		return Recover(Config{Dir: dir, FSM: new(listFSM)}, voters)
 	}
 	require.ErrorContains(t, recoverTo(t.TempDir(), Server{}), "raft.db")
 	require.ErrorContains(t, recoverTo(b.dir), "do not include")
@@ -162,7 +162,7 @@ func TestRecoverSeveralSurvivors(t *testing.T) {
 		reopen = append(reopen, []option{in(r.dir), func(c *Config) { c.Listener = listener }})
 	}
 	for _, r := range []*rig{b, c} {
-		require.NoError(t, Recover(Config{Dir: r.dir, FSM: new(listFSM)}, Recovery{Voters: voters}))
+		require.NoError(t, Recover(Config{Dir: r.dir, FSM: new(listFSM)}, voters))
 	}
 	b, c = start(t, reopen[0]...), start(t, reopen[1]...)
 	c.requireState(t, "c lacks this")

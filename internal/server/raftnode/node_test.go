@@ -43,7 +43,7 @@ func TestDirectoryHasOneOwner(t *testing.T) {
 	owner := ready(t, as("a"))
 	_, err := tryStart(t, in(owner.dir))
 	require.ErrorIs(t, err, ErrDirInUse)
-	require.ErrorIs(t, Recover(Config{Dir: owner.dir, FSM: new(listFSM)}, Recovery{Voters: []Server{{}}}), ErrDirInUse)
+	require.ErrorIs(t, Recover(Config{Dir: owner.dir, FSM: new(listFSM)}, []Server{{}}), ErrDirInUse)
 	require.NoError(t, owner.Close())
 
 	_, err = tryStart(t, in(owner.dir), as("b"))

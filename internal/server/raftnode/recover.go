@@ -11,28 +11,20 @@ import (
 	"github.com/hashicorp/raft"
 )
 
-// Recovery says how a cluster goes on after its quorum is lost.
-type Recovery struct {
-	// Voters become its members. A sole voter may have an empty ID, which means this server, and an empty address.
-	Voters []Server
-	// SkipAhead is for an FSM whose snapshot differs from what the log led to. It is then given a later
-	// index, so that raft does not take it for the same as that of a survivor that was treated otherwise.
-	SkipAhead bool
-}
-
 // Recover sets the members of the cluster in a stopped directory, after a quorum is lost
 // for good. It uses the Dir, ID, FSM, Logger and Hooks of cfg. The FSM is used up: give Open a new one.
+// A sole voter may have an empty ID, which means this server, and an empty address.
 //
 // Every entry in this directory's log counts as committed from then on, and entries that
 // only the lost servers had are gone. The package overview has the procedure.
-func Recover(cfg Config, recovery Recovery) error {
-	if err := recoverDir(cfg.withDefaults(), recovery); err != nil {
+func Recover(cfg Config, voters []Server) error {
+	if err := recoverDir(cfg.withDefaults(), voters); err != nil {
 		return fmt.Errorf("recovering raft directory %q: %w", cfg.Dir, err)
 	}
 	return nil
 }
 
-func recoverDir(cfg Config, recovery Recovery) (err error) {
+func recoverDir(cfg Config, voters []Server) (err error) {
 	if err := cfg.validate(); err != nil {
 		return err
 	}
@@ -46,22 +38,20 @@ func recoverDir(cfg Config, recovery Recovery) (err error) {
 	}
 	defer func() { err = errors.Join(err, store.close()) }()
 
-	members, err := configurationOf(store.identity.server, recovery.Voters)
+	members, err := configurationOf(store.identity.server, voters)
 	if err != nil {
 		return err
-	}
-	var snapshots raft.SnapshotStore = store.snapshots
-	if recovery.SkipAhead {
-		snapshots = skippingAhead{snapshots}
 	}
 	_, transport := raft.NewInmemTransport("") // It only encodes addresses.
 	err = contain(func() error {
 		return raft.RecoverCluster(cfg.raftConfig(store.identity.server, log.forRaft()),
-			store.machine, store.logs, store.stable, snapshots, transport, members)
+			store.machine, store.logs, store.stable, skippingAhead{store.snapshots}, transport, members)
 	})
 	return cmp.Or(store.failStop.err(), err)
 }
 
+// skippingAhead gives the recovered snapshot a later index. The FSM's snapshot may differ from what the log
+// led to, and raft must not take it for the same as that of a survivor that was recovered twice.
 type skippingAhead struct{ raft.SnapshotStore }
 
 func (s skippingAhead) Create(version raft.SnapshotVersion, index, term uint64,

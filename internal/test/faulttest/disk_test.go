@@ -168,12 +168,12 @@ func TestADamagedBackupChangesNothing(t *testing.T) {
 	require.NoError(t, c.server("s0").Backup(within(t, patience), &backup))
 	c.apply("s0", structs.UpsertNode{ID: "later"})
 	for name, data := range damaged(backup.Bytes()) {
-		err := c.server("s0").Restore(within(t, patience), bytes.NewReader(data))
+		err := c.server("s0").RestoreInMaintenance(within(t, patience), bytes.NewReader(data), operator)
 		require.Error(t, err, name)
 		require.NotErrorIs(t, err, volclaim.ErrUnknownOutcome, name)
 		require.Equal(t, []string{"backed up", "later"}, nodeIDs(t, c.read("s0")), name)
 	}
-	require.NoError(t, c.server("s0").Restore(within(t, patience), &backup))
+	require.NoError(t, c.server("s0").RestoreInMaintenance(within(t, patience), &backup, operator))
 	assert.Equal(t, []string{"backed up"}, nodeIDs(t, c.read("s0")))
 }
 

@@ -28,7 +28,7 @@ func (c *cluster) restoreOnLeader(ids []string, backup []byte) {
 	c.t.Helper()
 	ctx := within(c.t, patience)
 	for turn := 0; ; turn++ {
-		err := c.server(ids[turn%len(ids)]).Restore(ctx, bytes.NewReader(backup))
+		err := c.server(ids[turn%len(ids)]).RestoreInMaintenance(ctx, bytes.NewReader(backup), operator)
 		if !errors.Is(err, volclaim.ErrNotLeader) {
 			require.NoError(c.t, err)
 			return
@@ -60,6 +60,7 @@ func TestALeaderThatWasCutOffCatchesUpWithARestore(t *testing.T) {
 				c.start("s0")
 			}
 			c.split(nil)
+			c.apply("s1", structs.EndMaintenance{Decision: operator})
 			c.apply("s1", place("a", "n1", "db"))
 			c.waitMounted("s0", "a")
 			snap := c.agreed()

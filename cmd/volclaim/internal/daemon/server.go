@@ -60,6 +60,7 @@ first also --bootstrap, and the others --join.`,
 	flags.StringVar(&s.Advertise, "advertise", "", "the other servers dial `ADDRESS`, and not that of --listen")
 	flags.BoolVar(&s.Bootstrap, "bootstrap", false, "found a cluster, if --dir is empty")
 	flags.StringSliceVar(&s.Join, "join", nil, "ask the server at `ADDRESS` to be let into its cluster")
+	flags.BoolVar(&s.HoldFormatLevel, "hold-format-level", false, "do not raise the format level after an upgrade, which keeps a way back; give it to every server")
 	flags.StringVar(&f.agents, "agents", "127.0.0.1:7462", "take connections from agents at `ADDRESS`")
 	flags.DurationVar(&f.hub.DownAfter, "down-after", 0, "mark a node down once it has been silent for `TIME` (default 20s)")
 	flags.StringSliceVar(&f.hub.ControllerNodes, "controller-node", nil, "use only the controllers on the node with this `ID`; may be repeated")
