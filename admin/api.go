@@ -76,13 +76,13 @@ func (h *handler) routeChange(pattern string, serve func(w http.ResponseWriter, 
 }
 
 // reader answers a query from a snapshot.
-type reader[T any] func(*state.Snapshot, query) (T, error)
+type reader[T any] func(*state.Snapshot, params) (T, error)
 
 // routeRead serves a read, which may block and may be local.
 func routeRead[T any](h *handler, name, parameters string, read reader[T]) {
 	allowed := slices.Concat(strings.Fields(parameters), []string{"after", "wait", "local"})
 	h.route("GET /v1/"+name, func(w http.ResponseWriter, r *http.Request) error {
-		q, err := parseQuery(r, allowed...)
+		q, err := parseParams(r, allowed...)
 		if err != nil {
 			return err
 		}
@@ -107,14 +107,14 @@ func routeRead[T any](h *handler, name, parameters string, read reader[T]) {
 }
 
 func routeItem[T any](h *handler, name, parameters string, read reader[T]) {
-	routeRead(h, name, parameters, func(snap *state.Snapshot, q query) (api.Item[T], error) {
+	routeRead(h, name, parameters, func(snap *state.Snapshot, q params) (api.Item[T], error) {
 		item, err := read(snap, q)
 		return api.Item[T]{AsOf: report.AsOf(snap), Item: item}, err
 	})
 }
 
 func routeList[T any](h *handler, name, parameters string, read reader[state.Page[T]]) {
-	routeRead(h, name, parameters+" limit page", func(snap *state.Snapshot, q query) (api.List[T], error) {
+	routeRead(h, name, parameters+" limit page", func(snap *state.Snapshot, q params) (api.List[T], error) {
 		page, err := read(snap, q)
 		return api.List[T]{AsOf: report.AsOf(snap), Items: append([]T{}, page.Items...), Next: page.Next}, err
 	})
@@ -137,7 +137,7 @@ func (h *handler) readLatest(ctx context.Context) (snap *state.Snapshot, cutOff 
 }
 
 func (h *handler) serveMembers(w http.ResponseWriter, r *http.Request) error {
-	if _, err := parseQuery(r); err != nil {
+	if _, err := parseParams(r); err != nil {
 		return err
 	}
 	members, err := h.members(r.Context(), leaderTimeout)

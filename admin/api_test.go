@@ -15,6 +15,7 @@ import (
 
 	"github.com/volclaim/volclaim"
 	"github.com/volclaim/volclaim/internal/admin/api"
+	"github.com/volclaim/volclaim/internal/core/query"
 	"github.com/volclaim/volclaim/internal/sim/storagesim"
 	"github.com/volclaim/volclaim/state"
 	"github.com/volclaim/volclaim/structs"
@@ -143,13 +144,13 @@ func TestSearchFindsAnyID(t *testing.T) {
 		"job-queue": "allocation queue-2", "queue-1": "allocation queue-1", "n3": "volume queue", "i-n3": "volume queue",
 		"vol-q": "volume queue", "queue-&kind=allocation": "allocation queue-2",
 	} {
-		found := read[api.List[api.Match]](f, "v1/search?limit=1&q="+text).Items
+		found := read[api.List[query.Match]](f, "v1/search?limit=1&q="+text).Items
 		if assert.Len(t, found, 1, text) {
 			assert.Equal(t, want, fmt.Sprint(found[0].Kind, " ", found[0].ID), text)
 		}
 	}
-	require.Contains(t, read[api.List[api.Match]](f, "v1/search?q=que").Items, api.Match{Kind: api.KindAllocation, ID: "queue-1", Field: "ID", Value: "queue-1"})
-	require.Empty(t, read[api.List[api.Match]](f, "v1/search?q=hush").Items)
+	require.Contains(t, read[api.List[query.Match]](f, "v1/search?q=que").Items, query.Match{Kind: query.KindAllocation, ID: "queue-1", Field: "ID", Value: "queue-1"})
+	require.Empty(t, read[api.List[query.Match]](f, "v1/search?q=hush").Items)
 }
 
 func TestABlockingQueryWaitsForAChange(t *testing.T) {
@@ -174,8 +175,8 @@ func TestEventsAreStreamedAndResumed(t *testing.T) {
 	f := newFixture(t)
 	server := httptest.NewServer(f.handler)
 	defer server.Close()
-	follow := func(query string) (next func() api.StreamLine, stop func()) {
-		answer, err := server.Client().Get(server.URL + "/v1/events?" + query)
+	follow := func(filter string) (next func() api.StreamLine, stop func()) {
+		answer, err := server.Client().Get(server.URL + "/v1/events?" + filter)
 		require.NoError(t, err)
 		lines := json.NewDecoder(bufio.NewReader(answer.Body))
 		return func() (line api.StreamLine) {

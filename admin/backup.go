@@ -14,7 +14,7 @@ import (
 const maxRestoreBytes = 16 << 30
 
 func (h *handler) serveBackup(w http.ResponseWriter, r *http.Request, operator string) error {
-	if _, err := parseQuery(r); err != nil {
+	if _, err := parseParams(r); err != nil {
 		return err
 	}
 	snap, err := h.read(r.Context(), leaderTimeout, volclaim.ReadOptions{})
@@ -33,7 +33,7 @@ func (h *handler) serveBackup(w http.ResponseWriter, r *http.Request, operator s
 }
 
 func (h *handler) serveRestore(w http.ResponseWriter, r *http.Request, operator string) error {
-	q, err := parseQuery(r, "why")
+	q, err := parseParams(r, "why")
 	if err != nil {
 		return err
 	}

@@ -89,7 +89,7 @@ func (h *handler) logOrder(o order, commands []structs.Command, err error) {
 }
 
 func (h *handler) readOrder(w http.ResponseWriter, r *http.Request, operator string) (order, error) {
-	if _, err := parseQuery(r); err != nil {
+	if _, err := parseParams(r); err != nil {
 		return order{}, err
 	}
 	request, err := h.readRequest(w, r)

@@ -29,7 +29,7 @@ const (
 
 // serveEvents streams events, one JSON object on each line, until the client leaves.
 func (h *handler) serveEvents(w http.ResponseWriter, r *http.Request) error {
-	q, err := parseQuery(r, "after", "namespace", "id")
+	q, err := parseParams(r, "after", "namespace", "id")
 	if err != nil {
 		return err
 	}

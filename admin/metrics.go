@@ -7,9 +7,7 @@ import (
 	"net/http"
 	"slices"
 
-	"github.com/volclaim/volclaim/internal/core/tables"
-	"github.com/volclaim/volclaim/internal/server/backlog"
-	"github.com/volclaim/volclaim/structs"
+	"github.com/volclaim/volclaim/internal/core/query"
 )
 
 // serveMetrics writes gauges in Prometheus's text format. They come from the state and
@@ -19,8 +17,7 @@ func (h *handler) serveMetrics(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	t := tables.Of(snap)
-	sum := backlog.Measure(t, tables.At(snap.Time()))
+	sum := query.BacklogOf(snap)
 	_, inMaintenance := snap.Maintenance()
 	oneIf := map[bool]float64{true: 1}
 
@@ -30,10 +27,7 @@ func (h *handler) serveMetrics(w http.ResponseWriter, r *http.Request) error {
 	gauge(w, "oldest_blocked_claim_seconds", "Age of the oldest claim that has a blocker, in any state.", sum.OldestBlocked.Seconds())
 	gauge(w, "oldest_past_claim_seconds", "Age of the oldest claim that is over and not yet released.", sum.OldestPast.Seconds())
 	gauge(w, "oldest_operation_seconds", "Age of the oldest unfinished request to create, expand or delete.", sum.OldestOperation.Seconds())
-	counts(w, "claims", "Claims, by state.", "state", map[structs.ClaimState]int{
-		structs.ClaimWaiting: t.Counts.Waiting, structs.ClaimStarting: t.Counts.Starting,
-		structs.ClaimMounted: t.Counts.Mounted, structs.ClaimPast: t.Counts.Past,
-	})
+	counts(w, "claims", "Claims, by state.", "state", query.Count(snap).Claims)
 	counts(w, "blocked_claims", "Claims that have a blocker, by its root obstacle.", "obstacle", sum.Blocked)
 	counts(w, "pending_operations", "Provisioning calls that have yet to succeed.", "step", sum.Operations)
 	counts(w, "findings", "Ways in which storage differs from the records.", "kind", sum.Findings)

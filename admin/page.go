@@ -51,7 +51,7 @@ type page struct {
 	status   int
 	request  *http.Request
 	who      access
-	query    query
+	params   params
 	snap     *state.Snapshot
 }
 
@@ -79,7 +79,7 @@ func (p *page) Next(token string) string {
 func (h *handler) routePage(name, section, parameters string, fill func(*page) error) {
 	allowed := slices.Concat(strings.Fields(parameters), []string{"done"})
 	h.mux.HandleFunc("GET /"+name, func(w http.ResponseWriter, r *http.Request) {
-		q, err := parseQuery(r, allowed...)
+		q, err := parseParams(r, allowed...)
 		h.servePage(w, r, h.accessOf(r), q, func(p *page) error {
 			p.Section = section
 			if err != nil {
@@ -90,12 +90,12 @@ func (h *handler) routePage(name, section, parameters string, fill func(*page) e
 	})
 }
 
-func (h *handler) servePage(w http.ResponseWriter, r *http.Request, who access, q query, fill func(*page) error) {
+func (h *handler) servePage(w http.ResponseWriter, r *http.Request, who access, q params, fill func(*page) error) {
 	values := r.URL.Query()
 	values.Del("done") // The notice stays, as it lies outside what is updated.
 	p := &page{
 		Writable: who.noChange == nil, Source: "./" + url.PathEscape(strings.Trim(path.Base(r.URL.Path), "/")) + "?" + values.Encode(),
-		status: http.StatusOK, request: r, query: q, who: who,
+		status: http.StatusOK, request: r, params: q, who: who,
 	}
 	if errors.Is(who.noRead, api.ReasonUnauthorized) {
 		h.askToSignIn(w, r, signInForm{Next: strings.TrimPrefix(p.Source, "./"), Why: r.PostForm.Get("why")})

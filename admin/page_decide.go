@@ -130,7 +130,7 @@ type form struct {
 }
 
 // orderOf returns what a link to the form asks for.
-func orderOf(who access, q query) (order, action.Action, error) {
+func orderOf(who access, q params) (order, action.Action, error) {
 	if who.noChange != nil {
 		return order{}, action.Action{}, who.noChange
 	}
@@ -150,14 +150,14 @@ func orderOf(who access, q query) (order, action.Action, error) {
 func decidePage(p *page) error { return showForm(p, "", nil) }
 
 func showForm(p *page, why string, failed *api.Error) error {
-	o, a, err := orderOf(p.who, p.query)
+	o, a, err := orderOf(p.who, p.params)
 	if err != nil {
 		return err
 	}
 	o.AsOf = cmp.Or(o.AsOf, p.Index)
 	f := form{
 		Action: a, Operator: o.By, Shell: a.Shell(o.AsOf), Why: why, Failure: failed,
-		LookedAt: o.AsOf, LookAgain: decideURL(p.query.command, p.Index), Back: "./",
+		LookedAt: o.AsOf, LookAgain: decideURL(p.params.command, p.Index), Back: "./",
 	}
 	decision.Map(o.commands, func(d structs.Decision) structs.Decision {
 		f.InHistory = true
@@ -170,7 +170,7 @@ func showForm(p *page, why string, failed *api.Error) error {
 	if err != nil {
 		f.Refusal = asFailure(err)
 	}
-	p.Source = decideURL(p.query.command, o.AsOf)
+	p.Source = decideURL(p.params.command, o.AsOf)
 	p.show("decide", a.Title, f)
 	return nil
 }
@@ -179,7 +179,7 @@ func showForm(p *page, why string, failed *api.Error) error {
 // again, it shows the form with the reason as it was typed.
 func (h *handler) serveDecision(w http.ResponseWriter, r *http.Request) {
 	who := h.accessOf(r)
-	q, err := parseQuery(r, "command", "as_of")
+	q, err := parseParams(r, "command", "as_of")
 	err = cmp.Or(readForm(w, r), err)
 	if err == nil && !r.PostForm.Has("again") {
 		err = h.decide(w, r, who, q)
@@ -197,7 +197,7 @@ func (h *handler) serveDecision(w http.ResponseWriter, r *http.Request) {
 	})
 }
 
-func (h *handler) decide(w http.ResponseWriter, r *http.Request, who access, q query) error {
+func (h *handler) decide(w http.ResponseWriter, r *http.Request, who access, q params) error {
 	o, a, err := orderOf(who, q)
 	if err != nil {
 		return err

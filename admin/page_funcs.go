@@ -13,6 +13,7 @@ import (
 
 	"github.com/volclaim/volclaim/internal/admin/api"
 	"github.com/volclaim/volclaim/internal/admin/report"
+	"github.com/volclaim/volclaim/internal/core/query"
 	"github.com/volclaim/volclaim/structs"
 )
 
@@ -88,17 +89,17 @@ func volumeURL(key structs.VolumeKey) string {
 	return "volume?" + url.Values{"namespace": {key.Canonical().Namespace}, "id": {key.ID}}.Encode()
 }
 
-func matchURL(m api.Match) string {
+func matchURL(m query.Match) string {
 	switch m.Kind {
-	case api.KindVolume:
+	case query.KindVolume:
 		return volumeURL(structs.VolumeKey{Namespace: m.Namespace, ID: m.ID})
-	case api.KindSnapshot:
+	case query.KindSnapshot:
 		return "snapshots?" + url.Values{"namespace": {m.Namespace}, "id": {m.ID}}.Encode()
-	case api.KindAllocation:
+	case query.KindAllocation:
 		return "claims?allocation=" + url.QueryEscape(m.ID)
-	case api.KindNode:
+	case query.KindNode:
 		return "node?id=" + url.QueryEscape(m.ID)
-	case api.KindPlugin:
+	case query.KindPlugin:
 		return "plugin?id=" + url.QueryEscape(m.ID)
 	}
 	return "./"

@@ -45,7 +45,7 @@ func (h *handler) routePages() {
 
 func listPage[T any](template, title string, read reader[state.Page[T]]) func(*page) error {
 	return func(p *page) error {
-		list, err := read(p.snap, p.query)
+		list, err := read(p.snap, p.params)
 		p.show(template, title, list)
 		return err
 	}
@@ -64,7 +64,7 @@ func firstOf[T any](items []T, limit int, needsLook func(T) bool) []T {
 	return append(urgent, others...)[:min(limit, len(items))]
 }
 
-func snapshotOrAll(snap *state.Snapshot, q query) (state.Page[structs.SnapshotView], error) {
+func snapshotOrAll(snap *state.Snapshot, q params) (state.Page[structs.SnapshotView], error) {
 	if q.id == "" {
 		return snapshots(snap, q)
 	}
@@ -81,7 +81,7 @@ type overview struct {
 }
 
 func overviewPage(p *page) error {
-	s, err := status(p.snap, p.query)
+	s, err := status(p.snap, p.params)
 	o := overview{
 		Status: s, MoreCauses: max(0, len(s.Causes)-shownCauses),
 		Mounted:    s.Claims[structs.ClaimMounted],
@@ -105,7 +105,7 @@ func causePage(p *page) error {
 	if err != nil {
 		return err
 	}
-	i := slices.IndexFunc(s.Causes, func(c api.Cause) bool { return c.ID == p.query.id })
+	i := slices.IndexFunc(s.Causes, func(c api.Cause) bool { return c.ID == p.params.id })
 	if i < 0 {
 		p.show("resolved", "Nothing waits for this any more", nil)
 		return nil
@@ -127,7 +127,7 @@ type claimDetail struct {
 }
 
 func (h *handler) volumePage(p *page) error {
-	v, err := volume(p.snap, p.query)
+	v, err := volume(p.snap, p.params)
 	if err != nil {
 		return err
 	}
@@ -152,9 +152,9 @@ type nodeList struct {
 }
 
 func nodesPage(p *page) error {
-	list, err := nodes(p.snap, p.query)
+	list, err := nodes(p.snap, p.params)
 	shown := nodeList{Page: list}
-	if list.Next != "" && p.query.paging.Token == "" {
+	if list.Next != "" && p.params.paging.Token == "" {
 		all, _ := p.snap.Nodes(state.Paging{}) // Only paging can fail.
 		shown.NotReady = slices.DeleteFunc(all.Items, func(n structs.NodeView) bool { return n.Status == structs.NodeReady })
 		shown.NotReady = shown.NotReady[:min(len(shown.NotReady), defaultPageSize)]
@@ -169,10 +169,10 @@ type nodeDetail struct {
 }
 
 func nodePage(p *page) error {
-	view, err := node(p.snap, p.query)
-	list, listErr := claims(p.snap, query{node: p.query.id, paging: p.query.paging})
-	if err != nil && p.query.id != "" && len(list.Items) > 0 { // A deleted node still has its past claims.
-		view, err = structs.NodeView{ID: p.query.id}, nil
+	view, err := node(p.snap, p.params)
+	list, listErr := claims(p.snap, params{node: p.params.id, paging: p.params.paging})
+	if err != nil && p.params.id != "" && len(list.Items) > 0 { // A deleted node still has its past claims.
+		view, err = structs.NodeView{ID: p.params.id}, nil
 	}
 	p.show("node", "Node "+view.ID, nodeDetail{view, list})
 	return cmp.Or(err, listErr)
@@ -189,7 +189,7 @@ type pluginDetail struct {
 }
 
 func pluginPage(p *page) error {
-	view, err := plugin(p.snap, p.query)
+	view, err := plugin(p.snap, p.params)
 	if err != nil {
 		return err
 	}

@@ -7,6 +7,7 @@ import (
 
 	"github.com/volclaim/volclaim/internal/admin/api"
 	"github.com/volclaim/volclaim/internal/admin/report"
+	"github.com/volclaim/volclaim/internal/core/query"
 	"github.com/volclaim/volclaim/state"
 	"github.com/volclaim/volclaim/structs"
 )
@@ -16,11 +17,11 @@ import (
 // statusSample is how many claims of each cause, findings and operations a status shows.
 const statusSample = 10
 
-func status(snap *state.Snapshot, _ query) (api.Status, error) {
+func status(snap *state.Snapshot, _ params) (api.Status, error) {
 	return report.Status(snap, statusSample)
 }
 
-func volumes(snap *state.Snapshot, q query) (state.Page[api.Volume], error) {
+func volumes(snap *state.Snapshot, q params) (state.Page[api.Volume], error) {
 	views, err := snap.Volumes(state.VolumeQuery{Namespace: q.namespace, Plugin: q.plugin, Node: q.node, Paging: q.paging})
 	page := state.Page[api.Volume]{Next: views.Next}
 	for _, view := range views.Items {
@@ -29,11 +30,11 @@ func volumes(snap *state.Snapshot, q query) (state.Page[api.Volume], error) {
 	return page, err
 }
 
-func volume(snap *state.Snapshot, q query) (api.Volume, error) {
+func volume(snap *state.Snapshot, q params) (api.Volume, error) {
 	view, found := snap.Volume(q.volume())
 	if !found && q.id != "" {
 		// People leave out the namespace, or paste the disk's external ID.
-		matches := report.Search(snap, q.id, api.KindVolume, 1)
+		matches := query.Search(snap, q.id, query.KindVolume, 1)
 		if len(matches) > 0 && strings.EqualFold(matches[0].Value, q.id) {
 			meant := structs.VolumeKey{Namespace: matches[0].Namespace, ID: matches[0].ID}
 			return api.Volume{}, failure(api.ReasonNotFound, "there is no volume %.200q; did you mean %q?", q.volume(), meant)
@@ -42,52 +43,52 @@ func volume(snap *state.Snapshot, q query) (api.Volume, error) {
 	return api.VolumeOf(view), mustExist(found, q, "volume", q.volume().String())
 }
 
-func claims(snap *state.Snapshot, q query) (state.Page[structs.ClaimView], error) {
+func claims(snap *state.Snapshot, q params) (state.Page[structs.ClaimView], error) {
 	return snap.Claims(state.ClaimQuery{Allocation: q.allocation, Node: q.node, StuckFor: q.stuckFor, Paging: q.paging})
 }
 
-func allocations(snap *state.Snapshot, q query) (state.Page[structs.AllocationView], error) {
+func allocations(snap *state.Snapshot, q params) (state.Page[structs.AllocationView], error) {
 	return snap.Allocations(state.AllocationQuery{Node: q.node, Namespace: q.namespace, Job: q.job, Paging: q.paging})
 }
 
-func nodes(snap *state.Snapshot, q query) (state.Page[structs.NodeView], error) {
+func nodes(snap *state.Snapshot, q params) (state.Page[structs.NodeView], error) {
 	return snap.Nodes(q.paging)
 }
 
-func node(snap *state.Snapshot, q query) (structs.NodeView, error) {
+func node(snap *state.Snapshot, q params) (structs.NodeView, error) {
 	view, found := snap.Node(q.id)
 	return view, mustExist(found, q, "node", q.id)
 }
 
-func plugins(snap *state.Snapshot, q query) (state.Page[structs.PluginView], error) {
+func plugins(snap *state.Snapshot, q params) (state.Page[structs.PluginView], error) {
 	return snap.Plugins(q.paging)
 }
 
-func plugin(snap *state.Snapshot, q query) (structs.PluginView, error) {
+func plugin(snap *state.Snapshot, q params) (structs.PluginView, error) {
 	view, found := snap.Plugin(q.id)
 	return view, mustExist(found, q, "plugin", q.id)
 }
 
-func leftovers(snap *state.Snapshot, q query) (state.Page[structs.LeftoverView], error) {
+func leftovers(snap *state.Snapshot, q params) (state.Page[structs.LeftoverView], error) {
 	return snap.Leftovers(q.paging)
 }
 
-func snapshots(snap *state.Snapshot, q query) (state.Page[structs.SnapshotView], error) {
+func snapshots(snap *state.Snapshot, q params) (state.Page[structs.SnapshotView], error) {
 	return snap.VolumeSnapshots(state.VolumeSnapshotQuery{Namespace: q.namespace, Plugin: q.plugin, Paging: q.paging})
 }
 
-func snapshot(snap *state.Snapshot, q query) (structs.SnapshotView, error) {
+func snapshot(snap *state.Snapshot, q params) (structs.SnapshotView, error) {
 	view, found := snap.VolumeSnapshot(structs.SnapshotKey(q.volume()))
 	return view, mustExist(found, q, "snapshot", q.volume().String())
 }
 
-func drift(snap *state.Snapshot, q query) (state.Page[structs.Finding], error) {
+func drift(snap *state.Snapshot, q params) (state.Page[structs.Finding], error) {
 	return snap.Findings(state.FindingQuery{Plugin: q.plugin, Paging: q.paging})
 }
 
 // forcedActions lists the newest first. Its token is an index, and a page holds
 // all actions of an index or none, so new ones do not shift the later pages.
-func forcedActions(snap *state.Snapshot, q query) (page state.Page[structs.ForcedAction], err error) {
+func forcedActions(snap *state.Snapshot, q params) (page state.Page[structs.ForcedAction], err error) {
 	newest := snap.Index()
 	if q.paging.Token != "" {
 		newest, err = strconv.ParseUint(q.paging.Token, 10, 64)
@@ -110,17 +111,17 @@ func forcedActions(snap *state.Snapshot, q query) (page state.Page[structs.Force
 }
 
 // search has one page. For more, ask with a greater limit or a longer text.
-func search(snap *state.Snapshot, q query) (state.Page[api.Match], error) {
+func search(snap *state.Snapshot, q params) (state.Page[query.Match], error) {
 	if q.paging.Token != "" {
-		return state.Page[api.Match]{}, failure(structs.ReasonInvalid, "a search has only one page")
+		return state.Page[query.Match]{}, failure(structs.ReasonInvalid, "a search has only one page")
 	}
-	if q.kind != "" && !slices.Contains(api.Kinds(), api.Kind(q.kind)) {
-		return state.Page[api.Match]{}, failure(structs.ReasonInvalid, "%.64q is not one of the kinds %q", q.kind, api.Kinds())
+	if q.kind != "" && !slices.Contains(query.Kinds(), query.Kind(q.kind)) {
+		return state.Page[query.Match]{}, failure(structs.ReasonInvalid, "%.64q is not one of the kinds %q", q.kind, query.Kinds())
 	}
-	return state.Page[api.Match]{Items: report.Search(snap, q.text, api.Kind(q.kind), q.paging.Limit)}, nil
+	return state.Page[query.Match]{Items: query.Search(snap, q.text, query.Kind(q.kind), q.paging.Limit)}, nil
 }
 
-func mustExist(found bool, q query, kind, name string) error {
+func mustExist(found bool, q params, kind, name string) error {
 	switch {
 	case q.id == "":
 		return failure(structs.ReasonInvalid, `the parameter "id" must name a %s`, kind)

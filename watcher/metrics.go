@@ -5,8 +5,8 @@ import (
 
 	metrics "github.com/hashicorp/go-metrics"
 
+	"github.com/volclaim/volclaim/internal/core/query"
 	"github.com/volclaim/volclaim/internal/core/tables"
-	"github.com/volclaim/volclaim/internal/server/backlog"
 	"github.com/volclaim/volclaim/structs"
 )
 
@@ -64,7 +64,7 @@ func (w *Watcher) reportGauges() {
 }
 
 func (w *Watcher) measure(t *tables.Tables) map[gauge]float64 {
-	sum := backlog.Measure(t, w.clock.now().wall)
+	sum := query.MeasureBacklog(t, w.clock.now().wall)
 	queued := w.gates.Waiting() + w.queue.Count(func(k key) bool { return k.kind == siteKind || k.kind == fenceKind || k.kind == resourceKind })
 	values := map[gauge]float64{
 		{"claims", "state", string(structs.ClaimWaiting)}:  float64(t.Counts.Waiting),

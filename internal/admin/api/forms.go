@@ -135,32 +135,6 @@ func (m Member) Role() string {
 	return "non-voter"
 }
 
-// Kind is a kind of record.
-type Kind string
-
-// The kinds that a search finds.
-const (
-	KindVolume     Kind = "volume"
-	KindNode       Kind = "node"
-	KindPlugin     Kind = "plugin"
-	KindAllocation Kind = "allocation"
-	KindSnapshot   Kind = "snapshot"
-)
-
-// Kinds lists every kind.
-func Kinds() []Kind { return []Kind{KindVolume, KindNode, KindPlugin, KindAllocation, KindSnapshot} }
-
-// Match is a record that a search found.
-type Match struct {
-	Kind      Kind   `json:"kind"`
-	Namespace string `json:"namespace,omitempty"`
-	ID        string `json:"id"`
-
-	// Field says which of its IDs matched, and Value is that ID.
-	Field string `json:"field"`
-	Value string `json:"value"`
-}
-
 // MaxRequestBytes bounds the JSON of a [Request].
 const MaxRequestBytes = 4 << 20
 

@@ -4,13 +4,11 @@
 package report
 
 import (
-	"cmp"
 	"slices"
 	"time"
 
 	"github.com/volclaim/volclaim/internal/admin/api"
-	"github.com/volclaim/volclaim/internal/core/explain"
-	"github.com/volclaim/volclaim/internal/core/tables"
+	"github.com/volclaim/volclaim/internal/core/query"
 	"github.com/volclaim/volclaim/state"
 	"github.com/volclaim/volclaim/structs"
 )
@@ -29,25 +27,13 @@ const (
 // AsOf says which state a snapshot is.
 func AsOf(snap *state.Snapshot) api.AsOf { return api.AsOf{Index: snap.Index(), Time: snap.Time()} }
 
-func viewerOf(snap *state.Snapshot) explain.Viewer {
-	return explain.Viewer{T: tables.Of(snap), Now: tables.At(snap.Time())}.Remembering()
-}
-
 // Status sums up a state. Each list in it, and in each cause, has at most limit
 // items, except for the list of causes.
 func Status(snap *state.Snapshot, limit int) (api.Status, error) {
-	t := tables.Of(snap)
+	counts := query.Count(snap)
 	status := api.Status{
 		AsOf: AsOf(snap), FormatLevel: snap.FormatLevel(), Maintenance: Maintenance(snap),
-		Claims: map[structs.ClaimState]int{
-			structs.ClaimWaiting: t.Counts.Waiting, structs.ClaimStarting: t.Counts.Starting,
-			structs.ClaimMounted: t.Counts.Mounted, structs.ClaimPast: t.Counts.Past,
-		},
-		Nodes:      map[structs.NodeStatus]int{structs.NodeReady: 0, structs.NodeDown: 0, structs.NodeFenced: 0},
-		Operations: operations(snap, limit),
-	}
-	for node := range t.Nodes().All {
-		status.Nodes[node.Status]++
+		Claims: counts.Claims, Nodes: counts.Nodes, Operations: operations(snap, limit),
 	}
 	status.Causes, status.Unexamined = causes(snap, limit)
 	for _, cause := range status.Causes {
@@ -56,7 +42,7 @@ func Status(snap *state.Snapshot, limit int) (api.Status, error) {
 		}
 	}
 	drift, err := snap.Findings(state.FindingQuery{Paging: state.Paging{Limit: limit}})
-	status.Drift, status.DriftCount = drift.Items, t.Counts.Findings
+	status.Drift, status.DriftCount = drift.Items, counts.Findings
 	return status, err
 }
 
@@ -68,26 +54,9 @@ func Maintenance(snap *state.Snapshot) *structs.Maintenance {
 	return nil
 }
 
-// underWay reports whether a claim is on its way up or down. Only such a claim has a blocker.
-func underWay(c *tables.Claim) bool {
-	return c.State() != structs.ClaimMounted || c.Standing == tables.Leaving
-}
-
 // causes groups the claims that wait by their root obstacle.
 func causes(snap *state.Snapshot, limit int) (all []api.Cause, unexamined int) {
-	viewer := viewerOf(snap)
-	type entry struct {
-		since tables.Time
-		claim *tables.Claim
-	}
-	var waiting []entry
-	for c := range viewer.T.Claims().All {
-		if underWay(c) {
-			waiting = append(waiting, entry{c.Since, c})
-		}
-	}
-	slices.SortFunc(waiting, func(a, b entry) int { return cmp.Compare(a.since, b.since) })
-	unexamined = max(0, len(waiting)-maxExplained)
+	waiting, unexamined := query.ClaimsUnderWay(snap, maxExplained)
 
 	type volumeOfCause struct {
 		cause  int
@@ -95,8 +64,7 @@ func causes(snap *state.Snapshot, limit int) (all []api.Cause, unexamined int) {
 	}
 	all = []api.Cause{}
 	places, counted := map[subject]int{}, map[volumeOfCause]bool{}
-	for _, w := range waiting[:len(waiting)-unexamined] {
-		claim := viewer.Claim(w.claim)
+	for _, claim := range waiting {
 		root, age := claim.Blocker.Root(), snap.Time().Sub(claim.Since)
 		if root == nil || EndsByItself(root.Obstacle) && age < noticeAfter {
 			continue

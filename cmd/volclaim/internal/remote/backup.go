@@ -19,7 +19,7 @@ import (
 	"github.com/volclaim/volclaim/fsm"
 	"github.com/volclaim/volclaim/internal/admin/api"
 	"github.com/volclaim/volclaim/internal/admin/report"
-	"github.com/volclaim/volclaim/internal/core/tables"
+	"github.com/volclaim/volclaim/internal/core/query"
 	"github.com/volclaim/volclaim/state"
 )
 
@@ -32,8 +32,14 @@ type backupFile struct {
 }
 
 func describeBackup(snap *state.Snapshot, bytes int64) backupFile {
-	n := tables.Of(snap).Counts
-	return backupFile{AsOf: report.AsOf(snap), Bytes: bytes, Claims: n.Waiting + n.Starting + n.Mounted + n.Past, Nodes: n.Nodes}
+	counts, backup := query.Count(snap), backupFile{AsOf: report.AsOf(snap), Bytes: bytes}
+	for _, n := range counts.Claims {
+		backup.Claims += n
+	}
+	for _, n := range counts.Nodes {
+		backup.Nodes += n
+	}
+	return backup
 }
 
 func (b backupFile) String() string {

@@ -16,6 +16,7 @@ import (
 	"github.com/volclaim/volclaim/cmd/volclaim/internal/cli"
 	"github.com/volclaim/volclaim/cmd/volclaim/internal/live"
 	"github.com/volclaim/volclaim/internal/admin/api"
+	"github.com/volclaim/volclaim/internal/core/query"
 	"github.com/volclaim/volclaim/structs"
 )
 
@@ -28,8 +29,8 @@ prints each remedy as a command that can be pasted.`,
   VOLCLAIM_ADDR=https://s1.example.com:7460 volclaim status --check`,
 	}
 	check := cmd.Flags().Bool("check", false, "exit with 1 if anything is stuck")
-	return reading(cmd, "", func(r *session, query url.Values, _ []string) error {
-		status, err := live.Get[api.Status](r.ctx, r.client, "status", query)
+	return reading(cmd, "", func(r *session, params url.Values, _ []string) error {
+		status, err := live.Get[api.Status](r.ctx, r.client, "status", params)
 		if err := answer(r, status, err, func() { r.printStatus(status) }); err != nil {
 			return err
 		}
@@ -80,10 +81,10 @@ func (r *session) printStatus(s api.Status) {
 }
 
 func newVolumeExplainCommand() *cobra.Command {
-	cmd := naming(api.KindVolume, "explain VOLUME", "Say what a volume's claims wait for, and the remedy")
-	return reading(cmd, "", func(r *session, query url.Values, args []string) error {
-		maps.Copy(query, keyQuery(keyOf(args[0])))
-		found, err := live.Get[api.Item[api.Volume]](r.ctx, r.client, "volume", query)
+	cmd := naming(query.KindVolume, "explain VOLUME", "Say what a volume's claims wait for, and the remedy")
+	return reading(cmd, "", func(r *session, params url.Values, args []string) error {
+		maps.Copy(params, keyQuery(keyOf(args[0])))
+		found, err := live.Get[api.Item[api.Volume]](r.ctx, r.client, "volume", params)
 		return answer(r, found, err, func() {
 			v := found.Item
 			r.out.Line("volume %q: %s, disk %q of plugin %q, %s", v.VolumeKey, v.Status, v.ExternalID, v.Plugin, api.Count(len(v.Claims), "claim"))
@@ -107,13 +108,13 @@ func newVolumeExplainCommand() *cobra.Command {
 }
 
 func newClaimCommand() *cobra.Command {
-	cmd := naming(api.KindAllocation, "explain ALLOCATION", "Say what an allocation's claims wait for, and the remedy")
-	explain := reading(cmd, "", func(r *session, query url.Values, args []string) error {
+	cmd := naming(query.KindAllocation, "explain ALLOCATION", "Say what an allocation's claims wait for, and the remedy")
+	explain := reading(cmd, "", func(r *session, params url.Values, args []string) error {
 		if args[0] == "" {
 			return misuse("the allocation's ID is empty")
 		}
-		query.Set("allocation", args[0])
-		claims, err := live.List[structs.ClaimView](r.ctx, r.client, "claims", query)
+		params.Set("allocation", args[0])
+		claims, err := live.List[structs.ClaimView](r.ctx, r.client, "claims", params)
 		if err == nil && len(claims.Items) == 0 {
 			err = &api.Error{Reason: api.ReasonNotFound, Message: fmt.Sprintf("allocation %q has no claims", args[0])}
 		}
@@ -123,15 +124,15 @@ func newClaimCommand() *cobra.Command {
 }
 
 func newNodeExplainCommand() *cobra.Command {
-	cmd := naming(api.KindNode, "explain NODE", "Say how a node is, and what its claims wait for")
-	return reading(cmd, "", func(r *session, query url.Values, args []string) error {
-		nodeQuery := url.Values{"id": args, "local": query["local"]}
+	cmd := naming(query.KindNode, "explain NODE", "Say how a node is, and what its claims wait for")
+	return reading(cmd, "", func(r *session, params url.Values, args []string) error {
+		nodeQuery := url.Values{"id": args, "local": params["local"]}
 		node, err := live.Get[api.Item[structs.NodeView]](r.ctx, r.client, "node", nodeQuery)
 		if err != nil {
 			return err
 		}
-		query.Set("node", args[0])
-		claims, err := live.List[structs.ClaimView](r.ctx, r.client, "claims", query)
+		params.Set("node", args[0])
+		claims, err := live.List[structs.ClaimView](r.ctx, r.client, "claims", params)
 		claims.AsOf = node.AsOf // It is the older of the two.
 		both := struct {
 			api.Item[structs.NodeView]
@@ -187,15 +188,15 @@ func newEventsCommand() *cobra.Command {
 		Use: "events [VOLUME]", Short: "Follow the events of claims, volumes and snapshots",
 		Long: `Events prints each event as it happens, until it is interrupted. With --json, each
 line is one object. If the stream breaks, the error says how to go on with none lost.`,
-		Args: cobra.MaximumNArgs(1), ValidArgsFunction: completeName(api.KindVolume),
+		Args: cobra.MaximumNArgs(1), ValidArgsFunction: completeName(query.KindVolume),
 	}
 	after := cmd.Flags().String("after", "", "begin after log `INDEX`, and not at the present")
 	return connected(cmd, func(r *session, args []string) error {
-		query := url.Values{"after": {*after}}
+		params := url.Values{"after": {*after}}
 		if len(args) == 1 {
-			maps.Copy(query, keyQuery(keyOf(args[0])))
+			maps.Copy(params, keyQuery(keyOf(args[0])))
 		}
-		stream, err := r.client.Open(r.ctx, http.MethodGet, "events", query, nil)
+		stream, err := r.client.Open(r.ctx, http.MethodGet, "events", params, nil)
 		if err != nil {
 			return err
 		}

@@ -14,6 +14,7 @@ import (
 
 	"github.com/volclaim/volclaim/cmd/volclaim/internal/live"
 	"github.com/volclaim/volclaim/internal/admin/api"
+	"github.com/volclaim/volclaim/internal/core/query"
 	"github.com/volclaim/volclaim/internal/sim/scenario"
 	"github.com/volclaim/volclaim/structs"
 )
@@ -134,7 +135,7 @@ func newVolumeCreateCommand() *cobra.Command {
 	fromSnapshot := flags.String("from-snapshot", "", "fill it from `SNAPSHOT`")
 	onFirstClaim := flags.Bool("on-first-claim", false, "make the disk only when it is claimed, where that node can reach it")
 	cmd.MarkFlagsMutuallyExclusive("from-volume", "from-snapshot")
-	return provisioning(cmd, api.KindVolume, func(args []string) (structs.Command, error) {
+	return provisioning(cmd, query.KindVolume, func(args []string) (structs.Command, error) {
 		c := structs.CreateVolume{OnFirstClaim: *onFirstClaim}
 		if *fromVolume != "" {
 			c.FromVolume = keyOf(*fromVolume)
@@ -152,20 +153,20 @@ func newVolumeCreateCommand() *cobra.Command {
 }
 
 func newVolumeExpandCommand() *cobra.Command {
-	cmd := naming(api.KindVolume, "expand VOLUME --size=SIZE", "Grow a volume")
+	cmd := naming(query.KindVolume, "expand VOLUME --size=SIZE", "Grow a volume")
 	size := cmd.Flags().String("size", "", "grow it to at least `SIZE`, such as 20GiB")
 	cmd.MarkFlagsOneRequired("size")
-	return provisioning(cmd, api.KindVolume, func(args []string) (structs.Command, error) {
+	return provisioning(cmd, query.KindVolume, func(args []string) (structs.Command, error) {
 		bytes, err := parseSize(*size)
 		return structs.ExpandVolume{Volume: keyOf(args[0]), Bytes: bytes}, err
 	})
 }
 
 func newVolumeDeleteCommand() *cobra.Command {
-	cmd := naming(api.KindVolume, "delete VOLUME", "Destroy a volume's disk and its data")
+	cmd := naming(query.KindVolume, "delete VOLUME", "Destroy a volume's disk and its data")
 	registered := cmd.Flags().Bool("registered", false, "delete it although volclaim did not create it")
 	gone := cmd.Flags().Bool("gone", false, "vouch that storage has no such disk, so that no call has to succeed")
-	return provisioning(cmd, api.KindVolume, func(args []string) (structs.Command, error) {
+	return provisioning(cmd, query.KindVolume, func(args []string) (structs.Command, error) {
 		return structs.DeleteVolume{Volume: keyOf(args[0]), Registered: *registered, Gone: *gone}, nil
 	})
 }
@@ -177,25 +178,25 @@ func newSnapshotCommand() *cobra.Command {
 	secretRef := create.Flags().String("secret-ref", "", "the `NAME` of its secrets, if not the volume's")
 	create.MarkFlagsOneRequired("volume")
 
-	remove := naming(api.KindSnapshot, "delete SNAPSHOT", "Destroy a snapshot")
+	remove := naming(query.KindSnapshot, "delete SNAPSHOT", "Destroy a snapshot")
 	gone := remove.Flags().Bool("gone", false, "vouch that storage has no such snapshot, so that no call has to succeed")
 
 	return noun("snapshot", "List, take and delete snapshots of volumes",
 		newSnapshotListCommand(),
-		provisioning(create, api.KindSnapshot, func(args []string) (structs.Command, error) {
+		provisioning(create, query.KindSnapshot, func(args []string) (structs.Command, error) {
 			parameters, err := parsePairs("--parameter", *pairs)
 			return structs.CreateSnapshot{
 				Snapshot: structs.SnapshotKey(keyOf(args[0])), Volume: keyOf(*volume), Parameters: parameters, SecretRef: *secretRef,
 			}, err
 		}),
-		provisioning(remove, api.KindSnapshot, func(args []string) (structs.Command, error) {
+		provisioning(remove, query.KindSnapshot, func(args []string) (structs.Command, error) {
 			return structs.DeleteSnapshot{Snapshot: structs.SnapshotKey(keyOf(args[0])), Gone: *gone}, nil
 		}),
 	)
 }
 
 // provisioning is [changing] for a verb that then waits until storage has done its part.
-func provisioning(cmd *cobra.Command, kind api.Kind, build func(args []string) (structs.Command, error)) *cobra.Command {
+func provisioning(cmd *cobra.Command, kind query.Kind, build func(args []string) (structs.Command, error)) *cobra.Command {
 	c := newConsent(cmd).addAsOf(cmd)
 	wait := cmd.Flags().Duration("wait", 10*time.Minute, "wait up to `DURATION` for storage; with 0, return once the request is recorded")
 	return connected(cmd, func(r *session, args []string) error {
@@ -216,10 +217,10 @@ func provisioning(cmd *cobra.Command, kind api.Kind, build func(args []string) (
 }
 
 // awaitStorage waits until a volume or a snapshot needs no more calls, and says how it ended up.
-func (r *session) awaitStorage(kind api.Kind, key structs.VolumeKey, limit time.Duration) (string, error) {
-	query, began := keyQuery(key), time.Now()
+func (r *session) awaitStorage(kind query.Kind, key structs.VolumeKey, limit time.Duration) (string, error) {
+	params, began := keyQuery(key), time.Now()
 	for {
-		at, p, err := r.readProvisioning(kind, query)
+		at, p, err := r.readProvisioning(kind, params)
 		switch {
 		case errors.Is(err, api.ReasonNotFound):
 			return fmt.Sprintf("%s %q is gone", kind, key), nil
@@ -237,17 +238,17 @@ func (r *session) awaitStorage(kind api.Kind, key structs.VolumeKey, limit time.
 			progress += fmt.Sprintf(", waits for %s %s", root.Obstacle, root.LastError)
 		}
 		r.out.Bar.Say(progress)
-		query.Set("after", fmt.Sprint(at.Index))
-		query.Set("wait", "500ms")
+		params.Set("after", fmt.Sprint(at.Index))
+		params.Set("wait", "500ms")
 	}
 }
 
-func (r *session) readProvisioning(kind api.Kind, query url.Values) (api.AsOf, structs.ProvisioningView, error) {
-	if kind == api.KindSnapshot {
-		found, err := live.Get[api.Item[structs.SnapshotView]](r.ctx, r.client, "snapshot", query)
+func (r *session) readProvisioning(kind query.Kind, params url.Values) (api.AsOf, structs.ProvisioningView, error) {
+	if kind == query.KindSnapshot {
+		found, err := live.Get[api.Item[structs.SnapshotView]](r.ctx, r.client, "snapshot", params)
 		return found.AsOf, found.Item.ProvisioningView, err
 	}
-	found, err := live.Get[api.Item[api.Volume]](r.ctx, r.client, "volume", query)
+	found, err := live.Get[api.Item[api.Volume]](r.ctx, r.client, "volume", params)
 	if found.Item.Provisioning == nil {
 		return found.AsOf, structs.ProvisioningView{}, err
 	}

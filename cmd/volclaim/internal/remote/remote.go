@@ -18,6 +18,7 @@ import (
 	"github.com/volclaim/volclaim/cmd/volclaim/internal/cli"
 	"github.com/volclaim/volclaim/cmd/volclaim/internal/live"
 	"github.com/volclaim/volclaim/internal/admin/api"
+	"github.com/volclaim/volclaim/internal/core/query"
 	"github.com/volclaim/volclaim/structs"
 )
 
@@ -163,12 +164,12 @@ func keyQuery(key structs.VolumeKey) url.Values {
 }
 
 // naming returns a command whose one argument names a record, which the shell completes.
-func naming(kind api.Kind, use, short string) *cobra.Command {
+func naming(kind query.Kind, use, short string) *cobra.Command {
 	return &cobra.Command{Use: use, Short: short, Args: cobra.ExactArgs(1), ValidArgsFunction: completeName(kind)}
 }
 
 // completeName asks the cluster for the names that begin with what was typed.
-func completeName(kind api.Kind) cobra.CompletionFunc {
+func completeName(kind query.Kind) cobra.CompletionFunc {
 	return func(cmd *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
 		client, err := connect(cmd)
 		if err != nil || len(args) > 0 {
@@ -177,8 +178,8 @@ func completeName(kind api.Kind) cobra.CompletionFunc {
 		defer client.Close()
 		ctx, cancel := context.WithTimeout(cmd.Context(), 5*time.Second)
 		defer cancel()
-		query := url.Values{"q": {typed}, "kind": {string(kind)}, "limit": {"1000"}, "local": {"true"}}
-		found, _ := live.Get[api.List[api.Match]](ctx, client, "search", query) // With no answer, there is nothing to offer.
+		params := url.Values{"q": {typed}, "kind": {string(kind)}, "limit": {"1000"}, "local": {"true"}}
+		found, _ := live.Get[api.List[query.Match]](ctx, client, "search", params) // With no answer, there is nothing to offer.
 		var names []string
 		for _, match := range found.Items {
 			name := match.ID

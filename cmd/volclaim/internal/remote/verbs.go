@@ -6,12 +6,12 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/volclaim/volclaim/internal/admin/api"
+	"github.com/volclaim/volclaim/internal/core/query"
 	"github.com/volclaim/volclaim/structs"
 )
 
 // verb returns a command that names one record, and makes a command of that name.
-func verb(kind api.Kind, use, short string, build func(name string) structs.Command) *cobra.Command {
+func verb(kind query.Kind, use, short string, build func(name string) structs.Command) *cobra.Command {
 	return changing(naming(kind, use, short), func(args []string) (structs.Command, error) { return build(args[0]), nil })
 }
 
@@ -19,7 +19,7 @@ func newVolumeCommand() *cobra.Command {
 	var node, machine string
 	var detached, force bool
 
-	release := verb(api.KindVolume, "force-release VOLUME", "Free a volume from a node that cannot unmount it", func(name string) structs.Command {
+	release := verb(query.KindVolume, "force-release VOLUME", "Free a volume from a node that cannot unmount it", func(name string) structs.Command {
 		return structs.ForceRelease{Volume: keyOf(name), Node: node, Detached: detached}
 	})
 	release.Flags().StringVar(&node, "node", "", "release it on `NODE`")
@@ -32,13 +32,13 @@ func newVolumeCommand() *cobra.Command {
 		return nil
 	}
 
-	repair := verb(api.KindVolume, "repair VOLUME --node=NODE", "Repeat the attach, the stage and the mounts of a volume on a node", func(name string) structs.Command {
+	repair := verb(query.KindVolume, "repair VOLUME --node=NODE", "Repeat the attach, the stage and the mounts of a volume on a node", func(name string) structs.Command {
 		return structs.Repair{Volume: keyOf(name), Node: node}
 	})
 	repair.Flags().StringVar(&node, "node", "", "repair it on `NODE`")
 	repair.MarkFlagsOneRequired("node")
 
-	stray := verb(api.KindVolume, "detach-stray VOLUME", "Detach a disk that storage has attached with no record", func(name string) structs.Command {
+	stray := verb(query.KindVolume, "detach-stray VOLUME", "Detach a disk that storage has attached with no record", func(name string) structs.Command {
 		return structs.DetachStray{Volume: keyOf(name), Node: node, ExternalNodeID: machine}
 	})
 	stray.Flags().StringVar(&node, "node", "", "detach it from the machine of `NODE`")
@@ -46,7 +46,7 @@ func newVolumeCommand() *cobra.Command {
 	stray.MarkFlagsOneRequired("node", "machine")
 	stray.MarkFlagsMutuallyExclusive("node", "machine")
 
-	deregister := verb(api.KindVolume, "deregister VOLUME", "Remove a volume's record, and leave its disk in storage", func(name string) structs.Command {
+	deregister := verb(query.KindVolume, "deregister VOLUME", "Remove a volume's record, and leave its disk in storage", func(name string) structs.Command {
 		if force {
 			return structs.Deregister{Volume: keyOf(name), Force: &structs.Decision{}}
 		}
@@ -57,8 +57,8 @@ func newVolumeCommand() *cobra.Command {
 	cmd := noun("volume", "List, explain, mend and provision volumes",
 		newVolumeListCommand(), newVolumeExplainCommand(), release, repair, stray, deregister,
 		newVolumeRegisterCommand(), newVolumeCreateCommand(), newVolumeExpandCommand(), newVolumeDeleteCommand(),
-		verb(api.KindVolume, "pause VOLUME", "Refuse new claims on a volume", func(name string) structs.Command { return structs.Pause(keyOf(name)) }),
-		verb(api.KindVolume, "resume VOLUME", "Take new claims again", func(name string) structs.Command { return structs.Resume(keyOf(name)) }),
+		verb(query.KindVolume, "pause VOLUME", "Refuse new claims on a volume", func(name string) structs.Command { return structs.Pause(keyOf(name)) }),
+		verb(query.KindVolume, "resume VOLUME", "Take new claims again", func(name string) structs.Command { return structs.Resume(keyOf(name)) }),
 	)
 	cmd.Long = cmd.Short + `. VOLUME is NAMESPACE/ID, or an ID in the
 default namespace.`
@@ -71,7 +71,7 @@ func newNodeCommand() *cobra.Command {
 	const machineUsage = "mean the machine with the external `ID` that used to be this node, and not its present one"
 	const incarnationUsage = "mean only that `RECORD` of the node's ID, even one that is deleted"
 
-	fence := verb(api.KindNode, "fence NODE", "State that a node can no longer write, so that its volumes can move", func(id string) structs.Command {
+	fence := verb(query.KindNode, "fence NODE", "State that a node can no longer write, so that its volumes can move", func(id string) structs.Command {
 		if machine != "" {
 			return structs.FenceMachine{Node: id, ExternalNodeID: machine}
 		}
@@ -79,7 +79,7 @@ func newNodeCommand() *cobra.Command {
 	})
 	fence.Flags().StringVar(&machine, "machine", "", machineUsage)
 
-	terminate := verb(api.KindNode, "terminate NODE", "State that a node's machine is destroyed, and delete its record", func(id string) structs.Command {
+	terminate := verb(query.KindNode, "terminate NODE", "State that a node's machine is destroyed, and delete its record", func(id string) structs.Command {
 		if machine != "" {
 			return structs.FenceMachine{Node: id, ExternalNodeID: machine, Terminated: true}
 		}
@@ -89,15 +89,15 @@ func newNodeCommand() *cobra.Command {
 	terminate.Flags().Uint64Var(&incarnation, "incarnation", 0, incarnationUsage)
 	terminate.MarkFlagsMutuallyExclusive("machine", "incarnation")
 
-	remove := verb(api.KindNode, "delete NODE", "Delete the record of a node that is fenced, or has no volumes", func(id string) structs.Command {
+	remove := verb(query.KindNode, "delete NODE", "Delete the record of a node that is fenced, or has no volumes", func(id string) structs.Command {
 		return structs.DeleteNode{ID: id, Incarnation: incarnation}
 	})
 	remove.Flags().Uint64Var(&incarnation, "incarnation", 0, incarnationUsage)
 
 	return noun("node", "List, explain, fence and drain nodes",
 		newNodeListCommand(), newNodeExplainCommand(), fence, terminate, remove,
-		verb(api.KindNode, "drain NODE", "Keep new claims off a node", func(id string) structs.Command { return structs.DrainNode{ID: id, Draining: true} }),
-		verb(api.KindNode, "undrain NODE", "Let new claims on a node again", func(id string) structs.Command { return structs.DrainNode{ID: id} }),
+		verb(query.KindNode, "drain NODE", "Keep new claims off a node", func(id string) structs.Command { return structs.DrainNode{ID: id, Draining: true} }),
+		verb(query.KindNode, "undrain NODE", "Let new claims on a node again", func(id string) structs.Command { return structs.DrainNode{ID: id} }),
 	)
 }
 
@@ -127,17 +127,17 @@ func newAllocationCommand() *cobra.Command {
 
 	return noun("allocation", "List allocations, or play the orchestrator's part by hand",
 		newAllocationListCommand(), place,
-		verb(api.KindAllocation, "stop ALLOCATION", "Record that an allocation was told to stop; it keeps its volumes until it ends", func(id string) structs.Command {
+		verb(query.KindAllocation, "stop ALLOCATION", "Record that an allocation was told to stop; it keeps its volumes until it ends", func(id string) structs.Command {
 			return structs.Plan{Stop: []string{id}}
 		}),
-		verb(api.KindAllocation, "end ALLOCATION", "State that an allocation has stopped, which releases its volumes", func(id string) structs.Command {
+		verb(query.KindAllocation, "end ALLOCATION", "State that an allocation has stopped, which releases its volumes", func(id string) structs.Command {
 			return structs.SetAllocationStatus{ID: id, Status: structs.AllocationComplete}
 		}),
 	)
 }
 
 func newPluginCommand() *cobra.Command {
-	cmd := naming(api.KindPlugin, "settle-time PLUGIN DURATION", "Say how late a plugin's calls can take effect; 0 goes back to the policy's time")
+	cmd := naming(query.KindPlugin, "settle-time PLUGIN DURATION", "Say how late a plugin's calls can take effect; 0 goes back to the policy's time")
 	cmd.Args = cobra.ExactArgs(2)
 	settle := changing(cmd, func(args []string) (structs.Command, error) {
 		settleTime, err := time.ParseDuration(args[1])

@@ -20,9 +20,9 @@ const (
 	maxWait         = 10 * time.Minute
 )
 
-// query holds every parameter that a request can have. Names travel here and
+// params holds every parameter that a request can have. Names travel here and
 // never in the path, where an ID such as ".." would not survive a browser.
-type query struct {
+type params struct {
 	namespace, id, plugin, node, allocation, job, text, kind, why, command string
 
 	stuckFor time.Duration
@@ -37,28 +37,28 @@ type query struct {
 	asOf, done uint64
 }
 
-func (q query) volume() structs.VolumeKey {
+func (q params) volume() structs.VolumeKey {
 	return structs.VolumeKey{Namespace: q.namespace, ID: q.id}.Canonical()
 }
 
-// parseQuery reads a request's parameters. One that is not allowed is an error,
+// parseParams reads a request's parameters. One that is not allowed is an error,
 // or a misspelt filter would pass for a list of everything.
-func parseQuery(r *http.Request, allowed ...string) (query, error) {
+func parseParams(r *http.Request, allowed ...string) (params, error) {
 	values, err := url.ParseQuery(r.URL.RawQuery)
 	if err != nil {
-		return query{}, failure(structs.ReasonInvalid, "the query is malformed: %v", err)
+		return params{}, failure(structs.ReasonInvalid, "the query is malformed: %v", err)
 	}
 	for _, name := range slices.Sorted(maps.Keys(values)) {
 		if !slices.Contains(allowed, name) {
-			return query{}, failure(structs.ReasonInvalid, "%.64q is not a parameter here; there are %q", name, allowed)
+			return params{}, failure(structs.ReasonInvalid, "%.64q is not a parameter here; there are %q", name, allowed)
 		}
 		if len(values[name]) > 1 {
-			return query{}, failure(structs.ReasonInvalid, "the parameter %q is given twice", name)
+			return params{}, failure(structs.ReasonInvalid, "the parameter %q is given twice", name)
 		}
 	}
 
 	p := parser{values: values}
-	q := query{
+	q := params{
 		namespace: values.Get("namespace"), id: values.Get("id"), plugin: values.Get("plugin"), node: values.Get("node"),
 		allocation: values.Get("allocation"), job: values.Get("job"), text: values.Get("q"),
 		kind: values.Get("kind"), why: values.Get("why"), command: values.Get("command"),

@@ -1,20 +1,44 @@
-package report
+package query
 
 import (
 	"slices"
 	"strings"
 	"sync"
 
-	"github.com/volclaim/volclaim/internal/admin/api"
 	"github.com/volclaim/volclaim/internal/core/tables"
-	"github.com/volclaim/volclaim/state"
 	"github.com/volclaim/volclaim/structs"
 )
+
+// Kind is a kind of record.
+type Kind string
+
+// The kinds that a search finds.
+const (
+	KindVolume     Kind = "volume"
+	KindNode       Kind = "node"
+	KindPlugin     Kind = "plugin"
+	KindAllocation Kind = "allocation"
+	KindSnapshot   Kind = "snapshot"
+)
+
+// Kinds lists every kind.
+func Kinds() []Kind { return []Kind{KindVolume, KindNode, KindPlugin, KindAllocation, KindSnapshot} }
+
+// Match is a record that a search found.
+type Match struct {
+	Kind      Kind   `json:"kind"`
+	Namespace string `json:"namespace,omitempty"`
+	ID        string `json:"id"`
+
+	// Field says which of its IDs matched, and Value is that ID.
+	Field string `json:"field"`
+	Value string `json:"value"`
+}
 
 // Search returns up to limit records that have text in one of their IDs, in upper
 // or lower case. Those with exactly that ID come first. With a kind, it returns only
 // such records, and for no text, the first of them.
-func Search(snap *state.Snapshot, text string, kind api.Kind, limit int) []api.Match {
+func Search(snap State, text string, kind Kind, limit int) []Match {
 	text = strings.TrimSpace(text)
 	if text == "" && kind == "" {
 		return nil
@@ -33,7 +57,7 @@ func Search(snap *state.Snapshot, text string, kind api.Kind, limit int) []api.M
 	}
 	running.Wait()
 
-	var exact, partial []api.Match
+	var exact, partial []Match
 	for _, s := range searches {
 		exact, partial = append(exact, s.exact...), append(partial, s.partial...)
 	}
@@ -47,7 +71,7 @@ func (s *search) considerNodes(t *tables.Tables) {
 		for _, instance := range n.Instances {
 			fields = append(fields, field{"external node ID", instance.Spec.ExternalNodeID})
 		}
-		s.consider(api.KindNode, "", n.Ref.ID, fields...)
+		s.consider(KindNode, "", n.Ref.ID, fields...)
 	}
 }
 
@@ -57,27 +81,27 @@ func (s *search) considerPlugins(t *tables.Tables) {
 		for controller := range t.ControllersOf(p.Spec.ID).All {
 			fields = append(fields, field{"controller", controller.ID})
 		}
-		s.consider(api.KindPlugin, "", p.Spec.ID, fields...)
+		s.consider(KindPlugin, "", p.Spec.ID, fields...)
 	}
 }
 
 func (s *search) considerVolumes(t *tables.Tables) {
 	for _, v := range t.Volumes().List() {
 		key := v.Spec.Key()
-		s.consider(api.KindVolume, key.Namespace, key.ID, s.name(key), field{"external ID", v.Spec.ExternalID})
+		s.consider(KindVolume, key.Namespace, key.ID, s.name(key), field{"external ID", v.Spec.ExternalID})
 	}
 }
 
 func (s *search) considerSnapshots(t *tables.Tables) {
 	for r := range t.Snapshots("").All {
 		key := structs.VolumeKey(r.Key.SnapshotKey())
-		s.consider(api.KindSnapshot, key.Namespace, key.ID, s.name(key), field{"external ID", r.ExternalID})
+		s.consider(KindSnapshot, key.Namespace, key.ID, s.name(key), field{"external ID", r.ExternalID})
 	}
 }
 
 func (s *search) considerAllocations(t *tables.Tables) {
 	for _, a := range t.Allocations().List() {
-		s.consider(api.KindAllocation, "", a.Spec.ID, field{"ID", a.Spec.ID}, field{"job", a.Spec.Job})
+		s.consider(KindAllocation, "", a.Spec.ID, field{"ID", a.Spec.ID}, field{"job", a.Spec.Job})
 	}
 }
 
@@ -90,7 +114,7 @@ func (s *search) considerDeleted(t *tables.Tables) {
 	for _, site := range t.SitesOnNodeID(id) {
 		if t.Record(site.Node) == nil {
 			key := site.Volume.Key()
-			s.consider(api.KindVolume, key.Namespace, key.ID, field{"former node", id})
+			s.consider(KindVolume, key.Namespace, key.ID, field{"former node", id})
 		}
 	}
 	for p := range t.Plugins().All {
@@ -100,12 +124,12 @@ func (s *search) considerDeleted(t *tables.Tables) {
 		}
 		for site := range t.SitesOnMachine(machine).All {
 			key := site.Volume.Key()
-			s.consider(api.KindVolume, key.Namespace, key.ID, field{"former machine", id})
+			s.consider(KindVolume, key.Namespace, key.ID, field{"former machine", id})
 		}
 	}
 	for c := range t.ClaimsByAllocationPrefix(id).All {
 		if c.Standing == tables.Past && s.within(c.Key.Allocation) && t.Allocation(c.Key.Allocation) == nil {
-			s.consider(api.KindAllocation, "", c.Key.Allocation, field{"ID", c.Key.Allocation})
+			s.consider(KindAllocation, "", c.Key.Allocation, field{"ID", c.Key.Allocation})
 		}
 	}
 }
@@ -119,9 +143,9 @@ func isNode(t *tables.Tables, m tables.Machine) bool {
 
 type search struct {
 	typed, text    string // as it was typed, and in lower case
-	kind           api.Kind
+	kind           Kind
 	limit          int
-	exact, partial []api.Match
+	exact, partial []Match
 }
 
 type field struct{ name, value string }
@@ -143,16 +167,16 @@ func (s *search) within(value string) bool {
 }
 
 // consider adds a record once, by its best field, if any matches.
-func (s *search) consider(kind api.Kind, namespace, id string, fields ...field) {
+func (s *search) consider(kind Kind, namespace, id string, fields ...field) {
 	if s.kind != "" && s.kind != kind {
 		return
 	}
-	var partial api.Match
+	var partial Match
 	for _, f := range fields {
 		if !s.within(f.value) {
 			continue
 		}
-		match := api.Match{Kind: kind, Namespace: namespace, ID: id, Field: f.name, Value: f.value}
+		match := Match{Kind: kind, Namespace: namespace, ID: id, Field: f.name, Value: f.value}
 		if strings.EqualFold(f.value, s.text) {
 			s.exact = append(s.exact, match)
 			return

@@ -1,6 +1,4 @@
-// Package backlog sums up what is unfinished in one state. The watcher's
-// gauges and the admin handler's both come from it, so they agree.
-package backlog
+package query
 
 import (
 	"time"
@@ -11,9 +9,9 @@ import (
 	"github.com/volclaim/volclaim/structs"
 )
 
-// Summary describes what is unfinished. A claim's age is the time since its
-// state last changed.
-type Summary struct {
+// Backlog describes what is unfinished. The watcher's gauges and the admin handler's both
+// come from it, so they agree. A claim's age is the time since its state last changed.
+type Backlog struct {
 	// Blocked counts the claims that have a blocker, by its root obstacle.
 	Blocked map[structs.Obstacle]int
 
@@ -32,9 +30,12 @@ type Summary struct {
 	Findings map[structs.FindingKind]int
 }
 
-// Measure sums up a state as of now. It reads next to nothing if nothing waits.
-func Measure(t *tables.Tables, now tables.Time) Summary {
-	sum := Summary{Blocked: map[structs.Obstacle]int{}, Operations: map[structs.Call]int{}, Findings: map[structs.FindingKind]int{}}
+// BacklogOf sums up a state as of its own time.
+func BacklogOf(s State) Backlog { return MeasureBacklog(tables.Of(s), tables.At(s.Time())) }
+
+// MeasureBacklog sums up a state as of now. It reads next to nothing if nothing waits.
+func MeasureBacklog(t *tables.Tables, now tables.Time) Backlog {
+	sum := Backlog{Blocked: map[structs.Obstacle]int{}, Operations: map[structs.Call]int{}, Findings: map[structs.FindingKind]int{}}
 	viewer := explain.Viewer{T: t, Now: now}.Remembering()
 	add := func(c *tables.Claim) {
 		age := time.Duration(now - c.Since)
