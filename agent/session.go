@@ -177,7 +177,7 @@ func (a *Agent) describe(ctx context.Context, _ verb.None, _ time.Duration) (lin
 	report.Partial = journal.View(a.journal, func(s *journal.State) bool { return s.Partial })
 	mounts := a.mounts(func(m journal.Mount) bool { return m.Ready && m.Request.TargetPath != "" })
 	for _, m := range mounts {
-		report.Mounts = append(report.Mounts, m.Request)
+		report.Mounts = append(report.Mounts, link.ReportedMount{MountRequest: link.MountRequest{NodeRequest: m.Request}, Ready: true})
 	}
 	return report, nil
 }

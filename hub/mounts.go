@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/volclaim/volclaim/internal/agents/link"
 	"github.com/volclaim/volclaim/internal/agents/verb"
 	"github.com/volclaim/volclaim/internal/core/tables"
 	"github.com/volclaim/volclaim/internal/core/work"
@@ -16,7 +17,7 @@ import (
 // maxDetailRunes keeps the text of a finding within [structs.MaxTextBytes].
 const maxDetailRunes = structs.MaxTextBytes / 4
 
-func targetsOf(mounts []structs.NodeRequest) map[string]bool {
+func targetsOf(mounts []link.ReportedMount) map[string]bool {
 	targets := make(map[string]bool, len(mounts))
 	for _, m := range mounts {
 		targets[m.TargetPath] = true
@@ -26,7 +27,7 @@ func targetsOf(mounts []structs.NodeRequest) map[string]bool {
 
 // recordMounts compares a node's mounts with a state from before they were listed.
 // It is not done while a mount is left that the records do not have.
-func (s *session) recordMounts(before *tables.Tables, mounts []structs.NodeRequest) (done bool, _ error) {
+func (s *session) recordMounts(before *tables.Tables, mounts []link.ReportedMount) (done bool, _ error) {
 	snap, err := s.epoch.snapshot()
 	if err != nil {
 		return false, err
@@ -86,7 +87,7 @@ func (s *session) repairMissing(before, after *tables.Tables, present map[string
 }
 
 // onRecord reports whether a claim or a leftover answers for a mount.
-func onRecord(t *tables.Tables, m structs.NodeRequest) bool {
+func onRecord(t *tables.Tables, m link.ReportedMount) bool {
 	for c := range t.ClaimsOfAllocation(m.Allocation).All {
 		if c.TargetPath == m.TargetPath {
 			return true
@@ -97,7 +98,7 @@ func onRecord(t *tables.Tables, m structs.NodeRequest) bool {
 }
 
 // adopt records a mount that was made after the backup from which the records come.
-func (s *session) adopt(t *tables.Tables, m structs.NodeRequest) error {
+func (s *session) adopt(t *tables.Tables, m link.ReportedMount) error {
 	refuse := func(format string, args ...any) error {
 		return &structs.Refusal{Reason: structs.ReasonInvalid, Message: fmt.Sprintf(format, args...)}
 	}

@@ -6,10 +6,11 @@ import (
 	"github.com/volclaim/volclaim/structs"
 )
 
-// Unmount is the verb of that name with more in its request. The other storage verbs travel as they stand.
-var Unmount = verb.Verb[UnmountRequest, verb.None]{
-	Name: verb.Unmount.Name, Address: func(r UnmountRequest) verb.Address { return verb.OnNode(r.NodeRequest) },
-}
+// The storage verbs that have more in their requests than a plugin needs. The others travel as they stand.
+var (
+	Mount   = verb.Verb[MountRequest, verb.None]{Name: verb.Mount.Name, Address: MountRequest.address}
+	Unmount = verb.Verb[UnmountRequest, verb.None]{Name: verb.Unmount.Name, Address: UnmountRequest.address}
+)
 
 // The verbs that the agent answers itself.
 var (
@@ -18,6 +19,10 @@ var (
 
 	// Stop returns once none of the allocations runs.
 	Stop = verb.Verb[[]string, verb.None]{Name: "stop", Address: toAgent[[]string]}
+
+	// Adopt makes a mount known that the records have and the agent's journal lacks. It
+	// calls no plugin, and fails unless the machine has the mount. It needs version 2.
+	Adopt = verb.Verb[MountRequest, verb.None]{Name: "adopt", Address: MountRequest.address}
 
 	// Track is true if the plugin has answered every call of the kind in question. As it
 	// names the disk, it waits for the calls that are under way.
@@ -28,6 +33,18 @@ var (
 
 func toAgent[Request any](Request) verb.Address { return verb.Address{} }
 
+// MountRequest asks for a mount. The agent keeps it, so that the mount can be adopted
+// whole by records that have lost it.
+type MountRequest struct {
+	structs.NodeRequest
+
+	// Job and Index are the allocation's.
+	Job   string `json:"job,omitempty"`
+	Index int    `json:"index,omitempty"`
+}
+
+func (r MountRequest) address() verb.Address { return verb.OnNode(r.NodeRequest) }
+
 // UnmountRequest asks for an unmount.
 type UnmountRequest struct {
 	structs.NodeRequest
@@ -35,7 +52,12 @@ type UnmountRequest struct {
 	// Stop says that the allocation must be stopped first. It is false for one
 	// that has given the volume up, and lives on.
 	Stop bool `json:"stop,omitempty"`
+
+	// Lost says that nobody has seen the allocation end, and that no operator has vouched for that.
+	Lost bool `json:"lost,omitempty"`
 }
+
+func (r UnmountRequest) address() verb.Address { return verb.OnNode(r.NodeRequest) }
 
 // TrackRequest asks about the calls for one attachment.
 type TrackRequest struct {
@@ -49,8 +71,8 @@ type TrackRequest struct {
 type Report struct {
 	Plugins []csi.Info `json:"plugins,omitempty"`
 
-	// Mounts are the requests of the mounts that are in place, without mount flags and context.
-	Mounts []structs.NodeRequest `json:"mounts,omitempty"`
+	// Mounts are all that may exist. Version 1 lists only those that are ready, and does not say so.
+	Mounts []ReportedMount `json:"mounts,omitempty"`
 
 	// Partial says that the agent's journal is younger than this boot, so the
 	// machine may have mounts that the agent has never heard of.
@@ -59,4 +81,15 @@ type Report struct {
 	// Guarded says that from now on, the watchdog runs whenever a mount that the
 	// agent knows of can be written to.
 	Guarded bool `json:"guarded,omitempty"`
+}
+
+// ReportedMount is a mount that a node may have. Its request has no mount flags, which may hold a secret.
+type ReportedMount struct {
+	MountRequest
+
+	// Ready says that the mount was made, and is still in place.
+	Ready bool `json:"ready,omitempty"`
+
+	// Trouble says what is wrong with a mount that the agent leaves as it is, such as one that has turned read-only.
+	Trouble string `json:"trouble,omitempty"`
 }

@@ -105,9 +105,9 @@ func TestACertificateSpeaksForItsNodeAlone(t *testing.T) {
 	c.awaitLog("which is ready and has another boot ID")
 
 	c.addVolume(structs.Volume{ID: "idle"})
-	c.standIn("n3", link.Report{Mounts: []structs.NodeRequest{{
+	c.standIn("n3", link.Report{Mounts: []link.ReportedMount{{Ready: true, MountRequest: link.MountRequest{NodeRequest: structs.NodeRequest{
 		Attachment: structs.Attachment{Plugin: csitest.Name, ExternalID: "idle", ExternalNodeID: "m-n3"}, Allocation: "mine", TargetPath: "/x",
-	}}})
+	}}}}})
 	c.awaitStatus("n3", structs.NodeReady)
 	view, _ := c.read().Volume(key("idle"))
 	assert.Empty(t, view.Claims(), "outside maintenance, a report adopts nothing")
