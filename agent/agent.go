@@ -8,18 +8,19 @@ import (
 	"os"
 	"path/filepath"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/volclaim/volclaim/agent/internal/journal"
 	"github.com/volclaim/volclaim/internal/agents/link"
-	"github.com/volclaim/volclaim/internal/agents/mountdir"
+	"github.com/volclaim/volclaim/internal/agents/machine"
 )
 
 // closeGrace is how long Close lets plugins finish their calls. One that is cut
 // off costs its volume the settle time.
 const closeGrace = 3 * time.Second
 
-// ErrClosed says that the agent was closed, or did not come from [Start].
+// ErrClosed says that the agent was closed.
 var ErrClosed = errors.New("the agent is closed")
 
 // Agent serves one node. It is safe for concurrent use.
@@ -28,7 +29,18 @@ type Agent struct {
 	log     *slog.Logger
 	started time.Time // the origin of its stamps
 
-	journal *journal.Journal
+	kernel machine.Kernel
+	blind  error // why the agent cannot see every process
+	probes probes
+
+	dir      machine.Dir
+	identity *journal.Identity
+	journal  *journal.Journal
+
+	// These keep a warning from being repeated.
+	journalStale atomic.Bool
+	cannotSeal   sync.Once
+
 	plugins *plugins
 	guard   *guard // nil without a watchdog
 	verbs   map[string]handler
@@ -57,71 +69,94 @@ func Start(cfg Config) (*Agent, error) {
 	if err != nil {
 		return nil, err
 	}
+	m := machine.Of(&cfg)
 	// First, since the mount root may lie in Dir, which workloads must then be able to pass through.
-	if err := mountdir.Make(filepath.Clean(cfg.MountRoot)); err != nil {
+	if cfg.MountRoot, err = m.Kernel.MakeDir(cfg.MountRoot, true); err != nil {
 		return nil, err
 	}
-	j, err := journal.Open(cfg.Dir, cfg.BootID)
+	if filepath.Dir(cfg.MountRoot) == cfg.MountRoot {
+		return nil, fmt.Errorf("invalid agent configuration: the mount root cannot be %q", cfg.MountRoot)
+	}
+	dir, err := m.OpenDir(cfg.Dir)
 	if err != nil {
 		return nil, err
 	}
-	if err := prepare(&cfg, j); err != nil {
-		return nil, errors.Join(err, j.Close())
-	}
-
 	a := &Agent{
-		cfg: cfg, log: cfg.Logger.With("node", cfg.Node), started: time.Now(), journal: j,
+		cfg: cfg, log: cfg.Logger.With("node", cfg.Node), started: time.Now(),
+		kernel: m.Kernel, blind: m.Kernel.Blind(), dir: dir,
 		callSlots: make(chan struct{}, link.MaxCalls), changed: make(chan struct{}, 1),
 		noSession: errors.New("no server has answered yet"),
 	}
 	a.ctx, a.cancel = context.WithCancel(context.Background())
+	if err := a.resume(); err != nil {
+		a.cancel()
+		return nil, errors.Join(err, dir.Close())
+	}
+	if a.blind != nil {
+		a.log.Warn("the agent cannot see every process, so it may miss one that still uses a volume, "+
+			"and takes no lost allocation to have stopped unless it has stopped it", "cause", a.blind.Error())
+	}
+
 	a.pluginCtx, a.cancelCalls = context.WithCancel(context.Background())
 	a.close = sync.OnceValue(a.shutDown)
-	a.plugins = newPlugins(cfg, a.log, a.noteChange)
+	a.plugins = newPlugins(a.cfg, a.log, a.noteChange)
 	a.verbs = a.handlers()
-	if cfg.Watchdog != nil {
-		a.guard = newGuard(cfg, j)
+	if a.guard != nil {
 		a.running.Go(a.tendWatchdog)
 		a.running.Go(a.fenceOnExpiry)
 	}
 	a.running.Go(func() { a.plugins.watch(a.ctx) })
 	a.running.Go(a.watchMounts)
+	a.running.Go(a.watchHealth)
 	a.running.Go(a.followLeader)
 	return a, nil
 }
 
-// prepare makes the plugin directory, and gives cfg the paths by which the kernel knows it and the mount root.
-func prepare(cfg *Config, j *journal.Journal) error {
-	if cfg.Watchdog == nil && journal.View(j, func(s *journal.State) bool { return s.Armed }) {
+// resume takes up what the last agent has left: in the directory, among the mounts, and with the watchdog.
+func (a *Agent) resume() (err error) {
+	if a.cfg.PluginDir, err = a.kernel.MakeDir(a.cfg.PluginDir, false); err != nil {
+		return err
+	}
+	if a.identity, err = journal.OpenIdentity(a.dir); err == nil {
+		a.journal, err = journal.Open(a.dir, a.cfg.BootID)
+	}
+	if err != nil {
+		return fmt.Errorf("in the agent's directory %q: %w", a.cfg.Dir, err)
+	}
+	a.rememberMountRoot()
+	if journal.View(a.journal, func(s *journal.State) bool { return s.Partial }) {
+		a.findStrangers()
+	}
+	if a.cfg.Watchdog != nil {
+		a.guard = newGuard(a.cfg, a.journal)
+		return a.guard.takeOver()
+	}
+	if journal.View(a.journal, func(s *journal.State) bool { return s.Armed }) {
 		return errors.New("the last agent left the watchdog running, and this one has none to feed or to stop: " +
 			"start it with the watchdog, and drain the node before turning self-fencing off")
 	}
-	if err := os.MkdirAll(cfg.PluginDir, 0o700); err != nil {
-		return err
-	}
-	for _, dir := range []*string{&cfg.PluginDir, &cfg.MountRoot} {
-		absolute, err := filepath.Abs(*dir)
-		if err != nil {
-			return err
-		}
-		*dir, err = filepath.EvalSymlinks(absolute)
-		if err != nil {
-			return err
-		}
-	}
-	if filepath.Dir(cfg.MountRoot) == cfg.MountRoot {
-		return fmt.Errorf("invalid agent configuration: the mount root cannot be %q", cfg.MountRoot)
-	}
 	return nil
+}
+
+// Leave makes the agent whose directory is dir leave its cluster, so that it joins whichever it
+// reaches next. It returns the ID of that cluster, which is empty if it belonged to none. The
+// agent must not be running. Its mounts stay, and it reports them to its next cluster.
+func Leave(dir string) (cluster string, err error) {
+	if _, err := os.Stat(dir); err != nil {
+		return "", err
+	}
+	opened, err := machine.OpenDir(dir)
+	if err != nil {
+		return "", err
+	}
+	defer func() { err = errors.Join(err, opened.Close()) }()
+	return journal.Leave(opened)
 }
 
 // Close stops the agent, and leaves allocations and mounts as they are. While a
 // volume that can be written to is mounted, it also leaves the watchdog running:
 // the next agent must start and reach the leader before that resets the machine.
 func (a *Agent) Close() error {
-	if a == nil || a.close == nil {
-		return ErrClosed
-	}
 	return a.close()
 }
 
@@ -132,15 +167,16 @@ func (a *Agent) shutDown() error {
 	impatience.Stop()
 	a.cancelCalls()
 	a.plugins.close()
+	a.journal.WriteNotes()
 
 	var err error
 	if a.guard != nil {
-		err = a.guard.tend()
+		err = a.guard.handOver()
 		if journal.View(a.journal, (*journal.State).MayWrite) {
 			a.log.Warn("the watchdog keeps running, and resets the machine unless an agent returns", "within", a.cfg.WatchdogTimeout)
 		}
 	}
-	return errors.Join(err, a.journal.Close())
+	return errors.Join(err, a.dir.Close())
 }
 
 // noteChange has the hub fetch a new report soon.

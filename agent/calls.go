@@ -8,8 +8,8 @@ import (
 	"time"
 
 	"github.com/volclaim/volclaim/agent/internal/journal"
-	"github.com/volclaim/volclaim/csi"
 	"github.com/volclaim/volclaim/internal/agents/link"
+	"github.com/volclaim/volclaim/internal/agents/machine"
 	"github.com/volclaim/volclaim/internal/agents/verb"
 	"github.com/volclaim/volclaim/structs"
 )
@@ -44,10 +44,11 @@ func (a *Agent) handlers() map[string]handler {
 	handle(h, verb.Attach, a.attach)
 	handle(h, verb.Detach, noResult(a.detach))
 	handle(h, verb.Stage, noResult(a.stage))
-	handle(h, verb.Mount, noResult(a.mount))
+	handle(h, link.Mount, noResult(a.mount))
 	handle(h, link.Unmount, noResult(a.unmount))
 	handle(h, verb.Unstage, noResult(a.unstage))
 	handle(h, verb.NodeExpandVolume, noResult(a.nodeExpand))
+	handle(h, link.Adopt, noResult(a.adopt))
 	handle(h, link.Track, a.track)
 	handle(h, link.Describe, a.describe)
 	handle(h, link.Stop, noResult(a.stopAll))
@@ -177,22 +178,24 @@ func (a *Agent) begin(s *session, t task, deadline time.Time) (json.RawMessage, 
 
 // tracked sends a call that stays in the journal until the plugin has answered it.
 // before and after may be nil. They change the journal in the same writes.
-func (a *Agent) tracked(call journal.Call, before func(*journal.State), send func() error, after func(*journal.State, error)) error {
+//
+// A journal that cannot be written stops no call, or a full disk would hold volumes for
+// ever. The next agent then knows that it is incomplete. send gets the error, and may refuse.
+func (a *Agent) tracked(call journal.Call, before func(*journal.State), send func(unwritten error) error, after func(*journal.State, error)) error {
+	update := a.journal.Update
+	if call.OnController {
+		update = a.journal.UpdateDurably // it goes on in the storage backend, whatever becomes of this machine
+	}
 	var id uint64
-	err := a.journal.Update(func(s *journal.State) {
+	err := send(update(func(s *journal.State) {
 		id = s.Begin(call)
 		if before != nil {
 			before(s)
 		}
-	})
-	if err != nil {
-		err = refused(err)
-	} else {
-		err = send()
-	}
+	}))
 	a.record(func(s *journal.State) {
 		if err == nil || errors.Is(err, structs.ErrNoEffect) || errors.Is(err, structs.ErrFinished) {
-			delete(s.Calls, id)
+			s.End(id)
 		}
 		if after != nil {
 			after(s, err)
@@ -203,8 +206,9 @@ func (a *Agent) tracked(call journal.Call, before func(*journal.State), send fun
 
 // record makes a change that need not reach the disk for the agent to be safe.
 func (a *Agent) record(change func(*journal.State)) {
-	if err := a.journal.Update(change); err != nil {
-		a.log.Warn("the journal on disk is out of date", "error", err.Error())
+	err := a.journal.Update(change)
+	if wasStale := a.journalStale.Swap(err != nil); err != nil && !wasStale {
+		a.log.Warn("the journal on disk is out of date, so new mounts are refused", "error", err.Error())
 	}
 }
 
@@ -222,7 +226,7 @@ func (a *Agent) track(_ context.Context, r link.TrackRequest, settleTime time.Du
 
 func (a *Agent) attach(ctx context.Context, r structs.ControllerRequest, settleTime time.Duration) (structs.AttachResult, error) {
 	var result structs.AttachResult
-	err := a.onController(r, settleTime, func(plugin *csi.Client) (err error) {
+	err := a.onController(r, settleTime, func(plugin machine.Plugin) (err error) {
 		result, err = plugin.Attach(ctx, r)
 		return err
 	})
@@ -230,25 +234,25 @@ func (a *Agent) attach(ctx context.Context, r structs.ControllerRequest, settleT
 }
 
 func (a *Agent) detach(ctx context.Context, r structs.ControllerRequest, settleTime time.Duration) error {
-	return a.onController(r, settleTime, func(plugin *csi.Client) error { return plugin.Detach(ctx, r) })
+	return a.onController(r, settleTime, func(plugin machine.Plugin) error { return plugin.Detach(ctx, r) })
 }
 
-func (a *Agent) onController(r structs.ControllerRequest, settleTime time.Duration, send func(*csi.Client) error) error {
+func (a *Agent) onController(r structs.ControllerRequest, settleTime time.Duration, send func(machine.Plugin) error) error {
 	plugin, err := a.plugins.controller(r.Plugin)
 	if err != nil {
 		return err
 	}
 	call := callFor(r.Attachment, settleTime)
 	call.OnController = true
-	return a.tracked(call, nil, func() error { return send(plugin) }, nil)
+	return a.tracked(call, nil, func(error) error { return send(plugin) }, nil)
 }
 
 func (a *Agent) nodeExpand(ctx context.Context, r structs.NodeExpandRequest, settleTime time.Duration) error {
-	plugin, err := a.pluginFor(r.NodeRequest)
+	plugin, err := a.pluginToUse(r.NodeRequest)
 	if err != nil {
 		return err
 	}
-	return a.tracked(callFor(r.Attachment, settleTime), nil, func() error { return plugin.NodeExpandVolume(ctx, r) }, nil)
+	return a.tracked(callFor(r.Attachment, settleTime), nil, func(error) error { return plugin.NodeExpandVolume(ctx, r) }, nil)
 }
 
 func callFor(a structs.Attachment, settleTime time.Duration) journal.Call {

@@ -114,6 +114,15 @@ func (f *fixture) result(call *link.Call) *link.Reply {
 	return reply
 }
 
+func (f *fixture) try(verb string, request any) error {
+	return f.result(f.call(verb, request)).Error.Err()
+}
+
+func (f *fixture) must(verb string, request any) {
+	f.t.Helper()
+	require.NoError(f.t, f.try(verb, request))
+}
+
 func (f *fixture) request(name string) structs.NodeRequest {
 	return structs.NodeRequest{
 		Attachment: structs.Attachment{
@@ -147,6 +156,9 @@ func TestRefusedCallsNeverReachThePlugin(t *testing.T) {
 		request func(*structs.NodeRequest)
 		call    func(*link.Call)
 		want    string
+
+		// exceptUnmount is for a link at the end of a path, which an unmount does not follow.
+		exceptUnmount bool
 	}{
 		"another boot":          {request: func(r *structs.NodeRequest) { r.BootID = "last" }, want: `for boot "last"`},
 		"another node":          {request: func(r *structs.NodeRequest) { r.Node = "n2" }, want: `of node "n2"`},
@@ -161,12 +173,15 @@ func TestRefusedCallsNeverReachThePlugin(t *testing.T) {
 		"a way up":              {request: target(root + "/../x"), want: "not beneath the mount root"},
 		"a relative path":       {request: target("mount/x"), want: "not beneath the mount root"},
 		"a link on the way":     {request: target(root + "/link/x"), want: "is a symbolic link"},
-		"a link at the end":     {request: target(root + "/link"), want: "is a symbolic link"},
-		"a link for a device":   {request: func(r *structs.NodeRequest) { r.TargetPath, r.Capability.Block = root+"/link", true }, want: "is a symbolic link"},
+		"a link at the end":     {request: target(root + "/link"), want: "is a symbolic link", exceptUnmount: true},
+		"a link for a device":   {request: func(r *structs.NodeRequest) { r.TargetPath, r.Capability.Block = root+"/link", true }, want: "is a symbolic link", exceptUnmount: true},
 		"a stage outside":       {request: func(r *structs.NodeRequest) { r.StagingPath = outside }, want: "not beneath the mount root"},
-		"a stage on a link":     {request: func(r *structs.NodeRequest) { r.StagingPath = root + "/link" }, want: "is a symbolic link"},
+		"a stage on a link":     {request: func(r *structs.NodeRequest) { r.StagingPath = root + "/link" }, want: "is a symbolic link", exceptUnmount: true},
 	} {
 		for _, called := range []string{verb.Mount.Name, link.Unmount.Name, verb.NodeExpandVolume.Name} {
+			if test.exceptUnmount && called == link.Unmount.Name {
+				continue
+			}
 			request := f.request("db")
 			if test.request != nil {
 				test.request(&request)

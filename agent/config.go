@@ -8,12 +8,11 @@ import (
 	"fmt"
 	"log/slog"
 	"net"
-	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 	"time"
 
+	"github.com/volclaim/volclaim/internal/agents/machine"
 	"github.com/volclaim/volclaim/internal/server/role"
 	"github.com/volclaim/volclaim/structs"
 )
@@ -26,11 +25,9 @@ const (
 	// The limits of each of those times.
 	shortestTime = 10 * time.Millisecond
 	longestTime  = time.Hour
-
-	bootIDFile = "/proc/sys/kernel/random/boot_id"
 )
 
-// Config describes an agent. It needs Node, Servers, Dir, Stop, and either TLS or
+// Config describes an agent. It needs Node, Servers, Dir, and either TLS or
 // InsecureAllowPlaintext.
 type Config struct {
 	// Node is the node's ID, which its certificate must name.
@@ -46,7 +43,7 @@ type Config struct {
 	// mount volumes on this node, and stop its allocations.
 	InsecureAllowPlaintext bool
 
-	// Dir holds the agent's journal, which has no secret in it. It is created if it is missing.
+	// Dir holds the agent's identity and its journal, which has no secret in it. It is created if it is missing.
 	Dir string
 
 	// PluginDir is searched for sockets named *.sock, and so is each directory in it.
@@ -54,8 +51,8 @@ type Config struct {
 	// controller. Any other serves both. The default is "plugins" in Dir.
 	PluginDir string
 
-	// MountRoot is where volumes are staged and mounted. The agent acts on no path
-	// outside it. The default is "volumes" in Dir. It and its parents are created, if
+	// MountRoot is where volumes are staged and mounted. Those beneath an earlier root stay
+	// where they are. The default is "volumes" in Dir. It and its parents are created, if
 	// they are missing, so that every user can pass through them.
 	MountRoot string
 
@@ -63,6 +60,9 @@ type Config struct {
 	// none is about to start. It is also called for allocations that have stopped
 	// already or never ran here, and concurrently for different ones. It must return
 	// when ctx ends. After an error it is called again.
+	//
+	// With or without it, no volume is released while the agent sees a process that has it. If
+	// Stop is nil and the agent cannot see every process, that of a lost allocation stays held.
 	Stop func(ctx context.Context, request StopRequest) error
 
 	// Secrets resolves the SecretRef of a volume, at each call to a plugin. It must
@@ -89,11 +89,18 @@ type Config struct {
 	WatchdogTimeout time.Duration
 
 	// BootID must change when the machine loses its mounts, and only then. The default is the kernel's.
+	// Setting it turns the hardware ID off, so that Dir alone tells this machine from another.
 	BootID string
 
 	// Logger defaults to [slog.Default].
 	Logger *slog.Logger
+
+	hardwareID string
+	seam
 }
+
+// seam lets this module's simulation run an agent on a machine of its own making.
+type seam = machine.Seam
 
 // StopRequest names an allocation that must not run, and says why.
 type StopRequest struct {
@@ -110,7 +117,7 @@ const (
 	// StopOver says that the allocation has ended, was lost or deleted, or had its volumes taken away.
 	StopOver StopCause = "over"
 
-	// StopMountVanished says that one of its mounts is gone, so that it would write to the node's own disk.
+	// StopMountVanished says that one of its mounts is gone, covered or dead.
 	StopMountVanished StopCause = "mount-vanished"
 
 	// StopLeaseExpired says that the node is fencing itself.
@@ -132,12 +139,16 @@ func (c Config) complete() (Config, error) {
 	if err := c.validate(); err != nil {
 		return c, fmt.Errorf("invalid agent configuration: %w", err)
 	}
+	m := machine.Of(&c)
+	if *m = m.OrReal(); m.Kernel == nil {
+		return c, errors.New("an agent runs only on Linux")
+	}
 	if c.BootID == "" {
-		id, err := os.ReadFile(bootIDFile)
-		if err != nil {
+		var err error
+		if c.BootID, err = m.Kernel.BootID(); err != nil {
 			return c, fmt.Errorf("cannot tell which boot of the machine this is; set BootID: %w", err)
 		}
-		c.BootID = strings.TrimSpace(string(id))
+		c.hardwareID = m.Kernel.HardwareID()
 	}
 	c.TLS = serversOnly(c.TLS)
 	return c, nil
@@ -165,8 +176,8 @@ func (c Config) validate() error {
 	if c.Dir == "" {
 		fault("Dir is empty")
 	}
-	if c.Stop == nil {
-		fault("Stop is nil")
+	if c.Stop == nil && c.Watchdog != nil {
+		fault("a Watchdog needs Stop: a node that cannot stop its writers cannot fence itself")
 	}
 	for _, d := range []time.Duration{c.CheckInterval, c.Lease, c.WatchdogTimeout} {
 		if d < shortestTime || d > longestTime {

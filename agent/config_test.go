@@ -29,12 +29,12 @@ func TestBadConfigurationsAreNamed(t *testing.T) {
 		"would trust any server":     func(c *Config) { c.TLS = &tls.Config{InsecureSkipVerify: true} },
 		"every public authority":     func(c *Config) { c.TLS = new(tls.Config) },
 		"Dir is empty":               func(c *Config) { c.Dir = "" },
-		"Stop is nil":                func(c *Config) { c.Stop = nil },
+		"a Watchdog needs Stop":      func(c *Config) { c.Stop, c.Watchdog = nil, new(fakeWatchdog) },
 		"and one is -1s":             func(c *Config) { c.CheckInterval = -time.Second },
 		"need a Watchdog":            func(c *Config) { c.Lease = time.Second },
 		"the mount root cannot be":   func(c *Config) { c.MountRoot = "/" },
 		"is damaged":                 journal(`{"version": 1, "mou`),
-		"reads only version 1":       journal(`{"version": 2}`),
+		"only up to version 2":       journal(`{"version": 3}`),
 		"left the watchdog running":  journal(`{"version": 1, "boot_id": "boot", "armed": true}`),
 		"another agent may be using": func(c *Config) { f.cfg.Dir = c.Dir; f.start() },
 	} {
@@ -63,8 +63,4 @@ func TestWaitMountedSaysWhatItWaitedFor(t *testing.T) {
 	require.NoError(t, a.Close())
 	_, err = a.WaitMounted(t.Context(), "a1")
 	assert.ErrorIs(t, err, ErrClosed)
-
-	_, err = new(Agent).WaitMounted(t.Context(), "a1")
-	assert.ErrorIs(t, err, ErrClosed)
-	assert.ErrorIs(t, new(Agent).Close(), ErrClosed)
 }

@@ -12,7 +12,6 @@ import (
 	"time"
 
 	"github.com/volclaim/volclaim/agent/internal/journal"
-	"github.com/volclaim/volclaim/internal/agents/link"
 )
 
 // feedsPerTimeout is how often the watchdog is fed within its timeout.
@@ -36,10 +35,44 @@ type guard struct {
 
 	mu      sync.Mutex // held while the watchdog is used
 	feeding bool       // this process's last use of it was to arm it, with success
+
+	// failingSince is nil unless the last attempt to arm it failed.
+	failingSince atomic.Pointer[time.Time]
 }
 
 func newGuard(cfg Config, j *journal.Journal) *guard {
 	return &guard{watchdog: cfg.Watchdog, lease: cfg.Lease, timeout: cfg.WatchdogTimeout, journal: j, started: time.Now()}
+}
+
+// takeOver tests the watchdog at the agent's start, and leaves it stopped. One that may be
+// running for a writer is left alone: to stop it, or to feed it, would break the invariant.
+func (g *guard) takeOver() error {
+	if device, ok := g.watchdog.(*deviceWatchdog); ok {
+		if err := device.vet(g.timeout); err != nil {
+			return err
+		}
+	}
+	mayRun := journal.View(g.journal, func(s *journal.State) bool {
+		return s.MayWrite() && (s.Armed || g.journal.Lost() || len(s.Strangers) > 0)
+	})
+	g.setArmed(true)
+	if mayRun {
+		return nil
+	}
+	refusal := g.watchdog.Arm(g.timeout)
+	if err := errors.Join(refusal, g.disarm()); err != nil {
+		return fmt.Errorf("the watchdog fails its test: %w", err)
+	}
+	return nil
+}
+
+// handOver stops the watchdog if it can, and otherwise frees it for the next agent.
+func (g *guard) handOver() error {
+	err := g.tend()
+	if device, ok := g.watchdog.(*deviceWatchdog); ok {
+		err = errors.Join(err, device.close())
+	}
+	return err
 }
 
 // selfFenceTime is how long after its last contact the machine has stopped writing.
@@ -69,7 +102,12 @@ func (g *guard) leased() bool {
 // mustFence reports whether it is time to stop the writers. An agent that has just
 // started spends half of the watchdog's time on getting a lease, so that a restart
 // disturbs nobody, and keeps the other half for stopping them.
+//
+// A watchdog that cannot be fed is about to reset the machine, unless they stop.
 func (g *guard) mustFence() bool {
+	if since := g.failingSince.Load(); since != nil && time.Since(*since) > g.timeout/4 {
+		return true
+	}
 	if g.expires.Load() == nil {
 		return time.Since(g.started) > g.timeout/2
 	}
@@ -114,11 +152,22 @@ func (g *guard) tend() error {
 	if !g.armed() {
 		return nil
 	}
+	return g.disarm()
+}
+
+func (g *guard) disarm() error {
 	g.feeding = false
 	if err := g.watchdog.Disarm(); err != nil {
 		return fmt.Errorf("the watchdog cannot be stopped: %w", err)
 	}
-	return g.journal.Update(func(s *journal.State) { s.Armed = false })
+	g.failingSince.Store(nil)
+	g.setArmed(false)
+	return nil
+}
+
+// setArmed does not mind a full disk. The next agent then finds the journal lost, and takes the watchdog to be running.
+func (g *guard) setArmed(armed bool) {
+	_ = g.journal.Update(func(s *journal.State) { s.Armed = armed })
 }
 
 func (g *guard) armed() bool {
@@ -127,10 +176,8 @@ func (g *guard) armed() bool {
 
 // feed does nothing without a lease.
 func (g *guard) feed() error {
-	if !g.feeding && g.leased() {
-		if err := g.journal.Update(func(s *journal.State) { s.Armed = true }); err != nil {
-			return err
-		}
+	if g.leased() && !g.armed() {
+		g.setArmed(true)
 	}
 	if !g.leased() || !g.armed() {
 		return nil
@@ -138,8 +185,10 @@ func (g *guard) feed() error {
 	err := g.watchdog.Arm(g.timeout)
 	g.feeding = err == nil
 	if err != nil {
+		g.failingSince.CompareAndSwap(nil, new(time.Now()))
 		return fmt.Errorf("the watchdog cannot be armed: %w", err)
 	}
+	g.failingSince.Store(nil)
 	return nil
 }
 
@@ -154,22 +203,21 @@ func (a *Agent) tendWatchdog() {
 // fenceOnExpiry gives up the volumes that can be written to whenever there is no lease.
 func (a *Agent) fenceOnExpiry() {
 	var warner warner
-	writable := func(m journal.Mount) bool { return journal.Writable(m.Request) }
+	writable := func(m *journal.Mount) bool { return journal.Writable(m.Request) }
 	for pause(a.ctx, a.cfg.WatchdogTimeout/feedsPerTimeout) {
 		if !a.guard.mustFence() || len(a.mounts(writable)) == 0 {
 			warner.last = ""
 			continue
 		}
 		if warner.last == "" {
-			a.log.Warn("the lease has run out: stopping the allocations that can write to volumes")
+			a.log.Warn("the lease has run out, or the watchdog cannot be fed: stopping the allocations that can write to volumes")
 		}
 		disks := map[disk]bool{}
 		a.record(func(s *journal.State) {
-			for path, m := range s.Mounts {
-				if writable(m) {
-					s.Change(path, func(m *journal.Mount) { m.Withdraw(string(StopLeaseExpired)) })
-					disks[diskOf(m.Request.Attachment)] = true
-				}
+			for _, m := range s.Mounts(writable) {
+				m.Withdraw(string(StopLeaseExpired))
+				s.Put(m)
+				disks[diskOf(m.Request.Attachment)] = true
 			}
 		})
 		err := each(slices.Collect(maps.Keys(disks)), a.giveUp)
@@ -181,13 +229,13 @@ func (a *Agent) fenceOnExpiry() {
 // giveUp stops the allocations whose mounts of a disk were withdrawn, and undoes
 // those mounts. Should the lease return, the hub has them repaired.
 func (a *Agent) giveUp(d disk) error {
-	onDisk := func(m journal.Mount) bool { return diskOf(m.Request.Attachment) == d }
+	onDisk := func(m *journal.Mount) bool { return diskOf(m.Request.Attachment) == d }
 	// The writers stop at once, even if a call that hangs holds up the disk's line.
-	if err := each(a.mounts(onDisk), func(m journal.Mount) error { return a.stopFor(a.ctx, pathOf(m.Request)) }); err != nil {
+	if err := each(a.mounts(onDisk), func(m journal.Mount) error { return a.stopFor(a.ctx, journal.Path(m.Request)) }); err != nil {
 		return err
 	}
 	return a.disks.inTurn(d, func() error {
-		if a.guard.leased() {
+		if !a.guard.mustFence() {
 			return nil
 		}
 		mounts := a.mounts(onDisk)
@@ -197,21 +245,14 @@ func (a *Agent) giveUp(d disk) error {
 		// Descending by target path, which puts the stage last.
 		slices.SortFunc(mounts, func(x, y journal.Mount) int { return cmp.Compare(y.Request.TargetPath, x.Request.TargetPath) })
 		for _, m := range mounts {
-			if err := a.undo(m); err != nil {
+			// As for any call, the time limit keeps it within the settle time.
+			ctx, cancel := context.WithTimeout(a.pluginCtx, m.SettleTime/2)
+			err := a.undo(ctx, m)
+			cancel()
+			if err != nil {
 				return err
 			}
 		}
 		return nil
 	})
-}
-
-func (a *Agent) undo(m journal.Mount) error {
-	// As for any call, the time limit keeps it within the settle time.
-	ctx, cancel := context.WithTimeout(a.pluginCtx, m.SettleTime/2)
-	defer cancel()
-	m.Request.Node = a.cfg.Node // the machine may have had another ID then
-	if m.Request.TargetPath == "" {
-		return a.unstage(ctx, m.Request, m.SettleTime)
-	}
-	return a.unmount(ctx, link.UnmountRequest{NodeRequest: m.Request}, m.SettleTime)
 }

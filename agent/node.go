@@ -1,25 +1,20 @@
 package agent
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"os"
-	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
 	"github.com/volclaim/volclaim/agent/internal/journal"
-	"github.com/volclaim/volclaim/csi"
 	"github.com/volclaim/volclaim/internal/agents/link"
+	"github.com/volclaim/volclaim/internal/agents/machine"
 	"github.com/volclaim/volclaim/structs"
 )
 
 // The calls in this file run in the line of their disk.
-
-// pathOf returns the path that r sets up or tears down.
-func pathOf(r structs.NodeRequest) string { return cmp.Or(r.TargetPath, r.StagingPath) }
 
 // stageOf returns the request for the stage beneath a mount.
 func stageOf(r structs.NodeRequest) structs.NodeRequest {
@@ -27,33 +22,164 @@ func stageOf(r structs.NodeRequest) structs.NodeRequest {
 	return r
 }
 
-func (a *Agent) stage(ctx context.Context, r structs.NodeRequest, settleTime time.Duration) error {
-	return a.setUp(ctx, stageOf(r), settleTime, (*csi.Client).Stage)
+// entryFor returns what the journal keeps of a request.
+func entryFor(r structs.NodeRequest, settleTime time.Duration) journal.Mount {
+	readOnly := slices.Contains(strings.Split(strings.Join(r.MountFlags, ","), ","), "ro")
+	r.MountFlags = nil
+	return journal.Mount{Request: r, ReadOnlyFlag: readOnly, SettleTime: settleTime}
 }
 
-func (a *Agent) mount(ctx context.Context, r structs.NodeRequest, settleTime time.Duration) error {
-	if _, err := a.pluginFor(r); err != nil {
+// ownRequest returns the request for a call that the agent makes by itself.
+func (a *Agent) ownRequest(m journal.Mount) structs.NodeRequest {
+	m.Request.Node = a.cfg.Node // the machine may have had another ID then
+	return m.Request
+}
+
+func (a *Agent) stage(ctx context.Context, r structs.NodeRequest, settleTime time.Duration) error {
+	r = stageOf(r)
+	plugin, err := a.pluginToUse(r)
+	if err != nil {
 		return err
 	}
-	// If this call mends a mount that vanished, whatever ran on it holds the wrong directory open.
-	if err := a.checkMounts(r.StagingPath, r.TargetPath); err != nil {
-		return refused(err)
-	}
-	if err := a.stopFor(ctx, r.TargetPath); err != nil {
-		return refused(err)
-	}
-	// On a stage that is gone, the plugin would mount an empty directory of the node's own disk.
-	if r.StagingPath != "" && !a.mountAt(r.StagingPath).Ready {
-		if err := a.stage(ctx, r, settleTime); err != nil {
+	if stage := a.check(ctx, r.StagingPath); stage.Lost || stage.Trouble == troubleReadOnly {
+		if err := a.clearStage(ctx, stage); err != nil {
 			return err
 		}
 	}
-	return a.setUp(ctx, r, settleTime, (*csi.Client).Mount)
+	return a.setUp(ctx, entryFor(r, settleTime), func() error { return plugin.Stage(ctx, r) })
+}
+
+// clearStage undoes a stage that is of no more use, since a plugin would take it for good as long
+// as it is there. It leaves one alone that a mount still rests on.
+func (a *Agent) clearStage(ctx context.Context, stage journal.Mount) error {
+	inUse := len(a.strangers()) > 0
+	for _, m := range a.mounts(func(m *journal.Mount) bool {
+		return m.Request.StagingPath == stage.Request.StagingPath && m.Request.TargetPath != ""
+	}) {
+		if a.check(ctx, m.Request.TargetPath).Ready {
+			inUse = true
+		} else if err := a.undo(ctx, m); err != nil {
+			return err
+		}
+	}
+	if inUse {
+		return nil
+	}
+	return a.undo(ctx, stage)
+}
+
+func (a *Agent) mount(ctx context.Context, request link.MountRequest, settleTime time.Duration) error {
+	r := request.NodeRequest
+	plugin, err := a.pluginToUse(r)
+	if err != nil {
+		return err
+	}
+	// If this call mends a mount, whatever ran on it holds the wrong directory open.
+	old := a.check(ctx, r.TargetPath)
+	if err := a.stopFor(ctx, r.TargetPath); err != nil {
+		return refused(err)
+	}
+	if old.Lost {
+		if err := a.undo(ctx, old); err != nil {
+			return err
+		}
+	}
+
+	// On a stage that is gone, the plugin would mount an empty directory of the node's own disk.
+	if r.StagingPath != "" {
+		if stage := a.check(ctx, r.StagingPath); !stage.Ready || stage.Trouble == troubleReadOnly {
+			if err := a.stage(ctx, r, settleTime); err != nil {
+				return err
+			}
+		}
+		isNew, trouble := !old.Ready && !a.isStranger(r.TargetPath), a.mountAt(r.StagingPath).Trouble
+		if isNew && trouble != "" && (trouble != troubleReadOnly || !r.ReadOnly) {
+			return refused(fmt.Errorf("the volume is staged at %q, but %s", r.StagingPath, trouble))
+		}
+	}
+	entry := entryFor(r, settleTime)
+	entry.Job, entry.Index = request.Job, request.Index
+	return a.setUp(ctx, entry, func() error { return plugin.Mount(ctx, r) })
+}
+
+// setUp stages or mounts, and verifies the result.
+func (a *Agent) setUp(ctx context.Context, entry journal.Mount, send func() error) error {
+	r := entry.Request
+	path, call := journal.Path(r), callFor(r.Attachment, entry.SettleTime)
+	call.Writable = journal.Writable(r)
+	var old journal.Mount
+	var repeat bool
+	var found []machine.Mount
+	var verdict error
+
+	before := func(s *journal.State) {
+		old, repeat = s.Mount(path)
+		m := old
+		m.Request, m.ReadOnlyFlag, m.SettleTime, m.Job, m.Index = r, entry.ReadOnlyFlag, entry.SettleTime, entry.Job, entry.Index
+		s.Put(m)
+		s.Change(r.StagingPath, func(stage *journal.Mount) { stage.Vacated = false })
+	}
+	attempt := func(unwritten error) error {
+		if unwritten != nil && !repeat && !a.isStranger(path) {
+			return refused(unwritten) // the next agent would not know whom to stop for this mount
+		}
+		if call.Writable {
+			if err := a.guard.permitWriter(); err != nil {
+				return refused(err)
+			}
+		}
+		if !old.Ready {
+			a.unseal(r) // a seal outlasts a reboot
+		}
+		if err := send(); err != nil {
+			return err
+		}
+		found, verdict = a.probes.run(ctx, path, func() ([]machine.Mount, error) { return a.find(r) })
+		gone, dead := errors.Is(verdict, machine.ErrGone), errors.Is(verdict, machine.ErrDead)
+		switch {
+		case gone && r.TargetPath == "" && !old.Seen:
+			verdict = nil // a plugin is free to mount nothing at a stage
+		case gone:
+			return marked(fmt.Errorf("plugin %q says that it mounted %q, but the agent sees no mount there: "+
+				"share the plugin's mounts with the host or, if it makes none, list it among the plugins without mounts", r.Plugin, path), structs.ErrFinished)
+		case dead, verdict != nil && !old.Ready:
+			return marked(fmt.Errorf("plugin %q says that it mounted %q, but %w", r.Plugin, path, verdict), structs.ErrFinished)
+		}
+		return nil
+	}
+	after := func(s *journal.State, err error) {
+		if !repeat && errors.Is(err, structs.ErrNoEffect) {
+			s.Remove(path)
+		}
+		s.Change(path, func(m *journal.Mount) {
+			switch {
+			case errors.Is(verdict, machine.ErrDead):
+				m.Lost = true
+				m.Withdraw(string(StopMountVanished))
+			case err == nil && verdict == nil:
+				m.Confirm(found, troubleOf(*m, found, nil))
+			}
+		})
+	}
+	err := a.tracked(call, before, attempt, after)
+	if err == nil {
+		a.seal(path)
+	}
+	if a.mountAt(path).Trouble != old.Trouble {
+		a.noteChange()
+	}
+	return err
 }
 
 func (a *Agent) unmount(ctx context.Context, r link.UnmountRequest, settleTime time.Duration) error {
-	if _, err := a.pluginFor(r.NodeRequest); err != nil {
+	plugin, err := a.pluginFor(r.NodeRequest)
+	if err != nil {
 		return err
+	}
+	if r.Lost {
+		if err := a.checkCanTell(r.NodeRequest); err != nil {
+			return refused(err)
+		}
 	}
 	if r.Stop {
 		if err := a.stopAll(ctx, []string{r.Allocation}, 0); err != nil {
@@ -63,111 +189,66 @@ func (a *Agent) unmount(ctx context.Context, r link.UnmountRequest, settleTime t
 	if err := a.stopFor(ctx, r.TargetPath); err != nil {
 		return refused(err)
 	}
-	return a.tearDown(ctx, r.NodeRequest, settleTime, (*csi.Client).Unmount)
+	return a.tearDown(ctx, r.NodeRequest, settleTime, plugin.Unmount)
 }
 
 func (a *Agent) unstage(ctx context.Context, r structs.NodeRequest, settleTime time.Duration) error {
-	return a.tearDown(ctx, stageOf(r), settleTime, (*csi.Client).Unstage)
-}
-
-type nodeCall func(*csi.Client, context.Context, structs.NodeRequest) error
-
-// setUp stages or mounts.
-func (a *Agent) setUp(ctx context.Context, r structs.NodeRequest, settleTime time.Duration, send nodeCall) error {
+	r = stageOf(r)
 	plugin, err := a.pluginFor(r)
 	if err != nil {
 		return err
 	}
-	path, call := pathOf(r), callFor(r.Attachment, settleTime)
-	call.Writable = journal.Writable(r)
-	var repeat, present bool
+	return a.tearDown(ctx, r, settleTime, plugin.Unstage)
+}
 
-	before := func(s *journal.State) {
-		var m journal.Mount
-		m, repeat = s.Mounts[path]
-		m.Request, m.SettleTime = r, settleTime
-		m.Request.MountFlags, m.Request.Context = nil, nil
-		s.Mounts[path] = m
+// undo unmounts or unstages with no word from the leader.
+func (a *Agent) undo(ctx context.Context, m journal.Mount) error {
+	if m.Request.TargetPath == "" {
+		return a.unstage(ctx, a.ownRequest(m), m.SettleTime)
 	}
-	attempt := func() error {
-		if call.Writable {
-			if err := a.guard.permitWriter(); err != nil {
+	return a.unmount(ctx, link.UnmountRequest{NodeRequest: a.ownRequest(m)}, m.SettleTime)
+}
+
+// tearDown unmounts or unstages. Nothing but a user of the volume, or the plugin, stands in its way.
+func (a *Agent) tearDown(ctx context.Context, r structs.NodeRequest, settleTime time.Duration, send func(context.Context, structs.NodeRequest) error) error {
+	path := journal.Path(r)
+	old := a.mountAt(path)
+	if a.hasStrayLink(r) { // the plugin would follow it
+		if err := a.kernel.RemoveLink(path); err != nil {
+			return refused(fmt.Errorf("cannot remove the symbolic link %q: %w", path, err))
+		}
+	}
+	vacated, err := a.checkUnused(ctx, r)
+	if err != nil {
+		return refused(err)
+	}
+
+	before := func(s *journal.State) { s.Change(path, func(m *journal.Mount) { m.Ready = false }) }
+	attempt := func(error) error {
+		// A check that is under way keeps the mount busy. If it hangs, the plugin may yet force its way.
+		_, _ = a.probes.run(ctx, path, func() ([]machine.Mount, error) { return nil, nil })
+		for _, made := range old.Made {
+			if made.Form == machine.Directory {
+				continue
+			}
+			if err := a.kernel.RemoveHidden(made.Path); err != nil {
 				return refused(err)
 			}
 		}
-		if err := send(plugin, ctx, r); err != nil {
-			return err
-		}
-		missing, err := a.findMissing([]journal.Mount{{Request: r}})
-		present = len(missing) == 0
-		if err == nil && !present && (r.TargetPath != "" || a.mountAt(path).Seen) {
-			err = fmt.Errorf("plugin %q says that it mounted %q, but the agent sees no mount there: "+
-				"share the plugin's mounts with the host or, if it makes none, list it among the plugins without mounts", r.Plugin, path)
-		}
-		if err != nil {
-			return marked(err, structs.ErrFinished)
-		}
-		return nil
+		a.unseal(r)
+		return send(ctx, r)
 	}
 	after := func(s *journal.State, err error) {
 		if err == nil {
-			// The lease may have run out during the call, and then the allocation has yet to be stopped.
-			s.Change(path, func(m *journal.Mount) { m.Ready, m.Seen = m.StopCause == "", present })
-		} else if !repeat && errors.Is(err, structs.ErrNoEffect) {
-			delete(s.Mounts, path)
+			s.Remove(path)
+			s.Change(r.StagingPath, func(stage *journal.Mount) { stage.Vacated = vacated })
 		}
 	}
-	return a.tracked(call, before, attempt, after)
-}
-
-// tearDown unmounts or unstages.
-func (a *Agent) tearDown(ctx context.Context, r structs.NodeRequest, settleTime time.Duration, send nodeCall) error {
-	plugin, err := a.pluginFor(r)
-	if err != nil {
-		return err
+	if err = a.tracked(callFor(r.Attachment, settleTime), before, attempt, after); err != nil {
+		a.seal(path)
 	}
-	path := pathOf(r)
-	before := func(s *journal.State) { s.Change(path, func(m *journal.Mount) { m.Ready = false }) }
-	after := func(s *journal.State, err error) {
-		if err == nil {
-			delete(s.Mounts, path)
-		}
+	if old.Trouble != "" || old.Health != "" {
+		a.noteChange()
 	}
-	return a.tracked(callFor(r.Attachment, settleTime), before, func() error { return send(plugin, ctx, r) }, after)
-}
-
-// pluginFor returns the plugin to send r to, if r is for this boot and stays beneath the mount root.
-func (a *Agent) pluginFor(r structs.NodeRequest) (*csi.Client, error) {
-	if r.Node != a.cfg.Node || r.BootID != a.cfg.BootID {
-		return nil, refused(fmt.Errorf("the call is for boot %.64q of node %.64q, and this is boot %q of node %q",
-			r.BootID, r.Node, a.cfg.BootID, a.cfg.Node))
-	}
-	if r.StagingPath != "" {
-		if err := a.confine(r.StagingPath, false); err != nil {
-			return nil, futile(err)
-		}
-	}
-	if r.TargetPath != "" {
-		// Such a target is a link of the plugin's own making.
-		pluginLinks := a.makesNoMounts(r.Plugin) || r.Capability.Block && a.mountAt(r.TargetPath).Request.Plugin == r.Plugin
-		if err := a.confine(r.TargetPath, pluginLinks); err != nil {
-			return nil, futile(err)
-		}
-	}
-	return a.plugins.node(r.Plugin)
-}
-
-// confine refuses a path that is not beneath the mount root, or that a link could lead out of it.
-func (a *Agent) confine(path string, mayBeLink bool) error {
-	root := a.cfg.MountRoot
-	if path != filepath.Clean(path) || !strings.HasPrefix(path, root+string(filepath.Separator)) {
-		return fmt.Errorf("the path %.200q is not beneath the mount root %q of node %q", path, root, a.cfg.Node)
-	}
-	for part := path; part != root; part = filepath.Dir(part) {
-		// Readlink, because Lstat can hang on a mount whose server is gone.
-		if _, err := os.Readlink(part); err == nil && (part != path || !mayBeLink) {
-			return fmt.Errorf("the path %.200q may lead out of the mount root of node %q: %.200q is a symbolic link", path, a.cfg.Node, part)
-		}
-	}
-	return nil
+	return err
 }

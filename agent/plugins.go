@@ -3,22 +3,22 @@ package agent
 import (
 	"context"
 	"fmt"
-	"io/fs"
 	"log/slog"
 	"maps"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
 
 	"github.com/volclaim/volclaim/csi"
+	"github.com/volclaim/volclaim/internal/agents/machine"
 	"github.com/volclaim/volclaim/structs"
 )
 
 // plugins keeps a client for each socket in the plugin directory.
 type plugins struct {
 	cfg     Config
+	machine machine.Machine
 	log     *slog.Logger
 	changed func()
 
@@ -27,14 +27,14 @@ type plugins struct {
 	surveyed chan struct{}
 
 	mu        sync.Mutex
-	clients   map[string]*csi.Client // by socket
-	described chan struct{}          // closed and replaced at each report
+	clients   map[string]machine.Plugin // by socket
+	described chan struct{}             // closed and replaced at each report
 }
 
 func newPlugins(cfg Config, log *slog.Logger, changed func()) *plugins {
 	return &plugins{
-		cfg: cfg, log: log, changed: changed,
-		surveyed: make(chan struct{}), clients: map[string]*csi.Client{}, described: make(chan struct{}),
+		cfg: cfg, machine: *machine.Of(&cfg), log: log, changed: changed,
+		surveyed: make(chan struct{}), clients: map[string]machine.Plugin{}, described: make(chan struct{}),
 	}
 }
 
@@ -44,7 +44,7 @@ func (p *plugins) watch(ctx context.Context) {
 	defer followers.Wait()
 	followed := map[string]context.CancelFunc{}
 	for first := true; first || pause(ctx, p.cfg.CheckInterval); first = false {
-		sockets := findSockets(p.cfg.PluginDir)
+		sockets := p.machine.Sockets(p.cfg.PluginDir)
 		for socket, stop := range followed {
 			if !slices.Contains(sockets, socket) {
 				stop()
@@ -75,23 +75,9 @@ func (p *plugins) watch(ctx context.Context) {
 	}
 }
 
-func findSockets(dir string) []string {
-	var sockets []string
-	for _, pattern := range []string{"*.sock", "*/*.sock"} {
-		names, _ := fs.Glob(os.DirFS(dir), pattern) // fails only for a bad pattern
-		for _, name := range names {
-			path := filepath.Join(dir, name)
-			if info, err := os.Stat(path); err == nil && info.Mode().Type() == fs.ModeSocket {
-				sockets = append(sockets, path)
-			}
-		}
-	}
-	return sockets
-}
-
 // follow connects to a socket, and watches its plugin's health until ctx ends. It
 // returns the client that it added, if any.
-func (p *plugins) follow(ctx context.Context, socket string, tried func()) *csi.Client {
+func (p *plugins) follow(ctx context.Context, socket string, tried func()) machine.Plugin {
 	var warner warner
 	for {
 		client, err := p.add(ctx, socket)
@@ -122,7 +108,7 @@ func (p *plugins) awaitReport(ctx context.Context, _ []structs.Command) error {
 	return nil
 }
 
-func (p *plugins) add(ctx context.Context, socket string) (*csi.Client, error) {
+func (p *plugins) add(ctx context.Context, socket string) (machine.Plugin, error) {
 	config := csi.Config{
 		Endpoint: socket, Node: p.cfg.Node, Controller: p.cfg.Node, BootID: p.cfg.BootID, FormatLevel: 2,
 		MountRoot: p.cfg.MountRoot, Secrets: p.cfg.Secrets, Logger: p.log,
@@ -133,7 +119,7 @@ func (p *plugins) add(ctx context.Context, socket string) (*csi.Client, error) {
 	if strings.HasSuffix(name, ".node.sock") {
 		config.Controller = ""
 	}
-	client, err := csi.Dial(ctx, config)
+	client, err := p.machine.DialPlugin(ctx, config)
 	if err != nil {
 		return nil, err
 	}
@@ -153,7 +139,7 @@ func (p *plugins) add(ctx context.Context, socket string) (*csi.Client, error) {
 	return client, nil
 }
 
-func (p *plugins) remove(socket string, client *csi.Client) {
+func (p *plugins) remove(socket string, client machine.Plugin) {
 	p.log.Info("a plugin's socket is gone", "plugin", client.Info().Plugin.ID, "socket", socket)
 	p.mu.Lock()
 	delete(p.clients, socket)
@@ -186,15 +172,15 @@ func (p *plugins) describe(ctx context.Context) ([]csi.Info, error) {
 	return infos, nil
 }
 
-func (p *plugins) node(plugin string) (*csi.Client, error) {
+func (p *plugins) node(plugin string) (machine.Plugin, error) {
 	return p.find(plugin, "node instance", func(info csi.Info) bool { return info.Node != nil })
 }
 
-func (p *plugins) controller(plugin string) (*csi.Client, error) {
+func (p *plugins) controller(plugin string) (machine.Plugin, error) {
 	return p.find(plugin, "controller", func(info csi.Info) bool { return info.Controller != nil })
 }
 
-func (p *plugins) find(plugin, role string, hasRole func(csi.Info) bool) (*csi.Client, error) {
+func (p *plugins) find(plugin, role string, hasRole func(csi.Info) bool) (machine.Plugin, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for _, client := range p.clients {

@@ -12,6 +12,7 @@ import (
 
 	"github.com/volclaim/volclaim/agent/internal/journal"
 	"github.com/volclaim/volclaim/internal/agents/link"
+	"github.com/volclaim/volclaim/internal/agents/machine"
 	"github.com/volclaim/volclaim/internal/agents/verb"
 )
 
@@ -75,7 +76,7 @@ func (a *Agent) setSession(s *session, whyNone error) {
 // visit offers one server a session, and serves it until it ends. When it returns,
 // every call that came from that server has its place in line, or never will.
 func (a *Agent) visit(address string) (welcomed bool, _ error) {
-	client, err := link.NewClient(address, a.cfg.TLS)
+	client, err := link.NewClient(address, a.cfg.TLS, machine.Of(&a.cfg).Dial)
 	if err != nil {
 		return false, err
 	}
@@ -138,9 +139,9 @@ func (a *Agent) greet(ctx context.Context, client link.Client) (link.AgentStream
 	}
 	a.guard.renew(a.timeOf(hello.Sent))
 	if hello.NewJournal {
-		err = a.journal.Update(func(s *journal.State) { s.FirstSerial = welcome.NextSerial })
+		a.record(func(s *journal.State) { s.FirstSerial = welcome.NextSerial })
 	}
-	return stream, welcome, err
+	return stream, welcome, nil
 }
 
 // send writes heartbeats and replies until the session ends.
@@ -170,14 +171,8 @@ func (a *Agent) describe(ctx context.Context, _ verb.None, _ time.Duration) (lin
 	if err != nil {
 		return link.Report{}, err
 	}
-	if err := a.checkMounts(); err != nil {
-		return link.Report{}, err
-	}
 	report := link.Report{Plugins: plugins, Guarded: a.guard.guarding()}
 	report.Partial = journal.View(a.journal, func(s *journal.State) bool { return s.Partial })
-	mounts := a.mounts(func(m journal.Mount) bool { return m.Ready && m.Request.TargetPath != "" })
-	for _, m := range mounts {
-		report.Mounts = append(report.Mounts, link.ReportedMount{MountRequest: link.MountRequest{NodeRequest: m.Request}, Ready: true})
-	}
+	report.Mounts = a.reportMounts()
 	return report, nil
 }

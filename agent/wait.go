@@ -17,18 +17,12 @@ import (
 const askAgain = 100 * time.Millisecond
 
 // WaitMounted blocks until all of an allocation's volumes are mounted on this node,
-// and returns them by volume. It has just seen each of them in the kernel's table.
+// and returns them by volume. It has just seen each of them in place, and working.
 //
 // If they never will be, or ctx ends while a claim is on its way, the error is a
 // [*structs.NotMountedError] that carries the obstacle. It waits through elections,
 // and if ctx ends for want of a leader, the error says that.
 func (a *Agent) WaitMounted(ctx context.Context, allocation string) ([]structs.Mount, error) {
-	if a == nil || a.close == nil {
-		return nil, ErrClosed
-	}
-	if ctx == nil {
-		return nil, errors.New("the context is nil")
-	}
 	if err := (structs.DeleteAllocation{ID: allocation}).Validate(); err != nil {
 		return nil, &structs.Refusal{Reason: structs.ReasonInvalid, Message: fmt.Sprintf("%.64q is not the ID of an allocation", allocation)}
 	}
@@ -50,7 +44,7 @@ func (a *Agent) WaitMounted(ctx context.Context, allocation string) ([]structs.M
 			pending = answer.Pending
 			continue
 		default:
-			err = a.confirm(answer.Mounts)
+			err = a.confirm(ctx, answer.Mounts)
 			if err == nil {
 				return answer.Mounts, nil
 			}
@@ -85,15 +79,18 @@ func (a *Agent) askForMounts(ctx context.Context, query link.MountsQuery) (link.
 }
 
 // confirm checks the records' word against the machine.
-func (a *Agent) confirm(mounts []structs.Mount) error {
+func (a *Agent) confirm(ctx context.Context, mounts []structs.Mount) error {
 	for _, mount := range mounts {
-		if err := a.checkMounts(mount.Path); err != nil {
+		m := a.check(ctx, mount.Path)
+		if err := ctx.Err(); err != nil {
 			return err
 		}
-		m := a.mountAt(mount.Path)
 		if !m.Ready {
 			a.noteChange()
 			return fmt.Errorf("volume %q is not mounted at %q, and waits to be repaired", mount.Claim.Volume, mount.Path)
+		}
+		if m.Trouble != "" {
+			return fmt.Errorf("volume %q is mounted at %q, but %s", mount.Claim.Volume, mount.Path, m.Trouble)
 		}
 		if journal.Writable(m.Request) {
 			if err := a.guard.permitWriter(); err != nil {

@@ -4,6 +4,8 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
+	"strings"
 	"time"
 )
 
@@ -21,12 +23,16 @@ type Watchdog interface {
 // DeviceWatchdog returns the [Watchdog] of a Linux device such as /dev/watchdog. The
 // device is open only while it is armed. It must support the "magic close", and its
 // driver must not have the option nowayout, with which it could never be disarmed.
+// [Start] refuses one that will not do.
 func DeviceWatchdog(path string) Watchdog {
-	return &deviceWatchdog{path: path, configure: configureDevice}
+	return &deviceWatchdog{path: path, describe: describeDevice, configure: configureDevice}
 }
 
 type deviceWatchdog struct {
 	path string
+
+	// describe returns the directory in sysfs that tells of the device, without opening that.
+	describe func(path string) (string, error)
 
 	// configure sets the timeout, and returns the one that the device chose. It fails
 	// if the countdown would end with the process.
@@ -38,14 +44,29 @@ type deviceWatchdog struct {
 // The device takes any byte as a sign of life. If the last before it is closed is magicClose, it stops.
 const signOfLife, magicClose = ".", "V"
 
-func (w *deviceWatchdog) Arm(timeout time.Duration) error {
-	seconds := int(timeout / time.Second)
-	if seconds < 1 {
+// vet finds the faults that show without opening the device, which starts its countdown.
+func (w *deviceWatchdog) vet(timeout time.Duration) error {
+	if timeout < time.Second {
 		return fmt.Errorf("the watchdog %q counts in whole seconds, and cannot keep a timeout of %v", w.path, timeout)
 	}
-	if err := w.open(); err != nil {
+	dir, err := w.describe(w.path)
+	if err != nil {
+		return fmt.Errorf("%q cannot be used as a watchdog: %w", w.path, err)
+	}
+	switch nowayout, err := os.ReadFile(filepath.Join(dir, "nowayout")); {
+	case err != nil:
+		return fmt.Errorf("%q cannot be used as a watchdog: it is none, or sysfs does not say whether it can be stopped: %w", w.path, err)
+	case strings.TrimSpace(string(nowayout)) != "0":
+		return fmt.Errorf("the watchdog %q could never be stopped; load its driver with nowayout=0", w.path)
+	}
+	return nil
+}
+
+func (w *deviceWatchdog) Arm(timeout time.Duration) error {
+	if err := w.open(timeout); err != nil {
 		return err
 	}
+	seconds := int(timeout / time.Second)
 	chosen, err := w.configure(w.device, seconds)
 	if err != nil {
 		return fmt.Errorf("%q cannot be used as a watchdog: %w", w.path, err)
@@ -58,22 +79,28 @@ func (w *deviceWatchdog) Arm(timeout time.Duration) error {
 }
 
 func (w *deviceWatchdog) Disarm() error {
-	err := w.open()
-	if errors.Is(err, os.ErrNotExist) {
-		return nil
-	}
-	if err != nil {
+	if err := w.open(time.Second); err != nil {
 		return err
 	}
-	_, err = w.device.WriteString(magicClose)
-	err = errors.Join(err, w.device.Close())
-	w.device = nil
+	_, err := w.device.WriteString(magicClose)
+	return errors.Join(err, w.close())
+}
+
+func (w *deviceWatchdog) open(timeout time.Duration) (err error) {
+	if w.device != nil {
+		return nil
+	}
+	if err := w.vet(timeout); err != nil {
+		return err
+	}
+	w.device, err = os.OpenFile(w.path, os.O_WRONLY, 0)
 	return err
 }
 
-func (w *deviceWatchdog) open() (err error) {
-	if w.device == nil {
-		w.device, err = os.OpenFile(w.path, os.O_WRONLY, 0)
+// close leaves the countdown as it is. The device has one opener at a time.
+func (w *deviceWatchdog) close() (err error) {
+	if w.device != nil {
+		w.device, err = nil, w.device.Close()
 	}
 	return err
 }

@@ -2,10 +2,26 @@ package agent
 
 import (
 	"errors"
+	"fmt"
 	"os"
 
 	"golang.org/x/sys/unix"
 )
+
+func describeDevice(path string) (string, error) {
+	var stat unix.Stat_t
+	if err := unix.Stat(path, &stat); err != nil {
+		return "", err
+	}
+	if stat.Mode&unix.S_IFMT != unix.S_IFCHR {
+		return "", errors.New("it is not a character device")
+	}
+	number := fmt.Sprintf("%d:%d", unix.Major(uint64(stat.Rdev)), unix.Minor(uint64(stat.Rdev))) //nolint:unconvert // its type varies
+	if number == "10:130" {
+		return "/sys/class/watchdog/watchdog0", nil // /dev/watchdog is the old name of the first
+	}
+	return "/sys/dev/char/" + number, nil
+}
 
 func configureDevice(device *os.File, seconds int) (int, error) {
 	fd := int(device.Fd())

@@ -33,6 +33,8 @@ const (
 	nodeExpand                 rpc = "NodeExpandVolume"
 	nodeGetCapabilities        rpc = "NodeGetCapabilities"
 	nodeGetInfo                rpc = "NodeGetInfo"
+	nodeGetVolumeHealth        rpc = "NodeGetVolumeHealth"
+	nodeGetVolumeStats         rpc = "NodeGetVolumeStats"
 	nodeStage                  rpc = "NodeStageVolume"
 	nodeUnstage                rpc = "NodeUnstageVolume"
 	nodePublish                rpc = "NodePublishVolume"

@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/tls"
 	"encoding/json"
+	"net"
 	"time"
 
 	"google.golang.org/grpc"
@@ -75,9 +76,9 @@ func NewServer(s Service, secure *tls.Config) *grpc.Server {
 type Client struct{ conn *grpc.ClientConn }
 
 // NewClient connects at its first use, in plaintext if secure is nil.
-func NewClient(address string, secure *tls.Config) (Client, error) {
+func NewClient(address string, secure *tls.Config, dial func(context.Context, string) (net.Conn, error)) (Client, error) {
 	conn, err := grpc.NewClient("passthrough:///"+address,
-		grpc.WithTransportCredentials(transport(secure)), grpc.WithNoProxy(), grpc.WithDisableRetry(),
+		grpc.WithTransportCredentials(transport(secure)), grpc.WithContextDialer(dial), grpc.WithDisableRetry(),
 		grpc.WithDefaultCallOptions(grpc.ForceCodec(codec{}), grpc.MaxCallRecvMsgSize(maxMessage)),
 		grpc.WithReadBufferSize(bufferBytes), grpc.WithWriteBufferSize(bufferBytes),
 		grpc.WithStaticStreamWindowSize(windowBytes), grpc.WithStaticConnWindowSize(windowBytes),

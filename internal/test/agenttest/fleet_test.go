@@ -21,8 +21,11 @@ import (
 	"github.com/volclaim/volclaim/structs"
 )
 
-// idleWatchdog is for agents that mount nothing, and so never arm one.
-type idleWatchdog struct{ agent.Watchdog }
+// idleWatchdog is for agents that mount nothing, and so only test theirs.
+type idleWatchdog struct{}
+
+func (idleWatchdog) Arm(time.Duration) error { return nil }
+func (idleWatchdog) Disarm() error           { return nil }
 
 // startFleet starts agents that fence themselves, each with a plugin of its own.
 func startFleet(spec agentSpec, ca authority.Authority) error {

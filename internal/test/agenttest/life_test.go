@@ -153,7 +153,7 @@ func TestARestartDisturbsNoWorkload(t *testing.T) {
 	}
 	n1.startAgent()
 	n1.awaitReady()
-	c.addVolume(structs.Volume{ID: "db", SecretRef: "vault", MountFlags: []string{"password=hunter2"}, Context: map[string]string{"key": "hunter2"}})
+	c.addVolume(structs.Volume{ID: "db", SecretRef: "vault", MountFlags: []string{"password=hunter2"}})
 	c.apply(placement("a1", "n1", "db"))
 	writer, mount := n1.write("a1"), n1.mounted("a1")
 	published := csitest.Requests[spec.NodePublishVolumeRequest](n1.plugin)

@@ -17,6 +17,7 @@ import (
 	"github.com/volclaim/volclaim/csi"
 	"github.com/volclaim/volclaim/hub"
 	"github.com/volclaim/volclaim/internal/agents/link"
+	seam "github.com/volclaim/volclaim/internal/agents/machine"
 	"github.com/volclaim/volclaim/internal/core/query"
 	"github.com/volclaim/volclaim/internal/server/authority"
 	"github.com/volclaim/volclaim/internal/server/role"
@@ -25,7 +26,7 @@ import (
 )
 
 func (c *cluster) dial(secure *tls.Config) link.Client {
-	client, err := link.NewClient(c.entrance(route{"test", port{"s0", "hub"}}), secure)
+	client, err := link.NewClient(c.entrance(route{"test", port{"s0", "hub"}}), secure, seam.Machine{}.OrReal().Dial)
 	require.NoError(c.t, err)
 	c.t.Cleanup(client.Close)
 	return client

@@ -35,7 +35,8 @@ func newAgentCommand() *cobra.Command {
 It finds plugins by their sockets, in DIR/plugins unless --plugin-dir says otherwise.
 
 It starts no workload. If you run something on a volume, give --stop-program, so
-that the agent can stop it before the volume is taken away.`,
+that the agent can stop it before the volume is taken away. Either way, it releases
+no volume while it sees a process that still has it.`,
 		Example: `  volclaim agent --dir n1 --server 127.0.0.1:7462 --tls-ca certs/ca.pem --tls-cert certs/node-n1.pem`,
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
@@ -55,19 +56,49 @@ that the agent can stop it before the volume is taken away.`,
 		},
 	}
 	flags, c := cmd.Flags(), &f.config
-	flags.StringVar(&c.Dir, "dir", "", "keep the agent's journal in `DIR`")
+	flags.StringVar(&c.Dir, "dir", "", "keep the agent's identity and journal in `DIR`")
 	flags.StringSliceVar(&c.Servers, "server", nil, "a server takes agents at `ADDRESS`; give every server's")
 	flags.StringVar(&c.Node, "node", "", "the node's `ID` (default: the one in the certificate)")
 	flags.StringVar(&c.PluginDir, "plugin-dir", "", "look for plugins' sockets in `DIR` (default: plugins in --dir)")
 	flags.StringVar(&c.MountRoot, "mount-root", "", "mount volumes beneath `DIR` (default: volumes in --dir)")
 	flags.StringSliceVar(&c.PluginsWithoutMounts, "plugin-without-mounts", nil, "`PLUGIN` makes links or plain directories; do not look for its mounts in the kernel")
-	flags.StringVar(&c.BootID, "boot-id", "", "`ID` changes whenever the machine loses its mounts (default: the kernel's)")
+	flags.StringVar(&c.BootID, "boot-id", "", "`ID` changes whenever the machine loses its mounts (default: the kernel's); turns the hardware ID off")
 	flags.StringVar(&f.stopProgram, "stop-program", "", "run `PROGRAM` with an allocation's ID and a cause; it exits with 0 once that has stopped")
 	flags.StringVar(&f.secretsDir, "secrets-dir", "", "a volume's secret reference names a file in `DIR`, with a JSON object of strings")
 	flags.StringVar(&f.watchdog, "watchdog", "", "fence this node with the watchdog `DEVICE`, which may reset the machine; needs --stop-program")
 	flags.DurationVar(&c.Lease, "lease", 0, "with --watchdog, stop writing after `TIME` without a leader (default 20s)")
 	flags.DurationVar(&c.WatchdogTimeout, "watchdog-timeout", 0, "with --watchdog, reset the machine if stopping takes `TIME` (default 8s)")
 	f.tls.addTo(cmd)
+	cmd.AddCommand(newLeaveCommand())
+	return cmd
+}
+
+func newLeaveCommand() *cobra.Command {
+	var dir string
+	cmd := &cobra.Command{
+		Use:   "leave --dir DIR",
+		Short: "Make a stopped agent leave its cluster, so that it can join another",
+		Long: `An agent belongs to the first cluster that it reaches, and refuses any other. Leave ends that.
+Stop the agent first. Its mounts stay: it reports them to its next cluster, which stops
+their workloads and unmounts them, unless it is in maintenance and adopts them.`,
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if dir == "" {
+				return errors.New("give the agent's --dir")
+			}
+			cluster, err := agent.Leave(dir)
+			switch {
+			case err != nil:
+				return cli.Exit(cli.Failed, err)
+			case cluster == "":
+				_, err = fmt.Fprintf(cmd.OutOrStdout(), "The agent of %q belongs to no cluster.\n", dir)
+			default:
+				_, err = fmt.Fprintf(cmd.OutOrStdout(), "The agent has left cluster %q, and joins the next that it reaches.\n", cluster)
+			}
+			return err
+		},
+	}
+	cmd.Flags().StringVar(&dir, "dir", "", "the agent's `DIR`")
 	return cmd
 }
 
@@ -89,10 +120,6 @@ func (f *agentFlags) agentConfig(log *slog.Logger) (agent.Config, error) {
 		return c, fmt.Errorf("--node is %q, but the certificate is that of node %q", c.Node, certified)
 	}
 
-	c.Stop = func(_ context.Context, r agent.StopRequest) error {
-		log.Info("an allocation is taken to have stopped, as there is no --stop-program", "allocation", r.Allocation, "cause", string(r.Cause))
-		return nil
-	}
 	if f.stopProgram != "" {
 		program, err := exec.LookPath(f.stopProgram)
 		if err != nil {

@@ -1,0 +1,80 @@
+package agent
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"time"
+
+	"github.com/volclaim/volclaim/agent/internal/journal"
+	"github.com/volclaim/volclaim/internal/agents/link"
+	"github.com/volclaim/volclaim/internal/agents/machine"
+	"github.com/volclaim/volclaim/structs"
+)
+
+// reportMounts lists every mount that may exist, as last checked. It waits for none.
+func (a *Agent) reportMounts() (report []link.ReportedMount) {
+	for _, m := range a.mounts(func(m *journal.Mount) bool { return m.Request.TargetPath != "" }) {
+		reported := link.ReportedMount{MountRequest: link.MountRequest{NodeRequest: m.Request, Job: m.Job, Index: m.Index}, Ready: m.Ready}
+		if m.Health != "" {
+			m.Health = "its plugin reports " + m.Health
+		}
+		if m.Ready {
+			reported.Trouble = cmp.Or(m.Trouble, m.Health)
+		}
+		report = append(report, reported)
+	}
+	return report
+}
+
+// adopt serves [link.Adopt]. From then on the mount is checked, and self-fencing covers it.
+func (a *Agent) adopt(ctx context.Context, r link.MountRequest, settleTime time.Duration) error {
+	if err := a.checkBoot(r.NodeRequest); err != nil {
+		return err
+	}
+	target := entryFor(r.NodeRequest, settleTime)
+	target.Job, target.Index = r.Job, r.Index
+	entries := []journal.Mount{target}
+	if r.StagingPath != "" {
+		entries = append(entries, entryFor(stageOf(r.NodeRequest), settleTime))
+	}
+	for i := range entries {
+		m, path := &entries[i], journal.Path(entries[i].Request)
+		if !filepath.IsAbs(path) || path != filepath.Clean(path) {
+			return futile(fmt.Errorf("%.200q is not a plain, absolute path", path))
+		}
+		found, err := a.probes.run(ctx, path, func() ([]machine.Mount, error) { return a.find(m.Request) })
+		switch isStage := m.Request.TargetPath == ""; {
+		case err == nil:
+			m.Confirm(found, troubleOf(*m, found, nil))
+		case !isStage && !errors.Is(err, machine.ErrDead):
+			return marked(fmt.Errorf("node %q cannot adopt the mount at %q: %w", a.cfg.Node, path, err), structs.ErrNoEffect)
+		case errors.Is(err, machine.ErrDead):
+			m.Lost = true
+			m.Withdraw(string(StopMountVanished))
+		}
+	}
+	a.record(func(s *journal.State) {
+		for _, m := range entries {
+			if _, known := s.Mount(journal.Path(m.Request)); !known {
+				s.Put(m)
+			}
+		}
+	})
+	a.seal(r.TargetPath)
+	a.noteChange()
+	if journal.Writable(r.NodeRequest) {
+		return a.guard.permitWriter()
+	}
+	return nil
+}
+
+// noteSeen remembers how far a leader has said that the log has come. It does not
+// wait for the disk: the position is written with the next record, or at the next check.
+func (a *Agent) noteSeen(p link.Position) {
+	if journal.View(a.journal, func(s *journal.State) bool { return s.Seen != p }) {
+		a.journal.Note(func(s *journal.State) { s.Seen = p })
+	}
+}

@@ -1,0 +1,175 @@
+package machine
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"os"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/moby/sys/mountinfo"
+	"golang.org/x/sys/unix"
+)
+
+// agentsPath matches the staging and target paths that the store makes up.
+var agentsPath = regexp.MustCompile(`/(stage|mount)/\w+-[0-9a-f]{28}\b`)
+
+func (linux) Users(mounts []Mount) ([]User, error) {
+	c, err := freshCensus()
+	if err != nil {
+		return nil, fmt.Errorf("cannot list the machine's processes: %w", err)
+	}
+	var users []User
+	for _, m := range mounts {
+		switch m.Form {
+		case FileSystem:
+			users = append(users, c.usersOfFileSystem(m, mounts)...)
+		case Device:
+			users = append(users, c.usersOfDevice(m, mounts)...)
+		case Directory:
+			users = append(users, c.usersOfDirectory(m, mounts)...)
+		}
+	}
+	slices.SortStableFunc(users, func(a, b User) int { return cmp.Compare(a.PID, b.PID) })
+	return slices.CompactFunc(users, func(a, b User) bool { return a.PID == b.PID }), nil
+}
+
+// usersOfFileSystem looks into processes only where the tables, or the kernel, give it cause.
+func (c census) usersOfFileSystem(m Mount, ours []Mount) []User {
+	users, copies, inheritors := c.mountersOf(m.Source, ours)
+	suspects := inheritors
+	if mayBeBusy(m) {
+		suspects = c.everyone()
+	}
+	if here := c.own.at(m.Path); here != nil && sourceIn(here) == m.Source {
+		copies[uint64(here.ID)] = true
+	}
+	through := func(link string) bool {
+		stat, err := cachedStat(unix.AT_FDCWD, link, 0)
+		if err != nil || copies[stat.Mnt_id] {
+			return err == nil
+		}
+		// A mount that was detached while in use is in no table. It is known by its number,
+		// or by its device if the volume is all that is on that.
+		detached := deviceName(stat.Dev_major, stat.Dev_minor) == m.Source.Device && !c.lists(stat.Mnt_id)
+		return detached && (stat.Mnt_id == m.ID || m.Source.Root == "/")
+	}
+	if users = append(users, holders(suspects, false, through)...); len(users) > 0 || len(suspects) == 0 {
+		return users
+	}
+	return holders(slices.DeleteFunc(suspects, func(p process) bool { return !p.maps(m.Source.Device) }), true, through)
+}
+
+// mayBeBusy is false if the kernel vouches that nobody holds a file through the mount itself.
+func mayBeBusy(m Mount) bool {
+	// A first request to expire a mount only marks it, and fails with EBUSY if it is in use. The
+	// next would unmount it, but any use of the mount clears the mark, as this stat does.
+	stat, err := cachedStat(unix.AT_FDCWD, m.Path, unix.AT_SYMLINK_NOFOLLOW)
+	if err != nil || !isMountRoot(stat) || stat.Mnt_id != m.ID {
+		return true
+	}
+	return !errors.Is(unix.Unmount(m.Path, unix.MNT_EXPIRE|unix.UMOUNT_NOFOLLOW), unix.EAGAIN)
+}
+
+// maps reports whether the process has mapped a file of the device into its memory.
+func (p process) maps(device string) bool {
+	var major, minor int
+	_, _ = fmt.Sscanf(device, "%d:%d", &major, &minor)
+	maps, _ := os.ReadFile(p.file("maps"))
+	return strings.Contains(string(maps), fmt.Sprintf(" %02x:%02x ", major, minor))
+}
+
+// mountersOf sorts out all mounts of a source. One that somebody made to use the volume, as for a
+// container, is a use in itself. A copy that a namespace has inherited is not, since it goes when
+// its directory is removed. For those it returns the IDs, and the processes that can see them.
+func (c census) mountersOf(source Source, ours []Mount) (users []User, copies map[uint64]bool, inheritors []process) {
+	ourGrounds := map[Source]bool{}
+	for _, m := range ours {
+		ourGrounds[c.own.groundAt(m.Path)] = true
+	}
+	delete(ourGrounds, Source{})
+	of := func(m *mountinfo.Info, source Source) bool {
+		return within(sourceIn(m).Root, source.Root) && sourceIn(m).Device == source.Device
+	}
+	// older returns the mounts of the source that a table has before any of ours. That is where the plugin took it from.
+	older := func(t table) (found []*mountinfo.Info, hasOurs bool) {
+		for _, m := range t.mounts {
+			if of(m, source) && ourGrounds[t.ground(m)] {
+				return found, true
+			} else if of(m, source) {
+				found = append(found, m)
+			}
+		}
+		return found, false
+	}
+
+	// Another volume may lie within this one, or be the same share. Its own teardown sees to its users.
+	var neighbours []Source
+	for _, m := range c.own.mounts {
+		if of(m, source) && agentsPath.MatchString(m.Mountpoint) && !ourGrounds[c.own.ground(m)] {
+			neighbours = append(neighbours, sourceIn(m))
+		}
+	}
+	originGrounds := map[Source]bool{}
+	origins, _ := older(c.own.table)
+	for _, m := range origins {
+		originGrounds[c.own.ground(m)] = true
+	}
+	delete(originGrounds, Source{})
+
+	copies = map[uint64]bool{}
+	for i, n := range append([]namespace{c.own}, c.others...) {
+		isOwn, inherits := i == 0, false
+		origins, hasOurs := older(n.table)
+		for _, m := range n.mounts {
+			switch {
+			case !of(m, source):
+			case ourGrounds[n.ground(m)]:
+				copies[uint64(m.ID)], inherits = true, !isOwn
+			case originGrounds[n.ground(m)], (hasOurs || isOwn) && slices.Contains(origins, m):
+			case agentsPath.MatchString(m.Mountpoint) && isOwn, slices.ContainsFunc(neighbours, func(s Source) bool { return of(m, s) }):
+			case isOwn:
+				users = append(users, User{How: fmt.Sprintf("has it mounted at %.200q too", m.Mountpoint)})
+			default:
+				users = append(users, n.processes[0].user("has it mounted at %.200q, in a mount namespace of its own", m.Mountpoint))
+			}
+		}
+		if inherits {
+			inheritors = append(inheritors, n.processes...)
+		}
+	}
+	return users, copies, inheritors
+}
+
+// usersOfDevice has to look into every process: the kernel does not say whether a device is open.
+func (c census) usersOfDevice(m Mount, ours []Mount) []User {
+	// The server of a network block device keeps it open until the plugin ends it.
+	server, _ := os.ReadFile("/sys/dev/block/" + m.Source.Device + "/pid")
+	suspects := slices.DeleteFunc(c.everyone(), func(p process) bool { return string(p) == strings.TrimSpace(string(server)) })
+	users := holders(suspects, false, func(link string) bool {
+		stat, err := cachedStat(unix.AT_FDCWD, link, 0)
+		return err == nil && isType(stat, unix.S_IFBLK) && deviceName(stat.Rdev_major, stat.Rdev_minor) == m.Source.Device
+	})
+	// A container may have the device bound into it, and a workload may have mounted a file system from it.
+	if bound := c.own.at(m.Path); bound != nil {
+		mounters, _, _ := c.mountersOf(sourceIn(bound), ours)
+		users = append(users, mounters...)
+	}
+	for _, n := range c.others {
+		if i := slices.IndexFunc(n.mounts, func(fs *mountinfo.Info) bool { return sourceIn(fs).Device == m.Source.Device }); i >= 0 {
+			users = append(users, n.processes[0].user("has a file system on it mounted at %.200q", n.mounts[i].Mountpoint))
+		}
+	}
+	return users
+}
+
+// usersOfDirectory finds the users of a volume that has no mount of its own.
+func (c census) usersOfDirectory(m Mount, ours []Mount) []User {
+	users, _, _ := c.mountersOf(c.own.directoryAt(m.Source.Root), ours)
+	return append(users, holders(c.everyone(), false, func(link string) bool {
+		name, err := os.Readlink(link)
+		return err == nil && within(name, m.Source.Root)
+	})...)
+}
