@@ -42,8 +42,30 @@ func applied(t *testing.T, c *volclaimtest.Cluster, commands ...structs.Command)
 	return result
 }
 
+// atLevel1 returns a function that applies commands to a state of level 1, where no
+// watcher runs. The state has a claim of a1 on db.
+func atLevel1(t *testing.T) func(...structs.Command) *state.Snapshot {
+	machine, index := fsm.New(), uint64(0)
+	apply := func(commands ...structs.Command) *state.Snapshot {
+		entry, err := fsm.Encode(time.Unix(1e9, 0), commands...)
+		require.NoError(t, err)
+		index++
+		outcomes, err := machine.ApplyAt(index, entry)
+		require.NoError(t, err)
+		require.NoError(t, outcomes[0].Err())
+		snap, err := machine.Store().Snapshot()
+		require.NoError(t, err)
+		return snap
+	}
+	apply(structs.UpsertPlugin{ID: "ebs"}, structs.UpsertNode{ID: "n1"},
+		structs.UpsertNodePlugin{Plugin: "ebs", Node: "n1", ExternalNodeID: "n1", Healthy: true},
+		structs.Register{ID: "db", Plugin: "ebs", ExternalID: "db"},
+		structs.Plan{Place: []structs.Placement{volclaimtest.Placement("a1", "n1", "db")}})
+	return apply
+}
+
 func TestACommandAboveTheLevelSaysHowToRaiseIt(t *testing.T) {
-	snap := played(t, "format 1\n"+oneMounted).Snapshot()
+	snap := atLevel1(t)(structs.DeleteAllocation{ID: "a1"})
 	drain := structs.DrainNode{ID: "n1", Draining: true}
 	_, err := snap.Try(drain)
 	assert.ErrorIs(t, err, structs.ReasonFormatLevel)
@@ -53,17 +75,17 @@ func TestACommandAboveTheLevelSaysHowToRaiseIt(t *testing.T) {
 }
 
 func TestLevel2StoresNoSentenceAndFoldsOnlyASCII(t *testing.T) {
-	c := played(t, "format 1\n"+oneMounted+"gc a1\nvolume v topology=ZÖNE:a")
-	check := func(cause tables.Cause, key string) {
-		assert.Equal(t, cause, tables.Of(c.Snapshot()).Claims().First().Cause)
-		db, _ := c.Snapshot().Volume(dbKey)
+	apply := atLevel1(t)
+	register := structs.Register{ID: "v", Plugin: "ebs", ExternalID: "v", Topologies: []structs.Topology{{"ZÖNE": "a"}}}
+	check := func(snap *state.Snapshot, cause tables.Cause, key string) {
+		assert.Equal(t, cause, tables.Of(snap).Claims().First().Cause)
+		db, _ := snap.Volume(dbKey)
 		assert.Equal(t, "its allocation was deleted", db.PastClaims[0].Cause)
-		v, _ := c.Snapshot().Volume(structs.VolumeKey{ID: "v"})
+		v, _ := snap.Volume(structs.VolumeKey{ID: "v"})
 		assert.Equal(t, []structs.Topology{{key: "a"}}, v.Volume.Topologies)
 	}
-	check("its allocation was deleted", "zöne")
-	c.Play("format 2\nvolume v topology=ZÖNE:a")
-	check(tables.AllocationDeleted, "zÖne")
+	check(apply(structs.DeleteAllocation{ID: "a1"}, register), "its allocation was deleted", "zöne")
+	check(apply(structs.RaiseFormat{Level: 2}, register), tables.AllocationDeleted, "zÖne")
 }
 
 func TestDrainingANodeKeepsItsFence(t *testing.T) {

@@ -1,6 +1,7 @@
 package volclaimtest
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"strings"
@@ -33,7 +34,8 @@ type Config struct {
 	// heals itself at once.
 	KeepFailing bool
 
-	// FormatLevel is that of a cluster with no State. The default is the newest.
+	// FormatLevel is that of a cluster with no State: 2 or more, and by default
+	// the newest. A State of level 1 is raised to 2, as a leader raises it.
 	FormatLevel int
 
 	// Wrap puts the test's own drivers in the way. It is given the simulated
@@ -68,12 +70,15 @@ type Cluster struct {
 // if one of its faults never fired.
 func New(t T, cfg Config) *Cluster {
 	c := &Cluster{t: t}
-	c.test().Helper()
+	c.t.Helper()
 	if cfg.State != nil && !tables.Bound(cfg.State) {
 		t.Fatalf("Config.State is a zero snapshot; take it from a store, a replay or another cluster")
 	}
 	if cfg.State != nil && cfg.FormatLevel != 0 || cfg.State == nil && cfg.KeepFailing {
 		t.Fatalf("Config.KeepFailing needs a State, and Config.FormatLevel is for a cluster with none")
+	}
+	if err := rig.CheckLevel(cmp.Or(cfg.FormatLevel, structs.FormatLevel)); err != nil {
+		t.Fatalf("Config.FormatLevel: %v", err)
 	}
 	c.timeline = scenario.NewTimeline(&c.text)
 	inner := rig.Config{State: cfg.State, KeepFailing: cfg.KeepFailing, Level: cfg.FormatLevel, Log: c.timeline.Event}
@@ -85,17 +90,6 @@ func New(t T, cfg Config) *Cluster {
 	c.check("starting", func() error { return nil })
 	return c
 }
-
-// test returns the cluster's test. With none there is nobody to report to, and
-// to do nothing would let every check pass.
-func (c *Cluster) test() T {
-	if c == nil || c.t == nil {
-		panic(errNoTest)
-	}
-	return c.t
-}
-
-var errNoTest = errors.New("volclaimtest: the cluster has no test; make it with New(t, config)")
 
 func (c *Cluster) close() {
 	c.t.Helper()
@@ -133,7 +127,7 @@ func RunFile(t T, path string) {
 
 // Play plays the statements of a scenario file on this cluster.
 func (c *Cluster) Play(statements string) {
-	c.test().Helper()
+	c.t.Helper()
 	c.play(scenario.Parse("scenario", []byte(statements)))
 }
 
@@ -173,9 +167,6 @@ func (c *Cluster) check(what string, step func() error) {
 // The simulated world follows: a fenced node is off, and a terminated one has
 // lost its mounts. A decision may be left empty.
 func (c *Cluster) Apply(commands ...structs.Command) (result structs.Result, err error) {
-	if c == nil || c.t == nil {
-		return result, errNoTest
-	}
 	c.t.Helper()
 	c.check("applying", func() error {
 		result, err = c.apply(commands)
@@ -193,21 +184,21 @@ func (c *Cluster) apply(commands []structs.Command) (structs.Result, error) {
 
 // Snapshot returns the present state, to query or to schedule on.
 func (c *Cluster) Snapshot() *state.Snapshot {
-	c.test().Helper()
+	c.t.Helper()
 	defer c.lock()()
 	return c.rig.Snapshot()
 }
 
 // Now returns the fake time.
 func (c *Cluster) Now() time.Time {
-	c.test().Helper()
+	c.t.Helper()
 	defer c.lock()()
 	return c.rig.Now()
 }
 
 // Timeline returns all that has happened, for a person to read.
 func (c *Cluster) Timeline() string {
-	c.test().Helper()
+	c.t.Helper()
 	defer c.lock()()
 	c.timeline.Flush()
 	return c.text.String()
@@ -215,13 +206,13 @@ func (c *Cluster) Timeline() string {
 
 // Run lets the watcher do all that is due now.
 func (c *Cluster) Run() {
-	c.test().Helper()
+	c.t.Helper()
 	c.do("run", func() error { return c.wait(0, never) })
 }
 
 // Wait lets the watcher work while the clock moves on by d.
 func (c *Cluster) Wait(d time.Duration) {
-	c.test().Helper()
+	c.t.Helper()
 	c.do("wait "+d.String(), func() error { return c.wait(d, never) })
 }
 
@@ -237,18 +228,18 @@ func (c *Cluster) wait(d time.Duration, done func() bool) error {
 
 // Failover replaces the leader and its watcher.
 func (c *Cluster) Failover() {
-	c.test().Helper()
+	c.t.Helper()
 	c.Play("failover")
 }
 
 // Restart restores a snapshot into an empty store, with a new watcher.
 func (c *Cluster) Restart() {
-	c.test().Helper()
+	c.t.Helper()
 	c.Play("restart")
 }
 
 // RaiseFormat raises the format level of a cluster that began at a lower one.
 func (c *Cluster) RaiseFormat(level int) {
-	c.test().Helper()
+	c.t.Helper()
 	c.Play(fmt.Sprint("format ", level))
 }

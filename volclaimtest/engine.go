@@ -51,7 +51,7 @@ type backgroundKey struct{}
 // Once a test has the engine, the drivers of [Config].Wrap may read through it,
 // but must not write, wait or call the cluster.
 func (c *Cluster) Engine() *volclaim.Engine {
-	c.test().Helper()
+	c.t.Helper()
 	if c.host != nil {
 		return c.host.guest.Engine
 	}
@@ -77,7 +77,7 @@ func (c *Cluster) Engine() *volclaim.Engine {
 // own, such as a loop over events. The engine's calls under it never move the
 // clock: they block until the test has changed something. It ends with the test.
 func (c *Cluster) Background() context.Context {
-	c.test().Helper()
+	c.t.Helper()
 	c.Engine()
 	return c.host.background
 }

@@ -51,7 +51,7 @@ type Fault struct {
 
 // Fail adds a fault. The earliest that matches a call applies.
 func (c *Cluster) Fail(f Fault) {
-	c.test().Helper()
+	c.t.Helper()
 	what := fmt.Sprintf("fail %+v", f)
 	c.do(what, func() error {
 		if f.Never && f.Optional {
@@ -70,6 +70,6 @@ func (c *Cluster) Fail(f Fault) {
 
 // Heal removes all faults. Calls that are on their way still land.
 func (c *Cluster) Heal() {
-	c.test().Helper()
+	c.t.Helper()
 	c.Play("heal")
 }

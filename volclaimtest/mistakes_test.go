@@ -119,11 +119,9 @@ func TestABadConfigurationSaysWhy(t *testing.T) {
 	for want, cfg := range map[string]volclaimtest.Config{
 		"zero snapshot":   {State: new(state.Snapshot)},
 		"needs a State":   {KeepFailing: true},
+		"format level 1":  {FormatLevel: 1},
 		"format level 99": {FormatLevel: 99},
 	} {
 		assert.Contains(t, failureOf(cfg, func(cluster) {}), want)
 	}
-	_, err := new(volclaimtest.Cluster).Apply()
-	require.ErrorContains(t, err, "make it with New")
-	assert.PanicsWithError(t, err.Error(), new(volclaimtest.Cluster).ExpectSettled, "it has no other way to fail")
 }

@@ -10,31 +10,31 @@ import (
 // CreateVolume commits a [structs.CreateVolume]. By default the volume is of the
 // first plugin.
 func (c *Cluster) CreateVolume(request structs.CreateVolume) {
-	c.test().Helper()
+	c.t.Helper()
 	c.do("create "+request.Volume.Key().String(), func() error { return c.rig.CreateVolume(request) })
 }
 
 // DeleteVolume deletes a volume that was created, and its disk.
 func (c *Cluster) DeleteVolume(volume string) {
-	c.test().Helper()
+	c.t.Helper()
 	c.onKnown(rig.KindVolume, volume, structs.DeleteVolume{Volume: rig.Key(volume)})
 }
 
 // ExpandVolume asks for a volume to have at least a size.
 func (c *Cluster) ExpandVolume(volume string, bytes int64) {
-	c.test().Helper()
+	c.t.Helper()
 	c.onKnown(rig.KindVolume, volume, structs.ExpandVolume{Volume: rig.Key(volume), Bytes: bytes})
 }
 
 // CreateSnapshot takes a snapshot of a volume.
 func (c *Cluster) CreateSnapshot(snapshot, volume string) {
-	c.test().Helper()
+	c.t.Helper()
 	c.onKnown(rig.KindVolume, volume, structs.CreateSnapshot{Snapshot: structs.SnapshotKey(rig.Key(snapshot)), Volume: rig.Key(volume)})
 }
 
 // DeleteSnapshot deletes a volume's snapshot.
 func (c *Cluster) DeleteSnapshot(snapshot string) {
-	c.test().Helper()
+	c.t.Helper()
 	c.onKnown(rig.KindSnapshot, snapshot, structs.DeleteSnapshot{Snapshot: structs.SnapshotKey(rig.Key(snapshot))})
 }
 
@@ -52,18 +52,18 @@ func (c *Cluster) onKnown(kind rig.Kind, name string, command structs.Command) {
 // ExpectDisks checks how many disks the simulated storage has that calls have
 // made. Volumes that were only registered do not count.
 func (c *Cluster) ExpectDisks(want int) {
-	c.test().Helper()
+	c.t.Helper()
 	c.check("the disks", func() error { return c.rig.ExpectDisks(want) })
 }
 
 // ExpectSnapshots checks how many snapshots the simulated storage has.
 func (c *Cluster) ExpectSnapshots(want int) {
-	c.test().Helper()
+	c.t.Helper()
 	c.check("the snapshots", func() error { return c.rig.ExpectSnapshots(want) })
 }
 
 // ExpectSize checks the size of a volume's disk in the simulated storage.
 func (c *Cluster) ExpectSize(volume string, bytes int64) {
-	c.test().Helper()
+	c.t.Helper()
 	c.check("volume "+volume, func() error { return c.rig.ExpectSize(rig.Key(volume), bytes) })
 }

@@ -62,10 +62,10 @@ func TestFaultsSelectByFlagAndSecret(t *testing.T) {
 }
 
 func TestAReplacedMachineIsFenced(t *testing.T) {
-	c := volclaimtest.New(t, volclaimtest.Config{FormatLevel: 1})
+	c := volclaimtest.New(t, volclaimtest.Config{FormatLevel: 2})
 	c.Play(mounted)
-	require.Equal(t, 1, c.Snapshot().FormatLevel())
-	c.RaiseFormat(2)
+	require.Equal(t, 2, c.Snapshot().FormatLevel())
+	c.RaiseFormat(structs.FormatLevel)
 	c.ReplaceNode("n1", "new")
 	c.LoseAllocation("a1")
 	c.Wait(time.Hour)

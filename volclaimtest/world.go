@@ -23,20 +23,20 @@ type Node struct {
 // AddPlugin adds a storage backend, with a healthy controller if it attaches. Its
 // Features say whether it can create, expand and snapshot.
 func (c *Cluster) AddPlugin(p structs.Plugin) {
-	c.test().Helper()
+	c.t.Helper()
 	c.do("plugin "+p.ID, func() error { return c.rig.AddPlugin(p) })
 }
 
 // AddNode adds a node, or replaces all that was said of it.
 func (c *Cluster) AddNode(n Node) {
-	c.test().Helper()
+	c.t.Helper()
 	c.do("node "+n.ID, func() error { return c.rig.AddNode(rig.Node(n)) })
 }
 
 // AddVolume registers or updates a volume. By default it is of the first plugin,
 // and has an external ID of its own.
 func (c *Cluster) AddVolume(v structs.Volume) {
-	c.test().Helper()
+	c.t.Helper()
 	c.do("volume "+v.Key().String(), func() error { return c.rig.AddVolume(v) })
 }
 
@@ -53,27 +53,27 @@ func Placement(allocation, node string, volumes ...string) structs.Placement {
 
 // Place commits the plan of one [Placement].
 func (c *Cluster) Place(allocation, node string, volumes ...string) {
-	c.test().Helper()
+	c.t.Helper()
 	c.do(fmt.Sprintf("place %s on %s with %v", allocation, node, volumes),
 		func() error { return c.rig.Place(Placement(allocation, node, volumes...)) })
 }
 
 // StopAllocation tells an allocation to stop. It runs on until it is ended.
 func (c *Cluster) StopAllocation(id string) {
-	c.test().Helper()
+	c.t.Helper()
 	c.do("stop "+id, func() error { return c.rig.UpdateAllocation(id, func(a *structs.Allocation) { a.Stop = true }) })
 }
 
 // EndAllocation reports that an allocation has ended on its node.
 func (c *Cluster) EndAllocation(id string) {
-	c.test().Helper()
+	c.t.Helper()
 	c.report("exit", id, structs.AllocationComplete)
 }
 
 // LoseAllocation declares an allocation lost. It runs on until its node is
 // ready, fenced, deleted or forced.
 func (c *Cluster) LoseAllocation(id string) {
-	c.test().Helper()
+	c.t.Helper()
 	c.report("lose", id, structs.AllocationLost)
 }
 
@@ -84,26 +84,26 @@ func (c *Cluster) report(verb, id string, status structs.AllocationStatus) {
 
 // DeleteAllocation collects an allocation. It runs on as a lost one does.
 func (c *Cluster) DeleteAllocation(id string) {
-	c.test().Helper()
+	c.t.Helper()
 	c.do("gc "+id, func() error { return c.rig.DeleteAllocation(id) })
 }
 
 // NodeDown makes a node silent. Calls to it fail, and its allocations run on.
 func (c *Cluster) NodeDown(id string) {
-	c.test().Helper()
+	c.t.Helper()
 	c.do("node-down "+id, func() error { return c.rig.UpdateNode(id, func(n *structs.Node) { n.Down = true }) })
 }
 
 // NodeUp makes a node ready again.
 func (c *Cluster) NodeUp(id string) {
-	c.test().Helper()
+	c.t.Helper()
 	c.do("node-up "+id, func() error { return c.rig.UpdateNode(id, func(n *structs.Node) { n.Down = false }) })
 }
 
 // FenceNode cuts a node off, and says so. After [Cluster.ReplaceNode] it means the
 // old machine, as long as that has a volume.
 func (c *Cluster) FenceNode(id string) {
-	c.test().Helper()
+	c.t.Helper()
 	c.do("node-fence "+id, func() error {
 		if err := c.rig.Known(rig.KindNode, id); err != nil {
 			return err
@@ -114,6 +114,6 @@ func (c *Cluster) FenceNode(id string) {
 
 // RebootNode makes a machine lose its mounts, and come back with a new boot ID.
 func (c *Cluster) RebootNode(id string) {
-	c.test().Helper()
+	c.t.Helper()
 	c.do("node-reboot "+id, func() error { return c.rig.Reboot(id) })
 }

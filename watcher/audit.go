@@ -122,7 +122,7 @@ func (w *Watcher) planAuditRound(t *tables.Tables, now moment) plan {
 func (w *Watcher) planAudit(t *tables.Tables, k key) plan {
 	plugin, due := k.name, w.auditDue[k.name]
 	delete(w.auditDue, plugin)
-	if !due || !t.Format().Audits() || t.NextController(plugin, "") == nil {
+	if !due || t.NextController(plugin, "") == nil {
 		return plan{}
 	}
 	return plan{routes: openRoutes, do: func() structs.Command {

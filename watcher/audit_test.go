@@ -75,7 +75,7 @@ func TestAFindingTakesTwoAuditsAndOneEntry(t *testing.T) {
 		"stray-attachment v other": {"v n other", "v other", "not-ours n other"},
 		"missing-disk v":           {},
 	} {
-		bubble2(t, func(t *testing.T, h *host) {
+		bubble(t, func(t *testing.T, h *host) {
 			a := audited(h, healthy)
 			a.list(disks...)
 			assert.Zero(t, h.entries(func() { pass(auditInterval) }))
@@ -92,7 +92,7 @@ func TestAFindingTakesTwoAuditsAndOneEntry(t *testing.T) {
 }
 
 func TestOneOddListingChangesNothing(t *testing.T) {
-	bubble2(t, func(t *testing.T, h *host) {
+	bubble(t, func(t *testing.T, h *host) {
 		a := audited(h, healthy)
 		a.list("v n other")
 		pass(2 * auditInterval)
@@ -108,7 +108,7 @@ func TestOneOddListingChangesNothing(t *testing.T) {
 }
 
 func TestACallBetweenTwoAuditsStartsTheCountAgain(t *testing.T) {
-	bubble2(t, func(t *testing.T, h *host) {
+	bubble(t, func(t *testing.T, h *host) {
 		a := audited(h, healthy)
 		a.list("v n m")
 		pass(auditInterval)
@@ -123,7 +123,7 @@ func TestACallBetweenTwoAuditsStartsTheCountAgain(t *testing.T) {
 }
 
 func TestTheAttachThatAStrayMakesFailDoesNotHideIt(t *testing.T) {
-	bubble2(t, func(t *testing.T, h *host) {
+	bubble(t, func(t *testing.T, h *host) {
 		a := audited(h, failing(structs.CallAttach))
 		a.list("v other")
 		pass(2 * auditInterval)
@@ -132,7 +132,7 @@ func TestTheAttachThatAStrayMakesFailDoesNotHideIt(t *testing.T) {
 }
 
 func TestAMissingAttachmentIsRepairedOnce(t *testing.T) {
-	bubble2(t, func(t *testing.T, h *host) {
+	bubble(t, func(t *testing.T, h *host) {
 		a := audited(h, healthy)
 		a.list("v")
 		pass(auditInterval)
@@ -146,7 +146,7 @@ func TestAMissingAttachmentIsRepairedOnce(t *testing.T) {
 }
 
 func TestAuditsGoOnInMaintenance(t *testing.T) {
-	bubble2(t, func(t *testing.T, h *host) {
+	bubble(t, func(t *testing.T, h *host) {
 		a := audited(h, healthy)
 		h.commit(structs.StartMaintenance{Decision: h.decision()})
 		a.list("v other")
@@ -158,7 +158,7 @@ func TestAuditsGoOnInMaintenance(t *testing.T) {
 
 func TestAListingThatSaysNothingChangesNothing(t *testing.T) {
 	for _, err := range []error{errors.New("boom"), errors.ErrUnsupported, nil} {
-		bubble2(t, func(t *testing.T, h *host) {
+		bubble(t, func(t *testing.T, h *host) {
 			a := audited(h, healthy)
 			a.list("v n other")
 			pass(2 * auditInterval)
@@ -169,19 +169,8 @@ func TestAListingThatSaysNothingChangesNothing(t *testing.T) {
 	}
 }
 
-func TestAuditsBeginOnceTheLevelIsRaised(t *testing.T) {
-	bubble(t, func(t *testing.T, h *host) {
-		a := audited(h, healthy)
-		pass(time.Hour)
-		assert.Zero(t, a.asked.Load())
-		h.commit(structs.RaiseFormat{Level: 2})
-		pass(time.Hour)
-		assert.EqualValues(t, 6, a.asked.Load())
-	})
-}
-
 func TestFindingsAreBoundedAndWellFormed(t *testing.T) {
-	bubble2(t, func(t *testing.T, h *host) {
+	bubble(t, func(t *testing.T, h *host) {
 		a := audited(h, healthy)
 		disk := "v n bad\xff " + strings.Repeat("x", 1<<16)
 		for i := range maxFindingsPerPlugin + 10 {

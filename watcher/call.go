@@ -16,7 +16,7 @@ func (w *Watcher) callStorage(t *tables.Tables, site *tables.Site, task work.Tas
 	plugin := site.Volume.Plugin
 	at := attempt{
 		key: siteKey(site.Key()), call: task.Call, claim: task.Claim, began: w.clock.now(), last: task.Step.Failure,
-		format: t.Format(), plugin: plugin, node: site.Node.ID, volume: site.Volume.Key(), flags: task.Volume.MountFlags,
+		plugin: plugin, node: site.Node.ID, volume: site.Volume.Key(), flags: task.Volume.MountFlags,
 	}
 	if task.Node != nil {
 		at.node = task.Node.Ref.ID

@@ -135,19 +135,6 @@ func TestAStepBackDoesNotStopATeardownThatHasBegun(t *testing.T) {
 	})
 }
 
-func TestAtLevelOneADeadlineEndsOnceTheClockIsPutRight(t *testing.T) {
-	bubble(t, func(t *testing.T, h *host) {
-		abandonAttach(h)
-		h.stepClock(-24 * time.Hour)
-		before := h.snapshot().Index()
-		pass(time.Hour)
-		assert.Equal(t, before, h.snapshot().Index(), "the store would not record the intent, so it is not asked to")
-		h.stepClock(24 * time.Hour)
-		pass(recheckInterval)
-		h.expect("v@n", structs.ClaimGone)
-	})
-}
-
 func TestThePolicysTimeToFenceIgnoresStepsOfTheClock(t *testing.T) {
 	for _, step := range []time.Duration{-time.Hour, time.Hour} {
 		bubble(t, func(t *testing.T, h *host) {
@@ -167,7 +154,7 @@ func TestThePolicysTimeToFenceIgnoresStepsOfTheClock(t *testing.T) {
 
 func TestAWaitNeverExceedsTheSettleTime(t *testing.T) {
 	t.Run("after a leader whose clock was a day ahead", func(t *testing.T) {
-		bubble2(t, func(_ *testing.T, h *host) {
+		bubble(t, func(_ *testing.T, h *host) {
 			h.stepClock(24 * time.Hour)
 			abandonAttach(h)
 			h.depose()
@@ -177,7 +164,7 @@ func TestAWaitNeverExceedsTheSettleTime(t *testing.T) {
 		})
 	})
 	t.Run("counted from the takeover", func(t *testing.T) {
-		bubble2(t, func(_ *testing.T, h *host) {
+		bubble(t, func(_ *testing.T, h *host) {
 			h.stepClock(24 * time.Hour)
 			h.lead(func(_ context.Context, c call) error {
 				if len(h.callsOf(c.kind)) == 1 {
@@ -197,7 +184,7 @@ func TestAWaitNeverExceedsTheSettleTime(t *testing.T) {
 		})
 	})
 	t.Run("after a step back", func(t *testing.T) {
-		bubble2(t, func(_ *testing.T, h *host) {
+		bubble(t, func(_ *testing.T, h *host) {
 			abandonAttach(h)
 			h.stepClock(-time.Hour)
 			h.expectDetachAfter(settle)

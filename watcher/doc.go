@@ -37,8 +37,7 @@
 // stretches them nor cuts them short. A call that got no answer may take effect
 // until its deadline, which ends at most the settle time after this watcher learnt
 // of it or took over. It ends at once if a [structs.CallTracker] says that the call
-// is finished. At format level 1 no tracker is asked, and a deadline has to be over
-// by the wall clock too.
+// is finished.
 //
 // # Provisioning
 //
@@ -48,7 +47,7 @@
 //
 // # Audits
 //
-// From format level 2 on, a [structs.Auditor] is asked for each plugin's listing a
+// A [structs.Auditor] is asked for each plugin's listing a
 // minute after the watcher takes over, and then at an interval, in maintenance too.
 // A difference from the records is committed once two audits in a row have seen it,
 // with no call between them that could have changed it. A missing attachment is then

@@ -67,17 +67,16 @@ func (w *Watcher) planFence(t *tables.Tables, k key, now moment) plan {
 		w.forget(k, now)
 		return plan{}
 	}
-	call := plan{
-		call: structs.CallFence, retry: n.FenceFailure != nil, routes: fenceRoutes,
-		do: func() structs.Command { return w.callFencer(t, n, next) },
-	}
 
 	// An intent on record is acted on, or withdrawn if the call is no longer needed.
 	if n.Fence != nil && n.Fence.ID != 0 {
 		if next.At == 0 || next.ExternalNodeID != n.Fence.ExternalNodeID {
 			return commitPlan(work.EndFence{Node: n.Ref, ID: n.Fence.ID})
 		}
-		return call
+		return plan{
+			call: structs.CallFence, retry: n.FenceFailure != nil, routes: fenceRoutes,
+			do: func() structs.Command { return w.callFencer(t, n, next) },
+		}
 	}
 
 	// Nothing starts on the node until the deadline of an unanswered call is ended.
@@ -97,40 +96,24 @@ func (w *Watcher) planFence(t *tables.Tables, k key, now moment) plan {
 		id, limit = waitID{kind: backoffWait, call: structs.CallFence}, longestDelay
 	}
 	idle.due = w.waitEnds(k, id, next.At, limit, now)
-	switch {
-	case idle.due.After(now.steady):
+	if idle.due.After(now.steady) {
 		return idle
-	case t.Format().RecordsFenceCalls():
-		return commitPlan(work.BeginFence{Node: n.Ref, Epoch: w.epoch, ExternalNodeID: next.ExternalNodeID, AsOf: t.Index})
 	}
-	return call
+	return commitPlan(work.BeginFence{Node: n.Ref, Epoch: w.epoch, ExternalNodeID: next.ExternalNodeID, AsOf: t.Index})
 }
 
 // callFencer fences a node's machine, or the one that it replaced if that is
 // named. It returns the command that records the call.
 func (w *Watcher) callFencer(t *tables.Tables, n *tables.Node, fence work.Fence) structs.Command {
-	at := attempt{key: fenceKey(n), call: structs.CallFence, began: w.clock.now(), last: n.FenceFailure, format: t.Format(), node: n.Ref.ID}
+	at := attempt{key: fenceKey(n), call: structs.CallFence, began: w.clock.now(), last: n.FenceFailure, node: n.Ref.ID}
 	in := invocation{key: at.key, call: structs.CallFence, timeout: t.CallTimeout(w.cfg.CallTimeout)}
-	recorded := t.Format().RecordsFenceCalls()
-
-	// With no intent on record, a success counts only if the node has not come back
-	// since the state that prompted the call.
-	why := "a claim waited on the down node for " + t.Policy.FenceAfter.String()
-	fenced := structs.FenceNode{ID: n.Ref.ID, Decision: structs.Decision{By: "policy", Why: why, AsOf: t.Index}}
-
 	in.late = func(a answer) structs.Command {
-		switch {
-		case recorded:
-			result := w.lateResult(at, in.timeout)
-			result.NextTry = w.clock.now().wall
-			if a.err == nil {
-				result.Outcome, result.Error = work.Succeeded, ""
-			}
-			return work.EndFence{Node: n.Ref, ID: n.Fence.ID, Result: result}
-		case a.err == nil:
-			return fenced
+		result := w.lateResult(at, in.timeout)
+		result.NextTry = w.clock.now().wall
+		if a.err == nil {
+			result.Outcome, result.Error = work.Succeeded, ""
 		}
-		return nil
+		return work.EndFence{Node: n.Ref, ID: n.Fence.ID, Result: result}
 	}
 	_, a := invoke(w, in, func(ctx context.Context) (struct{}, error) {
 		if w.cfg.Fencer == nil {
@@ -139,16 +122,11 @@ func (w *Watcher) callFencer(t *tables.Tables, n *tables.Node, fence work.Fence)
 		return struct{}{}, w.cfg.Fencer.FenceMachine(ctx, fence.Request(t, n))
 	})
 	result := w.conclude(at, a)
-	switch {
-	case recorded && a.overdue:
+	if a.overdue {
 		return nil // The intent stays until the call returns, so that its success counts.
-	case recorded:
-		if result.Outcome == work.Unknown && fence.ExternalNodeID == "" {
-			w.waits.extend(at.key, fenceDeadline, at.began.steady.Add(t.SettleTime()))
-		}
-		return work.EndFence{Node: n.Ref, ID: n.Fence.ID, Result: &result}
-	case a.err != nil:
-		return work.FenceFailed{Node: n.Ref, Attempt: attempts(n.FenceFailure) + 1, Result: result}
 	}
-	return fenced
+	if result.Outcome == work.Unknown && fence.ExternalNodeID == "" {
+		w.waits.extend(at.key, fenceDeadline, at.began.steady.Add(t.SettleTime()))
+	}
+	return work.EndFence{Node: n.Ref, ID: n.Fence.ID, Result: &result}
 }

@@ -37,7 +37,7 @@ func (h *host) node() structs.NodeView {
 func TestAFenceCountsEvenIfTheNodeReturnsMeanwhile(t *testing.T) {
 	for name, duration := range map[string]time.Duration{"in time": time.Minute, "long after its timeout": time.Hour} {
 		t.Run(name, func(t *testing.T) {
-			bubble2(t, func(t *testing.T, h *host) {
+			bubble(t, func(t *testing.T, h *host) {
 				loseNode(h, func(context.Context) error { <-time.After(duration); return nil })
 				pass(time.Minute + time.Second)
 				h.commit(structs.UpsertNode{ID: "n"})
@@ -61,7 +61,7 @@ func TestAnUnansweredFenceKeepsTheNodeIdleForTheSettleTime(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			bubble2(t, func(t *testing.T, h *host) {
+			bubble(t, func(t *testing.T, h *host) {
 				loseNode(h, hang)
 				pass(time.Minute)
 				h.commit(structs.UpsertNode{ID: "n"})
@@ -77,21 +77,18 @@ func TestAnUnansweredFenceKeepsTheNodeIdleForTheSettleTime(t *testing.T) {
 }
 
 func TestAFailingFenceIsRetriedWithBackoff(t *testing.T) {
-	for _, level := range []int{1, 2} {
-		bubble(t, func(t *testing.T, h *host) {
-			h.commit(structs.RaiseFormat{Level: level})
-			loseNode(h, func(context.Context) error {
-				if len(h.callsOf(structs.CallFence)) < 5 {
-					return errors.New("boom")
-				}
-				return nil
-			})
-			pass(time.Minute + 11*time.Second)
-			assert.Equal(t, "boom", h.claim("v@n").Blocker.LastError)
-			pass(8 * time.Second)
-			h.expect("v@n", structs.ClaimGone)
+	bubble(t, func(t *testing.T, h *host) {
+		loseNode(h, func(context.Context) error {
+			if len(h.callsOf(structs.CallFence)) < 5 {
+				return errors.New("boom")
+			}
+			return nil
 		})
-	}
+		pass(time.Minute + 11*time.Second)
+		assert.Equal(t, "boom", h.claim("v@n").Blocker.LastError)
+		pass(8 * time.Second)
+		h.expect("v@n", structs.ClaimGone)
+	})
 }
 
 // recordingFencer records the machines that it is asked to fence.
@@ -116,7 +113,7 @@ func TestTheFencerIsToldWhichMachine(t *testing.T) {
 		"replaced":            {[]structs.Command{structs.UpsertNode{ID: "n", BootID: "new"}, renamed}, "n", structs.NodeReady},
 	} {
 		t.Run(name, func(t *testing.T) {
-			bubble2(t, func(t *testing.T, h *host) {
+			bubble(t, func(t *testing.T, h *host) {
 				asked := make(recordingFencer, 8)
 				h.configure = func(cfg *Config) { cfg.Fencer = asked }
 				h.commit(structs.SetPolicy{FenceAfter: time.Minute})

@@ -109,14 +109,13 @@ func take(ctx context.Context, d time.Duration) error {
 	}
 }
 
-func bubble(t *testing.T, test func(*testing.T, *host)) {
-	synctest.Test(t, func(t *testing.T) { test(t, &host{t: t, machine: fsm.New()}) })
-}
+// bubble runs a test on a cluster at the newest format level.
+func bubble(t *testing.T, test func(*testing.T, *host)) { bubbleAt(t, structs.FormatLevel, test) }
 
-// bubble2 is bubble for a cluster at format level 2.
-func bubble2(t *testing.T, test func(*testing.T, *host)) {
-	bubble(t, func(t *testing.T, h *host) {
-		h.commit(structs.RaiseFormat{Level: 2})
+func bubbleAt(t *testing.T, level int, test func(*testing.T, *host)) {
+	synctest.Test(t, func(t *testing.T) {
+		h := &host{t: t, machine: fsm.New()}
+		h.commit(structs.RaiseFormat{Level: level})
 		test(t, h)
 	})
 }

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"time"
 
-	"github.com/volclaim/volclaim/internal/core/command"
 	"github.com/volclaim/volclaim/internal/core/tables"
 	"github.com/volclaim/volclaim/structs"
 	"github.com/volclaim/volclaim/watcher/internal/queue"
@@ -75,9 +74,6 @@ func (w *Watcher) plan(t *tables.Tables, k key, now moment) plan {
 		}
 		return plan{routes: commitRoutes, do: func() structs.Command {
 			w.running.forget(k)
-			if command.Level(call.report) > t.Format() {
-				return nil // a backup of a lower level was restored since the call began
-			}
 			return call.report
 		}}
 	}

@@ -277,7 +277,7 @@ func TestAControllerThatTimedOutIsLeftOnceItIsUnhealthy(t *testing.T) {
 }
 
 func TestANewLeaderStaysWithTheControllerThatTimedOut(t *testing.T) {
-	bubble2(t, func(t *testing.T, h *host) {
+	bubble(t, func(t *testing.T, h *host) {
 		withControllers(h)
 		h.commit(structs.DeleteController{Plugin: "p", ID: "on-n17"})
 		h.lead(func(ctx context.Context, c call) error {

@@ -83,7 +83,7 @@ func TestGaugesCoverEveryBlockedClaimAndDoNotLinger(t *testing.T) {
 
 func TestGaugesCoverProvisioningAndFindings(t *testing.T) {
 	sink := collectGauges(t)
-	bubble2(t, func(t *testing.T, h *host) {
+	bubble(t, func(t *testing.T, h *host) {
 		audited(h, healthy).list("v n other")
 		h.commit(structs.UpsertPlugin(provisioningPlugin("p")), create("p", "db"))
 		pass(30*time.Minute - time.Second)

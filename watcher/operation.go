@@ -72,7 +72,7 @@ func (w *Watcher) resourceCheckpoint(r *tables.Resource) work.ResourceCheckpoint
 func (w *Watcher) operate(t *tables.Tables, k key, op work.Operation) structs.Command {
 	r := op.Resource
 	at := attempt{
-		key: k, call: op.Call, began: w.clock.now(), last: op.Step.Failure, format: t.Format(),
+		key: k, call: op.Call, began: w.clock.now(), last: op.Step.Failure,
 		plugin: r.Plugin, controller: w.controllers.choose(t, k, r.Plugin, "", op.Step.Failure),
 		volume: r.Key.VolumeKey(), snapshot: r.Key.SnapshotKey(),
 	}

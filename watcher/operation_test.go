@@ -28,7 +28,6 @@ func provisioningPlugin(id string) structs.Plugin {
 // provision gives the cluster the node n, the plugin p with all verbs, and simulated storage.
 func (h *host) provision() *storagesim.Storage {
 	storage := h.simulate()
-	storage.SetLevel(2)
 	storage.SetPlugin(provisioningPlugin("p"))
 	storage.NodeReady("n", "n")
 	h.commit(structs.UpsertPlugin(provisioningPlugin("p")), structs.UpsertController{Plugin: "p", ID: "c", Healthy: true},
@@ -47,7 +46,7 @@ func (h *host) resource(k tables.ResourceKey) *tables.Resource {
 }
 
 func TestAVolumesWholeLife(t *testing.T) {
-	bubble2(t, func(t *testing.T, h *host) {
+	bubble(t, func(t *testing.T, h *host) {
 		storage := h.provision()
 		h.lead(nil)
 		h.commit(create("p", "db"), claimOn("db", "n"))
@@ -70,7 +69,7 @@ func TestAVolumesWholeLife(t *testing.T) {
 }
 
 func TestASnapshotIsPolledWithNoEntries(t *testing.T) {
-	bubble2(t, func(t *testing.T, h *host) {
+	bubble(t, func(t *testing.T, h *host) {
 		storage := h.provision()
 		storage.SetBehavior("p", storagesim.Behavior{SnapshotTime: time.Hour})
 		h.lead(nil)
@@ -85,7 +84,7 @@ func TestASnapshotIsPolledWithNoEntries(t *testing.T) {
 
 func TestALateCreateLeavesNoDiskWhateverTheClockDoes(t *testing.T) {
 	for _, step := range []time.Duration{0, -24 * time.Hour, 24 * time.Hour} {
-		bubble2(t, func(t *testing.T, h *host) {
+		bubble(t, func(t *testing.T, h *host) {
 			storage := h.provision()
 			storage.Fail(storagesim.Fault{Tally: storagesim.Tally{Call: structs.CallCreate}, How: storagesim.Late, Delay: 170 * time.Second, Times: 1})
 			h.lead(nil)
@@ -118,7 +117,7 @@ func (h *host) leadWith(p provisioner) {
 }
 
 func TestHungCreatesAreBoundedAndStarveNeitherClaimsNorOtherPlugins(t *testing.T) {
-	bubble2(t, func(t *testing.T, h *host) {
+	bubble(t, func(t *testing.T, h *host) {
 		storage := h.provision()
 		storage.SetPlugin(provisioningPlugin("other"))
 		var o overlaps
@@ -141,7 +140,7 @@ func TestHungCreatesAreBoundedAndStarveNeitherClaimsNorOtherPlugins(t *testing.T
 }
 
 func TestACreateThatCannotBeRecordedIsAFailure(t *testing.T) {
-	bubble2(t, func(t *testing.T, h *host) {
+	bubble(t, func(t *testing.T, h *host) {
 		h.leadWith(provisioner{h.provision(), func(_ context.Context, r structs.CreateVolumeRequest) (structs.CreateVolumeResult, error) {
 			if len(r.MountFlags) > 0 {
 				return structs.CreateVolumeResult{}, errors.New("bad option pass=hunter2")
@@ -160,7 +159,7 @@ func TestACreateThatCannotBeRecordedIsAFailure(t *testing.T) {
 }
 
 func TestADriverWithoutTheVerbSaysSo(t *testing.T) {
-	bubble2(t, func(t *testing.T, h *host) {
+	bubble(t, func(t *testing.T, h *host) {
 		h.provision()
 		h.configure = nil
 		h.lead(healthy)
@@ -170,7 +169,7 @@ func TestADriverWithoutTheVerbSaysSo(t *testing.T) {
 }
 
 func TestTheAuditReportsWhatBearsOurNamesAndHasNoRecord(t *testing.T) {
-	bubble2(t, func(t *testing.T, h *host) {
+	bubble(t, func(t *testing.T, h *host) {
 		a := audited(h, healthy) // whose driver never gets to create the volume
 		h.commit(structs.UpsertPlugin(provisioningPlugin("p")), create("p", "db"))
 		pending, prefix := h.resource(tables.VolumeResource(db)).Name, tables.Of(h.snapshot()).NamePrefix

@@ -4,7 +4,6 @@ import (
 	"math"
 	"time"
 
-	"github.com/volclaim/volclaim/internal/core/format"
 	"github.com/volclaim/volclaim/internal/core/redact"
 	"github.com/volclaim/volclaim/internal/core/tables"
 	"github.com/volclaim/volclaim/internal/core/work"
@@ -18,9 +17,6 @@ type attempt struct {
 	claim structs.ClaimKey
 	began moment
 	last  *tables.Failure // of the attempt before, or nil
-
-	// format is the cluster's level when the call began. It never falls.
-	format format.Level
 
 	// Those that do not apply are empty.
 	plugin, controller, node string
@@ -57,16 +53,12 @@ func (w *Watcher) conclude(at attempt, a answer) work.Result {
 	}
 
 	switch {
-	case a.is(structs.ErrFinished) && at.format.KnowsFinishedCalls():
-		r.Outcome = work.Finished
 	case a.is(structs.ErrFinished):
-		// It may have had an effect, which level 1 can only call unknown.
+		r.Outcome = work.Finished
 	case a.is(structs.ErrNoEffect):
 		r.Outcome = work.Refused
 	}
-	if at.format.KnowsFinishedCalls() {
-		r.NotFound, r.Controller = a.is(structs.ErrNotFound), at.controller
-	}
+	r.NotFound, r.Controller = a.is(structs.ErrNotFound), at.controller
 
 	doublings := number
 	if a.is(structs.ErrPermanent) {

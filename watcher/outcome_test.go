@@ -3,7 +3,6 @@ package watcher
 import (
 	"context"
 	"errors"
-	"fmt"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -18,42 +17,39 @@ import (
 func TestWhatAFailedAttachLeavesToUndo(t *testing.T) {
 	const never = -1
 	for name, test := range map[string]struct {
-		err            error
-		level1, level2 time.Duration // until the detach
+		err  error
+		wait time.Duration // until the detach
 	}{
-		"no effect":                {structs.ErrNoEffect, never, never},
-		"finished":                 {structs.ErrFinished, settle, 0},
-		"finished and no effect":   {errors.Join(structs.ErrFinished, structs.ErrNoEffect), settle, 0},
-		"unknown":                  {errors.New("connection reset"), settle, settle},
-		"not found, and no more":   {structs.ErrNotFound, settle, settle},
-		"finished, by way of JSON": {structs.NewDriverError(structs.ErrFinished), settle, 0},
+		"no effect":                {structs.ErrNoEffect, never},
+		"finished":                 {structs.ErrFinished, 0},
+		"finished and no effect":   {errors.Join(structs.ErrFinished, structs.ErrNoEffect), 0},
+		"unknown":                  {errors.New("connection reset"), settle},
+		"not found, and no more":   {structs.ErrNotFound, settle},
+		"finished, by way of JSON": {structs.NewDriverError(structs.ErrFinished), 0},
 	} {
-		for level, want := range map[int]time.Duration{1: test.level1, 2: test.level2} {
-			t.Run(fmt.Sprint(name, " at level ", level), func(t *testing.T) {
-				bubble(t, func(t *testing.T, h *host) {
-					h.commit(structs.RaiseFormat{Level: level})
-					h.lead(func(_ context.Context, c call) error {
-						return map[structs.Call]error{structs.CallAttach: test.err}[c.kind]
-					})
-					h.place("p", "v", "n")
-					synctest.Wait()
-					h.end("v@n")
-					pass(time.Hour)
-					h.expect("v@n", structs.ClaimGone)
-
-					got := time.Duration(never)
-					if detaches := h.callsOf(structs.CallDetach); len(detaches) > 0 {
-						got = detaches[0].at.Sub(h.calls()[0].at)
-					}
-					assert.Equal(t, want, got)
+		t.Run(name, func(t *testing.T) {
+			bubble(t, func(t *testing.T, h *host) {
+				h.lead(func(_ context.Context, c call) error {
+					return map[structs.Call]error{structs.CallAttach: test.err}[c.kind]
 				})
+				h.place("p", "v", "n")
+				synctest.Wait()
+				h.end("v@n")
+				pass(time.Hour)
+				h.expect("v@n", structs.ClaimGone)
+
+				got := time.Duration(never)
+				if detaches := h.callsOf(structs.CallDetach); len(detaches) > 0 {
+					got = detaches[0].at.Sub(h.calls()[0].at)
+				}
+				assert.Equal(t, test.wait, got)
 			})
-		}
+		})
 	}
 }
 
 func TestADiskThatNeverExistedNeedsNoOperator(t *testing.T) {
-	bubble2(t, func(_ *testing.T, h *host) {
+	bubble(t, func(_ *testing.T, h *host) {
 		h.lead(func(context.Context, call) error { return errors.Join(structs.ErrNotFound, structs.ErrFinished) })
 		h.place("p", "v", "n")
 		synctest.Wait()
@@ -64,7 +60,7 @@ func TestADiskThatNeverExistedNeedsNoOperator(t *testing.T) {
 
 func TestAPluginsOwnSettleTimeAndCallTimeout(t *testing.T) {
 	for settleTime, timeout := range map[time.Duration]time.Duration{30 * time.Second: 20 * time.Second, time.Hour: DefaultCallTimeout} {
-		bubble2(t, func(t *testing.T, h *host) {
+		bubble(t, func(t *testing.T, h *host) {
 			h.commit(structs.UpsertPlugin{ID: "p", Attach: true}, structs.SetSettleTime{Plugin: "p", SettleTime: settleTime})
 			h.lead(func(ctx context.Context, c call) error {
 				if c.kind != structs.CallAttach {
@@ -83,7 +79,7 @@ func TestAPluginsOwnSettleTimeAndCallTimeout(t *testing.T) {
 }
 
 func TestRequestsCarryTheEpochTheBootAndThePresentSecret(t *testing.T) {
-	bubble2(t, func(t *testing.T, h *host) {
+	bubble(t, func(t *testing.T, h *host) {
 		h.commit(structs.UpsertNode{ID: "n", BootID: "boot-1"})
 		h.lead(healthy)
 		h.place("p", "v", "n", "noatime")
@@ -109,7 +105,7 @@ func TestRequestsCarryTheEpochTheBootAndThePresentSecret(t *testing.T) {
 }
 
 func TestNoCallBeginsInMaintenance(t *testing.T) {
-	bubble2(t, func(t *testing.T, h *host) {
+	bubble(t, func(t *testing.T, h *host) {
 		h.lead(failing(structs.CallMount))
 		h.place("p", "retried", "n")
 		h.place("p", "fenced", "dead")
@@ -154,7 +150,7 @@ func (h *host) track(answer func(structs.TrackRequest) (bool, error)) {
 
 func TestATrackersWordEndsADeadline(t *testing.T) {
 	for _, unanswered := range []structs.Call{structs.CallAttach, structs.CallMount} {
-		bubble2(t, func(t *testing.T, h *host) {
+		bubble(t, func(t *testing.T, h *host) {
 			var finished atomic.Bool
 			var asked atomic.Int32
 			h.track(func(r structs.TrackRequest) (bool, error) {
@@ -181,7 +177,7 @@ func TestATrackersWordEndsADeadline(t *testing.T) {
 }
 
 func TestWithATrackerALeadersCrashCostsNoSettleTime(t *testing.T) {
-	bubble2(t, func(_ *testing.T, h *host) {
+	bubble(t, func(_ *testing.T, h *host) {
 		h.track(func(structs.TrackRequest) (bool, error) { return true, nil })
 		h.lead(func(ctx context.Context, _ call) error { return hang(ctx) })
 		h.place("p", "v", "n")
@@ -200,7 +196,7 @@ func TestATrackerThatFailsChangesNothing(t *testing.T) {
 		"no answer": func(structs.TrackRequest) (bool, error) { <-time.After(time.Hour); return true, nil },
 	} {
 		t.Run(name, func(t *testing.T) {
-			bubble2(t, func(_ *testing.T, h *host) {
+			bubble(t, func(_ *testing.T, h *host) {
 				h.track(answer)
 				abandonAttach(h)
 				h.expectDetachAfter(settle)
@@ -208,12 +204,4 @@ func TestATrackerThatFailsChangesNothing(t *testing.T) {
 			})
 		})
 	}
-}
-
-func TestAtLevelOneNoTrackerIsAsked(t *testing.T) {
-	bubble(t, func(_ *testing.T, h *host) {
-		h.track(func(structs.TrackRequest) (bool, error) { return true, nil })
-		abandonAttach(h)
-		h.expectDetachAfter(settle)
-	})
 }

@@ -3,7 +3,6 @@ package watcher
 import (
 	"cmp"
 	"context"
-	"errors"
 
 	"github.com/volclaim/volclaim/internal/core/tables"
 	"github.com/volclaim/volclaim/internal/core/work"
@@ -15,12 +14,6 @@ import (
 // stops on purpose: call it once the epoch's context has ended, and no job runs.
 // It is safe to repeat.
 func (w *Watcher) Resign(ctx context.Context) error {
-	if !w.started() {
-		return errNotStarted
-	}
-	if ctx == nil {
-		return errors.New("resigning needs a context")
-	}
 	snap, err := w.cfg.Store.Snapshot()
 	if err != nil || w.ctx.Err() == nil || w.replaced.Load() || tables.Of(snap).Epoch != w.epoch {
 		return cmp.Or(err, ErrSuperseded)

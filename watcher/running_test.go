@@ -85,17 +85,3 @@ func TestADriverThatIgnoresItsContextIsNotCalledOverAndOver(t *testing.T) {
 		h.expect("v@n", structs.ClaimMounted)
 	})
 }
-
-func TestACallThatOutlivesARestoreIsNotReportedAboveTheRestoredLevel(t *testing.T) {
-	bubble(t, func(t *testing.T, h *host) {
-		levelOne := h.snapshot()
-		h.commit(structs.RaiseFormat{Level: 2})
-		loseNode(h, func(context.Context) error { <-time.After(time.Hour); return nil })
-		pass(10 * time.Minute)
-		h.machine.Install(levelOne)
-		h.lead(healthy)
-		assert.Zero(t, h.entries(func() { pass(time.Hour) }))
-		_, remembered := h.watcher.running.get(key{kind: fenceKind, name: "n"})
-		assert.False(t, remembered)
-	})
-}

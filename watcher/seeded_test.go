@@ -31,7 +31,7 @@ func (h *host) simulate() *storagesim.Storage {
 func TestSeededRuns(t *testing.T) {
 	for seed := range uint64(*seeds) {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
-			bubble(t, func(t *testing.T, h *host) { playSeed(t, h, seed) })
+			bubbleAt(t, structs.FormatLevel-int(seed%2), func(t *testing.T, h *host) { playSeed(t, h, seed) })
 		})
 	}
 }
@@ -39,11 +39,9 @@ func TestSeededRuns(t *testing.T) {
 func playSeed(t *testing.T, h *host, seed uint64) {
 	random := rand.New(rand.NewPCG(seed, 0))
 	nodes, volumes := []string{"n1", "n2", "n3"}, []string{"exclusive", "other", "shared"}
-	storage, level := h.simulate(), 1+int(seed%2)
-	storage.SetLevel(level)
+	storage := h.simulate()
 	storage.SetBehavior("p", storagesim.Behavior{TracksCalls: seed%3 == 0})
-	h.commit(structs.RaiseFormat{Level: level},
-		structs.UpsertPlugin{ID: "p", Attach: true, Stage: true}, structs.UpsertController{Plugin: "p", ID: "c", Healthy: true})
+	h.commit(structs.UpsertPlugin{ID: "p", Attach: true, Stage: true}, structs.UpsertController{Plugin: "p", ID: "c", Healthy: true})
 	for _, node := range nodes {
 		storage.NodeReady(node, node)
 		h.commit(structs.UpsertNode{ID: node}, structs.UpsertNodePlugin{Plugin: "p", Node: node, ExternalNodeID: node, Healthy: true})
@@ -100,8 +98,7 @@ func playSeed(t *testing.T, h *host, seed uint64) {
 	}
 
 	storage.Heal()
-	// At level 1 the wall clock has to make up for every step back.
-	rest := map[int]time.Duration{1: 2 * time.Hour, 2: 20 * time.Minute}[level]
+	const rest = 20 * time.Minute
 	pass(rest)
 	for _, id := range running {
 		h.expect(id, structs.ClaimMounted)

@@ -32,9 +32,6 @@ func (p sitePlan) awaited() []deadline {
 // endDeadlines returns the plan for a site that has no call to make. It is idle,
 // unless a deadline can be ended before the wall clock would end it.
 func (p sitePlan) endDeadlines(idle plan) plan {
-	if !p.t.Format().EndsDeadlinesEarly() {
-		return idle
-	}
 	var over, open work.Settled
 	for _, d := range p.awaited() {
 		switch {

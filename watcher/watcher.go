@@ -11,6 +11,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/volclaim/volclaim/internal/core/format"
 	"github.com/volclaim/volclaim/internal/core/tables"
 	"github.com/volclaim/volclaim/internal/core/work"
 	"github.com/volclaim/volclaim/state"
@@ -100,9 +101,12 @@ type Watcher struct {
 // Start opens an epoch, which lasts until ctx ends. It commits one entry, which is
 // its barrier, and queues all that is unfinished. No call is made before
 // [Watcher.Run] or [Watcher.Pull].
+//
+// A state at format level 1 is first raised to level 2, as no watcher follows the
+// rules of level 1.
 func Start(ctx context.Context, cfg Config) (*Watcher, error) {
-	if ctx == nil || cfg.Store == nil || cfg.Propose == nil || cfg.CallTimeout < 0 || cfg.SweepInterval < 0 || cfg.AuditInterval < 0 {
-		return nil, errors.New("a watcher needs a context, a store, a way to propose, and times that are not negative")
+	if cfg.Store == nil || cfg.Propose == nil || cfg.CallTimeout < 0 || cfg.SweepInterval < 0 || cfg.AuditInterval < 0 {
+		return nil, errors.New("a watcher needs a store, a way to propose, and times that are not negative")
 	}
 	cfg.CallTimeout = cmp.Or(cfg.CallTimeout, DefaultCallTimeout)
 	cfg.SweepInterval = cmp.Or(cfg.SweepInterval, 30*time.Minute)
@@ -128,7 +132,12 @@ func Start(ctx context.Context, cfg Config) (*Watcher, error) {
 	}
 	w.ctx, w.cancel = context.WithCancelCause(ctx)
 	context.AfterFunc(w.ctx, before.Notifier.Listen(w.wake))
-	err = w.commit(ctx, work.Lead{Epoch: w.epoch})
+	if before.Format() < format.Level2 {
+		err = w.commit(ctx, structs.RaiseFormat{Level: int(format.Level2)})
+	}
+	if err == nil {
+		err = w.commit(ctx, work.Lead{Epoch: w.epoch})
+	}
 	if err == nil {
 		snap, err = cfg.Store.Snapshot()
 	}
@@ -182,9 +191,6 @@ func (w *Watcher) queueUnfinished(t *tables.Tables) {
 // Run pulls jobs and runs each on a goroutine of its own, until the epoch is
 // over or the store halts. It then cancels them, waits, and returns the cause.
 func (w *Watcher) Run() error {
-	if !w.started() {
-		return errNotStarted
-	}
 	w.clock.onSystem.Store(true)
 	defer w.failures.flush()
 	var jobs sync.WaitGroup
@@ -219,9 +225,6 @@ func (w *Watcher) Run() error {
 // With no job, next is when there may be one if nothing changes and no job
 // ends, by [Config].Monotonic. An error means that the epoch is over.
 func (w *Watcher) Pull() (job func(), next time.Time, err error) {
-	if !w.started() {
-		return nil, time.Time{}, errNotStarted
-	}
 	for {
 		admitted, inLine := w.gates.Next()
 		if inLine {
@@ -249,10 +252,6 @@ func (w *Watcher) Pull() (job func(), next time.Time, err error) {
 		}
 	}
 }
-
-var errNotStarted = errors.New("a watcher has to come from watcher.Start")
-
-func (w *Watcher) started() bool { return w != nil && w.ctx != nil }
 
 // read returns the newest state, as long as this watcher is in charge of it.
 func (w *Watcher) read() (*tables.Tables, error) {

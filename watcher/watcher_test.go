@@ -128,15 +128,6 @@ func TestResigningTwiceWithdrawsNoIntentThatWasActedOn(t *testing.T) {
 	})
 }
 
-func TestAWatcherThatWasNeverStartedGivesErrors(t *testing.T) {
-	for _, w := range []*Watcher{nil, {}} {
-		_, _, err := w.Pull()
-		assert.ErrorIs(t, err, errNotStarted)
-		assert.ErrorIs(t, w.Run(), errNotStarted)
-		assert.ErrorIs(t, w.Resign(t.Context()), errNotStarted)
-	}
-}
-
 func TestAnOutageIsSummedUpForEachPluginAndCause(t *testing.T) {
 	bubble(t, func(t *testing.T, h *host) {
 		h.lead(func(_ context.Context, c call) error {
@@ -165,5 +156,21 @@ func TestCausesThatAllDifferShareOneSummary(t *testing.T) {
 		h.placeMany(50, func(i int) (string, string, string) { return "p", strings.Repeat("v", i+1), "n" })
 		pass(time.Minute)
 		assert.Equal(t, singleLines+summaryLines+1, strings.Count(h.log.String(), "\n"))
+	})
+}
+
+func TestLevelOneIsRaisedBeforeAnyCall(t *testing.T) {
+	bubbleAt(t, 1, func(t *testing.T, h *host) {
+		h.place("p", "v", "n")
+		h.logIsDown.Store(true)
+		_, err := Start(t.Context(), h.config(healthy))
+		require.Error(t, err)
+
+		h.logIsDown.Store(false)
+		h.lead(func(context.Context, call) error {
+			assert.Equal(t, 2, h.snapshot().FormatLevel())
+			return nil
+		})
+		h.expect("v@n", structs.ClaimMounted)
 	})
 }

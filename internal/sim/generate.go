@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"fmt"
 	"math/rand/v2"
 	"slices"
 	"strings"
@@ -17,7 +18,7 @@ type generator struct {
 
 	themes []Theme
 
-	// raises says that the history starts at level 1, and goes on at level 2.
+	// raises says that the history starts at an older level, and goes on at the newest.
 	raises bool
 
 	plugins, nodes, machines, volumes []string
@@ -31,7 +32,7 @@ type generator struct {
 }
 
 // raise is the step that takes a history from one level to the next.
-const raise = "format 2"
+var raise = fmt.Sprint("format ", structs.FormatLevel)
 
 func newGenerator(seed uint64, plan plan, r *rig.Rig) *generator {
 	g := &generator{Rand: rand.New(rand.NewPCG(seed, 0)), rig: r, themes: plan.themes, raises: plan.first != plan.last}

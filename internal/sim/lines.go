@@ -84,7 +84,7 @@ func (g *generator) upgradePlugin() string {
 
 // addVolume registers a volume, or has it created.
 func (g *generator) addVolume(id string) string {
-	if g.has(Provisioning) && g.rig.Snapshot().FormatLevel() >= 2 && g.IntN(4) > 0 {
+	if g.has(Provisioning) && g.IntN(4) > 0 {
 		return g.create(id)
 	}
 	return g.volume(id)

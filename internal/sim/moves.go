@@ -3,7 +3,7 @@ package sim
 // Theme is a group of moves that a history has all of, or none.
 type Theme string
 
-// The themes. All but the first need format level 2 by the end of the history.
+// The themes.
 const (
 	Claims       Theme = "claims"
 	Drift        Theme = "drift"
@@ -102,8 +102,8 @@ var moves = map[Theme][]move{
 	},
 
 	Machines: {
-		{5, atLevel2((*generator).replaceNode)},
-		{2, atLevel2((*generator).rejoin)},
+		{5, (*generator).replaceNode},
+		{2, (*generator).rejoin},
 		{2, func(g *generator) string { return "node-fence " + g.pick(g.nodes...) }},
 		{2, func(g *generator) string { // a fence that the node's return can overtake
 			return "policy fence-after=30s\nfail fence times=1 how=" + g.pick("slow:", "tardy:", "late:", "orphan:") + g.delay()
@@ -113,22 +113,22 @@ var moves = map[Theme][]move{
 	Operators: {
 		{2, func(*generator) string { return "maintenance on" }},
 		{4, func(*generator) string { return "maintenance off" }},
-		{6, atLevel2(func(g *generator) string { return "remedy pick=" + g.pick("0", "1", "2", "3", "4", "5") })},
+		{6, func(g *generator) string { return "remedy pick=" + g.pick("0", "1", "2", "3", "4", "5") }},
 	},
 
 	Restores: {
 		{4, (*generator).backup},
-		{3, atLevel2((*generator).restore)},
+		{3, (*generator).restore},
 	},
 
 	Provisioning: {
-		{6, atLevel2(func(g *generator) string { return g.create(g.pick(g.volumes...)) })},
-		{5, atLevel2(func(g *generator) string { return "delete " + g.pick(g.volumes...) + g.maybe(2, " registered") })},
-		{4, atLevel2(func(g *generator) string {
+		{6, func(g *generator) string { return g.create(g.pick(g.volumes...)) }},
+		{5, func(g *generator) string { return "delete " + g.pick(g.volumes...) + g.maybe(2, " registered") }},
+		{4, func(g *generator) string {
 			return "expand " + g.pick(g.volumes...) + " size=" + g.pick("2", "3", "5", "8")
-		})},
-		{6, atLevel2(func(g *generator) string { return "snapshot " + g.snapshot() + " volume=" + g.pick(g.volumes...) })},
-		{2, atLevel2(func(g *generator) string { return "delete-snapshot " + g.snapshot() })},
+		}},
+		{6, func(g *generator) string { return "snapshot " + g.snapshot() + " volume=" + g.pick(g.volumes...) }},
+		{2, func(g *generator) string { return "delete-snapshot " + g.snapshot() }},
 		{6, func(g *generator) string {
 			call := g.pick("create", "create", "delete", "expand", "node-expand", "snapshot", "delete-snapshot")
 			return "fail " + call + g.how() + g.maybe(6, " volume="+g.pick(g.volumes...))
@@ -136,17 +136,6 @@ var moves = map[Theme][]move{
 	},
 
 	Clocks: {
-		{4, atLevel2((*generator).clockStep)},
+		{4, (*generator).clockStep},
 	},
-}
-
-// atLevel2 holds a move back until the level has been raised. Level 1 would refuse
-// it, or is known not to keep its promises under it.
-func atLevel2(step func(*generator) string) func(*generator) string {
-	return func(g *generator) string {
-		if g.rig.Snapshot().FormatLevel() < 2 {
-			return ""
-		}
-		return step(g)
-	}
 }

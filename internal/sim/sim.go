@@ -40,8 +40,8 @@ type History struct {
 
 // Options narrow the histories that seeds give. The zero value allows all.
 type Options struct {
-	// Level is the format level throughout. With zero, the seed chooses level 1,
-	// level 2, or a level that is raised in mid-history.
+	// Level is the format level throughout. With zero, the seed chooses the oldest
+	// that runs, the newest, or one that is raised in mid-history.
 	Level int
 
 	// Without lists themes to leave out. A history with [Restores] has no single log.
@@ -60,11 +60,9 @@ type plan struct {
 
 func newPlan(seed uint64, options Options) plan {
 	random := rand.New(rand.NewPCG(seed, 1))
-	levels := [][2]int{{1, 1}, {1, 2}, {1, 2}, {2, 2}, {2, 2}, {2, 2}, {2, 2}, {2, 2}}[random.IntN(8)]
+	const old, newest = rig.OldestLevel, structs.FormatLevel
+	levels := [...][2]int{{old, old}, {old, newest}, {newest, newest}}[min(random.IntN(8), 2)]
 	p := plan{first: cmp.Or(options.Level, levels[0]), last: cmp.Or(options.Level, levels[1]), themes: []Theme{Claims}}
-	if p.last < 2 {
-		return p
-	}
 	for _, theme := range optionalThemes {
 		if random.IntN(5) < 2 && !slices.Contains(options.Without, theme) {
 			p.themes = append(p.themes, theme)

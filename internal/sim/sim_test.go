@@ -99,7 +99,7 @@ func TestHistoryIsAScenario(t *testing.T) {
 // A call that lands after the settle time breaks the host's duty, and with it a promise.
 func TestFailureIsShrunkToAScenarioThatFails(t *testing.T) {
 	needed := []string{"plugin p1", "node n1", "volume v1", "fail attach times=1 how=late:20m", "place a1 node=n1 volumes=v1", "run", "gc a1"}
-	h := begin(1, newPlan(1, Options{Level: 1}))
+	h := begin(1, plan{first: structs.FormatLevel, last: structs.FormatLevel, themes: []Theme{Claims}})
 	for _, line := range needed {
 		h.step(line)
 		h.step("node n2")

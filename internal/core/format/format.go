@@ -42,12 +42,6 @@ func (l Level) AppliesCorrections() bool { return l >= Level2 }
 // replaced machine and a reboot under a new node ID are noticed.
 func (l Level) TracksMachines() bool { return l >= Level2 }
 
-// RecordsFenceCalls reports whether a call to the fencer has its intent on record.
-func (l Level) RecordsFenceCalls() bool { return l >= Level2 }
-
-// Audits reports whether the leader compares storage with the records.
-func (l Level) Audits() bool { return l >= Level2 }
-
 // AdoptsOverPastClaims reports whether an adoption takes over an attachment that
 // only past claims use, and replaces its allocation's waiting claim.
 func (l Level) AdoptsOverPastClaims() bool { return l >= Level2 }

@@ -27,9 +27,7 @@ func (r *Rig) follow(snap *state.Snapshot, commands []structs.Command) {
 func (r *Rig) followHost(before *tables.Tables, command structs.Command) {
 	switch c := command.(type) {
 	case structs.UpsertPlugin:
-		if !slices.ContainsFunc(r.plugins, func(known structs.Plugin) bool { return r.report(known) == c }) {
-			r.notePlugin(structs.Plugin(c))
-		}
+		r.notePlugin(structs.Plugin(c))
 	case structs.Register:
 		r.Storage.SetVolume(structs.Volume(c).Key(), storagesim.Disk{Plugin: c.Plugin, ExternalID: c.ExternalID})
 	case structs.CreateVolume:

@@ -43,7 +43,7 @@ func (r *Rig) notePlugin(p structs.Plugin) {
 func (r *Rig) recall(plugin string) []structs.Command {
 	for _, p := range r.plugins {
 		if p.ID == plugin {
-			return []structs.Command{r.report(p)}
+			return []structs.Command{structs.UpsertPlugin(p)}
 		}
 	}
 	return nil
@@ -67,17 +67,12 @@ func (r *Rig) absent(reason structs.Reason, kind Kind, name string) error {
 const controllerID = "controller"
 
 // AddPlugin adds or updates a backend, with a healthy controller if it attaches.
-// Below format level 2 its features are kept back until the level is raised.
 func (r *Rig) AddPlugin(p structs.Plugin) error {
-	commands := []structs.Command{r.report(p)}
+	commands := []structs.Command{structs.UpsertPlugin(p)}
 	if p.Attach {
 		commands = append(commands, structs.UpsertController{Plugin: p.ID, ID: controllerID, Healthy: true})
 	}
-	err := r.Do(commands...)
-	if err == nil {
-		r.notePlugin(p)
-	}
-	return err
+	return r.Do(commands...)
 }
 
 // SetHealth reports on a plugin's instance on a node, or if node is empty, on

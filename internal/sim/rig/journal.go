@@ -82,7 +82,7 @@ func (r *Rig) observe(before *tables.Tables, e *structs.ClaimEvent) {
 		r.breakf("the claim of %q on %q starts at %q, a path that was used before", e.Claim.Allocation, e.Claim.Volume, c.TargetPath)
 	}
 	r.paths[c.TargetPath] = true
-	if t.Level >= 2 && r.Storage.Fencing(e.Node) {
+	if r.Storage.Fencing(e.Node) {
 		r.breakf("the claim of %q on %q starts on node %q, which is being fenced", e.Claim.Allocation, e.Claim.Volume, e.Node)
 	}
 }

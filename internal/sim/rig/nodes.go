@@ -119,13 +119,7 @@ func (r *Rig) FenceNode(id string) error {
 	if len(commands) > 0 {
 		return r.Do(commands...)
 	}
-	err := r.Do(structs.FenceNode{ID: id})
-	if err == nil && r.Snapshot().FormatLevel() < 2 { // which cannot tell the machines apart
-		for _, machine := range r.Storage.Replaced(id) {
-			r.Storage.MachineFenced(id, machine, false)
-		}
-	}
-	return err
+	return r.Do(structs.FenceNode{ID: id})
 }
 
 // Reboot makes a node ready with a new boot ID, and its machine's mounts vanish.

@@ -15,9 +15,6 @@ func (r *Rig) followOperator(before *state.Snapshot, command structs.Command) {
 	switch c := command.(type) {
 	case structs.SetPolicy:
 		r.Storage.SetForceDetachAfter(c.ForceDetachAfter)
-	case structs.RaiseFormat:
-		r.Storage.SetLevel(r.Snapshot().FormatLevel())
-		r.doubtStartedClaims()
 	case structs.FenceNode:
 		r.followNode(tables.Of(before), c.ID)
 	case structs.FenceMachine:

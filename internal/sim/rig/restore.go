@@ -35,7 +35,6 @@ func (r *Rig) Restore() error {
 	if r.overwritten == nil {
 		r.overwritten = present
 	}
-	r.Storage.SetLevel(restored.FormatLevel())
 	r.Storage.SetForceDetachAfter(restored.Policy().ForceDetachAfter)
 	r.Storage.Rewind(recordsOf(tables.Of(restored)))
 	r.doubtStartedClaims()
@@ -43,7 +42,7 @@ func (r *Rig) Restore() error {
 	return nil
 }
 
-// doubtStartedClaims follows a restore or a raised level, after which the records
+// doubtStartedClaims follows a restore, after which the records
 // cannot tell which started claims were ever shown as mounted.
 func (r *Rig) doubtStartedClaims() {
 	for c := range r.tables().Claims().All {

@@ -81,7 +81,7 @@ func New(cfg Config) *Rig {
 	}
 	r.now = r.start
 
-	storage := storagesim.Config{Clock: storageClock{r}, Crash: r.crash}
+	storage := storagesim.Config{Clock: storageClock{r}, Crash: r.crash, HandsOver: true}
 	if cfg.Log != nil {
 		storage.Log = func(event string) { r.logf("%s", event) }
 	}
@@ -90,13 +90,12 @@ func New(cfg Config) *Rig {
 	if cfg.Wrap != nil {
 		r.drivers = cfg.Wrap(r.drivers)
 	}
-	level := cmp.Or(cfg.Level, structs.FormatLevel)
-	if cfg.State != nil {
-		level = cfg.State.FormatLevel()
+	if cfg.State == nil {
+		r.found(cmp.Or(cfg.Level, structs.FormatLevel))
 	}
-	r.found(level)
 	r.preset()
 	r.elect()
+	r.counted = 0
 	return r
 }
 

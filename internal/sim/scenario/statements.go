@@ -11,6 +11,9 @@ import (
 var statements = map[string]form{
 	"format": {args: "LEVEL", commits: true, build: func(a *args) action {
 		level := a.number("the level", a.words[0])
+		if level < rig.OldestLevel {
+			a.fail("%w", rig.CheckLevel(level))
+		}
 		return func(r *rig.Rig) error { return r.SetFormat(level) }
 	}},
 	"plugin": {args: "PLUGIN", options: "attach= stage= expand= track= snapshot-time=", commits: true, introduces: true, build: plugin},

@@ -73,14 +73,14 @@ func (a *allocation) runsOn(n *node) bool {
 	return n.replacedAt != 0 && a.stoppedAt >= n.replacedAt && n.lapsedAt < a.lostAt
 }
 
-// HandOver says that an allocation was told of its mount at a path. See [Storage.SetLevel].
+// HandOver says that an allocation was told of its mount at a path. See [Config].HandsOver.
 func (s *Storage) HandOver(path string) {
 	defer s.lock()()
 	s.handedOver[path] = true
 }
 
 // MayBeUsed reports whether [Storage.HandOver] was called for a path, or nobody can
-// know that it was not, because of a restore or an earlier format level.
+// know that it was not, because of a restore.
 func (s *Storage) MayBeUsed(path string) bool {
 	defer s.lock()()
 	return s.handedOver[path] || s.doubted[path]
@@ -114,7 +114,7 @@ func (s *Storage) excused(e *effect) bool {
 // writing reports whether a mount may be used by an allocation that still runs.
 func (s *Storage) writing(e *effect) bool {
 	s.noteLapse(e.node)
-	known := s.level < 2 || s.handedOver[e.path]
+	known := !s.cfg.HandsOver || s.handedOver[e.path]
 	return e.allocation.runsOn(e.node) && known && !s.givenUp[e.path] && e.tick > e.barredAt()
 }
 

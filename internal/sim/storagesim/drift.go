@@ -67,7 +67,7 @@ func (s *Storage) DriftDamage(d Disk, id string) {
 // believe it. If the disk is attached all the same, storage has lied.
 func (s *Storage) denyKnowledge(c *call) {
 	defer s.lock()()
-	if !c.onAttachment() || s.level == 1 {
+	if !c.onAttachment() {
 		return
 	}
 	d := s.disk(c.disk)

@@ -219,25 +219,12 @@ func (s *Storage) cutMachine(id, externalID string, terminated bool) {
 	}
 }
 
-// Replaced returns the external IDs of the machines that a node used to be, and
-// that have not been cut off.
-func (s *Storage) Replaced(id string) []string {
-	defer s.lock()()
-	var machines []string
-	for _, old := range s.node(id).predecessors {
-		if old.status == structs.NodeDown {
-			machines = append(machines, old.machines...)
-		}
-	}
-	return machines
-}
-
 // Fencing reports whether a call to fence a node's present machine may still land.
-// One from before the level was raised, or before a restore, does not count.
+// One from before a restore, does not count.
 func (s *Storage) Fencing(id string) bool {
 	defer s.lock()()
 	return slices.ContainsFunc(s.underway, func(c *call) bool {
-		return c.kind == structs.CallFence && c.machine == "" && c.node == s.nodes[id] && c.tick > max(s.leveledAt, s.rewoundAt)
+		return c.kind == structs.CallFence && c.machine == "" && c.node == s.nodes[id] && c.tick > s.rewoundAt
 	})
 }
 

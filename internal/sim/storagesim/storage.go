@@ -52,6 +52,10 @@ type Config struct {
 
 	// Crash replaces the leader, for the faults that need that.
 	Crash func()
+
+	// HandsOver says that an allocation writes through a mount only after
+	// [Storage.HandOver]. Otherwise every mount of a running allocation is in use.
+	HandsOver bool
 }
 
 // Storage implements both drivers and the fencer, with all of their optional interfaces.
@@ -64,9 +68,7 @@ type Storage struct {
 	// a forced release is excused by it.
 	tick      uint64
 	rewoundAt uint64 // the last restore
-	leveledAt uint64 // the last change of the format level
 
-	level    int           // zero unless it was told
 	patience time.Duration // the policy's force-detach-after
 
 	terminatedAt time.Time // when a node or a machine last was
@@ -120,16 +122,6 @@ func New(cfg Config) *Storage {
 		nodes: map[string]*node{}, allocations: map[string]*allocation{}, handedOver: map[string]bool{}, doubted: map[string]bool{}, givenUp: map[string]bool{},
 		disks: map[Disk]*disk{}, names: map[Disk]structs.VolumeKey{}, latest: map[structs.VolumeKey]Disk{},
 		made: map[string]Disk{}, requests: map[string]string{}, forgotten: map[string]bool{}, calls: map[tallied]int{},
-	}
-}
-
-// SetLevel says which format level's rules to judge by. From level 2 on, an
-// allocation writes through a mount only after [Storage.HandOver]. A storage that
-// is never told takes every mount of a running allocation to be in use.
-func (s *Storage) SetLevel(level int) {
-	defer s.lock()()
-	if level != s.level {
-		s.level, s.leveledAt = level, s.tick
 	}
 }
 

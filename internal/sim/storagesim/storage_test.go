@@ -33,8 +33,7 @@ var (
 // newBench has a created disk in zone a, two machines, and an allocation on n1.
 func newBench(t *testing.T) *bench {
 	b := &bench{t: t}
-	b.Storage = storagesim.New(storagesim.Config{Clock: b})
-	b.SetLevel(2)
+	b.Storage = storagesim.New(storagesim.Config{Clock: b, HandsOver: true})
 	b.NodeReady("n1", "n1")
 	b.NodeReady("n2", "n2")
 	b.StartAllocation("a1", "n1")
@@ -95,10 +94,6 @@ func TestEveryRuleCanBeBroken(t *testing.T) {
 		"no attach":       {func(b *bench) error { return b.call("n1", stage) }, "out of order"},
 		"unmount in use":  {func(b *bench) error { b.use(); return b.call("n1", unmount) }, "beneath an allocation"},
 		"delete attached": {func(b *bench) error { return b.call("n1", attach, remove) }, "the disk is in use"},
-		"unmount at level 1": {func(b *bench) error {
-			b.SetLevel(1)
-			return b.call("n1", attach, stage, mount, unmount)
-		}, "beneath an allocation"},
 		"other flags": {func(b *bench) error {
 			require.NoError(t, b.call("n1", attach))
 			b.flags = []string{"noatime"}

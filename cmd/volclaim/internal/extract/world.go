@@ -5,6 +5,7 @@ import (
 
 	"github.com/volclaim/volclaim/internal/core/tables"
 	"github.com/volclaim/volclaim/internal/core/work"
+	"github.com/volclaim/volclaim/internal/sim/rig"
 	"github.com/volclaim/volclaim/state"
 	"github.com/volclaim/volclaim/structs"
 )
@@ -85,7 +86,7 @@ func (s *script) mirrorSettings(snap *state.Snapshot) {
 }
 
 func (s *script) mirrorFormat(snap *state.Snapshot) {
-	if level := snap.FormatLevel(); level != s.rig.Snapshot().FormatLevel() {
+	if level := max(snap.FormatLevel(), rig.OldestLevel); level != s.rig.Snapshot().FormatLevel() {
 		s.say("format %d", level)
 	}
 }
