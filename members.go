@@ -65,14 +65,14 @@ func (s *Server) Members(ctx context.Context) ([]Member, error) {
 
 // Join adds a running server, and returns once it is a voter. It gets no vote
 // until it has caught up. Join is safe to repeat, and also changes an address.
-// A server that does not understand the cluster's format level is refused.
+// A server that does not understand the cluster's format level is refused. One that
+// was a voter, and whose directory is now empty, joins as a new member.
 func (s *Server) Join(ctx context.Context, peer Peer) error {
 	return s.node.Join(ctx, raftnode.Server(peer))
 }
 
 // Remove takes a server out of the cluster, unless that would leave no quorum
-// that answers. It is safe to repeat. A server must be removed before it comes
-// back with an empty directory, as it will have forgotten its votes.
+// that answers. It is safe to repeat.
 func (s *Server) Remove(ctx context.Context, id string) error { return s.node.Remove(ctx, id) }
 
 // TransferLeadership returns once the voter with that ID leads, or if id is

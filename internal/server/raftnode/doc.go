@@ -31,8 +31,8 @@
 // cannot be written is logged and tried again, and the log is kept meanwhile. Open refuses a directory
 // whose newest snapshot is damaged or whose log has a hole. Entries have no checksum here; that is the FSM's to add.
 //
-// To replace a server's directory, [Node.Remove] the server first, then join it again: a voter
-// that comes back empty has forgotten its votes and the entries that it acknowledged.
+// A voter that comes back with an empty directory has forgotten its votes and the entries that it acknowledged.
+// It counts toward no quorum until the others, by a quorum of their own, have removed it and joined it anew.
 //
 // # Slow links
 //

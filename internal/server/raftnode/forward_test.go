@@ -171,7 +171,7 @@ func FuzzServeCalls(f *testing.F) {
 	})
 	f.Fuzz(func(t *testing.T, input []byte) {
 		conn := &scriptedConn{script: bytes.NewReader(input)}
-		r.serveCalls(conn)
+		r.serveCalls(conn, wire.Hello{})
 		for conn.written.Len() > 0 {
 			_, err := wire.ReadReply(&conn.written)
 			require.NoError(t, err)

@@ -76,26 +76,37 @@ func (id *identity) found() error {
 	defer id.mu.Unlock()
 	var cluster wire.ClusterID
 	_, _ = rand.Read(cluster[:]) // It never fails.
-	return id.enter(cluster)
+	return id.save(cluster)
 }
 
-// admit refuses a peer of another cluster. A server of none enters the first that speaks raft to it.
+// isEmpty reports whether the directory belongs to no cluster yet.
+func (id *identity) isEmpty() bool { return id.clusterID() == wire.ClusterID{} }
+
+var errOtherCluster = errors.New("the two servers belong to different clusters: one that joins must start empty, without Bootstrap")
+
+// admit refuses a peer of another cluster. A server of none listens to all, but see [Node.enlist].
 func (id *identity) admit(hello wire.Hello) error {
+	peerIsEmpty := hello.Cluster == wire.ClusterID{}
+	if id.isEmpty() || hello.Cluster == id.clusterID() || peerIsEmpty && hello.Stream == wire.Calls {
+		return nil
+	}
+	return errOtherCluster
+}
+
+// enter makes this server one of a cluster, for the life of its directory.
+func (id *identity) enter(cluster wire.ClusterID) error {
 	id.mu.Lock()
 	defer id.mu.Unlock()
-	var none wire.ClusterID
-	switch {
-	case hello.Cluster == id.cluster:
+	switch id.cluster {
+	case cluster:
 		return nil
-	case hello.Stream == wire.Calls && (hello.Cluster == none || id.cluster == none):
-		return nil
-	case id.cluster == none:
-		return id.enter(hello.Cluster)
+	case wire.ClusterID{}:
+		return id.save(cluster)
 	}
-	return errors.New("the two servers belong to different clusters: one that joins must start empty, without Bootstrap")
+	return errOtherCluster
 }
 
-func (id *identity) enter(cluster wire.ClusterID) error {
+func (id *identity) save(cluster wire.ClusterID) error {
 	if err := id.stable.Set([]byte(keyClusterID), cluster[:]); err != nil {
 		return err
 	}

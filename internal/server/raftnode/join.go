@@ -19,7 +19,8 @@ const (
 
 // Join adds a running server, which is empty or was a member before, and returns once it is a voter.
 // It has no vote until its FSM has caught up, and stays a non-voter if ctx ends first.
-// Join is safe to repeat; for a member at a new address it changes the address.
+// Join is safe to repeat; for a member at a new address it changes the address. A voter
+// whose directory is empty is removed first, and joins as a new member.
 func (n *Node) Join(ctx context.Context, server Server) error {
 	if err := server.check(); err != nil {
 		return err
@@ -59,6 +60,9 @@ func (n *Node) admit(ctx context.Context, server Server) error {
 			return fmt.Errorf("it understands format level %d, and the cluster is at level %d: upgrade it first", s.Level, level)
 		}
 		if err := n.checkConflicts(ctx, server); err != nil {
+			return err
+		}
+		if err := n.removeIfWiped(ctx, server); err != nil {
 			return err
 		}
 		return n.addMember(ctx, server)
@@ -183,7 +187,13 @@ func (n *Node) askToJoin() {
 // WaitReady returns once this node is a voter of a cluster that has a leader,
 // and its FSM has every entry that was acknowledged before the call.
 func (n *Node) WaitReady(ctx context.Context) error {
-	for !n.isVoter() {
+	for {
+		// A newcomer's log may show it the vote of an earlier member of its ID, until it has the rest.
+		if n.isVoter() {
+			if err := n.awaitCurrent(ctx); err != nil || n.isVoter() {
+				return err
+			}
+		}
 		if err := n.sleep(ctx, pollInterval); err != nil {
 			if failure := n.joinFailure.Load(); failure != nil {
 				return fmt.Errorf("server %q is not a voter: %w; %s", n.ID(), err, (*failure).Error())
@@ -191,5 +201,4 @@ func (n *Node) WaitReady(ctx context.Context) error {
 			return fmt.Errorf("server %q is not a voter: %w", n.ID(), err)
 		}
 	}
-	return n.awaitCurrent(ctx)
 }

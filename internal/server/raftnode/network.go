@@ -25,7 +25,7 @@ type network struct {
 	rawDial  func(ctx context.Context, address string) (net.Conn, error)
 	identity *identity
 	log      *logger
-	serve    map[wire.Stream]func(net.Conn)
+	serve    map[wire.Stream]func(net.Conn, wire.Hello)
 
 	ctx     context.Context // ends when the network is sealed
 	cancel  context.CancelFunc
@@ -56,7 +56,7 @@ func newNetwork(cfg Config, listener net.Listener, id *identity, log *logger) *n
 }
 
 // start begins to accept connections.
-func (nw *network) start(serve map[wire.Stream]func(net.Conn)) {
+func (nw *network) start(serve map[wire.Stream]func(net.Conn, wire.Hello)) {
 	nw.serve = serve
 	if nw.listener != nil {
 		nw.workers.Go(nw.acceptLoop)
@@ -195,7 +195,7 @@ func (nw *network) route(raw net.Conn) {
 	if nw.tls != nil {
 		conn = tls.Server(conn, nw.tls)
 	}
-	stream, err := nw.welcome(conn)
+	hello, err := nw.welcome(conn)
 	if err != nil {
 		// A health check, or a peer that is shutting down, just hangs up.
 		op, ok := errors.AsType[*net.OpError](err)
@@ -205,12 +205,12 @@ func (nw *network) route(raw net.Conn) {
 		}
 		return
 	}
-	nw.serve[stream](conn)
+	nw.serve[hello.Stream](conn, hello)
 }
 
-func (nw *network) welcome(conn net.Conn) (wire.Stream, error) {
+func (nw *network) welcome(conn net.Conn) (wire.Hello, error) {
 	if err := conn.SetDeadline(time.Now().Add(ioTimeout)); err != nil {
-		return 0, err
+		return wire.Hello{}, err
 	}
 	hello, err := wire.ReadHello(conn)
 	if err == nil {
@@ -220,7 +220,7 @@ func (nw *network) welcome(conn net.Conn) (wire.Stream, error) {
 		err = nw.identity.admit(hello)
 	}
 	if err := errors.Join(err, replyOf(nil, err).Write(conn)); err != nil {
-		return 0, err
+		return wire.Hello{}, err
 	}
-	return hello.Stream, conn.SetDeadline(time.Time{})
+	return hello, conn.SetDeadline(time.Time{})
 }

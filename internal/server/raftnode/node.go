@@ -39,6 +39,7 @@ type Node struct {
 	forwardSlots  slots[callKind]
 	reconfiguring chan struct{} // a lock that can be given up on
 	installing    sync.Mutex    // held during raft.Restore
+	rejoining     atomic.Bool   // a wiped voter is asking to be replaced
 	joinFailure   atomic.Pointer[error]
 
 	mu      sync.Mutex
@@ -105,7 +106,7 @@ func open(cfg Config, listener net.Listener) (*Node, error) {
 	if err := cmp.Or(store.failStop.err(), n.checkMembership(), n.electIfAlone()); err != nil {
 		return nil, errors.Join(err, n.Close())
 	}
-	n.network.start(map[wire.Stream]func(net.Conn){wire.Raft: n.serveRaft, wire.Calls: n.serveCalls})
+	n.network.start(map[wire.Stream]func(net.Conn, wire.Hello){wire.Raft: n.serveRaft, wire.Calls: n.serveCalls})
 	n.spawn(n.compact)
 	n.spawn(n.askToJoin)
 	return n, nil

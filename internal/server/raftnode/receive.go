@@ -10,6 +10,8 @@ import (
 
 	"github.com/hashicorp/go-msgpack/v2/codec"
 	"github.com/hashicorp/raft"
+
+	"github.com/volclaim/volclaim/internal/server/raftnode/wire"
 )
 
 // The first byte of each of raft's requests. The values are [raft.NetworkTransport]'s.
@@ -25,7 +27,7 @@ const (
 //
 // That one copies an entry anew for each 256 KiB that it reads, which for 30 MB
 // comes to 1.8 GB. It also lets a sender that vanishes in mid-snapshot block raft's main loop.
-func (n *Node) serveRaft(raw net.Conn) {
+func (n *Node) serveRaft(raw net.Conn, hello wire.Hello) {
 	conn := &pacedConn{Conn: raw}
 	r, w := bufio.NewReaderSize(conn, writeChunk), bufio.NewWriter(conn)
 	encoding := new(codec.MsgpackHandle)
@@ -42,6 +44,10 @@ func (n *Node) serveRaft(raw net.Conn) {
 		rpc, err := readRPC(kind, decoder, r)
 		if err != nil {
 			n.log.out.Debug("cannot read a raft request", "error", err)
+			return
+		}
+		if err := n.enlist(hello.Cluster, rpc); err != nil {
+			n.log.lasting("enlist", "this server takes no part in the cluster that is calling it", "error", err)
 			return
 		}
 		response, err := n.deliver(rpc)
@@ -157,5 +163,5 @@ func (n *Node) checkHistory(leaderTerm uint64, leaderHas ...position) error {
 		return nil
 	}
 	return n.store.failStop.stop(fmt.Errorf("the cluster went on without this server's snapshot at index %d, which an "+
-		"interrupted restore or a recovery wrote: remove the server, and join it again with an empty directory", snapshot.index))
+		"interrupted restore or a recovery wrote: start the server again with an empty directory", snapshot.index))
 }

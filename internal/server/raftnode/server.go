@@ -100,7 +100,7 @@ func (n *Node) serveHandle(ctx context.Context, request []byte) (response []byte
 
 // serveCalls answers the calls on one connection. It reads on while a handler
 // works, so that the handler's context ends when the caller hangs up.
-func (n *Node) serveCalls(raw net.Conn) {
+func (n *Node) serveCalls(raw net.Conn, _ wire.Hello) {
 	conn := newCallConn(raw)
 	var working sync.WaitGroup
 	defer working.Wait()

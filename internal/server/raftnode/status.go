@@ -21,10 +21,12 @@ type status struct {
 	Failure string
 	// Level is the highest format level that it understands.
 	Level int
+	// Empty says that its directory belongs to no cluster. It is then not the member that had its ID.
+	Empty bool
 }
 
 func (n *Node) serveStatus(_ context.Context, index uint64) (status, error) {
-	s := status{ID: n.ID(), Term: n.raft.CurrentTerm(), Applied: n.hasApplied(index), Level: n.cfg.Level}
+	s := status{ID: n.ID(), Term: n.raft.CurrentTerm(), Applied: n.hasApplied(index), Level: n.cfg.Level, Empty: n.store.identity.isEmpty()}
 	if err := n.Err(); err != nil {
 		s.Failure = err.Error()
 	}
@@ -89,7 +91,7 @@ func (n *Node) quorumAgrees(ctx context.Context, t *term, voters []Server, ok fu
 				defer cancel()
 				s, err := n.askStatus(ctx, voter, 0)
 				<-inFlight
-				answers <- err == nil && ok(s)
+				answers <- err == nil && !s.Empty && ok(s)
 			case <-decided:
 			}
 		})
@@ -130,6 +132,8 @@ func (n *Node) inspect(ctx context.Context, members []Member) {
 			m.Level = s.Level
 			if err != nil {
 				m.Problem = err.Error()
+			} else if s.Empty && m.Voter {
+				m.Problem = fmt.Sprintf("server %q has lost its directory, and has no vote until it has joined again", m.ID)
 			}
 		})
 	}
