@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"runtime/debug"
+	"sync"
 
 	"github.com/hashicorp/raft"
 
@@ -16,14 +17,27 @@ import (
 	"github.com/volclaim/volclaim/structs"
 )
 
-// GuestConfig ties an engine to a host's raft. FSM and Propose are required.
+// GuestConfig ties an engine to a host's raft. It needs FSM, and either Raft or Propose.
 type GuestConfig struct {
 	Config
 
 	// FSM is the one that the host's raft feeds; see package fsm.
 	FSM *fsm.FSM
 
-	// Propose commits entry in the host's log, and returns what
+	// Raft is the host's. With it, the guest proposes, reads and follows the
+	// elections by itself, so the host gives no Barrier and does not call
+	// [Guest.Lead]. Raft's leader channel stays the host's.
+	//
+	// The host's FSM must respond to an entry of volclaim's with what
+	// [fsm.FSM.ApplyAt] gave: the []state.Outcome, or else the error.
+	Raft *raft.Raft
+
+	// Wrap makes an entry of Raft's log out of one of volclaim's. Without it,
+	// volclaim's bytes are the whole entry.
+	Wrap func(entry []byte) ([]byte, error)
+
+	// Propose is for a host that gives no Raft, or that forwards writes to its leader.
+	// It commits entry in the host's log, and returns what
 	// [fsm.FSM.ApplyAt] gave for it. It is called concurrently, may forward to
 	// the leader, and must return when ctx ends. Its error counts as an unknown
 	// outcome unless it wraps [ErrNotLeader], [raft.ErrNotLeader] or
@@ -42,13 +56,16 @@ type GuestConfig struct {
 }
 
 // Guest is an engine that uses the host's raft.
-type Guest struct{ *Engine }
+type Guest struct {
+	*Engine
+	follower sync.WaitGroup // of the elections, with GuestConfig.Raft
+}
 
-// NewGuest returns an engine for a host that has its own raft. It starts
-// nothing: the watcher runs inside [Guest.Lead].
+// NewGuest returns an engine for a host that has its own raft. Without
+// GuestConfig.Raft it starts nothing: the watcher runs inside [Guest.Lead].
 func NewGuest(cfg GuestConfig) (*Guest, error) {
-	if cfg.FSM == nil || cfg.Propose == nil {
-		return nil, errors.New("a guest needs an FSM and a way to propose")
+	if cfg.FSM == nil || cfg.Raft == nil && cfg.Propose == nil {
+		return nil, errors.New("a guest needs an FSM and a way to propose: Raft or Propose")
 	}
 	log := &hostLog{cfg: cfg}
 	e, err := newEngine(cfg.FSM.Store(), log, cfg.Config)
@@ -56,11 +73,36 @@ func NewGuest(cfg GuestConfig) (*Guest, error) {
 		return nil, err
 	}
 	log.engine = e
-	return &Guest{e}, nil
+	g := &Guest{Engine: e}
+	if cfg.Raft != nil {
+		log.raft = &hostRaft{Raft: cfg.Raft, wrap: cfg.Wrap}
+		g.follower.Go(func() { log.raft.followElections(e) })
+	}
+	return g, nil
 }
 
-// Lead runs the watcher. Call it when this server gains leadership, with a
-// context that ends when it loses it; it needs no barrier first. It then returns
+// Encode returns commands as bytes for an entry of the host's own, so that its change and
+// their claims commit together. They give one outcome. It checks them as [Engine.Apply] would before it
+// proposes, which keeps out of the log what a server of an older release would halt on.
+func (g *Guest) Encode(ctx context.Context, commands ...structs.Command) (_ []byte, err error) {
+	ctx, leave := g.enter(ctx)
+	defer leave(&err)
+	commands, batch, err := g.encode(ctx, commands)
+	if err != nil {
+		return nil, err
+	}
+	refusal, err := g.checkLevel(ctx, commands)
+	if refusal != nil {
+		return nil, refusal
+	}
+	if err != nil {
+		return nil, err
+	}
+	return codec.Seal(batch), nil
+}
+
+// Lead runs the watcher, for a host that gave no Raft. Call it on gaining leadership, with a
+// context that ends on losing it; it needs no barrier first. It then returns
 // nil, once its calls have ended. It returns sooner only with [ErrClosed] or
 // [state.ErrHalted]; after the latter, give up leadership.
 //
@@ -71,12 +113,14 @@ func (g *Guest) Lead(ctx context.Context) error { return g.lead(ctx) }
 // shutting raft down. It leaves the FSM alone, and always returns nil.
 func (g *Guest) Close() error {
 	g.close()
+	g.follower.Wait()
 	return nil
 }
 
 // hostLog is the host's raft.
 type hostLog struct {
 	cfg    GuestConfig
+	raft   *hostRaft // nil unless cfg has a Raft, and second to cfg's own functions
 	engine *Engine
 }
 
@@ -88,7 +132,11 @@ func (l *hostLog) propose(ctx context.Context, entry []byte) (outcomes []state.O
 			outcomes, err = nil, fmt.Errorf("%w: the host's Propose panicked: %v", ErrUnknownOutcome, cause)
 		}
 	}()
-	outcomes, err = l.cfg.Propose(ctx, entry)
+	if l.cfg.Propose != nil {
+		outcomes, err = l.cfg.Propose(ctx, entry)
+	} else {
+		outcomes, err = l.raft.propose(ctx, entry)
+	}
 	switch {
 	case err == nil:
 		return outcomes, nil
@@ -131,23 +179,33 @@ func (l *hostLog) verify(ctx context.Context) error {
 	return l.readFailure(ctx, l.cfg.Barrier(ctx))
 }
 
-func (l *hostLog) readIndex(ctx context.Context) (uint64, error) {
-	if l.cfg.Barrier == nil {
-		batch, err := codec.EncodeBatch(l.engine.now())
-		if err != nil {
-			return 0, err
-		}
-		outcome, err := l.engine.packer.Commit(ctx, batch, 1)
-		return outcome.Result.Index, l.readFailure(ctx, err)
+func (l *hostLog) readIndex(ctx context.Context) (_ uint64, err error) {
+	switch {
+	case l.cfg.Barrier != nil:
+		err = l.cfg.Barrier(ctx)
+	case l.raft != nil && (l.cfg.Propose == nil || l.raft.State() == raft.Leader):
+		err = l.raft.confirmRead(ctx)
+	default:
+		return l.readThroughLog(ctx)
 	}
-	if err := l.verify(ctx); err != nil {
-		return 0, err
+	if err != nil {
+		return 0, l.readFailure(ctx, err)
 	}
 	snap, err := l.engine.snapshot()
 	if err != nil {
 		return 0, err
 	}
 	return snap.Index(), nil
+}
+
+// readThroughLog commits an entry with no commands, and returns its index.
+func (l *hostLog) readThroughLog(ctx context.Context) (uint64, error) {
+	batch, err := codec.EncodeBatch(l.engine.now())
+	if err != nil {
+		return 0, err
+	}
+	outcome, err := l.engine.packer.Commit(ctx, batch, 1)
+	return outcome.Result.Index, l.readFailure(ctx, err)
 }
 
 // readFailure sorts the error of a step that changes nothing, and so has no

@@ -66,7 +66,10 @@ func (n *Node) classify(ctx context.Context, err error) error {
 	return unknownOutcome(err)
 }
 
-// await waits for future until ctx ends or the node stops, which gives [raft.ErrRaftShutdown].
+// await waits for future until ctx ends or the node stops.
+func (n *Node) await(ctx context.Context, future raft.Future) error { return Await(future, ctx, n.ctx) }
+
+// Await waits for future until one of the contexts ends, which gives [raft.ErrRaftShutdown].
 //
 // A future that is queued at shutdown is never resolved, so a goroutine that waited for it would stay
 // for ever. But futures have an exported field, ShutdownCh, that ends the wait; raft
@@ -74,16 +77,17 @@ func (n *Node) classify(ctx context.Context, err error) error {
 //
 // That takes reflection, as the futures' types are not exported. Nor can they all be resolved before the shutdown:
 // a leader that is cut off resolves none until its lease ends. A test pins the version of raft that this was read in.
-func (n *Node) await(ctx context.Context, future raft.Future) error {
+func Await(future raft.Future, until ...context.Context) error {
 	value := reflect.ValueOf(future)
 	if value.Kind() != reflect.Pointer {
 		return future.Error() // Raft refused the work, and the future is just that error.
 	}
 	abandon := make(chan struct{})
 	giveUp := sync.OnceFunc(func() { close(abandon) })
-	defer context.AfterFunc(n.ctx, giveUp)()
-	if ctx.Done() != nil {
-		defer context.AfterFunc(ctx, giveUp)()
+	for _, ctx := range until {
+		if ctx.Done() != nil {
+			defer context.AfterFunc(ctx, giveUp)()
+		}
 	}
 	if field := shutdownField(value.Type().Elem()); field != nil {
 		value.Elem().FieldByIndex(field).Set(reflect.ValueOf(abandon))
