@@ -1,16 +1,10 @@
-// Guest is a miniature orchestrator that has its own raft, FSM and tables, and
-// embeds volclaim in them. It switches over to volclaim with a job running, then
-// rolls out a new version of that job through a failover and a snapshot restore.
-// Last, it takes volclaim back to a backup, with no harm to what runs.
+// Guest is a miniature orchestrator that has its own raft, FSM and table of tasks, and
+// embeds volclaim in them. It adopts a task that runs already, moves it to another node
+// through a change of leader, and then restores a backup with no harm to what runs.
 //
 //	go run ./docs/examples/guest [-data-dir DIR]
 //
-// With -data-dir, DIR/s1, DIR/s2 and DIR/s3 stay, each with a raft.db and
-// snapshots/. They wrap volclaim's data like this:
-//
-//   - An entry is a JSON object. Its member "volclaim", if it has one, is a
-//     volclaim entry in base64.
-//   - A snapshot is one line of JSON, followed by volclaim's section.
+// With -data-dir, DIR/s1, DIR/s2 and DIR/s3 stay, each with a raft.db and snapshots/.
 //
 // Begin with fsm.go and server.go, which are all that ties volclaim to the host.
 package main
@@ -39,8 +33,7 @@ func main() {
 
 func run(ctx context.Context, dir string, out io.Writer) (err error) {
 	if dir == "" {
-		dir, err = os.MkdirTemp("", "volclaim-guest")
-		if err != nil {
+		if dir, err = os.MkdirTemp("", "volclaim-guest"); err != nil {
 			return err
 		}
 		defer func() { err = errors.Join(err, os.RemoveAll(dir)) }()
@@ -49,17 +42,14 @@ func run(ctx context.Context, dir string, out io.Writer) (err error) {
 		return fmt.Errorf("%q is not empty", dir)
 	}
 	ctx, cancel := context.WithTimeout(ctx, 2*time.Minute)
-	c := newCluster(dir, log.New(out, "", 0))
+	defer cancel()
+	c := &cluster{dir: dir, log: log.New(out, "", 0), storage: new(storage)}
 	defer func() {
-		cancel()
-		err = errors.Join(err, c.close())
+		for _, s := range c.servers {
+			err = errors.Join(err, s.stop())
+		}
 	}()
-
-	for _, step := range []func(context.Context) error{
-		c.beginWithoutVolclaim, c.switchOver, c.backUp, c.refuseSecondWriter,
-		c.beginUpdate, c.failOver, c.finishUpdate, c.checkOutcome,
-		c.restore, c.catchUp, c.checkOutcome,
-	} {
+	for _, step := range []func(context.Context) error{c.start, c.switchOver, c.move, c.restore, c.catchUp} {
 		if err := step(ctx); err != nil {
 			return err
 		}

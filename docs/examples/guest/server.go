@@ -1,13 +1,12 @@
 package main
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
 	"io"
-	"os"
 	"path/filepath"
-	"sync"
 	"time"
 
 	"github.com/hashicorp/raft"
@@ -21,149 +20,78 @@ import (
 
 // server is one of the orchestrator's raft servers.
 type server struct {
-	id      string
-	cluster *cluster
-	host    *hostFSM
-	guest   *volclaim.Guest
-	raft    *raft.Raft
-	store   *raftboltdb.BoltStore
-
-	ctx     context.Context // ends when the server stops
-	cancel  context.CancelFunc
-	running sync.WaitGroup
+	host  *hostFSM
+	log   *raftboltdb.BoltStore
+	raft  *raft.Raft
+	guest *volclaim.Guest
 }
 
-func newServer(c *cluster, id string, transport raft.Transport) (_ *server, err error) {
-	s := &server{id: id, cluster: c, host: newHostFSM()} // the FSM comes before raft
-	s.guest, err = volclaim.NewGuest(volclaim.GuestConfig{
-		Config: volclaim.Config{ControllerDriver: c.storage, NodeDriver: c.storage},
-		FSM:    s.host.claims,
-		Propose: func(ctx context.Context, data []byte) ([]state.Outcome, error) {
-			return s.propose(ctx, entry{Volclaim: data})
-		},
-		Barrier: s.barrier,
-	})
-	if err != nil {
-		return nil, err
-	}
-	if err := s.startRaft(filepath.Join(c.dir, id), transport); err != nil {
-		return nil, err
-	}
-	s.ctx, s.cancel = context.WithCancel(context.Background())
-	s.running.Go(s.followElections)
-	return s, nil
-}
+func newServer(dir string, transport raft.Transport, drivers *storage) (*server, error) {
+	s := &server{host: &hostFSM{claims: fsm.New()}}
+	s.host.table.Store(&table{Tasks: map[string]structs.Allocation{}})
 
-func (s *server) startRaft(dir string, transport raft.Transport) error {
 	config := raft.DefaultConfig()
-	config.LocalID, config.LogOutput = raft.ServerID(s.id), io.Discard
-	config.HeartbeatTimeout, config.ElectionTimeout, config.LeaderLeaseTimeout = electionTimeout, electionTimeout, electionTimeout
-	config.CommitTimeout = 5 * time.Millisecond
-	config.TrailingLogs = 0 // whoever is behind a snapshot has to restore it
-
-	if err := os.MkdirAll(dir, 0o700); err != nil {
-		return err
-	}
+	config.LocalID, config.LogOutput = raft.ServerID(transport.LocalAddr()), io.Discard
 	snapshots, err := raft.NewFileSnapshotStore(dir, 1, io.Discard)
 	if err != nil {
-		return err
-	}
-	s.store, err = raftboltdb.NewBoltStore(filepath.Join(dir, "raft.db"))
-	if err != nil {
-		return err
-	}
-	err = raft.BootstrapCluster(config, s.store, s.store, snapshots, transport, members())
-	if err == nil || errors.Is(err, raft.ErrCantBootstrap) {
-		s.raft, err = raft.NewRaft(config, s.host, s.store, s.store, snapshots, transport)
-	}
-	if err != nil {
-		return errors.Join(err, s.store.Close())
-	}
-	return nil
-}
-
-// followElections owns raft's leader channel, which volclaim never takes.
-func (s *server) followElections() {
-	endTerm := func() {}
-	for {
-		select {
-		case leading := <-s.raft.LeaderCh():
-			endTerm() // also before a second true: the channel drops transitions
-			if leading {
-				endTerm = s.beginTerm()
-			}
-		case <-s.ctx.Done():
-			return
-		}
-	}
-}
-
-func (s *server) beginTerm() context.CancelFunc {
-	term, end := context.WithCancel(s.ctx)
-	s.running.Go(func() { s.schedule(term) })
-	s.running.Go(func() {
-		if err := s.guest.Lead(term); errors.Is(err, state.ErrHalted) {
-			s.cluster.log.Printf("%s gives up leadership: %v", s.id, err)
-			s.raft.LeadershipTransfer()
-		}
-	})
-	return end
-}
-
-// commit writes a change to our tables and commands for volclaim in one entry.
-func (s *server) commit(ctx context.Context, e entry, commands ...structs.Command) error {
-	// This entry does not pass through the engine, which would keep out a command
-	// that servers of an older release cannot read.
-	snap, err := s.host.claims.Store().Snapshot()
-	if err != nil {
-		return err
-	}
-	if _, err := snap.Check(commands...); errors.Is(err, structs.ReasonFormatLevel) {
-		return err
-	}
-	e.Volclaim, err = fsm.Encode(time.Now(), commands...)
-	if err != nil {
-		return err
-	}
-	outcomes, err := s.propose(ctx, e)
-	if err != nil {
-		return err
-	}
-	return outcomes[0].Err()
-}
-
-func (s *server) propose(ctx context.Context, e entry) ([]state.Outcome, error) {
-	data, err := json.Marshal(e)
-	if err != nil {
 		return nil, err
+	}
+	if s.log, err = raftboltdb.NewBoltStore(filepath.Join(dir, "raft.db")); err != nil {
+		return nil, err
+	}
+	if s.raft, err = raft.NewRaft(config, s.host, s.log, s.log, snapshots, transport); err != nil {
+		return nil, errors.Join(err, s.log.Close())
+	}
+	s.guest, err = volclaim.NewGuest(volclaim.GuestConfig{
+		Config: volclaim.Config{NodeDriver: drivers},
+		FSM:    s.host.claims,
+		Raft:   s.raft,
+		Wrap:   func(data []byte) ([]byte, error) { return json.Marshal(entry{Volclaim: data}) },
+	})
+	return s, err
+}
+
+// commit writes a task to our table and commands for volclaim in one entry.
+func (s *server) commit(ctx context.Context, task structs.Allocation, commands ...structs.Command) error {
+	claims, err := s.guest.Encode(ctx, commands...)
+	if err != nil {
+		return err
+	}
+	data, err := json.Marshal(entry{Tasks: map[string]structs.Allocation{task.ID: task}, Volclaim: claims})
+	if err != nil {
+		return err
 	}
 	future := s.raft.Apply(data, time.Second)
-	if err := await(ctx, future); err != nil {
-		return nil, err
-	}
-	r := future.Response().(response)
-	return r.outcomes, r.err
-}
-
-// barrier works on the leader only. To read linearizably on a follower, ask the
-// leader for its index here, and wait for that.
-func (s *server) barrier(ctx context.Context) error { return await(ctx, s.raft.Barrier(time.Second)) }
-
-// await has a way out, as a future may stay open for ever once raft shuts down.
-func await(ctx context.Context, future raft.Future) error {
-	done := make(chan error, 1)
-	go func() { done <- future.Error() }()
-	select {
-	case err := <-done:
+	if err := future.Error(); err != nil {
 		return err
-	case <-ctx.Done():
-		return ctx.Err()
 	}
+	if outcomes, ok := future.Response().([]state.Outcome); ok {
+		return outcomes[0].Err()
+	}
+	return future.Response().(error)
 }
 
+// restore takes volclaim back to a backup, in maintenance. The orchestrator keeps its
+// own table here; it could as well take that from a backup too.
+func (s *server) restore(ctx context.Context, backup *state.Snapshot, decision structs.Decision) error {
+	present, err := s.guest.Read(ctx, volclaim.ReadOptions{})
+	if err != nil {
+		return err
+	}
+	restored, err := backup.ForRestore(present, time.Now(), &decision)
+	if err != nil {
+		return err
+	}
+	var stream bytes.Buffer
+	if err := (image{s.host.table.Load(), restored}).write(&stream); err != nil {
+		return err
+	}
+	// Raft goes on from beyond Index, so no entry can come before the restored state.
+	meta := &raft.SnapshotMeta{Version: raft.SnapshotVersionMax, Index: restored.Index(), Size: int64(stream.Len())}
+	return s.raft.Restore(meta, &stream, 10*time.Second)
+}
+
+// stop closes the guest before raft.
 func (s *server) stop() error {
-	s.cancel()
-	err := s.guest.Close() // before raft
-	s.running.Wait()
-	return errors.Join(err, s.raft.Shutdown().Error(), s.store.Close())
+	return errors.Join(s.guest.Close(), s.raft.Shutdown().Error(), s.log.Close())
 }

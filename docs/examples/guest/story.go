@@ -3,229 +3,140 @@ package main
 import (
 	"context"
 	"errors"
-	"fmt"
-	"reflect"
+	"log"
+	"maps"
+	"path/filepath"
+	"slices"
 	"time"
+
+	"github.com/hashicorp/raft"
 
 	"github.com/volclaim/volclaim"
 	"github.com/volclaim/volclaim/fsm"
+	"github.com/volclaim/volclaim/state"
 	"github.com/volclaim/volclaim/structs"
 )
 
-// Replica i starts on nodes[i].
-var nodes = []string{"n1", "n2", "n3"}
+var (
+	data   = structs.VolumeRequest{ID: "data"}
+	first  = structs.Allocation{ID: "db-1", Node: "n1", Status: structs.AllocationRunning}
+	second = structs.Allocation{ID: "db-2", Node: "n2", Status: structs.AllocationPending}
+)
 
-func disk(replica int) string     { return fmt.Sprintf("disk-%d", replica) }
-func oldMount(replica int) string { return fmt.Sprintf("/mnt/db-%d", replica) }
+// cluster holds three servers in one process. Real nodes would reach the leader by RPC.
+type cluster struct {
+	dir     string
+	log     *log.Logger
+	storage *storage
+	servers []*server
+	leader  *server
 
-func volume(replica int) structs.VolumeKey {
-	return data.Key(structs.Allocation{Index: replica})
+	backup *state.Snapshot // taken while the first task runs
+	path   string          // where the second task has the volume
 }
 
-// beginWithoutVolclaim runs version 1 of the job, on disks that were mounted by hand.
-func (c *cluster) beginWithoutVolclaim(ctx context.Context) error {
-	for _, id := range serverIDs {
-		if _, err := c.start(id); err != nil {
+func (c *cluster) start(ctx context.Context) error {
+	var members raft.Configuration
+	var transports []*raft.InmemTransport
+	for _, id := range []string{"s1", "s2", "s3"} {
+		address, transport := raft.NewInmemTransport(raft.ServerAddress(id))
+		for _, other := range transports {
+			transport.Connect(other.LocalAddr(), other)
+			other.Connect(address, transport)
+		}
+		s, err := newServer(filepath.Join(c.dir, id), transport, c.storage)
+		if err != nil {
 			return err
 		}
+		c.servers, transports = append(c.servers, s), append(transports, transport)
+		members.Servers = append(members.Servers, raft.Server{ID: raft.ServerID(id), Address: address})
 	}
-	e := entry{Version: 1, Nodes: nodes}
-	for i, node := range nodes {
-		t := newTask(i, 1)
-		t.Node, t.Status = node, structs.AllocationRunning
-		e.Tasks = append(e.Tasks, t)
-		c.storage.mountByHand(disk(i), node, oldMount(i))
-		c.storage.startWriting(t.ID, node, oldMount(i))
-	}
-	c.log.Print("three replicas run version 1, and volclaim knows nothing of them")
-	return c.write(ctx, e)
-}
-
-// switchOver tells volclaim all that exists, in one entry and with no storage call.
-func (c *cluster) switchOver(ctx context.Context) error {
-	err := c.onLeader(ctx, func(ctx context.Context, s *server) error {
-		if err := s.barrier(ctx); err != nil {
-			return err
-		}
-		t, _ := s.host.read()
-		commands := []structs.Command{
-			structs.RaiseFormat{Level: structs.FormatLevel}, // all servers are of this build
-			t.sync(),
-			structs.SetPolicy{SettleTime: 2 * time.Second}, // this storage answers at once
-			structs.UpsertPlugin{ID: "disks", Attach: true},
-			structs.UpsertController{Plugin: "disks", ID: "c1", Healthy: true},
-		}
-		for _, node := range t.Nodes {
-			commands = append(commands, structs.UpsertNodePlugin{Plugin: "disks", Node: node, ExternalNodeID: node, Healthy: true})
-		}
-		for i := range nodes {
-			commands = append(commands,
-				structs.Register{ID: volume(i).ID, Plugin: "disks", ExternalID: disk(i)},
-				structs.Adopt{Allocation: newTask(i, 1).ID, Volume: data, TargetPath: oldMount(i)})
-		}
-		_, err := s.guest.Apply(ctx, commands...)
+	c.leader = c.servers[0] // Only it knows the members, so only it can be elected.
+	if err := c.leader.raft.BootstrapCluster(members).Error(); err != nil {
 		return err
-	})
+	}
+	_, err := c.leader.guest.WaitLeading(ctx)
+	return err
+}
+
+// switchOver tells volclaim of a task whose volume was mounted by hand. That takes one entry, and no storage call.
+func (c *cluster) switchOver(ctx context.Context) error {
+	c.storage.mounts.Store("/mnt/db", first.Node)
+	commands := []structs.Command{
+		structs.SetPolicy{SettleTime: 2 * time.Second}, // This storage answers at once.
+		structs.UpsertPlugin{ID: "nfs"},
+		structs.Register{ID: data.ID, Plugin: "nfs", ExternalID: "export-7"},
+	}
+	for _, node := range []string{"n1", "n2"} {
+		commands = append(commands, structs.UpsertNode{ID: node}, structs.UpsertNodePlugin{Plugin: "nfs", Node: node, ExternalNodeID: node, Healthy: true})
+	}
+	commands = append(commands, structs.UpsertAllocation(first), structs.Adopt{Allocation: first.ID, Volume: data, TargetPath: "/mnt/db"})
+	err := c.leader.commit(ctx, first, commands...)
 	if err != nil {
-		return fmt.Errorf("switching over: %w", err)
+		return err
 	}
-	c.log.Print("synced the nodes and tasks, and adopted their mounts")
-	for _, node := range nodes {
-		c.agents.Go(func() { agent{node, c}.run(ctx) })
-	}
-	return nil
+	c.log.Print("adopted the mount of db-1 on n1, and took a backup")
+	c.backup, err = c.leader.guest.Read(ctx, volclaim.ReadOptions{})
+	return err
 }
 
-// sync lists all nodes and tasks, as of the last entry that changed them.
-func (t tables) sync() structs.Sync {
-	sync := structs.Sync{AsOf: t.Index}
-	for _, id := range t.Nodes {
-		sync.Nodes = append(sync.Nodes, structs.Node{ID: id})
-	}
-	for _, task := range t.Tasks {
-		sync.Allocations = append(sync.Allocations, task.allocation())
-	}
-	return sync
-}
-
-// refuseSecondWriter shows that a refused claim takes the host's plan with it.
-func (c *cluster) refuseSecondWriter(ctx context.Context) error {
-	intruder := task{ID: "intruder", Node: "n2", Status: structs.AllocationPending}
-	err := c.onLeader(ctx, func(ctx context.Context, s *server) error {
-		return s.commit(ctx, entry{Tasks: []task{intruder}}, structs.Plan{Place: []structs.Placement{
-			{Allocation: intruder.allocation(), Volumes: []structs.VolumeRequest{data}},
-		}})
-	})
-	if !errors.Is(err, structs.ReasonInUse) {
-		return errors.Join(errors.New("a second writer was not refused as in use"), err)
+// move gives the volume to a task on another node, with a new leader half way.
+func (c *cluster) move(ctx context.Context) error {
+	plan := structs.Plan{Place: []structs.Placement{{Allocation: second, Volumes: []structs.VolumeRequest{data}}}}
+	err := c.leader.commit(ctx, second, plan)
+	if _, stored := c.leader.host.table.Load().Tasks[second.ID]; stored || !errors.Is(err, structs.ReasonInUse) {
+		return errors.Join(errors.New("a second writer was not refused together with its task"), err)
 	}
 	c.log.Printf("refused a second writer: %v", err)
-	return nil // checkOutcome finds no such task
-}
 
-// beginUpdate asks for version 2. Draining n1 moves a disk, and pausing the
-// second volume holds the update half way.
-func (c *cluster) beginUpdate(ctx context.Context) error {
-	if err := c.apply(ctx, structs.DrainNode{ID: "n1", Draining: true}, structs.Pause(volume(1))); err != nil {
+	plan.Stop = []string{first.ID}
+	if err := errors.Join(c.leader.commit(ctx, second, plan), c.leader.raft.LeadershipTransferToServer("s2", "s2").Error()); err != nil {
 		return err
 	}
-	c.log.Printf("rolling out version 2, with n1 draining and %s paused", volume(1))
-	return c.write(ctx, entry{Version: 2})
-}
-
-// failOver stops the leader, and brings it back once only a snapshot can catch it up.
-func (c *cluster) failOver(ctx context.Context) error {
-	old, err := c.awaitBlocked(ctx, nil)
+	c.leader = c.servers[1]
+	if _, err := c.leader.guest.WaitLeading(ctx); err != nil {
+		return err
+	}
+	// To report that the old task has ended is all it takes: the watcher moves the volume.
+	ended := first
+	ended.Stop, ended.Status = true, structs.AllocationComplete
+	if err := c.leader.commit(ctx, ended, structs.UpsertAllocation(ended)); err != nil {
+		return err
+	}
+	mounts, err := c.leader.guest.WaitMounted(ctx, volclaim.MountQuery{Allocation: second.ID})
 	if err != nil {
 		return err
 	}
-	c.log.Printf("stopping %s", old.id)
-	if err := c.stop(old); err != nil {
-		return err
-	}
-	if _, err := c.awaitBlocked(ctx, old); err != nil {
-		return err
-	}
-	// The snapshots must cover an entry that the stopped server lacks.
-	if err := errors.Join(c.write(ctx, entry{}), c.awaitAgreement(ctx)); err != nil {
-		return err
-	}
-	for _, s := range c.running() {
-		if err := await(ctx, s.raft.Snapshot()); err != nil {
-			return fmt.Errorf("taking a snapshot on %s: %w", s.id, err)
-		}
-	}
-	back, err := c.start(old.id)
-	if err == nil {
-		err = c.awaitAgreement(ctx)
-	}
-	if err != nil {
-		return err
-	}
-	if !back.host.restored() {
-		return fmt.Errorf("%s caught up without a snapshot", back.id)
-	}
-	c.log.Printf("%s is back, restored from the new leader's snapshot", back.id)
+	c.path = mounts[0].Path
+	c.log.Printf("s2 leads, db-1 has ended, and db-2 has the volume on n2 at %s", c.path)
 	return nil
 }
 
-// awaitBlocked returns the next server whose scheduler waits for the paused volume.
-func (c *cluster) awaitBlocked(ctx context.Context, last *server) (s *server, err error) {
-	err = eventually(ctx, func() error {
-		s = c.blocked.Load()
-		if s == last {
-			return errors.New("no scheduler has come to the paused volume")
-		}
-		return nil
-	})
-	return s, err
+func (c *cluster) restore(ctx context.Context) error {
+	c.log.Print("restoring the backup, in which db-1 has the volume")
+	return c.leader.restore(ctx, c.backup, structs.Decision{By: "example", Why: "to show a restore"})
 }
 
-// finishUpdate resumes the volume. Nobody tells the scheduler: its channel fires.
-func (c *cluster) finishUpdate(ctx context.Context) error {
-	c.log.Printf("resuming %s", volume(1))
-	if err := c.apply(ctx, structs.Resume(volume(1))); err != nil {
+// catchUp tells the restored records what runs by now. Only then can the maintenance end.
+func (c *cluster) catchUp(ctx context.Context) error {
+	guest, tasks := c.leader.guest, c.leader.host.table.Load()
+	sync := structs.Sync{AsOf: tasks.Index, Nodes: []structs.Node{{ID: "n1"}, {ID: "n2"}}, Allocations: slices.Collect(maps.Values(tasks.Tasks))}
+	moved := structs.ForceRelease{Volume: data.Key(first), Node: "n1", Detached: true, Decision: structs.Decision{By: "example", Why: "it has left n1"}}
+	if _, err := guest.Apply(ctx, sync, moved); err != nil {
 		return err
 	}
-	return c.onLeader(ctx, func(_ context.Context, s *server) error {
-		t, _ := s.host.read()
-		for i := range nodes {
-			if next := newTask(i, 2); t.Tasks[next.ID].Status != structs.AllocationRunning {
-				return fmt.Errorf("%s does not run", next.ID)
-			}
-		}
-		return nil
-	})
-}
-
-func (c *cluster) checkOutcome(ctx context.Context) error {
-	if err := c.awaitAgreement(ctx); err != nil {
+	if err := guest.WaitFree(ctx, volclaim.FreeQuery{Volume: moved.Volume}); err != nil {
 		return err
 	}
-	s := c.running()[0]
-	snap, err := s.guest.Read(ctx, volclaim.ReadOptions{Local: true})
+	_, err := guest.Apply(ctx, structs.Adopt{Allocation: second.ID, Volume: data, TargetPath: c.path},
+		structs.EndMaintenance{Decision: structs.Decision{By: "example", Why: "the records are true again"}})
 	if err != nil {
 		return err
 	}
-	t, _ := s.host.read()
-	for _, task := range t.Tasks {
-		if mirror, _ := snap.Allocation(task.ID); mirror.Node != task.Node || mirror.Status != task.Status {
-			return fmt.Errorf("task %+v is mirrored as %+v", task, mirror)
-		}
+	snap, err := guest.Read(ctx, volclaim.ReadOptions{})
+	if node, _ := c.storage.mounts.Load(c.path); err != nil || node != second.Node {
+		return errors.Join(errors.New("db-2 has lost its mount"), err)
 	}
-	disks := map[string]string{}
-	for i := range nodes {
-		id := newTask(i, 2).ID
-		disks[id] = disk(i)
-		view, _ := snap.Volume(volume(i))
-		if claims := view.Claims(); len(claims) != 1 || claims[0].Allocation != id || claims[0].Node == "n1" {
-			return fmt.Errorf("want one claim, of %s and not on n1: %v", id, view)
-		}
-	}
-	if err := c.storage.check(disks); err != nil {
-		return err
-	}
-	c.log.Printf("ok: version 2 runs, no disk was shared, and all servers have digest %.12s", fsm.Digest(snap))
+	c.log.Printf("ok: db-2 is adopted and still mounted, and the state has digest %.12s", fsm.Digest(snap))
 	return nil
-}
-
-// awaitAgreement waits until the running servers have the same tables and claims.
-func (c *cluster) awaitAgreement(ctx context.Context) error {
-	return eventually(ctx, func() error {
-		var first tables
-		var digest string
-		for i, s := range c.running() {
-			snap, err := s.guest.Read(ctx, volclaim.ReadOptions{Local: true})
-			if err != nil {
-				return err
-			}
-			t, _ := s.host.read()
-			if i == 0 {
-				first, digest = t, fsm.Digest(snap)
-			} else if !reflect.DeepEqual(t, first) || fsm.Digest(snap) != digest {
-				return fmt.Errorf("%s differs from another server", s.id)
-			}
-		}
-		return nil
-	})
 }

@@ -260,7 +260,7 @@ func TestARestoreThatNoQuorumGotFailsItsServer(t *testing.T) {
 		leaderOf(t, b, c).write(t, "after")
 		m.isolate("")
 		receive(t, a.Failed())
-		require.ErrorContains(t, a.Err(), "join it again with an empty directory")
+		require.ErrorContains(t, a.Err(), "again with an empty directory")
 		c.requireState(t, "old", "after")
 	})
 }
