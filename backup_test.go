@@ -256,5 +256,5 @@ func TestRestoreIsAGapInTheEvents(t *testing.T) {
 	}
 	events, err := s.Events(bounded(t), volclaim.EventQuery{After: resume})
 	require.NoError(t, err)
-	require.Equal(t, structs.ClaimPast, events[0].State)
+	require.Equal(t, structs.ClaimPast, events[0].Claim.State)
 }

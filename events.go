@@ -19,31 +19,20 @@ type EventQuery struct {
 	Limit int
 }
 
-// Events returns the next claim events, in order, and blocks until there are
-// some. A read on this server that follows shows their state, or a later one.
+// Events returns the next events of claims, volumes and snapshots, in order, and blocks
+// until there are some. A read on this server that follows shows their state, or a later one.
 //
-// If they are no longer held, the error is [state.ErrGap]: read a snapshot and go
-// on from its index. See [state.Store.Events].
-func (e *Engine) Events(ctx context.Context, query EventQuery) ([]structs.ClaimEvent, error) {
-	events, err := e.nextEvents(ctx, tables.ClaimEventsTopic, state.EventQuery{After: query.After, Limit: query.Limit, ClaimsOnly: true})
-	var claims []structs.ClaimEvent
-	for _, event := range events {
-		claims = append(claims, *event.Claim)
+// A server holds the last 16,384 events or more, and none from before a restore. Asking
+// for older ones gives [state.ErrGap]: read a snapshot and go on from its index.
+func (e *Engine) Events(ctx context.Context, query EventQuery) (events []structs.Event, err error) {
+	if query.Limit < 0 {
+		return nil, invalidQuery("Limit is negative")
 	}
-	return claims, err
-}
-
-// AllEvents is [Engine.Events] with the events of volumes and snapshots too.
-func (e *Engine) AllEvents(ctx context.Context, query EventQuery) ([]structs.Event, error) {
-	return e.nextEvents(ctx, tables.EventsTopic, state.EventQuery{After: query.After, Limit: query.Limit})
-}
-
-func (e *Engine) nextEvents(ctx context.Context, topic tables.Topic, query state.EventQuery) (events []structs.Event, err error) {
 	ctx, leave := e.enter(ctx)
 	defer leave(&err)
 	var failure error
-	_, err = e.waitUntil(ctx, topic, func(*state.Snapshot) bool {
-		events, failure = e.store.RecentEvents(query)
+	_, err = e.waitUntil(ctx, tables.EventsTopic, func(snap *state.Snapshot) bool {
+		events, failure = tables.Of(snap).Events.After(query.After, query.Limit)
 		return len(events) > 0 || failure != nil
 	})
 	if err != nil {
@@ -55,8 +44,9 @@ func (e *Engine) nextEvents(ctx context.Context, topic tables.Topic, query state
 // History returns the events that this server still holds of a volume, its claims
 // and its snapshots, oldest first. It does not wait, and never gives [state.ErrGap].
 func (e *Engine) History(ctx context.Context, volume structs.VolumeKey) ([]structs.Event, error) {
-	if _, err := e.snapshot(); err != nil {
+	snap, err := e.snapshot()
+	if err != nil {
 		return nil, err
 	}
-	return e.store.History(volume)
+	return tables.Of(snap).Events.OfVolume(volume.Canonical()), nil
 }

@@ -130,8 +130,8 @@ func ExampleEngine_Read() {
 	// Output: default/db single-node-writer
 }
 
-// follow handles claim events until an error, such as the end of ctx.
-func follow(ctx context.Context, engine *volclaim.Engine, after uint64, handle func(structs.ClaimEvent)) error {
+// follow handles events until an error, such as the end of ctx.
+func follow(ctx context.Context, engine *volclaim.Engine, after uint64, handle func(structs.Event)) error {
 	for {
 		events, err := engine.Events(ctx, volclaim.EventQuery{After: after, Limit: 100})
 		if errors.Is(err, state.ErrGap) {
@@ -161,9 +161,12 @@ func ExampleEngine_Events() {
 	_, err := engine.Apply(ctx, structs.DeleteAllocation{ID: "db-1"})
 	check(err)
 
-	err = follow(ctx, engine.Engine, 0, func(event structs.ClaimEvent) {
-		fmt.Println(event.Claim.Allocation, event.State)
-		if event.State == structs.ClaimGone {
+	err = follow(ctx, engine.Engine, 0, func(event structs.Event) {
+		if event.Claim == nil {
+			return
+		}
+		fmt.Println(event.Claim.Claim.Allocation, event.Claim.State)
+		if event.Claim.State == structs.ClaimGone {
 			stop()
 		}
 	})

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"github.com/volclaim/volclaim/internal/core/command"
 	"runtime/debug"
 	"sync"
 
@@ -12,7 +13,6 @@ import (
 
 	"github.com/volclaim/volclaim/fsm"
 	"github.com/volclaim/volclaim/internal/core/codec"
-	"github.com/volclaim/volclaim/internal/server/pack"
 	"github.com/volclaim/volclaim/state"
 	"github.com/volclaim/volclaim/structs"
 )
@@ -167,7 +167,7 @@ func (l *hostLog) submit(ctx context.Context, commands []structs.Command, batch 
 	if !errors.Is(err, ErrNotLeader) {
 		return outcome, err
 	}
-	return l.engine.packer.Commit(ctx, batch, pack.Weight(commands))
+	return l.engine.packer.Commit(ctx, batch, command.Weight(commands...))
 }
 
 // verify fails with no barrier, which sends the command to the log. A deposed

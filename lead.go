@@ -4,12 +4,12 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"github.com/volclaim/volclaim/internal/core/command"
 	"time"
 
 	"github.com/volclaim/volclaim/internal/core/codec"
 	"github.com/volclaim/volclaim/internal/core/tables"
 	"github.com/volclaim/volclaim/internal/core/work"
-	"github.com/volclaim/volclaim/internal/server/pack"
 	"github.com/volclaim/volclaim/state"
 	"github.com/volclaim/volclaim/structs"
 	"github.com/volclaim/volclaim/watcher"
@@ -192,8 +192,8 @@ func (e *Engine) watch(leadership, ctx context.Context) error {
 	return err
 }
 
-func (e *Engine) proposeForWatcher(ctx context.Context, command structs.Command) (structs.Result, error) {
-	commands := []structs.Command{command}
+func (e *Engine) proposeForWatcher(ctx context.Context, cmd structs.Command) (structs.Result, error) {
+	commands := []structs.Command{cmd}
 	snap, err := e.store.Snapshot() // even while closing, when the watcher resigns
 	if err != nil {
 		return structs.Result{}, err
@@ -201,10 +201,10 @@ func (e *Engine) proposeForWatcher(ctx context.Context, command structs.Command)
 	if refusal := aboveLevel(snap, commands); refusal != nil {
 		return structs.Result{}, refusal
 	}
-	batch, err := codec.EncodeBatch(e.now(), command)
+	batch, err := codec.EncodeBatch(e.now(), cmd)
 	if err != nil {
 		return structs.Result{}, errors.New(err.Error()) // not a refusal by the store, so not an answer
 	}
-	outcome, err := e.packer.CommitForWatcher(ctx, batch, pack.Weight(commands))
+	outcome, err := e.packer.CommitForWatcher(ctx, batch, command.Weight(commands...))
 	return outcome.Result, cmp.Or(err, outcome.Err())
 }

@@ -212,8 +212,8 @@ func TestEventsResumeOnAnyServer(t *testing.T) {
 		require.NoError(t, err)
 		require.Greater(t, events[0].Index, after)
 		for _, event := range events {
-			require.Equal(t, db, event.Claim.Volume)
-			states, after = append(states, event.State), event.Index
+			require.Equal(t, db, event.Claim.Claim.Volume)
+			states, after = append(states, event.Claim.State), event.Index
 		}
 	}
 	require.NoError(t, receive(t, life))

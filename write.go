@@ -11,9 +11,7 @@ import (
 
 	"github.com/volclaim/volclaim/internal/core/codec"
 	"github.com/volclaim/volclaim/internal/core/command"
-	"github.com/volclaim/volclaim/internal/core/decision"
 	"github.com/volclaim/volclaim/internal/core/tables"
-	"github.com/volclaim/volclaim/internal/server/pack"
 	"github.com/volclaim/volclaim/state"
 	"github.com/volclaim/volclaim/structs"
 )
@@ -92,7 +90,7 @@ func (e *Engine) commit(ctx context.Context, commands []structs.Command, batch [
 			return outcome, nil
 		}
 	}
-	return e.packer.Commit(ctx, batch, pack.Weight(commands))
+	return e.packer.Commit(ctx, batch, command.Weight(commands...))
 }
 
 // precheck reports whether a state decides the outcome with no entry.
@@ -137,7 +135,7 @@ func (e *Engine) encode(ctx context.Context, commands []structs.Command) ([]stru
 
 // dateDecisions returns a copy of commands in which no decision's AsOf is zero.
 func dateDecisions(commands []structs.Command, index uint64) (dated []structs.Command, changed bool) {
-	dated = decision.Map(commands, func(d structs.Decision) structs.Decision {
+	dated = command.MapDecisions(commands, func(d structs.Decision) structs.Decision {
 		if d.AsOf == 0 {
 			d.AsOf, changed = index, true
 		}

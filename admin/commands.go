@@ -10,7 +10,7 @@ import (
 	"github.com/volclaim/volclaim"
 	"github.com/volclaim/volclaim/internal/admin/api"
 	"github.com/volclaim/volclaim/internal/admin/report"
-	"github.com/volclaim/volclaim/internal/core/decision"
+	"github.com/volclaim/volclaim/internal/core/command"
 	"github.com/volclaim/volclaim/state"
 	"github.com/volclaim/volclaim/structs"
 )
@@ -42,7 +42,7 @@ func (o order) decided(snap *state.Snapshot) ([]structs.Command, error) {
 		}
 		commands = append(commands, command)
 	}
-	return decision.Map(commands, func(d structs.Decision) structs.Decision {
+	return command.MapDecisions(commands, func(d structs.Decision) structs.Decision {
 		return structs.Decision{By: o.By, Why: cmp.Or(d.Why, o.Why), AsOf: cmp.Or(d.AsOf, o.AsOf, snap.Index())}
 	}), nil
 }

@@ -76,7 +76,7 @@ func (h *handler) serveEvents(w http.ResponseWriter, r *http.Request) error {
 func (h *handler) nextEvents(ctx context.Context, after uint64, wait time.Duration) ([]structs.Event, error) {
 	limited, cancel := context.WithTimeout(ctx, wait)
 	defer cancel()
-	events, err := h.engine.AllEvents(limited, volclaim.EventQuery{After: after, Limit: eventBatch})
+	events, err := h.engine.Events(limited, volclaim.EventQuery{After: after, Limit: eventBatch})
 	if errors.Is(err, context.DeadlineExceeded) {
 		return nil, ctx.Err()
 	}

@@ -10,7 +10,7 @@ import (
 
 	"github.com/volclaim/volclaim/internal/admin/action"
 	"github.com/volclaim/volclaim/internal/admin/api"
-	"github.com/volclaim/volclaim/internal/core/decision"
+	"github.com/volclaim/volclaim/internal/core/command"
 	"github.com/volclaim/volclaim/structs"
 )
 
@@ -134,16 +134,16 @@ func orderOf(who access, q params) (order, action.Action, error) {
 	if who.noChange != nil {
 		return order{}, action.Action{}, who.noChange
 	}
-	var command structs.CommandJSON
-	if err := json.Unmarshal([]byte(q.command), &command); err != nil {
+	var linked structs.CommandJSON
+	if err := json.Unmarshal([]byte(q.command), &linked); err != nil {
 		return order{}, action.Action{}, failure(structs.ReasonInvalid, "the link does not hold a command: %.300s", err)
 	}
-	a, offered := action.Of(command.Command)
+	a, offered := action.Of(linked.Command)
 	if !offered {
 		return order{}, a, failure(structs.ReasonInvalid, "the page does not offer that command")
 	}
 	// Whoever made the link must not supply the reason, or a later index.
-	commands := decision.Map([]structs.Command{command.Command}, func(structs.Decision) structs.Decision { return structs.Decision{} })
+	commands := command.MapDecisions([]structs.Command{linked.Command}, func(structs.Decision) structs.Decision { return structs.Decision{} })
 	return order{commands, structs.Decision{By: who.operator, AsOf: q.asOf}}, a, nil
 }
 
@@ -159,10 +159,7 @@ func showForm(p *page, why string, failed *api.Error) error {
 		Action: a, Operator: o.By, Shell: a.Shell(o.AsOf), Why: why, Failure: failed,
 		LookedAt: o.AsOf, LookAgain: decideURL(p.params.command, p.Index), Back: "./",
 	}
-	decision.Map(o.commands, func(d structs.Decision) structs.Decision {
-		f.InHistory = true
-		return d
-	})
+	_, f.InHistory = command.DecisionOf(o.commands[0])
 	if a.Volume.ID != "" {
 		f.Back = volumeURL(a.Volume)
 	}

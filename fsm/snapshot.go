@@ -38,7 +38,7 @@ func ReadSnapshot(r io.Reader) (*state.Snapshot, error) {
 func Digest(snap *state.Snapshot) string { return hex.EncodeToString(codec.Digest(tables.Of(snap))) }
 
 // Install replaces the FSM's state, and wakes every blocked reader. It does not
-// lift a halt, and a nil or zero snapshot causes one.
+// lift a halt.
 func (f *FSM) Install(snap *state.Snapshot) { f.writer.Install(snap) }
 
 // Reset installs the empty state.

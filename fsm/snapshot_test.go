@@ -134,23 +134,18 @@ func TestARestoreWakesBlockedReaders(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		machine := claimed(t, "other")
 		unrelated := current(t, machine).Changed(t.Context(), structs.VolumeKey{ID: "in neither state"})
-		waited, streamed := make(chan error, 1), make(chan error, 1)
+		waited := make(chan error, 1)
 		go func() {
 			_, err := machine.Store().Wait(t.Context(), func(s *state.Snapshot) bool { _, found := s.Allocation("a1"); return found })
 			waited <- err
 		}()
-		go func() {
-			_, err := machine.Store().Events(t.Context(), 10)
-			streamed <- err
-		}()
 		synctest.Wait()
-		require.Zero(t, len(waited)+len(streamed))
+		require.Empty(t, waited)
 
 		source := claimed(t, "a1")
 		apply(t, source, 20)
 		require.NoError(t, restore(machine, snapshotOf(t, source)))
 		assert.NoError(t, <-waited)
-		assert.ErrorIs(t, <-streamed, state.ErrGap)
 		assert.True(t, closed(unrelated))
 	})
 }

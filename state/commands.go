@@ -7,68 +7,196 @@ import (
 	"github.com/volclaim/volclaim/structs"
 )
 
-// transitions is the table of commands. Each has its number in the log, the lowest
-// format level that expresses it, and its transition. A number is never changed or
-// used again.
-var transitions = map[uint8]transition{}
-
+// The commands of a host. structs/json.go lists them too, as a program may
+// carry them through JSON without importing this package.
 func init() {
-	define(1, level1, (*txn).plan)
-	define(2, level1, (*txn).claim)
-	define(3, level1, (*txn).adopt)
-	define(4, level1, neverRefused((*txn).unpublish))
-	define(5, level1, (*txn).register)
-	define(6, level1, (*txn).pause)
-	define(7, level1, (*txn).resume)
-	define(8, level1, (*txn).deregister)
-	define(9, level1, (*txn).forceRelease)
-	define(10, level1, neverRefused((*txn).upsertNode))
-	define(11, level1, (*txn).fenceNode)
-	define(12, level1, (*txn).deleteNode)
-	define(13, level2If(func(c structs.UpsertPlugin) bool { return c.NodeOnly || c.Features != structs.PluginFeatures{} }), neverRefused((*txn).upsertPlugin))
-	define(14, level2If(func(c structs.UpsertNodePlugin) bool { return c.Problem != "" }), (*txn).upsertNodePlugin)
-	define(15, level1, neverRefused((*txn).deleteNodePlugin))
-	define(16, level2If(func(c structs.UpsertController) bool { return c.Problem != "" }), (*txn).upsertController)
-	define(17, level1, neverRefused((*txn).deleteController))
-	define(18, level1, neverRefused((*txn).collectPlugins))
-	define(19, level1, (*txn).upsertAllocation)
-	define(20, level1, neverRefused((*txn).deleteAllocation))
-	define(21, level1, (*txn).sync)
-	define(22, level1, neverRefused((*txn).setPolicy))
-	define(23, func(c structs.RaiseFormat) format.Level { return format.Level(c.Level) }, neverRefused((*txn).raiseFormat))
-	define(24, level2, (*txn).repair)
-	define(25, level2, (*txn).detachStray)
-	define(26, level2, (*txn).fenceMachine)
-	define(27, level2, (*txn).startMaintenance)
-	define(28, level2, (*txn).endMaintenance)
-	define(29, level2, (*txn).setSettleTime)
-	define(30, level2, (*txn).drainNode)
-	define(31, level2, (*txn).setNodeStatus)
-	define(32, level2, (*txn).setAllocationStatus)
-	define(33, level2, (*txn).armNode)
-	define(34, level2, (*txn).createVolume)
-	define(35, level2, (*txn).deleteVolume)
-	define(36, level2, (*txn).expandVolume)
-	define(37, level2, (*txn).createSnapshot)
-	define(38, level2, (*txn).deleteSnapshot)
-
-	// The watcher's commands.
-	define(64, level1, neverRefused((*txn).lead))
-	define(65, work.Checkpoint.Level, neverRefused((*txn).checkpoint))
-	define(66, level1, neverRefused((*txn).fenceFailed))
-	define(67, level1, neverRefused((*txn).reconcile))
-	define(68, level2, (*txn).beginFence)
-	define(69, level2, neverRefused((*txn).endFence))
-	define(70, level2, neverRefused((*txn).reportFindings))
-	define(71, level2, neverRefused((*txn).resourceCheckpoint))
+	define((*txn).plan, command.Descriptor[structs.Plan]{
+		Number: 1, Level: 1, Narrow: true,
+		Weight: func(c structs.Plan) int { return len(c.Stop) + len(c.Place) },
+	})
+	define((*txn).claim, command.Descriptor[structs.Claim]{
+		Number: 2, Level: 1, Narrow: true,
+		Subjects: func(c structs.Claim) subjects { return subjects{Allocation: c.Allocation} },
+	})
+	define((*txn).adopt, command.Descriptor[structs.Adopt]{
+		Number: 3, Level: 1, Narrow: true,
+		Subjects: func(c structs.Adopt) subjects { return subjects{Allocation: c.Allocation} },
+	})
+	define(neverRefused((*txn).unpublish), command.Descriptor[structs.Unpublish]{
+		Number: 4, Level: 1, Narrow: true,
+		Subjects: func(c structs.Unpublish) subjects {
+			return subjects{Volume: c.Claim.Volume, Allocation: c.Claim.Allocation}
+		},
+	})
+	define((*txn).register, command.Descriptor[structs.Register]{
+		Number: 5, Level: 1, Narrow: true,
+		Subjects: func(c structs.Register) subjects { return subjects{Volume: structs.Volume(c).Key()} },
+	})
+	define((*txn).pause, command.Descriptor[structs.Pause]{
+		Number: 6, Level: 1, Narrow: true,
+		Subjects: func(c structs.Pause) subjects { return subjects{Volume: structs.VolumeKey(c)} },
+	})
+	define((*txn).resume, command.Descriptor[structs.Resume]{
+		Number: 7, Level: 1, Narrow: true,
+		Subjects: func(c structs.Resume) subjects { return subjects{Volume: structs.VolumeKey(c)} },
+	})
+	define((*txn).deregister, command.Descriptor[structs.Deregister]{
+		Number: 8, Level: 1, Narrow: true,
+		Subjects: func(c structs.Deregister) subjects { return subjects{Volume: c.Volume} },
+		Decision: func(c *structs.Deregister) *structs.Decision { return unshare(&c.Force) },
+	})
+	define((*txn).forceRelease, command.Descriptor[structs.ForceRelease]{
+		Number: 9, Level: 1,
+		Subjects: func(c structs.ForceRelease) subjects { return subjects{Volume: c.Volume, Node: c.Node} },
+		Decision: func(c *structs.ForceRelease) *structs.Decision { return &c.Decision },
+	})
+	define(neverRefused((*txn).upsertNode), command.Descriptor[structs.UpsertNode]{
+		Number: 10, Level: 1, Weight: wholeNode[structs.UpsertNode],
+		Subjects: func(c structs.UpsertNode) subjects { return subjects{Node: c.ID} },
+	})
+	define((*txn).fenceNode, command.Descriptor[structs.FenceNode]{
+		Number: 11, Level: 1, Weight: wholeNode[structs.FenceNode],
+		Subjects: func(c structs.FenceNode) subjects { return subjects{Node: c.ID} },
+		Decision: func(c *structs.FenceNode) *structs.Decision { return &c.Decision },
+	})
+	define((*txn).deleteNode, command.Descriptor[structs.DeleteNode]{
+		Number: 12, Level: 1, Weight: wholeNode[structs.DeleteNode],
+		Subjects: func(c structs.DeleteNode) subjects { return subjects{Node: c.ID} },
+	})
+	define(neverRefused((*txn).upsertPlugin), command.Descriptor[structs.UpsertPlugin]{
+		Number: 13, Level: 1,
+		FieldLevel: func(c structs.UpsertPlugin) format.Level {
+			return format.Level2.If(c.NodeOnly || c.Features != structs.PluginFeatures{})
+		},
+	})
+	define((*txn).upsertNodePlugin, command.Descriptor[structs.UpsertNodePlugin]{
+		Number: 14, Level: 1,
+		FieldLevel: func(c structs.UpsertNodePlugin) format.Level { return format.Level2.If(c.Problem != "") },
+	})
+	define(neverRefused((*txn).deleteNodePlugin), command.Descriptor[structs.DeleteNodePlugin]{Number: 15, Level: 1})
+	define((*txn).upsertController, command.Descriptor[structs.UpsertController]{
+		Number: 16, Level: 1,
+		FieldLevel: func(c structs.UpsertController) format.Level { return format.Level2.If(c.Problem != "") },
+	})
+	define(neverRefused((*txn).deleteController), command.Descriptor[structs.DeleteController]{Number: 17, Level: 1})
+	define(neverRefused((*txn).collectPlugins), command.Descriptor[structs.CollectPlugins]{Number: 18, Level: 1})
+	define((*txn).upsertAllocation, command.Descriptor[structs.UpsertAllocation]{
+		Number: 19, Level: 1, Narrow: true,
+		Subjects: func(c structs.UpsertAllocation) subjects { return subjects{Allocation: c.ID} },
+	})
+	define(neverRefused((*txn).deleteAllocation), command.Descriptor[structs.DeleteAllocation]{
+		Number: 20, Level: 1, Narrow: true,
+		Subjects: func(c structs.DeleteAllocation) subjects { return subjects{Allocation: c.ID} },
+	})
+	define((*txn).sync, command.Descriptor[structs.Sync]{
+		Number: 21, Level: 1,
+		Weight: func(structs.Sync) int { return command.MaxWeight },
+	})
+	define(neverRefused((*txn).setPolicy), command.Descriptor[structs.SetPolicy]{Number: 22, Level: 1})
+	define(neverRefused((*txn).raiseFormat), command.Descriptor[structs.RaiseFormat]{
+		Number: 23, Level: 1,
+		FieldLevel: func(c structs.RaiseFormat) format.Level { return format.Level(c.Level) },
+	})
+	define((*txn).repair, command.Descriptor[structs.Repair]{
+		Number: 24, Level: 2,
+		Subjects: func(c structs.Repair) subjects { return subjects{Volume: c.Volume, Node: c.Node} },
+	})
+	define((*txn).detachStray, command.Descriptor[structs.DetachStray]{
+		Number: 25, Level: 2,
+		Subjects: func(c structs.DetachStray) subjects { return subjects{Volume: c.Volume, Node: c.Node} },
+		Decision: func(c *structs.DetachStray) *structs.Decision { return &c.Decision },
+	})
+	define((*txn).fenceMachine, command.Descriptor[structs.FenceMachine]{
+		Number: 26, Level: 2, Weight: wholeNode[structs.FenceMachine],
+		Subjects: func(c structs.FenceMachine) subjects { return subjects{Node: c.Node} },
+		Decision: func(c *structs.FenceMachine) *structs.Decision { return &c.Decision },
+	})
+	define((*txn).startMaintenance, command.Descriptor[structs.StartMaintenance]{
+		Number: 27, Level: 2,
+		Decision: func(c *structs.StartMaintenance) *structs.Decision { return &c.Decision },
+	})
+	define((*txn).endMaintenance, command.Descriptor[structs.EndMaintenance]{
+		Number: 28, Level: 2,
+		Decision: func(c *structs.EndMaintenance) *structs.Decision { return &c.Decision },
+	})
+	define((*txn).setSettleTime, command.Descriptor[structs.SetSettleTime]{Number: 29, Level: 2})
+	define((*txn).drainNode, command.Descriptor[structs.DrainNode]{
+		Number: 30, Level: 2,
+		Subjects: func(c structs.DrainNode) subjects { return subjects{Node: c.ID} },
+	})
+	define((*txn).setNodeStatus, command.Descriptor[structs.SetNodeStatus]{
+		Number: 31, Level: 2, Weight: wholeNode[structs.SetNodeStatus],
+		Subjects: func(c structs.SetNodeStatus) subjects { return subjects{Node: c.ID} },
+	})
+	define((*txn).setAllocationStatus, command.Descriptor[structs.SetAllocationStatus]{
+		Number: 32, Level: 2, Narrow: true,
+		Subjects: func(c structs.SetAllocationStatus) subjects { return subjects{Allocation: c.ID} },
+	})
+	define((*txn).armNode, command.Descriptor[structs.ArmNode]{
+		Number: 33, Level: 2,
+		Subjects: func(c structs.ArmNode) subjects { return subjects{Node: c.ID} },
+	})
+	define((*txn).createVolume, command.Descriptor[structs.CreateVolume]{
+		Number: 34, Level: 2,
+		Subjects: func(c structs.CreateVolume) subjects { return subjects{Volume: c.Volume.Key()} },
+	})
+	define((*txn).deleteVolume, command.Descriptor[structs.DeleteVolume]{
+		Number: 35, Level: 2,
+		Subjects: func(c structs.DeleteVolume) subjects { return subjects{Volume: c.Volume} },
+		Decision: func(c *structs.DeleteVolume) *structs.Decision { return &c.Decision },
+	})
+	define((*txn).expandVolume, command.Descriptor[structs.ExpandVolume]{
+		Number: 36, Level: 2,
+		Subjects: func(c structs.ExpandVolume) subjects { return subjects{Volume: c.Volume} },
+	})
+	define((*txn).createSnapshot, command.Descriptor[structs.CreateSnapshot]{
+		Number: 37, Level: 2,
+		Subjects: func(c structs.CreateSnapshot) subjects { return subjects{Volume: c.Volume, Snapshot: c.Snapshot} },
+	})
+	define((*txn).deleteSnapshot, command.Descriptor[structs.DeleteSnapshot]{
+		Number: 38, Level: 2,
+		Subjects: func(c structs.DeleteSnapshot) subjects { return subjects{Snapshot: c.Snapshot} },
+		Decision: func(c *structs.DeleteSnapshot) *structs.Decision { return &c.Decision },
+	})
 }
+
+// The commands of the watcher.
+func init() {
+	define(neverRefused((*txn).lead), command.Descriptor[work.Lead]{Number: 64, Level: 1})
+	define(neverRefused((*txn).checkpoint), command.Descriptor[work.Checkpoint]{
+		Number: 65, Level: 1, Narrow: true,
+		FieldLevel: work.Checkpoint.Level,
+	})
+	define(neverRefused((*txn).fenceFailed), command.Descriptor[work.FenceFailed]{
+		Number: 66, Level: 1,
+		Subjects: func(c work.FenceFailed) subjects { return subjects{Node: c.Node.ID} },
+	})
+	define(neverRefused((*txn).reconcile), command.Descriptor[work.Reconcile]{
+		Number: 67, Level: 1,
+		Subjects: func(c work.Reconcile) subjects { return subjects{Volume: c.Volume} },
+	})
+	define((*txn).beginFence, command.Descriptor[work.BeginFence]{
+		Number: 68, Level: 2,
+		Subjects: func(c work.BeginFence) subjects { return subjects{Node: c.Node.ID} },
+	})
+	define(neverRefused((*txn).endFence), command.Descriptor[work.EndFence]{
+		Number: 69, Level: 2, Weight: wholeNode[work.EndFence],
+		Subjects: func(c work.EndFence) subjects { return subjects{Node: c.Node.ID} },
+	})
+	define(neverRefused((*txn).reportFindings), command.Descriptor[work.ReportFindings]{Number: 70, Level: 2})
+	define(neverRefused((*txn).resourceCheckpoint), command.Descriptor[work.ResourceCheckpoint]{Number: 71, Level: 2})
+}
+
+type subjects = command.Subjects
 
 // transition applies a command. If it returns a refusal, all that it wrote is undone.
 type transition func(*txn, structs.Command) *structs.Refusal
 
-func define[C structs.Command](number uint8, level func(C) format.Level, apply func(*txn, C) *structs.Refusal) {
-	command.Register(number, level)
-	transitions[number] = func(tx *txn, c structs.Command) *structs.Refusal { return apply(tx, c.(C)) }
+var transitions = map[uint8]transition{}
+
+func define[C structs.Command](apply func(*txn, C) *structs.Refusal, d command.Descriptor[C]) {
+	command.Register(d)
+	transitions[d.Number] = func(tx *txn, c structs.Command) *structs.Refusal { return apply(tx, c.(C)) }
 }
 
 func neverRefused[C structs.Command](apply func(*txn, C)) func(*txn, C) *structs.Refusal {
@@ -78,15 +206,13 @@ func neverRefused[C structs.Command](apply func(*txn, C)) func(*txn, C) *structs
 	}
 }
 
-func level1[C structs.Command](C) format.Level { return format.Level1 }
-func level2[C structs.Command](C) format.Level { return format.Level2 }
+// wholeNode is the weight of a command that may touch every claim on a node.
+func wholeNode[C structs.Command](C) int { return 16 }
 
-// level2If is for a command of level 1 that has gained fields.
-func level2If[C structs.Command](usesThem func(C) bool) func(C) format.Level {
-	return func(c C) format.Level {
-		if usesThem(c) {
-			return format.Level2
-		}
-		return format.Level1
+// unshare gives a copy of a command a decision of its own, if it has one, and returns it.
+func unshare(field **structs.Decision) *structs.Decision {
+	if *field != nil {
+		*field = new(**field)
 	}
+	return *field
 }

@@ -1,8 +1,6 @@
 package state_test
 
 import (
-	"context"
-	"errors"
 	"fmt"
 	"testing"
 	"testing/synctest"
@@ -10,38 +8,18 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/volclaim/volclaim/internal/core/db"
+	"github.com/volclaim/volclaim/internal/core/eventlog"
+	"github.com/volclaim/volclaim/internal/core/tables"
 	"github.com/volclaim/volclaim/state"
 	"github.com/volclaim/volclaim/structs"
 )
-
-func TestNoEventComesBeforeItsState(t *testing.T) {
-	c := mounted(t, "")
-	store, _, write := writable(c)
-	written := make(chan struct{})
-	go func() {
-		defer close(written)
-		for range 500 {
-			write(structs.Plan{Stop: []string{"a1"}}, onN2("a2", "db"), structs.DeleteAllocation{ID: "a2"})
-		}
-	}()
-	for after := c.Snapshot().Index(); !fired(written); {
-		events, err := store.RecentEvents(state.EventQuery{After: after})
-		require.NoError(t, err)
-		snap, err := store.Snapshot()
-		require.NoError(t, err)
-		for _, e := range events {
-			require.LessOrEqual(t, e.Index, snap.Index())
-			after = e.Index
-		}
-	}
-}
 
 func TestEventsAreCopies(t *testing.T) {
 	store, _, write := writable(mounted(t, ""))
 	write(structs.DeleteAllocation{ID: "a1"})
 	for range 2 {
-		events, err := store.History(structs.VolumeKey{ID: "db"})
-		require.NoError(t, err)
+		events := heldEvents(t, store).OfVolume(db.Canonical())
 		require.Len(t, events, 1)
 		assert.Equal(t, "n1", events[0].Claim.Node)
 		events[0].Claim.Node = "changed by a reader"
@@ -107,35 +85,6 @@ func TestAWriteDoesNotWaitForAReader(t *testing.T) {
 	})
 }
 
-func TestNilAndZeroStoresGiveErrors(t *testing.T) {
-	never := func(*state.Snapshot) bool { return false }
-	failure := func(_ any, err error) error { return err }
-	for _, s := range []*state.Store{nil, {}} {
-		for _, err := range []error{
-			failure(s.Snapshot()), failure(s.Wait(t.Context(), never)), failure(s.Events(t.Context(), 0)),
-			failure(s.RecentEvents(state.EventQuery{})), failure(s.History(db)),
-		} {
-			assert.ErrorContains(t, err, "not made by NewStore")
-		}
-		assert.False(t, fired(s.Halted()))
-	}
-	for _, w := range []*state.Writer{nil, {}} {
-		w.Install(nil)
-		assert.ErrorContains(t, w.Apply(state.Batch{})[0].Err(), "not made by NewStore")
-		assert.ErrorContains(t, w.Halt(errors.New("a cause")), "not made by NewStore")
-	}
-
-	for _, snap := range []*state.Snapshot{nil, {}} {
-		s, w := state.NewStore()
-		var none context.Context
-		assert.ErrorContains(t, failure(s.Wait(none, never)), "nil")
-		assert.ErrorContains(t, failure(s.Wait(t.Context(), nil)), "nil")
-		assert.ErrorIs(t, w.Apply(state.Batch{Index: 1, Commands: []structs.Command{nil}})[0].Err(), structs.ReasonInvalid)
-		w.Install(snap)
-		assert.ErrorIs(t, failure(s.Snapshot()), state.ErrHalted)
-	}
-}
-
 func TestMaintenanceWakesTheWatchersOfVolumes(t *testing.T) {
 	c := mounted(t, "")
 	for _, toggle := range []func(){c.StartMaintenance, c.EndMaintenance} {
@@ -143,4 +92,10 @@ func TestMaintenanceWakesTheWatchersOfVolumes(t *testing.T) {
 		toggle()
 		assert.True(t, fired(changed))
 	}
+}
+
+func heldEvents(t *testing.T, store *state.Store) *eventlog.Log {
+	snap, err := store.Snapshot()
+	require.NoError(t, err)
+	return &tables.Of(snap).Events
 }

@@ -248,22 +248,22 @@ func TestEvents(t *testing.T) {
 	write(replace)
 	write(structs.DeleteAllocation{ID: "a2"})
 
-	events, err := store.Events(t.Context(), start)
+	events, err := heldEvents(t, store).After(start, 0)
 	require.NoError(t, err)
 	var got []string
 	for _, e := range events {
-		got = append(got, fmt.Sprintln(e.Index-start, e.Claim.Allocation, e.State, e.Leaving))
+		got = append(got, fmt.Sprintln(e.Index-start, e.Claim.Claim.Allocation, e.Claim.State, e.Claim.Leaving))
 	}
 	assert.Equal(t, []string{"1 a1 mounted true\n", "1 a2 waiting false\n", "2 a2 gone false\n"}, got)
-	_, err = store.Events(t.Context(), start-1)
+	_, err = heldEvents(t, store).After(start-1, 0)
 	require.ErrorIs(t, err, state.ErrGap, "there are none from before a restore")
 
 	for range 17_000 {
 		write(onN2("a2", "db"), structs.DeleteAllocation{ID: "a2"})
 	}
-	_, err = store.Events(t.Context(), start)
+	_, err = heldEvents(t, store).After(start, 0)
 	require.ErrorIs(t, err, state.ErrGap)
-	events, err = store.Events(t.Context(), start+2+9_000)
+	events, err = heldEvents(t, store).After(start+2+9_000, 0)
 	require.NoError(t, err)
 	assert.Len(t, events, 16_000)
 }

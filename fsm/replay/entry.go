@@ -1,7 +1,6 @@
 package replay
 
 import (
-	"context"
 	"errors"
 
 	"github.com/hashicorp/raft"
@@ -34,7 +33,7 @@ func (r *Replay) enter(index uint64, machine *fsm.FSM) (Step, error) {
 		if err != nil {
 			return Step{}, &Error{Index: index, Err: err}
 		}
-		step.Events = eventsBetween(machine.Store(), r.at.State, step.State)
+		step.Events = eventsBetween(r.at.State, step.State)
 	}
 	r.at, r.machine = step, machine
 	r.progress("log", index-r.first+1, r.last-r.first+1)
@@ -85,14 +84,17 @@ func (r *Replay) decode(log *raft.Log) (entry []byte, batches []state.Batch, err
 }
 
 // eventsBetween returns the events of the entry that a store has just applied.
-func eventsBetween(store *state.Store, before, after *state.Snapshot) []structs.ClaimEvent {
-	noWait, cancel := context.WithCancel(context.Background())
-	cancel()
-	events, err := store.Events(noWait, before.Index())
+func eventsBetween(before, after *state.Snapshot) (claims []structs.ClaimEvent) {
+	events, err := tables.Of(after).Events.After(before.Index(), 0)
 	if errors.Is(err, state.ErrGap) {
 		return compareClaims(tables.Of(before), tables.Of(after))
 	}
-	return events
+	for _, e := range events {
+		if e.Claim != nil {
+			claims = append(claims, *e.Claim)
+		}
+	}
+	return claims
 }
 
 // compareClaims serves an entry with more events than a store keeps. It gives

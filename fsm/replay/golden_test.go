@@ -44,7 +44,7 @@ func TestGolden(t *testing.T) {
 	r := open(t, goldenDir, replay.Config{})
 	unused, visited := map[string]bool{}, map[uint64]bool{}
 	for _, kind := range command.Kinds() {
-		if zero := reflect.Zero(kind.Type).Interface().(structs.Command); kind.Level(zero) == 1 {
+		if zero := reflect.Zero(kind.Type).Interface().(structs.Command); kind.LevelOf(zero) == 1 {
 			unused[kind.Type.Name()] = true
 		}
 	}

@@ -26,15 +26,6 @@ func limitsOf(kind command.Kind) (bytes, elements int) {
 	return MaxCommandBytes, maxElements
 }
 
-// CommandTypes returns the number of each type of command.
-func CommandTypes() map[string]uint8 {
-	byName := map[string]uint8{}
-	for _, kind := range command.Kinds() {
-		byName[kind.Type.Name()] = kind.Number
-	}
-	return byName
-}
-
 // encodeCommand applies every check on what may be proposed.
 func encodeCommand(c structs.Command) (wireCommand, format.Level, error) {
 	kind, refusal := command.KindOf(c)
@@ -52,7 +43,7 @@ func encodeCommand(c structs.Command) (wireCommand, format.Level, error) {
 	if len(body) > limit {
 		return wireCommand{}, 0, invalid("a %T of %d bytes is over the limit of %d", c, len(body), limit)
 	}
-	return wireCommand{Kind: kind.Number, Body: body}, kind.Level(c), err
+	return wireCommand{Kind: kind.Number, Body: body}, kind.LevelOf(c), err
 }
 
 // leastSize returns a size that the encoding of c reaches at least, so that a huge
@@ -97,7 +88,7 @@ func decodeCommand(w wireCommand, level format.Level) (structs.Command, error) {
 	if err != nil {
 		return nil, corrupt("%v: %v", kind.Type, err)
 	}
-	if needed := kind.Level(c); needed > level {
+	if needed := kind.LevelOf(c); needed > level {
 		return nil, cmp.Or(checkLevel(int(needed)), corrupt("a %v of format level %d is in an entry of level %d", kind.Type, needed, level))
 	}
 	if refusal, ok := errors.AsType[*structs.Refusal](c.Validate()); ok && refusal.Malformed {

@@ -79,8 +79,8 @@ func TestAMalformedSnapshotIsRefusedUnderAMemoryCap(t *testing.T) {
 		want string
 	}{
 		"no meta":         {sealFrames(frame(frameNodes, node)), "kind 3 follows one of kind 0"},
-		"empty meta":      {sealFrames(frame(frameMeta), frame(frameNodes, node)), "0 meta rows"},
-		"two metas":       {sealFrames(frame(frameMeta, emptyMap, emptyMap)), "2 meta rows"},
+		"empty meta":      {sealFrames(frame(frameMeta), frame(frameNodes, node)), "one meta row"},
+		"two metas":       {sealFrames(frame(frameMeta, emptyMap, emptyMap)), "one meta row"},
 		"two levels":      {sealFrames(frame(frameMeta, emptyMap)), "header has format level 1, and its state 0"},
 		"out of order":    {sealFrames(bareMeta, frame(frameNodes), frame(framePlugins)), "kind 2 follows one of kind 3"},
 		"unknown frame":   {sealFrames(bareMeta, frame(99)), "kind 99"},

@@ -15,6 +15,14 @@ const (
 	Level3 Level = 3
 )
 
+// If returns l if a command uses fields that came with l, and otherwise the lowest level.
+func (l Level) If(used bool) Level {
+	if used {
+		return l
+	}
+	return Level1
+}
+
 // StoresCodes reports whether the state holds codes where level 1 holds English
 // sentences, whose wording could otherwise never change.
 func (l Level) StoresCodes() bool { return l >= Level2 }

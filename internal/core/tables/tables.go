@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/volclaim/volclaim/internal/core/db"
+	"github.com/volclaim/volclaim/internal/core/eventlog"
 	"github.com/volclaim/volclaim/structs"
 )
 
@@ -18,6 +19,10 @@ type Tables struct {
 
 	// Counts is derived from the rows.
 	Counts Counts
+
+	// Events led to this state. They are published with it, so that no reader gets an
+	// event before a snapshot shows it. They are no part of a snapshot file.
+	Events eventlog.Log
 
 	view db.View
 

@@ -35,10 +35,9 @@ type Topic = notify.Topic
 
 // The topics that name no record.
 var (
-	AnyTopic         = Topic{Kind: '*'} // every entry
-	FleetTopic       = Topic{Kind: 'f'} // any node or plugin, but not the use of a node's slots
-	EventsTopic      = Topic{Kind: 'e'} // a new event of any kind
-	ClaimEventsTopic = Topic{Kind: 'c'} // a new claim event
+	AnyTopic    = Topic{Kind: '*'} // every entry
+	FleetTopic  = Topic{Kind: 'f'} // any node or plugin, but not the use of a node's slots
+	EventsTopic = Topic{Kind: 'e'} // a new event of any kind
 )
 
 // VolumeTopic covers a volume and its claims.

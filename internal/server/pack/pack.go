@@ -13,14 +13,14 @@ import (
 	"time"
 
 	"github.com/volclaim/volclaim/internal/core/codec"
+	"github.com/volclaim/volclaim/internal/core/command"
 	"github.com/volclaim/volclaim/state"
-	"github.com/volclaim/volclaim/structs"
 )
 
 // An entry takes further batches until it reaches one of these, which bounds
 // how long one apply can keep the FSM from everything else.
 const (
-	maxWeight = 128
+	maxWeight = command.MaxWeight
 	maxBytes  = 256 << 10
 )
 
@@ -34,25 +34,6 @@ const watcherShare = maxWeight * 3 / 4
 // an entry that answered the host. A caller that sends one command after another
 // then shares their entry, where it would otherwise wait for it and then for its own.
 const hostGrace = 200 * time.Microsecond
-
-// Weight guesses the cost of applying commands, in small plans. Each counts at
-// least one, which keeps a packed entry within the codec's limit on commands.
-func Weight(commands []structs.Command) int {
-	weight := 0
-	for _, command := range commands {
-		switch c := command.(type) {
-		case structs.Plan:
-			weight += max(len(c.Stop)+len(c.Place), 1)
-		case structs.UpsertNode, structs.FenceNode, structs.DeleteNode:
-			weight += 16 // it may touch every claim on the node
-		case structs.Sync:
-			weight += maxWeight
-		default:
-			weight++
-		}
-	}
-	return max(weight, 1)
-}
 
 // Packer proposes batches. Set its exported fields before the first use.
 type Packer struct {

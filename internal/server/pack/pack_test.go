@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"runtime"
-	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -268,16 +267,4 @@ func TestAProposeThatEndsItsGoroutineHoldsUpNobody(t *testing.T) {
 		require.ErrorIs(t, err, errUnknown)
 	}
 	p.Wait()
-}
-
-func TestWeight(t *testing.T) {
-	plan := structs.Plan{Stop: []string{"a"}, Place: make([]structs.Placement, 2)}
-	require.Equal(t, 1, Weight(nil))
-	require.Equal(t, 4, Weight([]structs.Command{plan, structs.CollectPlugins{}}))
-	require.Greater(t, Weight([]structs.Command{structs.DeleteNode{}}), 1)
-	require.GreaterOrEqual(t, Weight([]structs.Command{structs.Sync{}}), maxWeight, "a sync travels alone")
-
-	// Or packing could make an entry of more commands than the codec reads.
-	require.Equal(t, 300, Weight(slices.Repeat([]structs.Command{structs.Plan{}}, 300)))
-	require.LessOrEqual(t, maxWeight, codec.MaxCommands)
 }

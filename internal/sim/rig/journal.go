@@ -12,7 +12,7 @@ import (
 	"github.com/hashicorp/raft"
 
 	"github.com/volclaim/volclaim/fsm"
-	"github.com/volclaim/volclaim/internal/core/decision"
+	"github.com/volclaim/volclaim/internal/core/command"
 	"github.com/volclaim/volclaim/internal/core/tables"
 	"github.com/volclaim/volclaim/internal/core/work"
 	"github.com/volclaim/volclaim/state"
@@ -53,9 +53,11 @@ func (r *Rig) commit(entry []byte) state.Outcome {
 		return state.Outcome{}
 	}
 	// The events of the last entry are always held.
-	events, _ := r.machine.Store().RecentEvents(state.EventQuery{After: before.Index, ClaimsOnly: true})
+	events, _ := r.tables().Events.After(before.Index, 0)
 	for _, e := range events {
-		r.observe(before, e.Claim)
+		if e.Claim != nil {
+			r.observe(before, e.Claim)
+		}
 	}
 	return outcomes[0]
 }
@@ -169,7 +171,7 @@ func lacksPrecondition(c structs.Command) bool {
 
 // decided fills in what the decisions leave out.
 func decided(commands []structs.Command, index uint64) []structs.Command {
-	return decision.Map(commands, func(d structs.Decision) structs.Decision {
+	return command.MapDecisions(commands, func(d structs.Decision) structs.Decision {
 		return structs.Decision{By: cmp.Or(d.By, "operator"), Why: cmp.Or(d.Why, "a test"), AsOf: cmp.Or(d.AsOf, index)}
 	})
 }

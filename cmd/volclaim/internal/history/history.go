@@ -3,6 +3,7 @@ package history
 
 import (
 	"cmp"
+	"github.com/volclaim/volclaim/internal/core/command"
 	"reflect"
 	"slices"
 
@@ -132,32 +133,12 @@ func (f *Filter) names(k structs.VolumeKey) bool {
 }
 
 // concerns reports whether a command names the volume, or something that it depends on.
-func (f *Filter) concerns(command structs.Command, after *state.Snapshot) bool {
-	switch c := command.(type) {
+func (f *Filter) concerns(cmd structs.Command, after *state.Snapshot) bool {
+	switch c := cmd.(type) {
 	case structs.Register:
 		return f.learn(new(structs.Volume(c)))
-	case structs.Pause:
-		return f.names(structs.VolumeKey(c))
-	case structs.Resume:
-		return f.names(structs.VolumeKey(c))
-	case structs.Deregister:
-		return f.names(c.Volume)
-	case structs.ForceRelease:
-		return f.names(c.Volume)
-	case structs.Unpublish:
-		return f.names(c.Claim.Volume)
-	case structs.Repair:
-		return f.names(c.Volume)
-	case structs.DetachStray:
-		return f.names(c.Volume)
 	case structs.CreateVolume:
 		return f.learn(&c.Volume) || c.FromVolume.ID != "" && f.names(c.FromVolume)
-	case structs.DeleteVolume:
-		return f.names(c.Volume)
-	case structs.ExpandVolume:
-		return f.names(c.Volume)
-	case structs.CreateSnapshot:
-		return f.names(c.Volume)
 	case structs.DeleteSnapshot:
 		return f.isOrCopies(tables.SnapshotResource(c.Snapshot), after)
 	case work.ResourceCheckpoint:
@@ -166,8 +147,6 @@ func (f *Filter) concerns(command structs.Command, after *state.Snapshot) bool {
 		onDisk := func(found tables.Finding) bool { return f.disks[found.Disk()] }
 		return slices.ContainsFunc(c.Found, onDisk) || slices.ContainsFunc(c.Gone, onDisk) ||
 			slices.ContainsFunc(c.Missing, func(site tables.SiteKey) bool { return f.disks[site.Disk()] })
-	case work.Reconcile:
-		return f.names(c.Volume)
 	case work.Checkpoint:
 		return f.onDisk(c, after)
 	case structs.Plan:
@@ -176,28 +155,14 @@ func (f *Filter) concerns(command structs.Command, after *state.Snapshot) bool {
 		return f.asks(allocationOf(c.Allocation, after), c.Volume, after)
 	case structs.Adopt:
 		return f.asks(allocationOf(c.Allocation, after), c.Volume, after)
-	case structs.UpsertAllocation:
-		return f.heldBy(c.ID)
-	case structs.DeleteAllocation:
-		return f.heldBy(c.ID)
-	case structs.SetAllocationStatus:
-		return f.heldBy(c.ID)
-	case structs.SetNodeStatus:
-		return f.usedOn(c.ID)
-	case structs.FenceMachine:
-		return f.usedOn(c.Node)
-	case structs.UpsertNode:
-		return f.usedOn(c.ID)
-	case structs.FenceNode:
-		return f.usedOn(c.ID)
-	case structs.DeleteNode:
-		return f.usedOn(c.ID)
-	case work.BeginFence:
-		return f.usedOn(c.Node.ID)
-	case work.EndFence:
-		return f.usedOn(c.Node.ID)
-	case work.FenceFailed:
-		return f.usedOn(c.Node.ID)
+	}
+	switch named := command.SubjectsOf(cmd); {
+	case named.Volume.ID != "":
+		return f.names(named.Volume)
+	case named.Allocation != "":
+		return f.heldBy(named.Allocation)
+	case named.Node != "":
+		return f.usedOn(named.Node)
 	}
 	return false
 }
@@ -321,11 +286,7 @@ func (f *Filter) explanationChanged(step replay.Step) bool {
 
 // reachesFar reports whether a command can matter to volumes that it has no
 // claim on, other than by freeing a slot.
-func reachesFar(command structs.Command) bool {
-	switch command.(type) {
-	case structs.Plan, structs.Claim, structs.Adopt, structs.Unpublish, structs.UpsertAllocation, structs.DeleteAllocation,
-		structs.SetAllocationStatus, structs.Register, structs.Pause, structs.Resume, structs.Deregister, work.Checkpoint:
-		return false
-	}
-	return true
+func reachesFar(c structs.Command) bool {
+	kind, _ := command.KindOf(c)
+	return !kind.Narrow
 }
