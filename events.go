@@ -26,7 +26,7 @@ type EventQuery struct {
 // for older ones gives [state.ErrGap]: read a snapshot and go on from its index.
 func (e *Engine) Events(ctx context.Context, query EventQuery) (events []structs.Event, err error) {
 	if query.Limit < 0 {
-		return nil, invalidQuery("Limit is negative")
+		return nil, &structs.Refusal{Reason: structs.ReasonInvalid, Message: "invalid query: Limit is negative"}
 	}
 	ctx, leave := e.enter(ctx)
 	defer leave(&err)

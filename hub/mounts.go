@@ -94,7 +94,7 @@ func onRecord(t *tables.Tables, m link.ReportedMount) bool {
 		}
 	}
 	site := t.Site(tables.SiteKey{Plugin: m.Plugin, ExternalNodeID: m.ExternalNodeID, ExternalID: m.ExternalID})
-	return site != nil && slices.ContainsFunc(site.Mounts, func(left tables.LeftMount) bool { return left.TargetPath == m.TargetPath })
+	return site != nil && slices.ContainsFunc(site.LeftoverMounts, func(left tables.LeftMount) bool { return left.TargetPath == m.TargetPath })
 }
 
 // adopt records a mount that was made after the backup from which the records come.
@@ -187,7 +187,7 @@ func checkNoConflict(snap *state.Snapshot, call verb.Call) error {
 	}
 	for f := range t.FindingsOfDisk(tables.Disk{Plugin: a.Plugin, ExternalID: a.ExternalID}).All {
 		holder := t.Node(f.Node)
-		if f.Kind == structs.FindingUnadoptedMount && f.Since <= t.Resumed && (holder.Ready() || holder.Down()) {
+		if f.Kind == structs.FindingUnadoptedMount && f.Since <= t.ResumedAt && (holder.Ready() || holder.Down()) {
 			return unsent("node %q has the disk mounted with no record, and may be writing to it; "+
 				"start maintenance and have that mount adopted, or unmount it there", f.Node)
 		}

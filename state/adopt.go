@@ -45,8 +45,8 @@ func (tx *txn) adopt(cmd structs.Adopt) *structs.Refusal {
 		return refusal
 	}
 	c.Site, c.TargetPath, c.Mount.Progress = site.Key(), cmd.TargetPath, tables.Done
-	site.Used = tx.Index
-	site.Former = slices.DeleteFunc(site.Former, func(m tables.LeftMount) bool { return m.TargetPath == cmd.TargetPath })
+	site.UsedIndex = tx.Index
+	site.FormerMounts = slices.DeleteFunc(site.FormerMounts, func(m tables.LeftMount) bool { return m.TargetPath == cmd.TargetPath })
 	tx.setRevoked(a.Spec.ID, key, false)
 	tx.putClaim(nil, c)
 	tx.review(old, site)
@@ -155,10 +155,10 @@ func (tx *txn) againstAdoption(site *tables.Site, cmd structs.Adopt, c *tables.C
 		}
 	}
 	busy := func(step tables.Step) bool { return step.Intent != tables.Idle || step.DownUntil > tx.Now }
-	calls := busy(site.Attach) || busy(site.Stage) || slices.ContainsFunc(site.Former, func(m tables.LeftMount) bool { return busy(m.Mount) })
+	calls := busy(site.Attach) || busy(site.Stage) || slices.ContainsFunc(site.FormerMounts, func(m tables.LeftMount) bool { return busy(m.Mount) })
 
 	switch wider := tx.Format().AdoptsOverPastClaims(); {
-	case slices.ContainsFunc(site.Mounts, samePath):
+	case slices.ContainsFunc(site.LeftoverMounts, samePath):
 		return "that path is still to be unmounted"
 	case site.StagingPath != cmd.StagingPath && (!takeover || site.Stage.MayExist()):
 		return "it is staged there at another path"
@@ -181,13 +181,13 @@ func (tx *txn) markSetUp(site *tables.Site, cmd structs.Adopt) {
 		site.PublishContext = tables.ShareMap(maps.Clone(cmd.PublishContext))
 	}
 	if site.Attaches {
-		site.Attach = tables.Step{Progress: tables.Done, UpUntil: site.Attach.UpUntil}
+		site.Attach.Adopt()
 	}
 	if site.StagingPath != "" {
-		site.Stage = tables.Step{Progress: tables.Done, UpUntil: site.Stage.UpUntil}
+		site.Stage.Adopt()
 	}
-	for i := range site.Former {
-		site.Former[i].Mount = tables.Step{}
+	for i := range site.FormerMounts {
+		site.FormerMounts[i].Mount = tables.Step{}
 	}
 	tx.noteSetUp(site, structs.CallStage)
 }

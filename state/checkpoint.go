@@ -21,7 +21,7 @@ func (tx *txn) lead(cmd work.Lead) {
 		tx.updateAllSteps(site, func(step *tables.Step) {
 			if step.Intent != tables.Idle {
 				tx.mayLandAt(site, step, step.Intent, tx.Now)
-				attempted(step)
+				step.Attempt()
 			}
 		})
 		tx.putSite(old, site)
@@ -40,8 +40,8 @@ func (tx *txn) checkpoint(cmd work.Checkpoint) {
 	site, result := old.Clone(), cmd.Result
 	current := cmd.Epoch == tx.Epoch && cmd.Turn == site.Turn
 	if current && cmd.Settled != (work.Settled{}) {
-		endDeadlines(&site.Attach, cmd.Settled.Controller)
-		tx.updateNodeSteps(site, tables.UnfinishedClasses, func(step *tables.Step) { endDeadlines(step, cmd.Settled.Node) })
+		site.Attach.EndDeadlines(cmd.Settled.Controller)
+		tx.updateNodeSteps(site, tables.UnfinishedClasses, func(step *tables.Step) { step.EndDeadlines(cmd.Settled.Node) })
 	}
 
 	// Even a stale result can tell of a call that may still land.
@@ -104,44 +104,15 @@ func (tx *txn) release(s *work.Survey) {
 	s.Site.Phase, s.Site.Stray = tables.Released, false
 }
 
-// endDeadlines ends those of a step's deadlines that are no later than over.
-func endDeadlines(step *tables.Step, over tables.Time) {
-	if step.UpUntil <= over {
-		step.UpUntil = 0
-	}
-	if step.DownUntil <= over {
-		step.DownUntil = 0
-	}
-}
-
-// mayLand notes that an unanswered call to a plugin, begun at some time, may still take
-// effect. It reports whether that is news of a call upward, which overtakes what anyone
-// vouched for before.
+// mayLand is [tables.Step.MayLand] for a call to a plugin that began at some time.
 func (tx *txn) mayLand(plugin string, step *tables.Step, direction tables.Direction, began tables.Time) bool {
-	until := began.Add(tx.SettleTimeOf(plugin))
-	if direction == tables.Down {
-		step.DownUntil = max(step.DownUntil, until)
-		return false
-	}
-	if until <= step.UpUntil {
-		return false
-	}
-	step.UpUntil, step.Vouched = until, false
-	return true
+	return step.MayLand(direction, began.Add(tx.SettleTimeOf(plugin)))
 }
 
 // mayLandAt is mayLand for a step of a site, whose use also overtakes earlier decisions.
 func (tx *txn) mayLandAt(site *tables.Site, step *tables.Step, direction tables.Direction, began tables.Time) {
 	if tx.mayLand(site.Volume.Plugin, step, direction, began) {
-		site.Used = tx.Index
-	}
-}
-
-// attempted notes that the intended call may have had an effect. An extra cannot
-// undo what it repeats.
-func attempted(step *tables.Step) {
-	if !step.IntendsExtra() && (step.Intent == tables.Up || step.Progress == tables.Done) {
-		step.Progress = tables.Maybe
+		site.UsedIndex = tx.Index
 	}
 }
 
@@ -150,9 +121,9 @@ func attempted(step *tables.Step) {
 func (tx *txn) record(site *tables.Site, step *tables.Step, r *work.Result, rebooted bool) {
 	kind, up, extra := work.KindOf(r.Call), step.Intent == tables.Up, step.IntendsExtra()
 	if r.Outcome != work.Refused {
-		attempted(step)
+		step.Attempt()
 		if up {
-			step.Vouched, site.Used = false, tx.Index
+			step.Vouched, site.UsedIndex = false, tx.Index
 		}
 	}
 	if r.Call == structs.CallAttach {
@@ -161,24 +132,27 @@ func (tx *txn) record(site *tables.Site, step *tables.Step, r *work.Result, rebo
 
 	// Storage that has never known the disk has nothing to detach.
 	neverAttached := r.Call == structs.CallDetach && r.NotFound && site.Attachable == tables.AttachNotFound
+	failed := r.Outcome != work.Succeeded && !neverAttached
+	// A success proves nothing after a reboot, or while a set-up call may land after it.
+	overtaken := !kind.OnController && rebooted || !up && step.UpUntil > r.Began
 	switch {
 	case extra:
-		step.Intent, step.Repeat = tables.Idle, tables.Idle // it is made once, whatever comes of it
+		step.EndExtra()
 		if r.Call == structs.CallUnmount && r.Outcome == work.Succeeded {
 			unmountAgain(site, r.Claim)
 		}
-	case r.Outcome != work.Succeeded && !neverAttached:
-		step.Failure = tx.failure(cmp.Or(step.Failure, tx.failureBeforeRestart(site, r)), r)
+	case failed:
+		step.Fail(tx.failure(cmp.Or(step.Failure, tx.failureBeforeRestart(site, r)), r))
 		if up && !kind.OnController && tx.Format().MendsSteps() {
 			site.Unsound = true
 		}
-	case !kind.OnController && rebooted, !up && step.UpUntil > r.Began:
-		step.Failure = nil // it succeeded, but that proves nothing now: once more
+	case overtaken:
+		step.Retry()
 	case up:
-		step.Progress, step.Intent, step.Repeat, step.Failure = tables.Done, tables.Idle, tables.Idle, nil
+		step.Confirm()
 		tx.noteSetUp(site, r.Call)
 	default:
-		*step = tables.Step{DownUntil: step.DownUntil}
+		step.Undo()
 		if r.Call == structs.CallUnmount {
 			tx.rememberMount(site, r.Claim)
 		}
@@ -212,7 +186,7 @@ func (tx *txn) noteSetUp(site *tables.Site, call structs.Call) {
 	if call == structs.CallMount {
 		site.Unsound = false
 	} else if tx.Format().AppliesCorrections() {
-		site.StagedAt = tx.Index
+		site.StagedIndex = tx.Index
 	}
 }
 
@@ -233,26 +207,26 @@ func (tx *txn) tidy(site *tables.Site) *work.Survey {
 	s := tx.survey(site)
 	for _, step := range [...]*tables.Step{&site.Attach, &site.Stage} {
 		if s.Untidy(*step) {
-			tidyStep(step)
+			step.Tidy()
 		}
 	}
-	for i := range site.Former {
-		if s.UntidyFormer(site.Former[i].Mount) {
-			tidyStep(&site.Former[i].Mount)
+	for i := range site.FormerMounts {
+		if s.UntidyFormer(site.FormerMounts[i].Mount) {
+			site.FormerMounts[i].Mount.Tidy()
 		}
 	}
 	claims := s.UntidyClaims()
 	for _, c := range claims {
-		tx.updateMount(c, tidyStep)
+		tx.updateMount(c, (*tables.Step).Tidy)
 	}
-	if len(claims) == 0 && len(site.Mounts) == 0 {
+	if len(claims) == 0 && len(site.LeftoverMounts) == 0 {
 		return s
 	}
 
-	for i := range site.Mounts {
-		m := &site.Mounts[i]
+	for i := range site.LeftoverMounts {
+		m := &site.LeftoverMounts[i]
 		if s.UntidyUnless(m.Mount, false) {
-			tidyStep(&m.Mount)
+			m.Mount.Tidy()
 		}
 		if m.Mount.MayExist() {
 			continue
@@ -264,15 +238,8 @@ func (tx *txn) tidy(site *tables.Site) *work.Survey {
 			tx.putClaim(old, &c)
 		}
 	}
-	site.Mounts = slices.DeleteFunc(site.Mounts, func(m tables.LeftMount) bool { return !m.Mount.MayExist() })
+	site.LeftoverMounts = slices.DeleteFunc(site.LeftoverMounts, func(m tables.LeftMount) bool { return !m.Mount.MayExist() })
 	return tx.survey(site)
-}
-
-func tidyStep(step *tables.Step) {
-	if step.Vouched {
-		step.Progress = tables.Undone
-	}
-	step.Vouched, step.Intent, step.Failure = false, tables.Idle, nil
 }
 
 // withdrawIntents ends the intents that the watcher never acted on: any other
@@ -281,7 +248,7 @@ func (tx *txn) withdrawIntents(old *tables.Site) {
 	site := old.Clone()
 	tx.updateAllSteps(site, func(step *tables.Step) {
 		if step.Failure == nil {
-			step.Intent = tables.Idle
+			step.Withdraw()
 		}
 	})
 	site.Unfinished = tx.survey(site).Unfinished()

@@ -110,7 +110,7 @@ func (tx *txn) unpublish(u structs.Unpublish) {
 		tx.demote(c, tables.Past, tables.GivenUp)
 	}
 	if c := tx.Claim(u.Claim); c != nil && u.Unmounted {
-		tx.updateMount(c, func(mount *tables.Step) { vouch(mount, tx.Now) })
+		tx.updateMount(c, func(mount *tables.Step) { mount.Vouch(tx.Now) })
 		tx.touched.add(c.Site)
 	}
 }
@@ -142,7 +142,7 @@ func (tx *txn) demote(old *tables.Claim, standing tables.Standing, cause tables.
 		c.Cause = cause.Level1()
 	}
 	if old.Standing == tables.Holder {
-		c.Ended = tx.Now
+		c.EndedAt = tx.Now
 	}
 	tx.putClaim(old, &c)
 	if c.Started() {
@@ -188,7 +188,7 @@ func (tx *txn) putClaim(old, c *tables.Claim) {
 	if was && !is {
 		tx.countHeld(old, -1)
 	}
-	if is && c.Started() && (old == nil || !old.Started()) {
+	if justStarted := is && c.Started() && (old == nil || !old.Started()); justStarted {
 		// Beside a holder no expansion can run, so no other claim has to wait for one.
 		if r := tx.Resource(tables.VolumeResource(c.Key.Volume)); r != nil && r.BlocksStart() {
 			tx.freed.add(c.Key.Volume)
@@ -204,7 +204,9 @@ func (tx *txn) putClaim(old, c *tables.Claim) {
 	// The claims that are still started keep out as much as this one did, unless it was
 	// the last of them, or the last writer.
 	rest := tx.Usage(old.Key.Volume)
-	if rest.Waiting != nil && (rest.Started == nil || rest.Started.ReadOnly && !old.ReadOnly) {
+	wasLast := rest.Started == nil
+	wasLastWriter := !wasLast && rest.Started.ReadOnly && !old.ReadOnly
+	if rest.Waiting != nil && (wasLast || wasLastWriter) {
 		tx.freed.add(old.Key.Volume)
 	}
 }

@@ -15,7 +15,7 @@ func (tx *txn) resourceOf(v *tables.Volume) (old, r *tables.Resource) {
 		return old, new(*old)
 	}
 	return nil, &tables.Resource{
-		Key: key, ID: tx.NextSerial(), Plugin: v.Spec.Plugin, Index: v.Added,
+		Key: key, ID: tx.NextSerial(), Plugin: v.Spec.Plugin, Index: v.AddedIndex,
 		ExternalID: v.Spec.ExternalID, Ready: true, Step: tables.Step{Progress: tables.Done},
 	}
 }
@@ -80,7 +80,7 @@ func (tx *txn) deleteVolume(cmd structs.DeleteVolume) *structs.Refusal {
 		}
 	}
 	if !r.Deleting {
-		tx.PutVolume(v, &tables.Volume{Spec: v.Spec, Status: structs.VolumeDeleting, Added: v.Added})
+		tx.PutVolume(v, &tables.Volume{Spec: v.Spec, Status: structs.VolumeDeleting, AddedIndex: v.AddedIndex})
 	}
 	forced := tables.Forced{Action: structs.ActionDeleteVolume, Volume: key}
 	if cmd.Gone {
@@ -134,7 +134,7 @@ func (tx *txn) beginDeletion(old, r *tables.Resource, gone bool, forced tables.F
 		r.Deleting, r.Since, r.Step.Failure = true, tx.Now, nil
 	}
 	if gone {
-		vouch(&r.Step, tx.Now)
+		r.Step.Vouch(tx.Now)
 	}
 	tx.recordForced(forced, d)
 	tx.reviewResource(old, r, tx.Now)

@@ -55,7 +55,8 @@ func (tx *txn) doubtMount(old *tables.Claim, mayRemain bool) {
 	if tx.Format().MendsSteps() {
 		c.MayBeUsed = mayRemain && old.InUse()
 		// A second doubt before the mount was made again is not another remount.
-		if old.Mount.Progress == tables.Done || old.Mount.MayExist() && old.Remounts == 0 {
+		firstDoubt := old.Mount.MayExist() && old.Remounts == 0
+		if old.Mount.Progress == tables.Done || firstDoubt {
 			c.Remounts = min(old.Remounts+1, maxRemounts)
 		}
 	}
@@ -160,7 +161,7 @@ func (tx *txn) reportFindings(cmd work.ReportFindings) {
 	}
 	for _, key := range cmd.Missing {
 		site := tx.Site(key)
-		if site != nil && site.Attach.Progress == tables.Done && site.Used <= cmd.AsOf && tx.repairSite(site) {
+		if site != nil && site.Attach.Progress == tables.Done && site.UsedIndex <= cmd.AsOf && tx.repairSite(site) {
 			tx.recordForced(tables.Forced{Action: structs.ActionRepair, Volume: site.Volume.Key(), Node: site.Node.ID}, structs.Decision{By: "audit"})
 		}
 	}

@@ -18,7 +18,7 @@ func (tx *txn) fenceNode(cmd structs.FenceNode) *structs.Refusal {
 		return refuse(structs.ReasonNodeUnavailable, "node %q cannot be fenced: it is not registered", cmd.ID)
 	case n.Status == structs.NodeFenced:
 		return nil
-	case n.Revived > cmd.Decision.AsOf:
+	case n.RevivedIndex > cmd.Decision.AsOf:
 		return refuse(structs.ReasonStale, "node %q has come back since index %d; make sure of it again before fencing it",
 			cmd.ID, cmd.Decision.AsOf)
 	}
@@ -52,7 +52,7 @@ func (tx *txn) fenceMachine(cmd structs.FenceMachine) *structs.Refusal {
 			cmd.Node, cmd.ExternalNodeID)
 	}
 	for _, site := range sites {
-		if site.Used > cmd.Decision.AsOf {
+		if site.UsedIndex > cmd.Decision.AsOf {
 			return refuse(structs.ReasonStale, "machine %q has been used since index %d; make sure of it again before fencing it",
 				cmd.ExternalNodeID, cmd.Decision.AsOf)
 		}
@@ -101,7 +101,7 @@ func (tx *txn) abandonSite(old *tables.Site, terminated bool) {
 	site := old.Clone()
 	tx.skipNodeSteps(site)
 	if terminated {
-		site.Mounts, site.Former = nil, nil
+		site.LeftoverMounts, site.FormerMounts = nil, nil
 		site.Stage.Progress, site.Stage.UpUntil = tables.Undone, 0
 		if site.Stage.Intent == tables.Up {
 			site.Stage.Intent, site.Stage.Failure = tables.Idle, nil
@@ -138,7 +138,7 @@ func (tx *txn) fenceFailed(cmd work.FenceFailed) {
 func (tx *txn) beginFence(cmd work.BeginFence) *structs.Refusal {
 	old := tx.Record(cmd.Node)
 	next := work.NextFence(&tx.Tables, old)
-	if cmd.Epoch != tx.Epoch || next.At == 0 || next.ExternalNodeID != cmd.ExternalNodeID || old.Revived > cmd.AsOf {
+	if cmd.Epoch != tx.Epoch || next.At == 0 || next.ExternalNodeID != cmd.ExternalNodeID || old.RevivedIndex > cmd.AsOf {
 		return refuse(structs.ReasonStale, "node %q is no longer to be fenced", cmd.Node.ID)
 	}
 	call := tables.FenceCall{Since: tx.Now}
@@ -183,7 +183,7 @@ func (tx *txn) endFence(cmd work.EndFence) {
 		tx.abandonMachine(tx.sitesOfFormerMachine(n.Ref.ID, machine), false)
 	case n.Status == structs.NodeFenced:
 		return
-	case n.Changed > old.Fence.Since && len(tx.ReplacedMachines(n)) > 0:
+	case n.ChangedAt > old.Fence.Since && len(tx.ReplacedMachines(n)) > 0:
 		return // another machine has the ID by now, and nobody knows which one was cut off
 	default:
 		tx.markFenced(n)

@@ -54,11 +54,12 @@ func (tx *txn) force(cmd structs.ForceRelease) *structs.Refusal {
 	for _, key := range sites.take() {
 		old := tx.Site(key)
 		named := tx.names(cmd.Node, old)
-		if !named && (!cmd.Detached || !old.HasLeftover() || !tx.isMachineOf(cmd.Node, old)) {
+		cleanedByHand := cmd.Detached && old.HasLeftover() && tx.isMachineOf(cmd.Node, old)
+		if !named && !cleanedByHand {
 			continue
 		}
 		// Of another node's site the operator has cleaned only what was a leftover then.
-		if old.Used > cmd.Decision.AsOf || !named && old.Left > cmd.Decision.AsOf {
+		if old.UsedIndex > cmd.Decision.AsOf || !named && old.LeftIndex > cmd.Decision.AsOf {
 			return staleForce(cmd, old.Node.ID)
 		}
 		site := old.Clone()
@@ -96,7 +97,7 @@ func (tx *txn) checkDecision(d structs.Decision) *structs.Refusal {
 	if d.AsOf > tx.Index {
 		return refuse(structs.ReasonInvalid, "a decision as of index %d is ahead of the log; give the index of a snapshot", d.AsOf)
 	}
-	if d.AsOf < tx.Restored {
+	if d.AsOf < tx.RestoredIndex {
 		return refuse(structs.ReasonStale, "a backup has been restored since index %d; look again before deciding", d.AsOf)
 	}
 	return nil
@@ -116,7 +117,7 @@ func (tx *txn) claimsToForce(cmd structs.ForceRelease) ([]*tables.Claim, *struct
 		case tx.MayBeRunning(c):
 			running = append(running, c)
 		case node.Ready() && (!c.Started() || !node.Replaces(tx.Site(c.Site))):
-		case c.Index > cmd.Decision.AsOf || node != nil && node.Revived > cmd.Decision.AsOf:
+		case c.Index > cmd.Decision.AsOf || node != nil && node.RevivedIndex > cmd.Decision.AsOf:
 			stale = staleForce(cmd, c.Node.ID)
 		default:
 			forced = append(forced, c)
@@ -150,21 +151,13 @@ func (tx *txn) isMachineOf(node string, site *tables.Site) bool {
 // vouchFor takes the operator's word for a whole site, or for its leftover only.
 func (tx *txn) vouchFor(site *tables.Site, whole bool) {
 	if whole {
-		vouch(&site.Attach, tx.Now)
+		site.Attach.Vouch(tx.Now)
 	}
 	if site.Skipped {
-		vouch(&site.Stage, tx.Now)
+		site.Stage.Vouch(tx.Now)
 	}
-	for i := range site.Mounts {
-		vouch(&site.Mounts[i].Mount, tx.Now)
-	}
-}
-
-// vouch takes someone's word that a step is undone. Nobody can know that while
-// an unanswered call may still do it again.
-func vouch(step *tables.Step, now tables.Time) {
-	if step.MayExist() && step.UpUntil <= now {
-		step.Vouched = true
+	for i := range site.LeftoverMounts {
+		site.LeftoverMounts[i].Mount.Vouch(tx.Now)
 	}
 }
 

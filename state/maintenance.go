@@ -29,7 +29,7 @@ func (tx *txn) endMaintenance(cmd structs.EndMaintenance) *structs.Refusal {
 		return refuse(structs.ReasonStale, "the maintenance was started after index %d, by %q; look again before ending it",
 			cmd.Decision.AsOf, tx.Maintenance.By)
 	}
-	tx.Maintenance, tx.Resumed = nil, tx.Now
+	tx.Maintenance, tx.ResumedAt = nil, tx.Now
 	tx.recordForced(tables.Forced{Action: structs.ActionEndMaintenance}, cmd.Decision)
 	tx.wakeAll()
 	for site := range tx.Unfinished().All {
@@ -81,7 +81,7 @@ func (s *Snapshot) ForRestore(present *Snapshot, now time.Time, decision *struct
 	}
 	tx.enterMaintenance(*decision)
 	tx.doubtAllRecords()
-	tx.Restored = tx.Index
+	tx.RestoredIndex = tx.Index
 	return tables.Bind(new(Snapshot), tx.Commit()), nil
 }
 
@@ -90,18 +90,17 @@ func (s *Snapshot) ForRestore(present *Snapshot, now time.Time, decision *struct
 func (tx *txn) doubtAllRecords() {
 	for _, old := range tx.Sites().List() {
 		site := old.Clone()
-		tx.updateAllSteps(site, func(step *tables.Step) {
-			if step.Intent != tables.Idle {
-				attempted(step)
-			}
-			step.Intent, step.Vouched, step.Failure, step.DownUntil = tables.Idle, false, nil, 0
-		})
+		tx.updateAllSteps(site, (*tables.Step).Forget)
 		if site.Phase == tables.InUse {
-			mayHaveBegun(&site.Attach, site.Attaches)
-			mayHaveBegun(&site.Stage, site.StagingPath != "")
+			if site.Attaches {
+				site.Attach.Suspect()
+			}
+			if site.StagingPath != "" {
+				site.Stage.Suspect()
+			}
 			for _, before := range tx.survey(site).List(tables.Mounting, tables.Stopping) {
 				c := *before
-				mayHaveBegun(&c.Mount, true)
+				c.Mount.Suspect()
 				c.MayBeUsed = c.Mount.Progress != tables.Done
 				tx.putClaim(before, &c)
 			}
@@ -112,19 +111,16 @@ func (tx *txn) doubtAllRecords() {
 	for _, old := range tx.Resources().List() {
 		r := *old
 		r.Restored = !r.Ready
-		mayHaveBegun(&r.Step, !r.AwaitsClaim && (r.Source.ID == "" || r.SourceID != ""))
-		r.Step.Intent, r.Expand.Intent = tables.Idle, tables.Idle
+		if !r.AwaitsClaim && (r.Source.ID == "" || r.SourceID != "") {
+			r.Step.Suspect()
+		}
+		r.Step.Withdraw()
+		r.Expand.Withdraw()
 		tx.PutResource(old, &r)
 	}
 	for _, old := range tx.Nodes().List() {
 		n := *old
 		n.Fence, n.SelfFenceTime, n.BootOutdated = nil, 0, true
 		tx.PutNode(old, &n)
-	}
-}
-
-func mayHaveBegun(step *tables.Step, applies bool) {
-	if applies && step.Progress == tables.Undone {
-		step.Progress = tables.Maybe
 	}
 }

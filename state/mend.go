@@ -57,24 +57,24 @@ func (tx *txn) mend(s *work.Survey, r *work.Result, failure *tables.Failure) boo
 
 // repeatStepsBefore asks for an extra of each confirmed step that comes before a call.
 func repeatStepsBefore(site *tables.Site, call structs.Call) {
-	repeat := func(step *tables.Step, exists bool, direction tables.Direction) {
-		wanted := tables.Step{Progress: step.Progress, Repeat: direction}
-		if exists && wanted.Repeats(direction) {
-			step.Repeat = direction
-		}
-	}
 	if work.Direction(call) == tables.Up {
-		repeat(&site.Attach, site.Attaches, tables.Up)
-		repeat(&site.Stage, call == structs.CallMount, tables.Up)
+		if site.Attaches {
+			site.Attach.AskForExtra(tables.Up)
+		}
+		if call == structs.CallMount {
+			site.Stage.AskForExtra(tables.Up)
+		}
 		return
 	}
 	if call == structs.CallDetach && site.Skipped {
 		return // this detach does not wait for the node's steps
 	}
-	for i := range site.Former {
-		repeat(&site.Former[i].Mount, true, tables.Down)
+	for i := range site.FormerMounts {
+		site.FormerMounts[i].Mount.AskForExtra(tables.Down)
 	}
-	repeat(&site.Stage, call == structs.CallDetach && site.StagingPath != "", tables.Down)
+	if call == structs.CallDetach && site.StagingPath != "" {
+		site.Stage.AskForExtra(tables.Down)
+	}
 }
 
 // rememberMount keeps a mount whose unmount was just confirmed, to repeat that if the
@@ -85,26 +85,26 @@ func (tx *txn) rememberMount(site *tables.Site, claim structs.ClaimKey) {
 		return
 	}
 	var former tables.LeftMount
-	if i := slices.IndexFunc(site.Mounts, func(m tables.LeftMount) bool { return m.Claim == claim }); i >= 0 {
-		former = site.Mounts[i]
+	if i := slices.IndexFunc(site.LeftoverMounts, func(m tables.LeftMount) bool { return m.Claim == claim }); i >= 0 {
+		former = site.LeftoverMounts[i]
 	} else {
 		former = tx.Claim(claim).AsLeftMount()
 	}
 	former.Mount = tables.Step{}
-	if len(site.Former) >= maxFormerMounts {
-		forgettable := slices.IndexFunc(site.Former, func(m tables.LeftMount) bool { return m.Remounts == 0 })
-		site.Former = slices.Delete(site.Former, max(forgettable, 0), max(forgettable, 0)+1)
+	if len(site.FormerMounts) >= maxFormerMounts {
+		forgettable := slices.IndexFunc(site.FormerMounts, func(m tables.LeftMount) bool { return m.Remounts == 0 })
+		site.FormerMounts = slices.Delete(site.FormerMounts, max(forgettable, 0), max(forgettable, 0)+1)
 	}
-	site.Former = append(site.Former, former)
+	site.FormerMounts = append(site.FormerMounts, former)
 }
 
 // unmountAgain follows the success of an extra unmount. A plugin may list a path once for
 // each time that it was mounted, so it gets as many extras as there were remounts.
 func unmountAgain(site *tables.Site, claim structs.ClaimKey) {
-	i := slices.IndexFunc(site.Former, func(m tables.LeftMount) bool { return m.Claim == claim && m.Remounts > 1 })
+	i := slices.IndexFunc(site.FormerMounts, func(m tables.LeftMount) bool { return m.Claim == claim && m.Remounts > 1 })
 	if i >= 0 {
-		site.Former[i].Remounts--
-		site.Former[i].Mount.Repeat = tables.Down
+		site.FormerMounts[i].Remounts--
+		site.FormerMounts[i].Mount.Repeat = tables.Down
 	}
 }
 
@@ -141,7 +141,7 @@ func (tx *txn) rebuild(s *work.Survey, cause *tables.Failure) {
 // a copy of the claim without it.
 func (tx *txn) takeMount(site *tables.Site, old *tables.Claim) *tables.Claim {
 	c := *old
-	tidyStep(&c.Mount) // no call is in flight
+	c.Mount.Tidy() // no call is in flight
 	tx.leaveMount(site, &c)
 	c.Mount, c.Remounts = tables.Step{}, 0
 	return &c

@@ -15,7 +15,7 @@ func (tx *txn) upsertNode(spec structs.UpsertNode) {
 	if old != nil {
 		n = *old
 	} else {
-		n = tables.Node{Ref: tables.NodeRef{ID: spec.ID, Incarnation: tx.NextSerial()}, Revived: tx.Index}
+		n = tables.Node{Ref: tables.NodeRef{ID: spec.ID, Incarnation: tx.NextSerial()}, RevivedIndex: tx.Index}
 	}
 	switch {
 	case !spec.Down:
@@ -26,10 +26,10 @@ func (tx *txn) upsertNode(spec structs.UpsertNode) {
 	lastBoot := n.BootID
 	rebooted := spec.BootID != "" && spec.BootID != lastBoot
 	if rebooted {
-		n.BootID, n.Revived, n.SelfFenceTime = spec.BootID, tx.Index, 0
+		n.BootID, n.RevivedIndex, n.SelfFenceTime = spec.BootID, tx.Index, 0
 	}
 	if rebooted && old != nil && tx.Format().TracksMachines() {
-		n.Changed = tx.Now
+		n.ChangedAt = tx.Now
 	}
 	// A first boot ID may stand for no reboot at all.
 	justRebooted := rebooted && lastBoot != "" && !n.BootOutdated
@@ -93,7 +93,7 @@ func (tx *txn) setStatus(n *tables.Node, status structs.NodeStatus) {
 	}
 	n.Status, n.Since, n.FenceFailure = status, tx.Now, nil
 	if status == structs.NodeReady {
-		n.Revived = tx.Index
+		n.RevivedIndex = tx.Index
 	}
 }
 

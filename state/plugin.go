@@ -65,9 +65,9 @@ func (tx *txn) upsertController(cmd structs.UpsertController) *structs.Refusal {
 // wait for one, or which another has failed, are tried at once.
 func (tx *txn) revivePlugin(id string) {
 	old := tx.Plugin(id)
-	if old.Revived != tx.Index {
+	if old.RevivedIndex != tx.Index {
 		p := *old
-		p.Revived = tx.Index
+		p.RevivedIndex = tx.Index
 		tx.PutPlugin(old, &p)
 	}
 	tx.revived.add(id)
@@ -83,7 +83,7 @@ func (tx *txn) removeController(c *tables.Controller) {
 	tx.PutController(c, nil)
 	if old := tx.Plugin(c.Plugin); tx.Format().EndsDeadlinesEarly() {
 		p := *old
-		p.ControllerRemoved = tx.Now
+		p.ControllerRemovedAt = tx.Now
 		tx.PutPlugin(old, &p)
 	}
 }
@@ -97,12 +97,12 @@ func (tx *txn) upsertNodePlugin(cmd structs.UpsertNodePlugin) *structs.Refusal {
 		return refuse(structs.ReasonNodeUnavailable, "node %q is not registered; upsert it before its plugins, or with them", spec.Node)
 	}
 	spec.Topology = tx.canonicalTopology(spec.Topology)
-	instance := tables.Instance{Spec: spec, Revived: tx.Index}
+	instance := tables.Instance{Spec: spec, RevivedIndex: tx.Index}
 	if old := n.Instance(spec.Plugin); old.Healthy() {
 		if reflect.DeepEqual(old.Spec, spec) {
 			return nil // a repeat, which need not look at all that is on the node
 		}
-		instance.Revived = old.Revived
+		instance.RevivedIndex = old.RevivedIndex
 	}
 	tx.putInstance(n, instance)
 	return nil
@@ -133,7 +133,7 @@ func (tx *txn) putInstance(old *tables.Node, instance tables.Instance) {
 	}
 	moved := found && old.Instances[i].Machine() != instance.Machine()
 	if moved && tx.Format().TracksMachines() {
-		n.Changed = tx.Now
+		n.ChangedAt = tx.Now
 	}
 	n.Instances[i].Held, n.Instances[i].Attached = tx.Load(&n, &instance)
 	tx.PutNode(old, &n)

@@ -52,9 +52,9 @@ func (tx *txn) createVolume(cmd structs.CreateVolume) *structs.Refusal {
 	}
 
 	spec := request.Volume
-	v := &tables.Volume{Spec: &spec, Status: structs.VolumeActive, Added: tx.Index}
+	v := &tables.Volume{Spec: &spec, Status: structs.VolumeActive, AddedIndex: tx.Index}
 	if oldVolume != nil {
-		v.Status, v.Added = oldVolume.Status, oldVolume.Added
+		v.Status, v.AddedIndex = oldVolume.Status, oldVolume.AddedIndex
 		if refusal := tx.checkCapabilities(oldVolume, spec.Capabilities); refusal != nil {
 			return refusal
 		}
@@ -197,8 +197,11 @@ func (tx *txn) chooseTopology(r *tables.Resource, n *tables.Node) {
 // has certainly made nothing. The next claim can then go to another zone.
 func (tx *txn) forgetFirstClaim(key structs.VolumeKey) {
 	old := tx.Resource(tables.VolumeResource(key))
-	if old == nil || old.Ready || old.Deleting || old.AwaitsClaim || !old.Request.OnFirstClaim ||
-		old.Step.MayExist() || tx.ClaimsOfVolume(key).First() != nil {
+	if old == nil || old.Ready || old.Deleting {
+		return
+	}
+	chosen := old.Request.OnFirstClaim && !old.AwaitsClaim
+	if !chosen || old.Step.MayExist() || tx.ClaimsOfVolume(key).First() != nil {
 		return
 	}
 	r := *old

@@ -206,7 +206,7 @@ func (s *Snapshot) MustStop(node string) []string {
 		sites = append(sites, t.SitesAround(n)...)
 	}
 	for _, site := range sites {
-		for _, m := range site.Mounts {
+		for _, m := range site.LeftoverMounts {
 			consider(m.Claim.Allocation)
 		}
 	}

@@ -40,7 +40,7 @@ func (tx *txn) reviewResource(old, r *tables.Resource, now tables.Time) {
 		tx.removeResource(old, r)
 		return
 	case idle && op.Call != "" && op.Obstacle == "" && op.Due() <= now:
-		stepOf(r, op.Call).Intent = work.Direction(op.Call)
+		stepOf(r, op.Call).Intend(work.Direction(op.Call))
 	}
 	tx.PutResource(old, r)
 	tx.freeAfterExpansion(old, r)
@@ -107,15 +107,12 @@ func (tx *txn) resourceCheckpoint(cmd work.ResourceCheckpoint) {
 	if result != nil && stepOf(r, result.Call).Intent == work.Direction(result.Call) {
 		step := stepOf(r, result.Call)
 		if result.Outcome != work.Refused && result.Call != structs.CallExpand {
-			// A poll that fails does not take back what an earlier answer has shown.
-			if step.Progress == tables.Undone {
-				step.Progress = tables.Maybe
-			}
+			step.Suspect() // a poll that fails does not take back what an earlier answer has shown
 			step.Vouched = step.Vouched && step.Intent == tables.Down
 		}
 		switch {
 		case result.Outcome != work.Succeeded:
-			step.Failure = tx.failure(step.Failure, result)
+			step.Fail(tx.failure(step.Failure, result))
 			leaveTimeToVouch(r)
 		case step.Intent == tables.Down:
 			tx.removeResource(old, r)
@@ -126,7 +123,8 @@ func (tx *txn) resourceCheckpoint(cmd work.ResourceCheckpoint) {
 			tx.created(r, result)
 		}
 	}
-	r.Step.Intent, r.Expand.Intent = tables.Idle, tables.Idle
+	r.Step.Withdraw()
+	r.Expand.Withdraw()
 
 	// These steps look at the stored row.
 	tx.PutResource(old, r)
@@ -249,7 +247,9 @@ func (tx *txn) doubtResourceCalls() {
 				tx.mayLand(r.Plugin, step, step.Intent, tx.Now)
 			}
 		}
-		mayHaveBegun(&r.Step, r.Step.Intent == tables.Up)
+		if r.Step.Intent == tables.Up {
+			r.Step.Suspect()
+		}
 		if r.Step != old.Step || r.Expand != old.Expand {
 			tx.PutResource(old, &r)
 		}

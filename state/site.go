@@ -51,7 +51,7 @@ func (tx *txn) review(old, site *tables.Site) {
 	// watcher an entry for each step.
 	task, found, _ := s.Next(tx.Now)
 	if found && task.Step.Intent == tables.Idle {
-		tx.updateStep(site, task.Call, task.Claim, func(step *tables.Step) { step.Intent = work.Direction(task.Call) })
+		tx.updateStep(site, task.Call, task.Claim, func(step *tables.Step) { step.Intend(work.Direction(task.Call)) })
 	}
 	site.Unfinished = s.Unfinished()
 	tx.putSite(old, site)
@@ -70,7 +70,8 @@ func (tx *txn) handOver(s *work.Survey) bool {
 	for _, c := range waiting {
 		wait, _ := admission.Start(&tx.Tables, c)
 		if wait.Obstacle == "" && c.Capability == s.Site.Capability {
-			s.Site.Attach.Failure, s.Site.Stage.Failure = nil, nil // it does not inherit a backoff
+			s.Site.Attach.Retry() // it does not inherit a backoff
+			s.Site.Stage.Retry()
 			tx.join(c, c, s.Site)
 			return true
 		}
@@ -88,14 +89,14 @@ func (tx *txn) updateStep(site *tables.Site, call structs.Call, claim structs.Cl
 	case work.SiteStage:
 		update(&site.Stage)
 	case work.ClaimMount:
-		left := slices.IndexFunc(site.Mounts, func(m tables.LeftMount) bool { return m.Claim == claim })
-		former := slices.IndexFunc(site.Former, func(m tables.LeftMount) bool { return m.Claim == claim && m.Mount.Repeats(tables.Down) })
+		left := slices.IndexFunc(site.LeftoverMounts, func(m tables.LeftMount) bool { return m.Claim == claim })
+		former := slices.IndexFunc(site.FormerMounts, func(m tables.LeftMount) bool { return m.Claim == claim && m.Mount.Repeats(tables.Down) })
 		c := tx.Claim(claim)
 		switch {
 		case left >= 0:
-			update(&site.Mounts[left].Mount)
+			update(&site.LeftoverMounts[left].Mount)
 		case former >= 0 && call == structs.CallUnmount:
-			update(&site.Former[former].Mount)
+			update(&site.FormerMounts[former].Mount)
 		case c != nil && c.Site == site.Key() && !c.Skipped:
 			tx.updateMount(c, update)
 		}
@@ -114,11 +115,11 @@ func (tx *txn) updateAllSteps(site *tables.Site, update func(*tables.Step)) {
 // its claims of some classes.
 func (tx *txn) updateNodeSteps(site *tables.Site, classes []tables.Class, update func(*tables.Step)) {
 	update(&site.Stage)
-	for i := range site.Mounts {
-		update(&site.Mounts[i].Mount)
+	for i := range site.LeftoverMounts {
+		update(&site.LeftoverMounts[i].Mount)
 	}
-	for i := range site.Former {
-		update(&site.Former[i].Mount)
+	for i := range site.FormerMounts {
+		update(&site.FormerMounts[i].Mount)
 	}
 	for _, c := range tx.survey(site).List(classes...) {
 		tx.updateMount(c, update)
@@ -136,10 +137,11 @@ func (tx *txn) skipNodeSteps(site *tables.Site) {
 		c.Skipped, c.Mount = true, tables.Step{}
 		tx.putClaim(old, &c)
 	}
-	if site.Skipped || site.Phase == tables.InUse && s.Oldest.Live() != nil {
+	stillUsed := site.Phase == tables.InUse && s.Oldest.Live() != nil
+	if site.Skipped || stillUsed {
 		return
 	}
-	site.Skipped, site.Left = true, tx.Index
+	site.Skipped, site.LeftIndex = true, tx.Index
 	if site.Phase == tables.InUse {
 		site.Phase = tables.TearingDown
 	}
@@ -149,8 +151,8 @@ func (tx *txn) skipNodeSteps(site *tables.Site) {
 // to it. The caller takes it from the claim.
 func (tx *txn) leaveMount(site *tables.Site, c *tables.Claim) {
 	if c.Mount.MayExist() || c.Mount.NeedsCheckpoint(false) {
-		site.Mounts = append(site.Mounts, c.AsLeftMount())
-		site.Left = tx.Index
+		site.LeftoverMounts = append(site.LeftoverMounts, c.AsLeftMount())
+		site.LeftIndex = tx.Index
 	}
 }
 
@@ -169,12 +171,16 @@ func (tx *txn) putSite(old, site *tables.Site) {
 		tx.countAttached(site, +1)
 	}
 
-	// The disk may now start on a machine that it was kept from.
-	if old == nil || site != nil && !moved && (site.HasLeftover() || !old.HasLeftover()) {
-		return
+	gone := site == nil
+	cleaned := old != nil && !gone && old.HasLeftover() && !site.HasLeftover()
+	if gone || moved || cleaned {
+		tx.wakeWaitersAround(old) // the disk may now start on a machine that it was kept from
 	}
-	if v := tx.VolumeOfDisk(old.Key().Disk()); v != nil {
-		for _, n := range tx.NodesAround(old) {
+}
+
+func (tx *txn) wakeWaitersAround(site *tables.Site) {
+	if v := tx.VolumeOfDisk(site.Key().Disk()); v != nil {
+		for _, n := range tx.NodesAround(site) {
 			tx.cleared.add(tables.NodeVolume{Node: n.Ref, Volume: v.Spec.Key()})
 		}
 	}

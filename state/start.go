@@ -134,17 +134,17 @@ func (tx *txn) join(stored, c *tables.Claim, site *tables.Site) {
 	started.TargetPath = targetPath(instance.Spec.MountRoot, site, pathNumber)
 
 	// Both of these matter only at a site that was there before.
-	if tx.Format().AppliesCorrections() && site.Used != 0 {
+	if tx.Format().AppliesCorrections() && site.UsedIndex != 0 {
 		present := tx.Volume(c.Key.Volume).Spec
 		if !work.SameOptions(site.Volume, present) {
 			started.Volume, site.MixedOptions = present, true
 		}
 		// A plugin that has restarted may have lost what it had staged.
 		oldest := tx.OldestClaims(site.Node, c.Key.Volume)
-		if instance.Revived > site.StagedAt && oldest.Live() == nil {
+		if instance.RevivedIndex > site.StagedIndex && oldest.Live() == nil {
 			site.Stage.Doubt()
 		}
 	}
-	site.Used = tx.Index
+	site.UsedIndex = tx.Index
 	tx.putClaim(stored, &started)
 }

@@ -53,7 +53,7 @@ func (tx *txn) syncAllocations(cmd structs.Sync, deleted map[tables.Deletion]boo
 		listed[a.ID] = true
 		a = canonicalAllocation(a)
 		switch old := tx.Allocation(a.ID); {
-		case old == nil && (tx.AllocationDeleted > cmd.AsOf || deleted[tables.Deletion{Allocation: a.ID}]):
+		case old == nil && (tx.AllocationDeletedIndex > cmd.AsOf || deleted[tables.Deletion{Allocation: a.ID}]):
 			tx.skip(&tx.result.SkippedAllocations, a.ID)
 		case old == nil:
 			tx.putAllocation(nil, a)
@@ -84,11 +84,11 @@ func (tx *txn) syncNodes(cmd structs.Sync, deleted map[tables.Deletion]bool) {
 	for _, n := range cmd.Nodes {
 		listed[n.ID] = true
 		switch old := tx.Node(n.ID); {
-		case old == nil && (tx.NodeDeleted > cmd.AsOf || deleted[tables.Deletion{Node: n.ID}]):
+		case old == nil && (tx.NodeDeletedIndex > cmd.AsOf || deleted[tables.Deletion{Node: n.ID}]):
 			tx.skip(&tx.result.SkippedNodes, n.ID)
 		case old == nil:
 			tx.upsertNode(structs.UpsertNode(n))
-		case old.Ready() != n.Down && old.Draining == n.Draining && old.BootID == cmp.Or(n.BootID, old.BootID) && !old.BootOutdated:
+		case agrees(old, n):
 		case old.Index > cmd.AsOf:
 			tx.skip(&tx.result.SkippedNodes, n.ID)
 		default:
@@ -116,4 +116,10 @@ func (tx *txn) syncNodes(cmd structs.Sync, deleted map[tables.Deletion]bool) {
 			tx.result.KeptNodes = append(tx.result.KeptNodes, id)
 		}
 	}
+}
+
+// agrees reports whether a node's record has nothing to learn from the host's list.
+func agrees(old *tables.Node, n structs.Node) bool {
+	sameBoot := old.BootID == cmp.Or(n.BootID, old.BootID) && !old.BootOutdated
+	return sameBoot && old.Ready() != n.Down && old.Draining == n.Draining
 }

@@ -80,7 +80,7 @@ func (tx *txn) register(cmd structs.Register) *structs.Refusal {
 	}
 	if old == nil {
 		if tx.Format().Provisions() {
-			v.Added = tx.Index
+			v.AddedIndex = tx.Index
 		}
 		tx.PutVolume(nil, v)
 		tx.dropFindings(v.Disk())
@@ -90,7 +90,7 @@ func (tx *txn) register(cmd structs.Register) *structs.Refusal {
 	if refusal := tx.checkCapabilities(old, spec.Capabilities); refusal != nil {
 		return refusal
 	}
-	v.Status, v.Added = old.Status, old.Added
+	v.Status, v.AddedIndex = old.Status, old.AddedIndex
 	tx.PutVolume(old, v)
 	tx.wakeSites(tx.UnfinishedOfDisk(v.Disk()).List()) // the change may correct what fails there
 	tx.freed.add(key)                                  // and new topologies may bring a created disk within reach
@@ -141,7 +141,7 @@ func (tx *txn) setPaused(key structs.VolumeKey, status structs.VolumeStatus) *st
 	case old.Status == structs.VolumeDeregistering || old.Status == structs.VolumeDeleting:
 		return refuse(structs.ReasonVolumeUnavailable, "volume %q is %s, and cannot be paused or resumed", key, old.Status)
 	case old.Status != status:
-		tx.PutVolume(old, &tables.Volume{Spec: old.Spec, Status: status, Added: old.Added})
+		tx.PutVolume(old, &tables.Volume{Spec: old.Spec, Status: status, AddedIndex: old.AddedIndex})
 	}
 	return nil
 }
@@ -171,7 +171,7 @@ func (tx *txn) deregister(cmd structs.Deregister) *structs.Refusal {
 	if refusal := tx.checkUnclaimed(key, "deregistered"); refusal != nil {
 		return refusal
 	}
-	tx.PutVolume(old, &tables.Volume{Spec: old.Spec, Status: structs.VolumeDeregistering, Added: old.Added})
+	tx.PutVolume(old, &tables.Volume{Spec: old.Spec, Status: structs.VolumeDeregistering, AddedIndex: old.AddedIndex})
 	tx.shrunk.add(key)
 	return nil
 }

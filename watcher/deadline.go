@@ -48,7 +48,7 @@ func (p sitePlan) deadlineEnds(d deadline) time.Time {
 		seenAt := func(m moment) time.Time { return m.steadyAt(min(d.until, m.wall.Add(settle))) }
 
 		// A site is marked as used whenever a deadline upward is written there.
-		inherited := work.Direction(d.call) == tables.Up && p.Site.Used <= p.t.EpochIndex
+		inherited := work.Direction(d.call) == tables.Up && p.Site.UsedIndex <= p.t.EpochIndex
 		if inherited {
 			return seenAt(p.w.tookOver)
 		}

@@ -28,7 +28,7 @@ type fenceBasis struct {
 }
 
 func basisOf(t *tables.Tables, n, rejoined *tables.Node) fenceBasis {
-	return fenceBasis{n.Ref, n.Since, n.Changed, t.Resumed, n.Revived, t.Policy.FenceAfter, rejoined}
+	return fenceBasis{n.Ref, n.Since, n.ChangedAt, t.ResumedAt, n.RevivedIndex, t.Policy.FenceAfter, rejoined}
 }
 
 // watchForFence queues the node of a site whose claims may call for a fence.

@@ -72,7 +72,7 @@ func (v Viewer) mayStillWrite(s *work.Survey, allocation string) *structs.Blocke
 func (v Viewer) replaced(s *work.Survey) *structs.Blocker {
 	id, machine := s.Site.Node.ID, s.Site.ExternalNodeID
 	b := &structs.Blocker{
-		Obstacle: structs.ObstacleMachineReplaced, Node: id, Since: s.Node.Changed.Std(),
+		Obstacle: structs.ObstacleMachineReplaced, Node: id, Since: s.Node.ChangedAt.Std(),
 		Message: fmt.Sprintf("Node %q is now machine %q. The volume is on machine %q, which had that ID before, and may still be writing.",
 			id, s.Node.Instance(s.Site.Volume.Plugin).Spec.ExternalNodeID, machine),
 		Remedy: fmt.Sprintf("Once you know that machine %q is off, fence it or state that it is terminated, or force-release the volume on %q.", machine, id),

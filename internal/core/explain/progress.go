@@ -52,8 +52,8 @@ func (v Viewer) toldToStop(c *tables.Claim) *structs.Blocker {
 		return nil
 	}
 	return &structs.Blocker{
-		Obstacle: structs.ObstacleClaim, Claim: c.Key, Node: c.Node.ID, Since: c.Ended.Std(),
-		Message: fmt.Sprintf("Allocation %q was told to stop %v ago, so its volume is not set up any further.", c.Key.Allocation, v.since(c.Ended)),
+		Obstacle: structs.ObstacleClaim, Claim: c.Key, Node: c.Node.ID, Since: c.EndedAt.Std(),
+		Message: fmt.Sprintf("Allocation %q was told to stop %v ago, so its volume is not set up any further.", c.Key.Allocation, v.since(c.EndedAt)),
 		Remedy:  "Report that allocation as ended once it has stopped.",
 	}
 }

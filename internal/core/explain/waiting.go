@@ -51,7 +51,7 @@ func (v Viewer) behindClaim(other *tables.Claim) *structs.Blocker {
 		b.Message = fmt.Sprintf("The past claim of %s has to be released first.", who)
 		b.Remedy = "The watcher is releasing it."
 	case tables.Leaving:
-		b.Message = fmt.Sprintf("The volume is still used by %s, which was told to stop %v ago.", who, v.since(other.Ended))
+		b.Message = fmt.Sprintf("The volume is still used by %s, which was told to stop %v ago.", who, v.since(other.EndedAt))
 		b.Remedy = "Report that allocation as ended once it has stopped."
 	case tables.Holder:
 		b.Message = fmt.Sprintf("The volume is used on the same machine by %s, under another node ID or external node ID.", who)

@@ -52,7 +52,7 @@ func liveness(n *tables.Node) Liveness {
 	if n == nil {
 		return Liveness{}
 	}
-	return Liveness{ID: n.Ref.ID, Status: n.Status, BootID: n.BootID, SelfFenceTime: n.SelfFenceTime, RevivedIndex: n.Revived}
+	return Liveness{ID: n.Ref.ID, Status: n.Status, BootID: n.BootID, SelfFenceTime: n.SelfFenceTime, RevivedIndex: n.RevivedIndex}
 }
 
 // ControllersOn lists the controllers that run on a node, by plugin and ID.

@@ -32,10 +32,10 @@ type Claim struct {
 	Cause    Cause    `cbor:"7,keyasint,omitempty"`
 
 	// Index is when the claim was admitted, Since when its state or standing
-	// last changed, and Ended when it ceased to be a holder.
-	Index uint64 `cbor:"8,keyasint,omitempty"`
-	Since Time   `cbor:"9,keyasint,omitempty"`
-	Ended Time   `cbor:"10,keyasint,omitempty"`
+	// last changed, and EndedAt when it ceased to be a holder.
+	Index   uint64 `cbor:"8,keyasint,omitempty"`
+	Since   Time   `cbor:"9,keyasint,omitempty"`
+	EndedAt Time   `cbor:"10,keyasint,omitempty"`
 
 	// Site lacks its external node ID, and TargetPath is empty, until the
 	// claim starts.

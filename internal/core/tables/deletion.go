@@ -34,8 +34,8 @@ func (tx *Txn) NoteDeletion(d Deletion) {
 // NoteNamelessDeletion remembers only that something of d's kind was deleted at its index.
 func (tx *Txn) NoteNamelessDeletion(d Deletion) {
 	if d.Node != "" {
-		tx.NodeDeleted = d.Index
+		tx.NodeDeletedIndex = d.Index
 	} else {
-		tx.AllocationDeleted = d.Index
+		tx.AllocationDeletedIndex = d.Index
 	}
 }

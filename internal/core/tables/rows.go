@@ -52,16 +52,16 @@ type Meta struct {
 
 	// These keep a stale sync from bringing back what was deleted after it. The last
 	// two are the indexes of the newest deletions that have no [Deletion] row.
-	SyncedAsOf        uint64 `cbor:"8,keyasint,omitempty"`
-	NodeDeleted       uint64 `cbor:"9,keyasint,omitempty"`
-	AllocationDeleted uint64 `cbor:"10,keyasint,omitempty"`
+	SyncedAsOf             uint64 `cbor:"8,keyasint,omitempty"`
+	NodeDeletedIndex       uint64 `cbor:"9,keyasint,omitempty"`
+	AllocationDeletedIndex uint64 `cbor:"10,keyasint,omitempty"`
 
 	Forced []*Forced `cbor:"11,keyasint,omitempty"`
 
 	// Maintenance is the action that started it, or nil if there is none under way.
-	// Resumed is when the last one ended; the policy's timers count from no earlier.
+	// ResumedAt is when the last one ended; the policy's timers count from no earlier.
 	Maintenance *Forced `cbor:"12,keyasint,omitempty"`
-	Resumed     Time    `cbor:"13,keyasint,omitempty"`
+	ResumedAt   Time    `cbor:"13,keyasint,omitempty"`
 
 	// NamePrefix begins every name that this cluster gives to storage. It is empty
 	// until the first one is needed, and then never changes.
@@ -70,9 +70,9 @@ type Meta struct {
 	// DeletionCount is how many [Deletion] rows were ever written.
 	DeletionCount uint64 `cbor:"15,keyasint,omitempty"`
 
-	// Restored is the index of the last restore into maintenance. The records have forgotten
+	// RestoredIndex is the index of the last restore into maintenance. The records have forgotten
 	// some of what came before it, so they cannot tell whether an older decision is stale.
-	Restored uint64 `cbor:"16,keyasint,omitempty"`
+	RestoredIndex uint64 `cbor:"16,keyasint,omitempty"`
 }
 
 // Format returns the level, to ask what it does.
@@ -125,19 +125,19 @@ type Node struct {
 	BootID    string             `cbor:"5,keyasint,omitempty"`
 	Instances []Instance         `cbor:"6,keyasint,omitempty"`
 
-	// Index is when the host last wrote the node. Revived is when it was
+	// Index is when the host last wrote the node. RevivedIndex is when it was
 	// created, or last turned ready or rebooted.
-	Index   uint64 `cbor:"7,keyasint,omitempty"`
-	Revived uint64 `cbor:"8,keyasint,omitempty"`
+	Index        uint64 `cbor:"7,keyasint,omitempty"`
+	RevivedIndex uint64 `cbor:"8,keyasint,omitempty"`
 
 	FenceFailure *Failure `cbor:"9,keyasint,omitempty"`
 
 	// Fence is nil unless a call to the fencer may still take effect.
 	Fence *FenceCall `cbor:"10,keyasint,omitempty"`
 
-	// Changed is when the boot ID or an external ID last changed, which is as late
+	// ChangedAt is when the boot ID or an external ID last changed, which is as late
 	// as an earlier machine can have been replaced.
-	Changed Time `cbor:"11,keyasint,omitempty"`
+	ChangedAt Time `cbor:"11,keyasint,omitempty"`
 
 	// SelfFenceTime is that of [structs.ArmNode], for the present boot.
 	SelfFenceTime time.Duration `cbor:"12,keyasint,omitempty"`
@@ -210,8 +210,8 @@ type Instance struct {
 	// the node is.
 	Removed bool `cbor:"2,keyasint,omitempty"`
 
-	// Revived is the index at which it last turned healthy.
-	Revived uint64 `cbor:"3,keyasint,omitempty"`
+	// RevivedIndex is the index at which it last turned healthy.
+	RevivedIndex uint64 `cbor:"3,keyasint,omitempty"`
 
 	// Held counts the distinct volumes of the node's holders, and Attached the
 	// attachments of its machine. Both are kept only under a volume limit.
@@ -318,12 +318,12 @@ type Plugin struct {
 	// controllers, sorted by ID. In the tables they are rows of their own.
 	SnapshotControllers []structs.Controller `cbor:"2,keyasint,omitempty"`
 
-	// Revived is the index at which a controller last turned healthy.
-	Revived uint64 `cbor:"3,keyasint,omitempty"`
+	// RevivedIndex is the index at which a controller last turned healthy.
+	RevivedIndex uint64 `cbor:"3,keyasint,omitempty"`
 
-	// ControllerRemoved is when a controller last left the records. Nobody can be
+	// ControllerRemovedAt is when a controller last left the records. Nobody can be
 	// asked about the calls that it had taken.
-	ControllerRemoved Time `cbor:"5,keyasint,omitempty"`
+	ControllerRemovedAt Time `cbor:"5,keyasint,omitempty"`
 
 	// SettleTime is zero for the policy's.
 	SettleTime time.Duration `cbor:"4,keyasint,omitempty"`
@@ -336,8 +336,8 @@ type Volume struct {
 	Spec   *structs.Volume      `cbor:"1,keyasint,omitempty"`
 	Status structs.VolumeStatus `cbor:"2,keyasint,omitempty"`
 
-	// Added is the index at which it was registered or created, or zero at level 1.
-	Added uint64 `cbor:"3,keyasint,omitempty"`
+	// AddedIndex is the index at which it was registered or created, or zero at level 1.
+	AddedIndex uint64 `cbor:"3,keyasint,omitempty"`
 }
 
 // ShownStatus is the status that users see.

@@ -64,19 +64,19 @@ type Site struct {
 	Attach         Step              `cbor:"12,keyasint,omitempty"`
 	PublishContext map[string]string `cbor:"13,keyasint,omitempty"`
 	Stage          Step              `cbor:"14,keyasint,omitempty"`
-	Mounts         []LeftMount       `cbor:"15,keyasint,omitempty"`
+	LeftoverMounts []LeftMount       `cbor:"15,keyasint,omitempty"`
 
 	// Turn changes with each checkpoint, and Boots with each reboot of the
 	// machine. A result that quotes older values is stale.
 	Turn  uint64 `cbor:"16,keyasint,omitempty"`
 	Boots uint64 `cbor:"17,keyasint,omitempty"`
 
-	// Used is the last index at which a claim started here or a call upward
+	// UsedIndex is the last index at which a claim started here or a call upward
 	// may have landed. A decision made before it is stale.
-	Used uint64 `cbor:"18,keyasint,omitempty"`
+	UsedIndex uint64 `cbor:"18,keyasint,omitempty"`
 
-	// Left is the last index at which steps were added to the leftover.
-	Left uint64 `cbor:"19,keyasint,omitempty"`
+	// LeftIndex is the last index at which steps were added to the leftover.
+	LeftIndex uint64 `cbor:"19,keyasint,omitempty"`
 
 	// BootID is the boot in which the site was made or a node call last succeeded.
 	// KnowsBoot is false at format level 1, which does not record that.
@@ -96,12 +96,12 @@ type Site struct {
 	// MixedOptions says that a claim has started here with options of its own.
 	MixedOptions bool `cbor:"29,keyasint,omitempty"`
 
-	// StagedAt is the index at which the stage was last confirmed.
-	StagedAt uint64 `cbor:"25,keyasint,omitempty"`
+	// StagedIndex is the index at which the stage was last confirmed.
+	StagedIndex uint64 `cbor:"25,keyasint,omitempty"`
 
-	// Former are some mounts that were undone here. They are unmounted once more if
+	// FormerMounts are some mounts that were undone here. They are unmounted once more if
 	// the teardown keeps failing, as a plugin may still list one.
-	Former []LeftMount `cbor:"26,keyasint,omitempty"`
+	FormerMounts []LeftMount `cbor:"26,keyasint,omitempty"`
 
 	// ExpandTo is the size that the node has yet to grow the volume to, if any. That
 	// call needs no intent, as nothing undoes it.
@@ -142,7 +142,7 @@ func (s *Site) Key() SiteKey { return SiteKey{s.Volume.Plugin, s.ExternalNodeID,
 // Clone returns a copy that may be changed.
 func (s *Site) Clone() *Site {
 	c := *s
-	c.Mounts, c.Former = slices.Clone(s.Mounts), slices.Clone(s.Former)
+	c.LeftoverMounts, c.FormerMounts = slices.Clone(s.LeftoverMounts), slices.Clone(s.FormerMounts)
 	return &c
 }
 
@@ -150,12 +150,12 @@ func (s *Site) Clone() *Site {
 // changes only together with Turn or a step.
 func (s *Site) Same(c *Site) bool {
 	return s.Phase == c.Phase && s.Skipped == c.Skipped && s.Unfinished == c.Unfinished &&
-		s.Attach == c.Attach && s.Stage == c.Stage && slices.Equal(s.Mounts, c.Mounts) &&
-		s.Turn == c.Turn && s.Boots == c.Boots && s.Used == c.Used && s.Left == c.Left &&
+		s.Attach == c.Attach && s.Stage == c.Stage && slices.Equal(s.LeftoverMounts, c.LeftoverMounts) &&
+		s.Turn == c.Turn && s.Boots == c.Boots && s.UsedIndex == c.UsedIndex && s.LeftIndex == c.LeftIndex &&
 		s.Node == c.Node && s.Volume == c.Volume && s.StagingPath == c.StagingPath &&
 		s.BootID == c.BootID && s.KnowsBoot == c.KnowsBoot && s.Attachable == c.Attachable &&
-		s.Unsound == c.Unsound && s.Stray == c.Stray && slices.Equal(s.Former, c.Former) &&
-		s.Attaches == c.Attaches && s.Capability == c.Capability && s.StagedAt == c.StagedAt && s.MixedOptions == c.MixedOptions &&
+		s.Unsound == c.Unsound && s.Stray == c.Stray && slices.Equal(s.FormerMounts, c.FormerMounts) &&
+		s.Attaches == c.Attaches && s.Capability == c.Capability && s.StagedIndex == c.StagedIndex && s.MixedOptions == c.MixedOptions &&
 		s.ExpandTo == c.ExpandTo && s.ExpandFailure == c.ExpandFailure
 }
 
@@ -177,11 +177,11 @@ func (s *Site) Next() structs.Call {
 }
 
 // NodeClean reports whether the site's own record shows no stage or mount.
-func (s *Site) NodeClean() bool { return !s.Stage.MayExist() && len(s.Mounts) == 0 }
+func (s *Site) NodeClean() bool { return !s.Stage.MayExist() && len(s.LeftoverMounts) == 0 }
 
 // HasLeftover reports whether part of s is answered for by no claim.
 func (s *Site) HasLeftover() bool {
-	return s.Phase == Released || s.Stray || len(s.Mounts) > 0 || s.Skipped && s.Stage.MayExist()
+	return s.Phase == Released || s.Stray || len(s.LeftoverMounts) > 0 || s.Skipped && s.Stage.MayExist()
 }
 
 // Site returns a site, or nil.
@@ -253,7 +253,7 @@ func (t *Tables) LeftoversNamed(k structs.VolumeKey) db.Range[Site] {
 // ReplacedMachines returns, sorted, the external IDs of the machines that a node has
 // replaced, and that it still has sites on.
 func (t *Tables) ReplacedMachines(n *Node) []string {
-	if n.Changed == 0 {
+	if n.ChangedAt == 0 {
 		return nil
 	}
 	var machines []string

@@ -73,11 +73,110 @@ func (s Step) NeedsCheckpoint(wanted bool) bool {
 	return s.Intent == Down && s.Progress == Undone
 }
 
+// The rest are the transitions of a step.
+
+// Intend records that the watcher may make a call from now on.
+func (s *Step) Intend(d Direction) { s.Intent = d }
+
+// Withdraw ends the intent, and keeps what is known of the attempts at it.
+func (s *Step) Withdraw() { s.Intent = Idle }
+
+// Attempt notes that the intended call may have had an effect. An extra cannot undo
+// what it repeats.
+func (s *Step) Attempt() {
+	if !s.IntendsExtra() && (s.Intent == Up || s.Progress == Done) {
+		s.Progress = Maybe
+	}
+}
+
+// MayLand notes that an unanswered call may take effect until some time. It reports whether
+// that is news of a call upward, which overtakes what anyone vouched for before.
+func (s *Step) MayLand(d Direction, until Time) bool {
+	if d == Down {
+		s.DownUntil = max(s.DownUntil, until)
+		return false
+	}
+	if until <= s.UpUntil {
+		return false
+	}
+	s.UpUntil, s.Vouched = until, false
+	return true
+}
+
+// EndDeadlines ends the deadlines that are no later than over.
+func (s *Step) EndDeadlines(over Time) {
+	if s.UpUntil <= over {
+		s.UpUntil = 0
+	}
+	if s.DownUntil <= over {
+		s.DownUntil = 0
+	}
+}
+
+// Fail records a failed attempt. The intent stays, and the call waits out a backoff.
+func (s *Step) Fail(f *Failure) { s.Failure = f }
+
+// Retry has the intended call made again at once, with its failures forgotten.
+func (s *Step) Retry() { s.Failure = nil }
+
+// Confirm records that the step is set up. A call downward may still land.
+func (s *Step) Confirm() {
+	s.Progress, s.Intent, s.Repeat, s.Failure = Done, Idle, Idle, nil
+}
+
+// Undo records that the step is torn down. A copy of that call may still land.
+func (s *Step) Undo() { *s = Step{DownUntil: s.DownUntil} }
+
+// Adopt takes the host's word that the step is set up. A call upward may still land.
+func (s *Step) Adopt() { *s = Step{Progress: Done, UpUntil: s.UpUntil} }
+
+// AskForExtra asks for one more call in a direction, if that is the confirmed one.
+func (s *Step) AskForExtra(d Direction) {
+	if asked := (Step{Progress: s.Progress, Repeat: d}); asked.Repeats(d) {
+		s.Repeat = d
+	}
+}
+
+// EndExtra follows any answer to an extra. It is made once, whatever comes of it.
+func (s *Step) EndExtra() { s.Intent, s.Repeat = Idle, Idle }
+
 // Doubt takes a step that was confirmed back to "may have begun".
 func (s *Step) Doubt() {
 	if s.Progress == Done {
 		s.Progress = Maybe
 	}
+}
+
+// Suspect takes a step that was undone forward to "may have begun".
+func (s *Step) Suspect() {
+	if s.Progress == Undone {
+		s.Progress = Maybe
+	}
+}
+
+// Vouch takes someone's word that the step is undone. Nobody can know that while an
+// unanswered call may still do it again.
+func (s *Step) Vouch(now Time) {
+	if s.MayExist() && s.UpUntil <= now {
+		s.Vouched = true
+	}
+}
+
+// Tidy believes what was vouched for, and ends the intent. No call may be in flight.
+func (s *Step) Tidy() {
+	if s.Vouched {
+		s.Progress = Undone
+	}
+	s.Vouched, s.Intent, s.Failure = false, Idle, nil
+}
+
+// Forget follows a restore. The backup's calls are long over, whatever came of them, and
+// what was vouched for may have been done again since.
+func (s *Step) Forget() {
+	if s.Intent != Idle {
+		s.Attempt()
+	}
+	s.Intent, s.Vouched, s.Failure, s.DownUntil = Idle, false, nil, 0
 }
 
 // Failure is the last of a series of failed attempts at one call.

@@ -18,7 +18,7 @@ type Fence struct {
 // NextFence returns the next call to the fencer for a node, which may be nil. It
 // reads all sites of the node.
 func NextFence(t *tables.Tables, n *tables.Node) Fence {
-	if t.Policy.FenceAfter == 0 || t.Maintenance != nil || n == nil || !n.Down() && n.Changed == 0 {
+	if t.Policy.FenceAfter == 0 || t.Maintenance != nil || n == nil || !n.Down() && n.ChangedAt == 0 {
 		return Fence{}
 	}
 	fenceable := map[string]bool{"": n.Down() && Rejoined(t, n) == nil}
@@ -37,7 +37,7 @@ func NextFence(t *tables.Tables, n *tables.Node) Fence {
 			continue // its claims wait for the controller, not for this node
 		}
 		for _, c := range s.List(tables.Ending...) {
-			at := max(c.Ended, s.SilentSince()).Add(t.Policy.FenceAfter)
+			at := max(c.EndedAt, s.SilentSince()).Add(t.Policy.FenceAfter)
 			if next.At == 0 || at < next.At {
 				next = Fence{At: at, ExternalNodeID: machine}
 			}

@@ -30,7 +30,7 @@ func (s *Survey) tasks(only *tables.Claim, yield func(Task) bool) {
 
 	// Extras come before the failing call that they are meant to mend.
 	if s.wantsExtras(tables.Down) {
-		for _, m := range site.Former {
+		for _, m := range site.FormerMounts {
 			if m.Mount.Repeats(tables.Down) {
 				offer(s.mountTask(structs.CallUnmount, m, site.Skipped))
 			}
@@ -47,12 +47,12 @@ func (s *Survey) tasks(only *tables.Claim, yield func(Task) bool) {
 	for _, class := range tables.ToUnmount {
 		offerEach(structs.CallUnmount, class)
 	}
-	for _, m := range site.Mounts {
+	for _, m := range site.LeftoverMounts {
 		if !offer(s.mountTask(structs.CallUnmount, m, true)) {
 			return
 		}
 	}
-	if site.Phase != tables.InUse && site.Stage.MayExist() && len(site.Mounts) == 0 && s.Oldest.ToUnmount() == nil {
+	if site.Phase != tables.InUse && site.Stage.MayExist() && len(site.LeftoverMounts) == 0 && s.Oldest.ToUnmount() == nil {
 		offer(s.siteTask(structs.CallUnstage))
 	}
 

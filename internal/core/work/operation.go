@@ -153,7 +153,7 @@ func (op Operation) Polling() bool {
 func (op Operation) RetryAt() tables.Time {
 	revived := op.t.EpochIndex
 	if p := op.t.Plugin(op.Resource.Plugin); p != nil {
-		revived = max(revived, p.Revived)
+		revived = max(revived, p.RevivedIndex)
 	}
 	return RetryAt(op.Step.Failure, revived)
 }

@@ -6,5 +6,5 @@ import "github.com/volclaim/volclaim/internal/core/tables"
 // it left the records can still land at a given time. Nobody can be asked about such a call.
 func RemovedControllerMayAct(t *tables.Tables, plugin string, at tables.Time) bool {
 	p := t.Plugin(plugin)
-	return p != nil && p.ControllerRemoved != 0 && at <= p.ControllerRemoved.Add(t.SettleTimeOf(plugin))
+	return p != nil && p.ControllerRemovedAt != 0 && at <= p.ControllerRemovedAt.Add(t.SettleTimeOf(plugin))
 }

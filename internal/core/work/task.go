@@ -132,7 +132,7 @@ func (s *Survey) toNode(task Task) Task {
 	case !serves(task.Node):
 		task.Obstacle = structs.ObstaclePluginUnhealthy
 	default:
-		task.revived = max(s.t.EpochIndex, task.Node.Revived, task.Node.Instance(plugin).Revived)
+		task.revived = max(s.t.EpochIndex, task.Node.RevivedIndex, task.Node.Instance(plugin).RevivedIndex)
 	}
 	return task
 }
@@ -146,9 +146,9 @@ func (s *Survey) toController(task Task) Task {
 	case s.t.NextController(plugin.Spec.ID, "") == nil:
 		task.Obstacle = structs.ObstacleControllerUnhealthy
 	default:
-		task.revived = max(s.t.EpochIndex, plugin.Revived)
+		task.revived = max(s.t.EpochIndex, plugin.RevivedIndex)
 		if task.Call == structs.CallAttach {
-			task.revived = max(task.revived, s.Node.Revived)
+			task.revived = max(task.revived, s.Node.RevivedIndex)
 		}
 	}
 	return task
