@@ -49,6 +49,7 @@ func (tx *txn) adopt(cmd structs.Adopt) *structs.Refusal {
 	site.FormerMounts = slices.DeleteFunc(site.FormerMounts, func(m tables.LeftMount) bool { return m.TargetPath == cmd.TargetPath })
 	tx.setRevoked(a.Spec.ID, key, false)
 	tx.putClaim(nil, c)
+	tx.noteAdoption(c)
 	tx.review(old, site)
 	tx.denormalize([]*tables.Claim{c})
 	tx.startable.add(node.Ref) // claims that waited for a slot can share this one
@@ -148,9 +149,8 @@ func (tx *txn) adoptSite(cmd structs.Adopt, c *tables.Claim, node *tables.Node, 
 
 // againstAdoption says what keeps a claim from being adopted onto a site, if anything does.
 func (tx *txn) againstAdoption(site *tables.Site, cmd structs.Adopt, c *tables.Claim, takeover bool) string {
-	samePath := func(m tables.LeftMount) bool { return m.TargetPath == cmd.TargetPath }
 	for _, other := range tx.survey(site).List(tables.StartedClasses...) {
-		if samePath(other.AsLeftMount()) {
+		if other.TargetPath == cmd.TargetPath {
 			return "another claim has that path"
 		}
 	}
@@ -158,7 +158,9 @@ func (tx *txn) againstAdoption(site *tables.Site, cmd structs.Adopt, c *tables.C
 	calls := busy(site.Attach) || busy(site.Stage) || slices.ContainsFunc(site.FormerMounts, func(m tables.LeftMount) bool { return busy(m.Mount) })
 
 	switch wider := tx.Format().AdoptsOverPastClaims(); {
-	case slices.ContainsFunc(site.LeftoverMounts, samePath):
+	case tx.Format().KnowsIdentities() && tx.survey(site).Replaced():
+		return "it is on record on an earlier machine of that name"
+	case site.HasLeftMount(cmd.TargetPath):
 		return "that path is still to be unmounted"
 	case site.StagingPath != cmd.StagingPath && (!takeover || site.Stage.MayExist()):
 		return "it is staged there at another path"

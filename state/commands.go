@@ -1,6 +1,8 @@
 package state
 
 import (
+	"slices"
+
 	"github.com/volclaim/volclaim/internal/core/command"
 	"github.com/volclaim/volclaim/internal/core/format"
 	"github.com/volclaim/volclaim/internal/core/work"
@@ -52,7 +54,8 @@ func init() {
 	})
 	define(neverRefused((*txn).upsertNode), command.Descriptor[structs.UpsertNode]{
 		Number: 10, Level: 1, Weight: wholeNode[structs.UpsertNode],
-		Subjects: func(c structs.UpsertNode) subjects { return subjects{Node: c.ID} },
+		FieldLevel: func(c structs.UpsertNode) format.Level { return format.Level3.If(hasIdentity(structs.Node(c))) },
+		Subjects:   func(c structs.UpsertNode) subjects { return subjects{Node: c.ID} },
 	})
 	define((*txn).fenceNode, command.Descriptor[structs.FenceNode]{
 		Number: 11, Level: 1, Weight: wholeNode[structs.FenceNode],
@@ -90,7 +93,8 @@ func init() {
 	})
 	define((*txn).sync, command.Descriptor[structs.Sync]{
 		Number: 21, Level: 1,
-		Weight: func(structs.Sync) int { return command.MaxWeight },
+		FieldLevel: func(c structs.Sync) format.Level { return format.Level3.If(slices.ContainsFunc(c.Nodes, hasIdentity)) },
+		Weight:     func(structs.Sync) int { return command.MaxWeight },
 	})
 	define(neverRefused((*txn).setPolicy), command.Descriptor[structs.SetPolicy]{Number: 22, Level: 1})
 	define(neverRefused((*txn).raiseFormat), command.Descriptor[structs.RaiseFormat]{
@@ -117,7 +121,8 @@ func init() {
 	})
 	define((*txn).endMaintenance, command.Descriptor[structs.EndMaintenance]{
 		Number: 28, Level: 2,
-		Decision: func(c *structs.EndMaintenance) *structs.Decision { return &c.Decision },
+		FieldLevel: func(c structs.EndMaintenance) format.Level { return format.Level3.If(c.NoOtherNodes) },
+		Decision:   func(c *structs.EndMaintenance) *structs.Decision { return &c.Decision },
 	})
 	define((*txn).setSettleTime, command.Descriptor[structs.SetSettleTime]{Number: 29, Level: 2})
 	define((*txn).drainNode, command.Descriptor[structs.DrainNode]{
@@ -126,7 +131,8 @@ func init() {
 	})
 	define((*txn).setNodeStatus, command.Descriptor[structs.SetNodeStatus]{
 		Number: 31, Level: 2, Weight: wholeNode[structs.SetNodeStatus],
-		Subjects: func(c structs.SetNodeStatus) subjects { return subjects{Node: c.ID} },
+		FieldLevel: func(c structs.SetNodeStatus) format.Level { return format.Level3.If(c.Identity != structs.Identity{}) },
+		Subjects:   func(c structs.SetNodeStatus) subjects { return subjects{Node: c.ID} },
 	})
 	define((*txn).setAllocationStatus, command.Descriptor[structs.SetAllocationStatus]{
 		Number: 32, Level: 2, Narrow: true,
@@ -134,7 +140,8 @@ func init() {
 	})
 	define((*txn).armNode, command.Descriptor[structs.ArmNode]{
 		Number: 33, Level: 2,
-		Subjects: func(c structs.ArmNode) subjects { return subjects{Node: c.ID} },
+		FieldLevel: func(c structs.ArmNode) format.Level { return format.Level3.If(c.AsOf != 0) },
+		Subjects:   func(c structs.ArmNode) subjects { return subjects{Node: c.ID} },
 	})
 	define((*txn).createVolume, command.Descriptor[structs.CreateVolume]{
 		Number: 34, Level: 2,
@@ -157,6 +164,16 @@ func init() {
 		Number: 38, Level: 2,
 		Subjects: func(c structs.DeleteSnapshot) subjects { return subjects{Snapshot: c.Snapshot} },
 		Decision: func(c *structs.DeleteSnapshot) *structs.Decision { return &c.Decision },
+	})
+	define((*txn).reportMounts, command.Descriptor[structs.ReportMounts]{
+		Number: 39, Level: 3,
+		Weight:   func(c structs.ReportMounts) int { return 1 + len(c.Mounts) },
+		Subjects: func(c structs.ReportMounts) subjects { return subjects{Node: c.Node} },
+	})
+	define((*txn).giveUpMounts, command.Descriptor[structs.GiveUpMounts]{
+		Number: 40, Level: 3,
+		Subjects: func(c structs.GiveUpMounts) subjects { return subjects{Node: c.Node} },
+		Decision: func(c *structs.GiveUpMounts) *structs.Decision { return &c.Decision },
 	})
 }
 
@@ -185,6 +202,11 @@ func init() {
 	})
 	define(neverRefused((*txn).reportFindings), command.Descriptor[work.ReportFindings]{Number: 70, Level: 2})
 	define(neverRefused((*txn).resourceCheckpoint), command.Descriptor[work.ResourceCheckpoint]{Number: 71, Level: 2})
+	define(neverRefused((*txn).rewound), command.Descriptor[work.Rewound]{
+		Number: 72, Level: 3,
+		Weight:   func(work.Rewound) int { return command.MaxWeight },
+		Decision: func(c *work.Rewound) *structs.Decision { return &c.Decision },
+	})
 }
 
 type subjects = command.Subjects

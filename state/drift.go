@@ -90,6 +90,12 @@ func (tx *txn) detachStray(cmd structs.DetachStray) *structs.Refusal {
 		}
 		key.ExternalNodeID = n.Instance(key.Plugin).Spec.ExternalNodeID
 	}
+	for _, f := range tx.OpenMountsOf(key.Disk(), "") {
+		if f.Site() == key {
+			return refuse(structs.ReasonInUse, "volume %q is not stray on machine %q: node %q has it mounted; adopt that mount, or give it up",
+				cmd.Volume, key.ExternalNodeID, f.Node)
+		}
+	}
 	node := cmd.Node
 	for n := range tx.NodesOfMachine(key.Machine()) {
 		node = cmp.Or(node, n.Ref.ID)
@@ -128,7 +134,7 @@ func (tx *txn) detachStray(cmd structs.DetachStray) *structs.Refusal {
 // the rest of their backoff.
 func (tx *txn) strayDetached(stray *tables.Site) {
 	if f := tx.Finding(tables.StrayAt(stray.Key())); f != nil {
-		tx.PutFinding(f, nil)
+		tx.dropFinding(f)
 	}
 	for _, old := range tx.UnfinishedOfDisk(stray.Key().Disk()).List() {
 		if old.Attach.Intent == tables.Up && old.Attach.Failure != nil {
@@ -142,13 +148,14 @@ func (tx *txn) strayDetached(stray *tables.Site) {
 
 func (tx *txn) reportFindings(cmd work.ReportFindings) {
 	for _, f := range cmd.Gone {
+		f.Mount = nil
 		if old := tx.Finding(&f); old != nil {
-			tx.PutFinding(old, nil)
+			tx.dropFinding(old)
 		}
 	}
 	for _, f := range cmd.Found {
+		f.Since, f.Mount = tx.Now, nil
 		old := tx.Finding(&f)
-		f.Since = tx.Now
 		if old != nil {
 			f.Since = old.Since
 		}
@@ -190,6 +197,6 @@ func (tx *txn) dropFindings(d tables.Disk) {
 		return
 	}
 	for _, f := range slices.DeleteFunc(tx.FindingsOfDisk(d).List(), tx.standsYet) {
-		tx.PutFinding(f, nil)
+		tx.dropFinding(f)
 	}
 }

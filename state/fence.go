@@ -16,7 +16,7 @@ func (tx *txn) fenceNode(cmd structs.FenceNode) *structs.Refusal {
 	switch {
 	case n == nil:
 		return refuse(structs.ReasonNodeUnavailable, "node %q cannot be fenced: it is not registered", cmd.ID)
-	case n.Status == structs.NodeFenced:
+	case n.Status == structs.NodeFenced && !tx.unaccountedFor(n):
 		return nil
 	case n.RevivedIndex > cmd.Decision.AsOf:
 		return refuse(structs.ReasonStale, "node %q has come back since index %d; make sure of it again before fencing it",
@@ -28,8 +28,10 @@ func (tx *txn) fenceNode(cmd structs.FenceNode) *structs.Refusal {
 }
 
 func (tx *txn) markFenced(old *tables.Node) {
+	tx.giveUp(tx.OpenMountsOn(old.Ref.ID))
+	old = tx.Node(old.Ref.ID)
 	n := *old
-	n.Index = tx.Index
+	n.Index, n.Awaited = tx.Index, false
 	tx.setStatus(&n, structs.NodeFenced)
 	tx.PutNode(old, &n)
 	tx.abandon(n.Ref, false)

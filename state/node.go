@@ -25,6 +25,15 @@ func (tx *txn) upsertNode(spec structs.UpsertNode) {
 	}
 	lastBoot := n.BootID
 	rebooted := spec.BootID != "" && spec.BootID != lastBoot
+	if tx.identify(&n, spec.Identity, rebooted) {
+		rebooted = true
+		if n.Status == structs.NodeFenced {
+			tx.setStatus(&n, structs.NodeDown) // the fence was of the other machine
+		}
+		if n.Awaited {
+			tx.MayBeOtherNodes = true // what this one reports says nothing of the other
+		}
+	}
 	if rebooted {
 		n.BootID, n.RevivedIndex, n.SelfFenceTime = spec.BootID, tx.Index, 0
 	}
@@ -68,7 +77,7 @@ func (tx *txn) setNodeStatus(cmd structs.SetNodeStatus) *structs.Refusal {
 	case !cmd.Down && cmd.AsOf != 0 && n.Status == structs.NodeFenced && n.Index > cmd.AsOf:
 		return refuse(structs.ReasonStale, "node %q was fenced after index %d; it has to stop what it lost by that first", cmd.ID, cmd.AsOf)
 	}
-	tx.upsertNode(structs.UpsertNode{ID: cmd.ID, Down: cmd.Down, Draining: n.Draining, BootID: cmd.BootID})
+	tx.upsertNode(structs.UpsertNode{ID: cmd.ID, Down: cmd.Down, Draining: n.Draining, BootID: cmd.BootID, Identity: cmd.Identity})
 	return nil
 }
 
@@ -79,12 +88,22 @@ func (tx *txn) armNode(cmd structs.ArmNode) *structs.Refusal {
 		return nodeNotFound(cmd.ID)
 	case old.BootID != cmd.BootID:
 		return refuse(structs.ReasonStale, "node %q is in boot %q, not %q", cmd.ID, old.BootID, cmd.BootID)
+	case cmd.AsOf != 0 && old.AdoptedIndex > cmd.AsOf:
+		return refuse(structs.ReasonStale, "a mount was adopted on node %q after index %d; the node has to learn of it first", cmd.ID, cmd.AsOf)
 	case old.SelfFenceTime != cmd.SelfFenceTime:
 		n := *old
 		n.SelfFenceTime = cmd.SelfFenceTime
 		tx.PutNode(old, &n)
 	}
 	return nil
+}
+
+// updateNode changes a node that exists, in a way that has no consequences.
+func (tx *txn) updateNode(id string, update func(*tables.Node)) {
+	old := tx.Node(id)
+	n := *old
+	update(&n)
+	tx.PutNode(old, &n)
 }
 
 func (tx *txn) setStatus(n *tables.Node, status structs.NodeStatus) {
@@ -150,7 +169,8 @@ func (tx *txn) forgetMounts(old *tables.Site, n *tables.Node, lastBoot string, j
 	if own && !site.KnowsBoot {
 		tx.noteBoot(site, &tables.Node{BootID: lastBoot})
 	}
-	certain := justRebooted && own && !n.Replaces(site)
+	returned := tx.Format().KnowsIdentities() && site.BootID == n.BootID // after another machine had its ID
+	certain := justRebooted && own && !n.Replaces(site) && !returned
 
 	site.Boots++
 	tx.updateNodeSteps(site, nil, (*tables.Step).Doubt)
@@ -199,7 +219,12 @@ func (tx *txn) deleteNode(cmd structs.DeleteNode) *structs.Refusal {
 			"node %q cannot be deleted while volume %q is attached to it: the machine may still be writing; "+
 				"fence it first, or state that it is terminated", cmd.ID, site.Volume.Key())
 	}
-	tx.removeNode(n, cmd.Terminated)
+	if tx.unaccountedFor(n) && !cmd.Terminated {
+		return refuse(structs.ReasonInUse, "node %q cannot be deleted while it may have mounts that the records lack; "+
+			"fence it first, or state that it is terminated", cmd.ID)
+	}
+	tx.giveUp(tx.OpenMountsOn(cmd.ID))
+	tx.removeNode(tx.Node(cmd.ID), cmd.Terminated)
 	return nil
 }
 

@@ -37,6 +37,9 @@ func (tx *txn) raiseFormat(cmd structs.RaiseFormat) {
 			}
 		}
 	}
+	if is.ChecksRestores() && !was.ChecksRestores() && tx.Restoring() {
+		tx.awaitNodes()
+	}
 	tx.wakeAll()
 	tx.wake.Epoch = true // so that the watcher takes up what the level lets it do
 }

@@ -184,7 +184,7 @@ func (s *Snapshot) VolumeSnapshots(q VolumeSnapshotQuery) (Page[structs.Snapshot
 
 // MustStop returns, sorted, the allocations that may still be running on a node's machine
 // although their volumes are to be unmounted: those that are lost or deleted, and those
-// whose volumes were taken from them by a fence or by force. The host stops them before
+// whose volumes were taken from them by a fence, by force or for lack of a record. The host stops them before
 // it reports the node ready, and before it serves an unmount there.
 func (s *Snapshot) MustStop(node string) []string {
 	t := s.tables()
@@ -200,6 +200,11 @@ func (s *Snapshot) MustStop(node string) []string {
 	}
 	for c := range t.ClaimsOnNodeID(node).All {
 		consider(c.Key.Allocation)
+	}
+	for f := range t.FindingsOnNode(node).All {
+		if f.Mount != nil && f.Mount.GivenUp && t.Maintenance == nil {
+			stop[f.Mount.Spec.Allocation] = true
+		}
 	}
 	sites := t.SitesOnNodeID(node)
 	if n := t.Node(node); n != nil {

@@ -1,6 +1,7 @@
 package state
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/volclaim/volclaim/internal/core/admission"
@@ -162,6 +163,7 @@ func (tx *txn) putSite(old, site *tables.Site) {
 		return
 	}
 	tx.PutSite(old, site)
+	tx.endHolds(cmp.Or(site, old).Key(), site)
 
 	moved := old != nil && site != nil && old.Node != site.Node
 	if old.Attached() && (moved || !site.Attached()) {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"reflect"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/volclaim/volclaim/internal/core/command"
@@ -122,6 +123,11 @@ func (s *Snapshot) Policy() structs.Policy {
 // FormatLevel returns the cluster's format level.
 func (s *Snapshot) FormatLevel() int { return s.tables().Level }
 
+// Cluster returns the ID of the cluster, which a backup keeps. It is empty at format level 1.
+func (s *Snapshot) Cluster() string {
+	return strings.Trim(strings.TrimPrefix(s.tables().NamePrefix, "vc"), "-")
+}
+
 // Volume returns a volume, denormalized and explained.
 func (s *Snapshot) Volume(key structs.VolumeKey) (structs.VolumeView, bool) {
 	v := s.tables().Volume(key.Canonical())
@@ -169,15 +175,6 @@ func (s *Snapshot) ForcedActions() []structs.ForcedAction {
 		all = append(all, s.viewer().Forced(*f))
 	}
 	return all
-}
-
-// Maintenance returns the maintenance that is under way, if any is.
-func (s *Snapshot) Maintenance() (structs.Maintenance, bool) {
-	m := s.tables().Maintenance
-	if m == nil {
-		return structs.Maintenance{}, false
-	}
-	return structs.Maintenance{Index: m.Index, Since: m.At.Std(), By: m.By, Why: m.Why}, true
 }
 
 // VolumeSnapshot returns a snapshot of a volume, explained.

@@ -107,6 +107,7 @@ func (tx *txn) newSite(c *tables.Claim, externalNodeID string) *tables.Site {
 		Attaches:       plugin.Attach,
 		ReadOnly:       plugin.ReadOnlyAttach && c.Capability.Mode.ReaderOnly(),
 	}
+	site.Identity = tx.Record(c.Node).Identity
 	tx.noteBoot(site, tx.Record(c.Node))
 	if r := tx.Resource(tables.VolumeResource(c.Key.Volume)); r != nil && r.ExpandsNode {
 		site.ExpandTo = r.Bytes

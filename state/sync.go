@@ -101,7 +101,7 @@ func (tx *txn) syncNodes(cmd structs.Sync, deleted map[tables.Deletion]bool) {
 			continue
 		}
 		// Missing from a list is no proof that a machine has stopped writing.
-		kept := tx.mayWriteTo(old) != nil
+		kept := tx.mayWriteTo(old) != nil || tx.unaccountedFor(old)
 		// An earlier copy of this sync may be what marked it down.
 		keptBefore := kept && !old.Ready() && tx.Format().RemembersDeletions()
 		switch {
@@ -120,6 +120,6 @@ func (tx *txn) syncNodes(cmd structs.Sync, deleted map[tables.Deletion]bool) {
 
 // agrees reports whether a node's record has nothing to learn from the host's list.
 func agrees(old *tables.Node, n structs.Node) bool {
-	sameBoot := old.BootID == cmp.Or(n.BootID, old.BootID) && !old.BootOutdated
+	sameBoot := old.BootID == cmp.Or(n.BootID, old.BootID) && old.Identity == cmp.Or(n.Identity, old.Identity) && !old.BootOutdated
 	return sameBoot && old.Ready() != n.Down && old.Draining == n.Draining
 }

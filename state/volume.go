@@ -214,13 +214,20 @@ func (tx *txn) removeVolume(v *tables.Volume) {
 }
 
 func nameClaims(claims []*tables.Claim) string {
+	return firstFew(claims, func(c *tables.Claim) string {
+		return fmt.Sprintf("allocation %q on node %q", c.Key.Allocation, c.Node.ID)
+	})
+}
+
+// firstFew names the start of a list, and counts the rest.
+func firstFew[T any](all []T, name func(T) string) string {
 	const shown = 10
 	var names []string
-	for _, c := range claims[:min(shown, len(claims))] {
-		names = append(names, fmt.Sprintf("allocation %q on node %q", c.Key.Allocation, c.Node.ID))
+	for _, one := range all[:min(shown, len(all))] {
+		names = append(names, name(one))
 	}
-	if len(claims) > shown {
-		names = append(names, fmt.Sprintf("and %d more", len(claims)-shown))
+	if len(all) > shown {
+		names = append(names, fmt.Sprintf("and %d more", len(all)-shown))
 	}
 	return strings.Join(names, ", ")
 }

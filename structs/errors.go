@@ -28,6 +28,7 @@ const (
 	ReasonStale               Reason = "stale"        // overtaken by events; see [Decision].AsOf
 	ReasonFormatLevel         Reason = "format-level" // the cluster's is too low; see [RaiseFormat]
 	ReasonSnapshotNotFound    Reason = "snapshot-not-found"
+	ReasonUnaccounted         Reason = "unaccounted" // a node or a mount is; see [EndMaintenance]
 )
 
 func (r Reason) Error() string { return string(r) }

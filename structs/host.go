@@ -18,6 +18,10 @@ type Node struct {
 	// BootID changes when the machine restarts and loses its mounts. Empty
 	// keeps the last one.
 	BootID string `json:"boot_id,omitempty" cbor:"4,keyasint,omitempty"`
+
+	// Identity tells a reboot from another machine that has taken the node's ID. Send
+	// it with the boot ID. Zero keeps the last one, and any other needs format level 3.
+	Identity Identity `json:"identity,omitzero" cbor:"30,keyasint,omitempty"`
 }
 
 // Plugin says which steps a storage backend needs beside mounting.

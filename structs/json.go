@@ -18,6 +18,7 @@ var hostCommands = []Command{
 	Repair{}, DetachStray{}, FenceMachine{}, StartMaintenance{}, EndMaintenance{}, SetSettleTime{},
 	DrainNode{}, SetNodeStatus{}, SetAllocationStatus{}, ArmNode{},
 	CreateVolume{}, DeleteVolume{}, ExpandVolume{}, CreateSnapshot{}, DeleteSnapshot{},
+	ReportMounts{}, GiveUpMounts{},
 }
 
 // CommandJSON carries a command through JSON with its type, in the form

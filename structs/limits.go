@@ -18,6 +18,7 @@ const (
 	MaxMapBytes        = 64 << 10 // the strings of one context or topology, or all mount flags
 	MaxPlacementClaims = 256      // volumes of one placement
 	MaxPlanSize        = 20_000   // stops, placements and claims of one plan, added up
+	MaxReportedMounts  = 16_384   // mounts of one report
 	MaxSyncSize        = 500_000  // nodes and allocations of one sync, added up
 )
 

@@ -51,9 +51,14 @@ type StartMaintenance struct {
 }
 
 // EndMaintenance lets the watcher act on the records again. The policy's timers
-// begin anew.
+// begin anew. From format level 3 on, it is refused as [ReasonUnaccounted] while
+// anything that [Maintenance] lists is open.
 type EndMaintenance struct {
 	Decision Decision `json:"decision" cbor:"1,keyasint,omitempty"`
+
+	// NoOtherNodes vouches that no machine has a volume, bar the nodes on record.
+	// It needs format level 3.
+	NoOtherNodes bool `json:"no_other_nodes,omitempty" cbor:"30,keyasint,omitempty"`
 }
 
 // SetSettleTime gives a plugin a settle time of its own, for a backend whose
@@ -63,12 +68,26 @@ type SetSettleTime struct {
 	SettleTime time.Duration `json:"settle_time,omitempty" cbor:"2,keyasint,omitempty"`
 }
 
-// Maintenance says who started the maintenance that is under way, when and why.
+// Maintenance says who started the maintenance that is under way, when and why, and
+// what keeps it from ending.
 type Maintenance struct {
 	Index uint64    `json:"index"`
 	Since time.Time `json:"since"`
 	By    string    `json:"by"`
 	Why   string    `json:"why"`
+
+	// Restore says that the records have gone back in time.
+	Restore bool `json:"restore,omitempty"`
+
+	// AwaitedNodes have neither sent a [ReportMounts] nor been fenced since the restore.
+	AwaitedNodes []string `json:"awaited_nodes,omitempty"`
+
+	// OpenMounts were reported, and are neither adopted nor given up.
+	OpenMounts []Finding `json:"open_mounts,omitempty"`
+
+	// MayBeOtherNodes says that the state which was replaced is lost, and with it the
+	// names of the nodes that joined after the backup. See [EndMaintenance].NoOtherNodes.
+	MayBeOtherNodes bool `json:"may_be_other_nodes,omitempty"`
 }
 
 // FindingKind is a way in which storage differs from the records. It is an open set.
@@ -86,7 +105,7 @@ const (
 	FindingUnrecordedDisk     FindingKind = "unrecorded-disk"
 	FindingUnrecordedSnapshot FindingKind = "unrecorded-snapshot"
 
-	// FindingUnadoptedMount is a mount that an agent has, and that the records refuse to adopt.
+	// FindingUnadoptedMount is a mount that a node has reported, and that no claim answers for.
 	FindingUnadoptedMount FindingKind = "unadopted-mount"
 )
 
@@ -103,6 +122,12 @@ type Finding struct {
 	Volume         VolumeKey `json:"volume,omitzero"`
 	ExternalNodeID string    `json:"external_node_id,omitempty"`
 	Node           string    `json:"node,omitempty"`
+
+	// These are set for a mount. One that is GivenUp is being cleaned up, or will be
+	// when the maintenance ends.
+	Allocation string `json:"allocation,omitempty"`
+	TargetPath string `json:"target_path,omitempty"`
+	GivenUp    bool   `json:"given_up,omitempty"`
 
 	Since time.Time `json:"since"`
 
@@ -122,6 +147,8 @@ type Remedy struct {
 	Node           string      `json:"node,omitempty"`
 	ExternalNodeID string      `json:"external_node_id,omitempty"`
 	Incarnation    uint64      `json:"incarnation,omitempty"`
+	Plugin         string      `json:"plugin,omitempty"`
+	ExternalID     string      `json:"external_id,omitempty"`
 }
 
 // Command returns the command that applies the remedy. Its error is for an
@@ -136,6 +163,8 @@ func (r Remedy) Command(d Decision) (Command, error) {
 		ActionForceReleaseDetached: ForceRelease{Volume: r.Volume, Node: r.Node, Detached: true, Decision: d},
 		ActionDetachStray:          DetachStray{Volume: r.Volume, ExternalNodeID: r.ExternalNodeID, Decision: d},
 		ActionEndMaintenance:       EndMaintenance{Decision: d},
+		ActionVouchForNodes:        EndMaintenance{NoOtherNodes: true, Decision: d},
+		ActionGiveUpMounts:         GiveUpMounts{Node: r.Node, Plugin: r.Plugin, ExternalID: r.ExternalID, Decision: d},
 		ActionForgetVolume:         DeleteVolume{Volume: r.Volume, Registered: true, Gone: true, Decision: d},
 		ActionForgetSnapshot:       DeleteSnapshot{Snapshot: r.Snapshot, Gone: true, Decision: d},
 	}[r.Action]
@@ -199,7 +228,9 @@ func (c StartMaintenance) Validate() error {
 	return f.err("start of maintenance")
 }
 
-func (c EndMaintenance) String() string { return "end maintenance" + c.Decision.describe() }
+func (c EndMaintenance) String() string {
+	return "end maintenance" + when(c.NoOtherNodes, ", with no other nodes") + c.Decision.describe()
+}
 
 // Validate implements [Command].
 func (c EndMaintenance) Validate() error {

@@ -14,11 +14,13 @@ type DrainNode struct {
 	Draining bool   `json:"draining" cbor:"2,keyasint,omitempty"`
 }
 
-// SetNodeStatus marks a node down or ready. See [Node] for both fields.
+// SetNodeStatus marks a node down or ready. See [Node] for its fields.
 type SetNodeStatus struct {
 	ID     string `json:"id" cbor:"1,keyasint,omitempty"`
 	Down   bool   `json:"down,omitempty" cbor:"2,keyasint,omitempty"`
 	BootID string `json:"boot_id,omitempty" cbor:"3,keyasint,omitempty"`
+
+	Identity Identity `json:"identity,omitzero" cbor:"30,keyasint,omitempty"`
 
 	// AsOf, if set, is the index of the state that said what the node had to stop.
 	// If the node was fenced after that, marking it ready is refused as [ReasonStale].
@@ -41,6 +43,10 @@ type ArmNode struct {
 	// SelfFenceTime is how long after its last contact the machine has stopped
 	// writing, at the latest. Zero says that it no longer fences itself.
 	SelfFenceTime time.Duration `json:"self_fence_time,omitempty" cbor:"3,keyasint,omitempty"`
+
+	// AsOf, if set, is the index of a state whose mounts the node all knows of. If the host
+	// has adopted another there since, the command is [ReasonStale]. It needs format level 3.
+	AsOf uint64 `json:"as_of,omitempty" cbor:"30,keyasint,omitempty"`
 }
 
 func (c DrainNode) String() string {
@@ -61,7 +67,7 @@ func (c SetNodeStatus) String() string {
 // Validate implements [Command].
 func (c SetNodeStatus) Validate() error {
 	var f faults
-	f.node(Node{ID: c.ID, BootID: c.BootID})
+	f.node(Node{ID: c.ID, BootID: c.BootID, Identity: c.Identity})
 	return f.err("node status")
 }
 

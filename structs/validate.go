@@ -89,6 +89,11 @@ func (f *faults) volumeKey(k VolumeKey) {
 func (f *faults) node(n Node) {
 	f.id("ID", n.ID)
 	f.optionalID("BootID", n.BootID)
+	f.optionalID("Identity.Hardware", n.Identity.Hardware)
+	f.optionalID("Identity.Directory", n.Identity.Directory)
+	if n.Identity != (Identity{}) && n.BootID == "" {
+		f.add("Identity", "is given without a BootID")
+	}
 }
 
 func (f *faults) decision(d Decision) {

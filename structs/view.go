@@ -116,6 +116,7 @@ const (
 	ObstacleCallPending         Obstacle = "call-pending"     // a call is under way, or waits for its turn
 	ObstacleMachineReplaced     Obstacle = "machine-replaced" // another machine has the node's ID, and the old one may still write
 	ObstacleStrayAttachment     Obstacle = "stray-attachment" // storage has the disk attached with no record
+	ObstacleReportedMount       Obstacle = "reported-mount"   // a node has the disk mounted with no record
 	ObstacleMaintenance         Obstacle = "maintenance"
 	ObstacleProvisioning        Obstacle = "provisioning" // a disk or a snapshot is being made, grown or copied
 )
@@ -233,6 +234,7 @@ type NodeView struct {
 	Since       time.Time    `json:"since"`
 	Draining    bool         `json:"draining,omitempty"`
 	BootID      string       `json:"boot_id,omitempty"`
+	Identity    Identity     `json:"identity,omitzero"`
 	Plugins     []NodePlugin `json:"plugins,omitempty"`
 
 	// ReplacedMachines are the external IDs of machines that used to be this node,
@@ -286,6 +288,8 @@ const (
 	ActionRepair               Action = "repair" // by the audit
 	ActionStartMaintenance     Action = "start-maintenance"
 	ActionEndMaintenance       Action = "end-maintenance"
+	ActionVouchForNodes        Action = "vouch-for-nodes" // the end of a restore, with the word that there are no other nodes
+	ActionGiveUpMounts         Action = "give-up-mounts"
 	ActionDeleteVolume         Action = "delete-volume"
 	ActionDeleteSnapshot       Action = "delete-snapshot"
 	ActionForgetVolume         Action = "forget-volume" // a deletion that vouches that the disk is gone

@@ -8,8 +8,9 @@ import (
 // Wait is what keeps an admitted claim waiting. The zero value is nothing.
 type Wait struct {
 	Obstacle structs.Obstacle
-	Claim    *tables.Claim // the started claim that the access mode cannot share with
-	Site     *tables.Site  // or the site that is in the way
+	Claim    *tables.Claim   // the started claim that the access mode cannot share with
+	Site     *tables.Site    // or the site that is in the way
+	Finding  *tables.Finding // or the mount or attachment that has no record
 
 	// Resource is the volume's, if it is being created or expanded. Unreachable says
 	// that its disk was made where the claim's node cannot reach it.
@@ -70,11 +71,11 @@ func (d *Demand) start(n *tables.Node, taken int) (Wait, *tables.Site) {
 	instance := n.InstanceOf(d.plugin)
 	own, other := d.sites(n, instance)
 	var usable *tables.Site
-	if own != nil && own.Phase == tables.InUse && own.ExternalNodeID == instance.Spec.ExternalNodeID {
+	if own != nil && own.Phase == tables.InUse && own.ExternalNodeID == instance.Spec.ExternalNodeID && !n.Replaces(own) {
 		usable = own
 	}
 
-	resource := d.Resource
+	resource, hold := d.Resource, d.HoldAgainst(d.t, d.siteOn(instance))
 	switch {
 	case d.t.Maintenance != nil:
 		return Wait{Obstacle: structs.ObstacleMaintenance}, usable
@@ -84,6 +85,8 @@ func (d *Demand) start(n *tables.Node, taken int) (Wait, *tables.Site) {
 		return Wait{Obstacle: structs.ObstacleProvisioning, Resource: resource, Unreachable: true}, usable
 	case !d.startable.includes(n.Ref):
 		return Wait{Obstacle: structs.ObstacleClaim, Claim: d.Usage.Started}, usable
+	case hold.Finding != nil:
+		return Wait{Obstacle: hold.Obstacle, Finding: hold.Finding}, usable
 	case !n.Ready():
 		return Wait{Obstacle: structs.ObstacleNodeDown}, usable
 	case n.Fencing():
@@ -112,8 +115,12 @@ func (d *Demand) waitsForExpansion(instance *tables.Instance) bool {
 	if !d.Resource.BlocksStart() || d.Usage.StartedHolder != nil {
 		return false
 	}
-	here := tables.SiteKey{Plugin: d.disk.Plugin, ExternalNodeID: instance.Spec.ExternalNodeID, ExternalID: d.disk.ExternalID}
-	return d.Resource.MayYetExpand() || d.t.Finding(tables.StrayAt(here)) == nil
+	return d.Resource.MayYetExpand() || d.t.Finding(tables.StrayAt(d.siteOn(instance))) == nil
+}
+
+// siteOn names the disk on an instance's machine.
+func (d *Demand) siteOn(instance *tables.Instance) tables.SiteKey {
+	return tables.SiteKey{Plugin: d.disk.Plugin, ExternalNodeID: instance.Spec.ExternalNodeID, ExternalID: d.disk.ExternalID}
 }
 
 // sites returns the disk's site that was made under this node record, and the
@@ -131,7 +138,7 @@ func (d *Demand) sites(n *tables.Node, instance *tables.Instance) (own, other *t
 		}
 		return own, other
 	}
-	s := d.t.Site(tables.SiteKey{Plugin: d.disk.Plugin, ExternalNodeID: instance.Spec.ExternalNodeID, ExternalID: d.disk.ExternalID})
+	s := d.t.Site(d.siteOn(instance))
 	if s != nil && s.Node == n.Ref {
 		return s, nil
 	}

@@ -29,8 +29,7 @@ func (v Viewer) Finding(f *tables.Finding) structs.Finding {
 		view.Message = fmt.Sprintf("Snapshot %q of plugin %q bears a name that this cluster gave, and has no record.", f.ExternalID, f.Plugin)
 		view.Remedy = "Delete it in storage if it is not needed."
 	case structs.FindingUnadoptedMount:
-		view.Message = fmt.Sprintf("Node %q has disk %q mounted, and the records cannot adopt that: %q.", f.Node, f.ExternalID, f.Detail)
-		view.Remedy = "Remove what is in the way, or stop the allocation, before you end the maintenance."
+		describeReportedMount(&view, f)
 	}
 	return view
 }
@@ -58,13 +57,5 @@ func (v Viewer) describeStray(view *structs.Finding) {
 	default:
 		view.Remedy = "Once you know that nothing uses it there, detach the stray attachment."
 		view.Remedies = []structs.Remedy{{Action: structs.ActionDetachStray, Volume: view.Volume, Node: view.Node, ExternalNodeID: view.ExternalNodeID}}
-	}
-}
-
-func (v Viewer) strayBlocker(stray *tables.Finding) *structs.Blocker {
-	f := v.Finding(stray)
-	return &structs.Blocker{
-		Obstacle: structs.ObstacleStrayAttachment, Plugin: f.Plugin, Node: f.Node, Since: f.Since,
-		Message: f.Message, Remedy: f.Remedy, Remedies: f.Remedies,
 	}
 }

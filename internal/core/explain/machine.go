@@ -82,6 +82,12 @@ func (v Viewer) replaced(s *work.Survey) *structs.Blocker {
 			{Action: structs.ActionTerminateMachine, Node: id, ExternalNodeID: machine},
 		},
 	}
+	if s.Node.Instance(s.Site.Volume.Plugin).Spec.ExternalNodeID == machine {
+		b.Message = fmt.Sprintf("Another machine has taken the name of node %q, and its external ID %q too. "+
+			"The volume is on the earlier one, which may still be writing.", id, machine)
+		b.Remedy = fmt.Sprintf("Stop the newcomer and bring the earlier machine back. Or, once you know that the earlier one is off, "+
+			"fence machine %q or state that it is terminated, which leaves the newcomer alone.", machine)
+	}
 	v.addPolicy(b, s, machine)
 	return b
 }

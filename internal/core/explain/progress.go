@@ -102,6 +102,8 @@ func (v Viewer) task(s *work.Survey, task work.Task, c *tables.Claim) *structs.B
 		return v.maintenance()
 	case task.Obstacle == structs.ObstacleCallPending:
 		return v.beingFenced(task.Node)
+	case task.Obstacle == structs.ObstacleStrayAttachment || task.Obstacle == structs.ObstacleReportedMount:
+		return v.held(s.Hold(task).Finding)
 	case task.Obstacle == structs.ObstacleMachineReplaced:
 		b = v.replaced(s)
 	case task.Obstacle == structs.ObstacleNodeDown && c != nil && c.Standing == tables.Past:
@@ -125,8 +127,8 @@ func (v Viewer) task(s *work.Survey, task work.Task, c *tables.Claim) *structs.B
 	case task.Step.Failure != nil:
 		b = v.failing(fmt.Sprintf("The %s for node %q", task.Call, node), task.Step.Failure, task.Due(), activity)
 		v.offerWayAround(b, "Mend what the error names", s, task, node)
-		if stray := v.T.Stray(site.Key().Disk()); stray != nil && task.Call == structs.CallAttach {
-			b.Behind = v.strayBlocker(stray)
+		if hold := v.T.HoldOn(site.Key().Disk()); hold != nil && task.Call == structs.CallAttach {
+			b.Behind = v.held(hold)
 		}
 	default:
 		return v.underWay(site, task.Call, since)
@@ -218,10 +220,15 @@ func (v Viewer) settling(site *tables.Site, call string, until tables.Time) *str
 
 func (v Viewer) maintenance() *structs.Blocker {
 	m := v.T.Maintenance
-	return &structs.Blocker{
+	b := &structs.Blocker{
 		Obstacle: structs.ObstacleMaintenance, Since: m.At.Std(),
 		Message:  fmt.Sprintf("The cluster has been in maintenance for %v, started by %q: %q.", v.since(m.At), m.By, m.Why),
 		Remedy:   "End the maintenance once the records match what runs.",
 		Remedies: []structs.Remedy{{Action: structs.ActionEndMaintenance}},
 	}
+	if v.T.MayBeOtherNodes {
+		b.Remedy = "End the maintenance once the records match what runs, and vouch that there are no other nodes."
+		b.Remedies = []structs.Remedy{{Action: structs.ActionVouchForNodes}}
+	}
+	return b
 }

@@ -63,7 +63,7 @@ func (v Viewer) operation(op work.Operation) *structs.Blocker {
 	case op.Site != nil:
 		b = v.behindSite(subject, op)
 	case op.Obstacle == structs.ObstacleStrayAttachment:
-		return v.strayBlocker(op.Stray)
+		return v.held(op.Hold)
 	case op.Obstacle == structs.ObstacleControllerUnhealthy:
 		b = v.noController(r.Plugin, subject)
 	case op.SettleUntil > v.Now:

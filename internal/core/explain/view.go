@@ -136,7 +136,7 @@ func (Viewer) Attachment(site *tables.Site) structs.AttachmentView {
 func (v Viewer) Node(n *tables.Node) structs.NodeView {
 	view := structs.NodeView{
 		ID: n.Ref.ID, Incarnation: n.Ref.Incarnation, Status: n.Status, Since: n.Since.Std(),
-		Draining: n.Draining, BootID: n.BootID,
+		Draining: n.Draining, BootID: n.BootID, Identity: n.Identity,
 		ReplacedMachines: v.T.ReplacedMachines(n), Fencing: n.Fencing(), SelfFenceTime: n.SelfFenceTime,
 	}
 	for _, instance := range n.Instances {

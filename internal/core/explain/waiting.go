@@ -23,6 +23,8 @@ func (v Viewer) Wait(wait admission.Wait, plugin string, n *tables.Node) *struct
 			wait.Claim = work.NewSurvey(v.T, wait.Site).Oldest.Started()
 		}
 		return v.behindClaim(wait.Claim)
+	case structs.ObstacleStrayAttachment, structs.ObstacleReportedMount:
+		return v.held(wait.Finding)
 	case structs.ObstacleNodeDown:
 		return v.cannotSetUp(n)
 	case structs.ObstacleCallPending:
@@ -37,7 +39,7 @@ func (v Viewer) Wait(wait admission.Wait, plugin string, n *tables.Node) *struct
 			Behind:  v.leftoverBlocker(work.NewSurvey(v.T, wait.Site)),
 		}
 	case structs.ObstaclePluginUnhealthy, structs.ObstacleControllerUnhealthy, structs.ObstacleCallFailing,
-		structs.ObstacleSettling, structs.ObstacleMachineReplaced, structs.ObstacleStrayAttachment:
+		structs.ObstacleSettling, structs.ObstacleMachineReplaced:
 		// These are in the way of calls, and never of a start.
 	}
 	return nil
@@ -56,6 +58,9 @@ func (v Viewer) behindClaim(other *tables.Claim) *structs.Blocker {
 	case tables.Holder:
 		b.Message = fmt.Sprintf("The volume is used on the same machine by %s, under another node ID or external node ID.", who)
 		b.Remedy = "End that allocation."
+		if site := v.T.Site(other.Site); v.T.Record(site.Node).Replaces(site) {
+			b.Message = fmt.Sprintf("The volume is used by %s, on an earlier machine.", who)
+		}
 		if v.T.Site(other.Site).Phase != tables.InUse {
 			b.Message, b.Remedy = fmt.Sprintf("The attachment of %s is being rebuilt.", who), waitRemedy
 		}

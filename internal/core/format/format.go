@@ -65,3 +65,15 @@ func (l Level) ForcesDeregisteredVolumes() bool { return l >= Level2 }
 // Provisions reports whether volumes can be created and deleted, and so note
 // when they were added.
 func (l Level) Provisions() bool { return l >= Level2 }
+
+// FindingsHoldDisks reports whether a reported mount or a stray attachment keeps
+// the claims waiting that could conflict with it.
+func (l Level) FindingsHoldDisks() bool { return l >= Level3 }
+
+// ChecksRestores reports whether maintenance lasts until every node and every
+// reported mount is accounted for.
+func (l Level) ChecksRestores() bool { return l >= Level3 }
+
+// KnowsIdentities reports whether a machine can be told from another that has its
+// external IDs, and from its own reboot.
+func (l Level) KnowsIdentities() bool { return l >= Level3 }

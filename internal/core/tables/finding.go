@@ -1,11 +1,14 @@
 package tables
 
 import (
+	"slices"
+
 	"github.com/volclaim/volclaim/internal/core/db"
 	"github.com/volclaim/volclaim/structs"
 )
 
-// Finding is a stored [structs.Finding]. Its first four fields are its key.
+// Finding is a stored [structs.Finding]. Its first four fields are its key, with
+// the node and the path if it has a Mount.
 type Finding struct {
 	Plugin         string              `json:"plugin" cbor:"1,keyasint,omitempty"`
 	ExternalID     string              `json:"external_id" cbor:"2,keyasint,omitempty"`
@@ -19,6 +22,29 @@ type Finding struct {
 
 	// Since is set by the store.
 	Since Time `json:"-" cbor:"7,keyasint,omitempty"`
+
+	// Mount is set by the store too, from format level 3 on, for a mount that was not adopted.
+	Mount *ReportedMount `json:"-" cbor:"30,keyasint,omitempty"`
+}
+
+// ReportedMount is a mount that a node has, and that no claim answers for.
+type ReportedMount struct {
+	Spec structs.ReportedMount `cbor:"1,keyasint,omitempty"`
+
+	// Identity is that of the machine that reported it, and Index is when it first did.
+	Identity structs.Identity `cbor:"2,keyasint,omitempty"`
+	Index    uint64           `cbor:"3,keyasint,omitempty"`
+
+	// GivenUp says that the finding's site answers for it.
+	GivenUp bool `cbor:"4,keyasint,omitempty"`
+}
+
+// Site names the disk and the machine that f is about.
+func (f *Finding) Site() SiteKey { return SiteKey{f.Plugin, f.ExternalNodeID, f.ExternalID} }
+
+// OpenMount reports whether f is a mount that is not yet given up.
+func (f *Finding) OpenMount() bool {
+	return f.Kind == structs.FindingUnadoptedMount && (f.Mount == nil || !f.Mount.GivenUp)
 }
 
 // Disk is what f is about.
@@ -55,7 +81,28 @@ func (t *Tables) FindingsOfDisk(d Disk) db.Range[Finding] {
 	return findings.Under(&t.view, newKey().disk(d))
 }
 
-// Stray returns a stray attachment that was found of a disk, or nil.
-func (t *Tables) Stray(d Disk) *Finding {
-	return findings.Under(&t.view, newKey().disk(d).str(string(structs.FindingStrayAttachment))).First()
+// HoldOn returns a stray attachment of a disk or a reported mount that holds it, or nil.
+func (t *Tables) HoldOn(d Disk) *Finding {
+	for f := range t.FindingsOfDisk(d).All {
+		if f.Kind == structs.FindingStrayAttachment || f.Kind == structs.FindingUnadoptedMount && t.Format().FindingsHoldDisks() {
+			return f
+		}
+	}
+	return nil
+}
+
+// OpenMounts returns the reported mounts among some findings that are neither adopted nor given up.
+func (t *Tables) OpenMounts(findings db.Range[Finding]) []*Finding {
+	if !t.Format().FindingsHoldDisks() || t.Counts.Findings == 0 {
+		return nil
+	}
+	return slices.DeleteFunc(findings.List(), func(f *Finding) bool { return !f.OpenMount() })
+}
+
+// OpenMountsOn returns a node's open mounts.
+func (t *Tables) OpenMountsOn(node string) []*Finding { return t.OpenMounts(t.FindingsOnNode(node)) }
+
+// OpenMountsOf returns a disk's open mounts on a node, or on all if that is empty.
+func (t *Tables) OpenMountsOf(d Disk, node string) []*Finding {
+	return slices.DeleteFunc(t.OpenMounts(t.FindingsOfDisk(d)), func(f *Finding) bool { return node != "" && f.Node != node })
 }

@@ -54,5 +54,9 @@ func (k key) claim(c structs.ClaimKey) key {
 }
 
 func (k key) finding(f *Finding) key {
-	return k.disk(f.Disk()).str(string(f.Kind)).str(f.ExternalNodeID)
+	k = k.disk(f.Disk()).str(string(f.Kind)).str(f.ExternalNodeID)
+	if f.Mount != nil {
+		k = k.str(f.Node).str(f.Mount.Spec.TargetPath)
+	}
+	return k
 }

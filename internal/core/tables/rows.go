@@ -73,10 +73,18 @@ type Meta struct {
 	// RestoredIndex is the index of the last restore into maintenance. The records have forgotten
 	// some of what came before it, so they cannot tell whether an older decision is stale.
 	RestoredIndex uint64 `cbor:"16,keyasint,omitempty"`
+
+	// MayBeOtherNodes is that of [structs.Maintenance].
+	MayBeOtherNodes bool `cbor:"30,keyasint,omitempty"`
 }
 
 // Format returns the level, to ask what it does.
 func (m *Meta) Format() format.Level { return format.Level(m.Level) }
+
+// Restoring reports whether the maintenance that is under way began with a restore.
+func (m *Meta) Restoring() bool {
+	return m.Maintenance != nil && m.Maintenance.Index == m.RestoredIndex
+}
 
 // SettleTime is the policy's, or the default.
 func (m *Meta) SettleTime() time.Duration {
@@ -145,6 +153,15 @@ type Node struct {
 	// BootOutdated says that BootID comes from a backup. The next one to be reported
 	// may be that of a boot long ago, in which the volumes were mounted again.
 	BootOutdated bool `cbor:"13,keyasint,omitempty"`
+
+	// Identity is that of the present machine.
+	Identity structs.Identity `cbor:"30,keyasint,omitempty"`
+
+	// Awaited says that the node has yet to report its mounts after a restore.
+	Awaited bool `cbor:"31,keyasint,omitempty"`
+
+	// AdoptedIndex is when the host last adopted a mount here that the node had not reported.
+	AdoptedIndex uint64 `cbor:"32,keyasint,omitempty"`
 }
 
 // FenceCall is the intent to call the fencer, and what remains of earlier calls.
@@ -166,9 +183,12 @@ func (n *Node) Fencing() bool {
 }
 
 // Replaces reports whether n, the record that a site was made under, is now
-// another machine. It takes both a new external ID and a new boot: the first
-// alone is a correction, and the second alone a reboot. n may be nil.
+// another machine. That takes another identity, or both a new external ID and a new
+// boot: the first alone is a correction, and the second alone a reboot. n may be nil.
 func (n *Node) Replaces(site *Site) bool {
+	if n != nil && n.Identity.Differs(site.Identity) {
+		return true
+	}
 	if n == nil || !site.KnowsBoot || n.BootID == site.BootID {
 		return false
 	}

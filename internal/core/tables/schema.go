@@ -134,7 +134,7 @@ var (
 		return newKey().disk(s.Key().Disk()).str(s.ExternalNodeID).kept()
 	})
 	leftoversByName = sites.AddIndex("leftover", func(s *Site) db.Key {
-		if !s.Skipped {
+		if !s.Skipped && !s.Stray {
 			return nil
 		}
 		return newKey().volume(s.Volume.Key()).site(s.Key()).kept()

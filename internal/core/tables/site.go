@@ -83,6 +83,9 @@ type Site struct {
 	BootID    string `cbor:"20,keyasint,omitempty"`
 	KnowsBoot bool   `cbor:"21,keyasint,omitempty"`
 
+	// Identity is that of the site's machine, if its node has reported one.
+	Identity structs.Identity `cbor:"30,keyasint,omitempty"`
+
 	// Attachable is what storage's answers say about the attach.
 	Attachable Attachable `cbor:"22,keyasint,omitempty"`
 
@@ -90,7 +93,7 @@ type Site struct {
 	// since. No successor takes such a site over.
 	Unsound bool `cbor:"23,keyasint,omitempty"`
 
-	// Stray says that the site was made only to detach what no claim had attached.
+	// Stray says that the site was made only to undo what no claim had set up.
 	Stray bool `cbor:"24,keyasint,omitempty"`
 
 	// MixedOptions says that a claim has started here with options of its own.
@@ -153,7 +156,7 @@ func (s *Site) Same(c *Site) bool {
 		s.Attach == c.Attach && s.Stage == c.Stage && slices.Equal(s.LeftoverMounts, c.LeftoverMounts) &&
 		s.Turn == c.Turn && s.Boots == c.Boots && s.UsedIndex == c.UsedIndex && s.LeftIndex == c.LeftIndex &&
 		s.Node == c.Node && s.Volume == c.Volume && s.StagingPath == c.StagingPath &&
-		s.BootID == c.BootID && s.KnowsBoot == c.KnowsBoot && s.Attachable == c.Attachable &&
+		s.Identity == c.Identity && s.BootID == c.BootID && s.KnowsBoot == c.KnowsBoot && s.Attachable == c.Attachable &&
 		s.Unsound == c.Unsound && s.Stray == c.Stray && slices.Equal(s.FormerMounts, c.FormerMounts) &&
 		s.Attaches == c.Attaches && s.Capability == c.Capability && s.StagedIndex == c.StagedIndex && s.MixedOptions == c.MixedOptions &&
 		s.ExpandTo == c.ExpandTo && s.ExpandFailure == c.ExpandFailure
@@ -178,6 +181,11 @@ func (s *Site) Next() structs.Call {
 
 // NodeClean reports whether the site's own record shows no stage or mount.
 func (s *Site) NodeClean() bool { return !s.Stage.MayExist() && len(s.LeftoverMounts) == 0 }
+
+// HasLeftMount reports whether the leftover has a mount at a path.
+func (s *Site) HasLeftMount(path string) bool {
+	return slices.ContainsFunc(s.LeftoverMounts, func(m LeftMount) bool { return m.TargetPath == path })
+}
 
 // HasLeftover reports whether part of s is answered for by no claim.
 func (s *Site) HasLeftover() bool {
@@ -244,7 +252,7 @@ func (t *Tables) UnfinishedOfDisk(d Disk) db.Range[Site] {
 	return unfinishedSites.Under(&t.view, newKey().disk(d))
 }
 
-// LeftoversNamed lists the sites whose node steps were skipped, and that were made under
+// LeftoversNamed lists the sites that are strays or had their node steps skipped, made under
 // a volume's name.
 func (t *Tables) LeftoversNamed(k structs.VolumeKey) db.Range[Site] {
 	return leftoversByName.Under(&t.view, newKey().volume(k))

@@ -128,6 +128,17 @@ func (t *Tables) Record(ref NodeRef) *Node {
 // Nodes lists all nodes.
 func (t *Tables) Nodes() db.Range[Node] { return nodes.Under(&t.view, nil) }
 
+// AwaitedNodes returns the IDs of the nodes that have yet to report after a restore.
+func (t *Tables) AwaitedNodes() []string {
+	var ids []string
+	for n := range t.Nodes().All {
+		if n.Awaited {
+			ids = append(ids, n.Ref.ID)
+		}
+	}
+	return ids
+}
+
 // NodesWithFenceCall lists the nodes that have a call to the fencer on record.
 func (t *Tables) NodesWithFenceCall() db.Range[Node] { return fencingNodes.Under(&t.view, nil) }
 

@@ -23,7 +23,7 @@ func (s *Survey) Outdated() bool {
 		return false
 	}
 	plugin := s.t.Plugin(site.Volume.Plugin).Spec
-	return !SameOptions(site.Volume, s.t.Volume(site.Volume.Key()).Spec) ||
+	return !SameOptions(site.Volume, s.t.Volume(site.Volume.Key()).Spec) || s.Replaced() ||
 		site.ExternalNodeID != s.Node.Instance(plugin.ID).Spec.ExternalNodeID ||
 		site.Attaches != plugin.Attach || (site.StagingPath != "") != plugin.Stage
 }

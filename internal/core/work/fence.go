@@ -1,6 +1,8 @@
 package work
 
 import (
+	"slices"
+
 	"github.com/volclaim/volclaim/internal/core/tables"
 	"github.com/volclaim/volclaim/structs"
 )
@@ -19,6 +21,9 @@ type Fence struct {
 // reads all sites of the node.
 func NextFence(t *tables.Tables, n *tables.Node) Fence {
 	if t.Policy.FenceAfter == 0 || t.Maintenance != nil || n == nil || !n.Down() && n.ChangedAt == 0 {
+		return Fence{}
+	}
+	if HasTwin(t, n) {
 		return Fence{}
 	}
 	fenceable := map[string]bool{"": n.Down() && Rejoined(t, n) == nil}
@@ -51,6 +56,14 @@ func NextFence(t *tables.Tables, n *tables.Node) Fence {
 
 // FenceAt returns when [NextFence] is due.
 func FenceAt(t *tables.Tables, n *tables.Node) tables.Time { return NextFence(t, n).At }
+
+// HasTwin reports whether a node has a site on a replaced machine with the external ID
+// of its present one. A fencer could not tell the two apart.
+func HasTwin(t *tables.Tables, n *tables.Node) bool {
+	return slices.ContainsFunc(t.SitesOnNode(n.Ref), func(site *tables.Site) bool {
+		return n.Replaces(site) && site.ExternalNodeID == n.Instance(site.Volume.Plugin).Spec.ExternalNodeID
+	})
+}
 
 // Rejoined returns a ready node that has the machine of n, or nil. Fencing n
 // would then cut off that node.

@@ -30,7 +30,7 @@ type Operation struct {
 	Obstacle structs.Obstacle
 	Site     *tables.Site
 	Other    *tables.Resource
-	Stray    *tables.Finding
+	Hold     *tables.Finding
 
 	// SettleUntil is when the calls that this one must not overtake can no longer land.
 	SettleUntil tables.Time
@@ -100,8 +100,8 @@ func (op *Operation) awaitDetached() {
 		}
 		op.SettleUntil = max(op.SettleUntil, site.Attach.UpUntil)
 	}
-	op.Stray = t.Stray(r.Disk())
-	if op.Stray != nil {
+	op.Hold = t.HoldOn(r.Disk())
+	if op.Hold != nil {
 		op.Obstacle = structs.ObstacleStrayAttachment
 	}
 }
@@ -134,8 +134,8 @@ func (op *Operation) awaitLastUse() {
 		deadline, _ := NewSurvey(t, site).ExpiresAt()
 		op.SettleUntil = max(op.SettleUntil, deadline)
 	}
-	op.Stray = t.Stray(r.Disk())
-	if op.Stray != nil && !r.Step.Vouched {
+	op.Hold = t.HoldOn(r.Disk())
+	if op.Hold != nil && !r.Step.Vouched {
 		op.Obstacle = structs.ObstacleStrayAttachment
 	}
 }

@@ -3,6 +3,7 @@ package work
 import (
 	"cmp"
 
+	"github.com/volclaim/volclaim/internal/core/admission"
 	"github.com/volclaim/volclaim/internal/core/tables"
 	"github.com/volclaim/volclaim/structs"
 )
@@ -169,5 +170,18 @@ func (s *Survey) machineObstacle(task Task) structs.Obstacle {
 	case task.Node.Fencing() && Direction(task.Call) == tables.Up:
 		return structs.ObstacleCallPending
 	}
-	return ""
+	return s.Hold(task).Obstacle
+}
+
+// Hold returns what keeps a claim's set-up from going on, if it was found after the claim started.
+func (s *Survey) Hold(task Task) admission.Hold {
+	first := s.Oldest[tables.Mounting]
+	if first == nil || Direction(task.Call) != tables.Up {
+		return admission.Hold{}
+	}
+	use := admission.UseOf(first)
+	if task.Call == structs.CallMount {
+		use.ReadOnly = task.ReadOnly
+	}
+	return use.HoldAgainst(s.t, s.Site.Key())
 }

@@ -184,7 +184,7 @@ func (in *incident) idle(snap *state.Snapshot) bool {
 		v := cmp.Or(t.Volume(key), tables.Of(in.end).Volume(key))
 		r := t.Resource(tables.VolumeResource(key))
 		return t.ClaimsOfVolume(key).First() != nil || r != nil && r.Unfinished() ||
-			v != nil && (t.UnfinishedOfDisk(v.Disk()).First() != nil || t.Stray(v.Disk()) != nil)
+			v != nil && (t.UnfinishedOfDisk(v.Disk()).First() != nil || t.HoldOn(v.Disk()) != nil)
 	})
 }
 

@@ -1,0 +1,32 @@
+package work
+
+import (
+	"fmt"
+
+	"github.com/volclaim/volclaim/structs"
+)
+
+// Rewound says that the state has gone back in time with no restore into maintenance.
+// The store then does what such a restore would have done.
+type Rewound struct {
+	// Decision says who noticed, and by what. Its AsOf is the index of the state in which
+	// that was. After a later restore, the command changes nothing.
+	Decision structs.Decision `json:"decision" cbor:"1,keyasint,omitempty"`
+
+	// Nodes are known to have been in the cluster, although the state may lack them.
+	Nodes []string `json:"nodes,omitempty" cbor:"2,keyasint,omitempty"`
+}
+
+func (c Rewound) String() string {
+	return fmt.Sprintf("the state has gone back in time, says %q: %q", c.Decision.By, c.Decision.Why)
+}
+
+// Validate implements [structs.Command].
+func (c Rewound) Validate() error {
+	for _, id := range c.Nodes {
+		if err := (structs.UpsertNode{ID: id}).Validate(); err != nil {
+			return err
+		}
+	}
+	return structs.StartMaintenance{Decision: c.Decision}.Validate()
+}

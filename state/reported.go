@@ -1,0 +1,233 @@
+package state
+
+import (
+	"cmp"
+	"maps"
+	"reflect"
+	"slices"
+
+	"github.com/volclaim/volclaim/internal/core/tables"
+	"github.com/volclaim/volclaim/structs"
+)
+
+// A mount that a node reports, and that no claim answers for, is a finding. It holds its
+// disk for as long as that stands. In maintenance it is open: it may yet be adopted. Once
+// it is given up it is also part of a site, which the watcher tears down like any other.
+//
+// Invariant: no mount is open outside maintenance. So nothing is detached beneath one.
+
+func (tx *txn) reportMounts(cmd structs.ReportMounts) *structs.Refusal {
+	n := tx.Node(cmd.Node)
+	switch {
+	case n == nil:
+		return nodeNotFound(cmd.Node)
+	case cmd.AsOf > tx.Index:
+		return refuse(structs.ReasonInvalid, "a report as of index %d is ahead of the log; give the index of a snapshot", cmd.AsOf)
+	case cmd.AsOf < tx.RestoredIndex:
+		return refuse(structs.ReasonStale, "a backup has been restored since index %d; list the mounts of node %q again", cmd.AsOf, cmd.Node)
+	case cmd.BootID != "" && cmd.BootID != n.BootID:
+		return refuse(structs.ReasonStale, "node %q is in boot %q, not %q", cmd.Node, n.BootID, cmd.BootID)
+	}
+
+	listed := map[string]bool{}
+	for _, m := range cmd.Mounts {
+		listed[m.TargetPath] = true
+		tx.noteMount(n, m)
+	}
+	for _, f := range tx.OpenMountsOn(cmd.Node) {
+		// A report says nothing of another machine, nor of what was reported after it was made.
+		if m := f.Mount; m == nil || !listed[m.Spec.TargetPath] && !m.Identity.Differs(n.Identity) && m.Index <= cmd.AsOf {
+			tx.dropFinding(f)
+		}
+	}
+	if tx.Maintenance == nil {
+		tx.giveUp(tx.OpenMountsOn(cmd.Node))
+	}
+	tx.stopAwaiting(cmd.Node)
+	return nil
+}
+
+// noteMount makes a mount a finding, unless the records have it.
+func (tx *txn) noteMount(n *tables.Node, m structs.ReportedMount) {
+	m.Volume, m.PublishContext = *tx.canonicalVolume(m.Volume), maps.Clone(m.PublishContext)
+	f := &tables.Finding{
+		Plugin: m.Volume.Plugin, ExternalID: m.Volume.ExternalID, Kind: structs.FindingUnadoptedMount,
+		ExternalNodeID: m.ExternalNodeID, Node: n.Ref.ID, Since: tx.Now,
+		Mount: &tables.ReportedMount{Spec: m, Identity: n.Identity, Index: tx.Index},
+	}
+	// It is filed under the node's own machine, or a node could have a disk detached from another.
+	if instance := n.Instance(f.Plugin); instance != nil {
+		f.ExternalNodeID = instance.Spec.ExternalNodeID
+	}
+	old := tx.Finding(f)
+	switch {
+	case tx.answersFor(n, f):
+	case old == nil:
+		tx.PutFinding(nil, f)
+	case !old.Mount.GivenUp && !reflect.DeepEqual(old.Mount.Spec, m):
+		f.Since, f.Mount.Index = old.Since, old.Mount.Index
+		tx.PutFinding(old, f)
+	}
+}
+
+// answersFor reports whether a claim or a leftover has the mount of a finding.
+func (tx *txn) answersFor(n *tables.Node, f *tables.Finding) bool {
+	for c := range tx.ClaimsOfAllocation(f.Mount.Spec.Allocation).All {
+		if c.TargetPath == f.Mount.Spec.TargetPath && c.Site.Disk() == f.Disk() && (c.Node == n.Ref || c.Site == f.Site()) {
+			return true
+		}
+	}
+	site := tx.siteOfMount(n, f)
+	return site != nil && site.HasLeftMount(f.Mount.Spec.TargetPath)
+}
+
+func (tx *txn) siteOfMount(n *tables.Node, f *tables.Finding) *tables.Site {
+	return cmp.Or(tx.SiteOnNode(n.Ref, f.Disk()), tx.Site(f.Site()))
+}
+
+func (tx *txn) giveUpMounts(cmd structs.GiveUpMounts) *structs.Refusal {
+	if refusal := tx.checkDecision(cmd.Decision); refusal != nil {
+		return refusal
+	}
+	if tx.Node(cmd.Node) == nil {
+		return nodeNotFound(cmd.Node)
+	}
+	open := tx.OpenMountsOf(tables.Disk{Plugin: cmd.Plugin, ExternalID: cmd.ExternalID}, cmd.Node)
+	if len(open) == 0 {
+		return nil
+	}
+	forced := tables.Forced{Action: structs.ActionGiveUpMounts, Node: cmd.Node}
+	for _, f := range open {
+		if f.Mount == nil {
+			continue
+		}
+		if f.Mount.Index > cmd.Decision.AsOf {
+			return refuse(structs.ReasonStale, "node %q has reported a mount of disk %q since index %d; look again before giving it up",
+				cmd.Node, cmd.ExternalID, cmd.Decision.AsOf)
+		}
+		forced.Volume = f.Mount.Spec.Volume.Key()
+	}
+	tx.giveUp(open)
+	tx.recordForced(forced, cmd.Decision)
+	return nil
+}
+
+// giveUp hands open mounts to the watcher, to be undone.
+func (tx *txn) giveUp(open []*tables.Finding) {
+	for _, f := range open {
+		tx.dropFinding(f)
+		if n := tx.Node(f.Node); n != nil && f.Mount != nil { // format level 2 kept too little to undo one
+			tx.leaveReportedMount(n, *f)
+		}
+	}
+}
+
+// leaveReportedMount makes a reported mount part of a site's leftover.
+func (tx *txn) leaveReportedMount(n *tables.Node, f tables.Finding) {
+	m, reportedIndex := f.Mount.Spec, f.Mount.Index
+
+	// The records may be from before the plugin came to this node, or to the cluster.
+	if tx.Plugin(f.Plugin) == nil {
+		tx.PutPlugin(nil, &tables.Plugin{Spec: structs.Plugin{ID: f.Plugin, Stage: m.StagingPath != ""}})
+	}
+	if n.Instance(f.Plugin) == nil {
+		tx.putInstance(n, tables.Instance{Removed: true, Spec: structs.NodePlugin{Plugin: f.Plugin, Node: f.Node, ExternalNodeID: f.ExternalNodeID}})
+	}
+
+	old, site := tx.siteToUndo(tx.Node(f.Node), &f)
+	if !site.Stage.MayExist() && m.StagingPath != "" {
+		site.StagingPath = m.StagingPath
+	}
+	if site.Attaches {
+		site.Attach.Suspect()
+	}
+	if site.StagingPath != "" {
+		site.Stage.Suspect()
+	}
+	if !site.Skipped && site.Attach.Intent == tables.Down {
+		// The detach has to wait for the unmount. One that is in flight may still land.
+		tx.mayLandAt(site, &site.Attach, tables.Down, tx.Now)
+		site.Attach.Attempt()
+		site.Attach.Withdraw()
+	}
+	if !site.HasLeftMount(m.TargetPath) {
+		site.LeftoverMounts = append(site.LeftoverMounts, tables.LeftMount{
+			Claim:      structs.ClaimKey{Volume: m.Volume.Key(), Allocation: m.Allocation, Generation: tx.NextSerial()},
+			TargetPath: m.TargetPath, ReadOnly: m.ReadOnly, Mount: tables.Step{Progress: tables.Maybe},
+		})
+	}
+	site.UsedIndex, site.LeftIndex = max(site.UsedIndex, reportedIndex), max(site.LeftIndex, reportedIndex)
+
+	f.Mount = new(*f.Mount)
+	f.Mount.GivenUp, f.ExternalNodeID = true, site.ExternalNodeID
+	tx.PutFinding(tx.Finding(&f), &f)
+	if a := tx.Allocation(m.Allocation); a != nil && a.Spec.Node == n.Ref.ID {
+		tx.setRevoked(m.Allocation, m.Volume.Key(), true)
+	}
+	tx.review(old, site)
+}
+
+// siteToUndo returns the site that is to answer for a reported mount, as stored and as a
+// copy to change. One that no claim has a part in becomes a stray of the node.
+func (tx *txn) siteToUndo(n *tables.Node, f *tables.Finding) (old, site *tables.Site) {
+	m := f.Mount.Spec
+	old = tx.siteOfMount(n, f)
+	switch {
+	case old == nil:
+		site = &tables.Site{
+			ID: tx.NextSerial(), Volume: new(m.Volume), ExternalNodeID: f.ExternalNodeID,
+			Capability: m.Capability, PublishContext: m.PublishContext,
+		}
+	case old.Attached() && !old.Stray:
+		return old, old.Clone()
+	default:
+		site = old.Clone()
+	}
+	site.Node, site.Identity = n.Ref, f.Mount.Identity
+	tx.noteBoot(site, n)
+	site.Phase, site.Stray, site.Skipped = tables.TearingDown, true, n.Status == structs.NodeFenced && !n.Replaces(site)
+	site.Attaches = site.Attaches || tx.Plugin(f.Plugin).Spec.Attach || len(m.PublishContext) > 0
+	site.Attachable = tables.AttachProven
+	return old, site
+}
+
+// endHolds drops the findings of the mounts that were given up at a site, once they are
+// undone. A stray site has no claim to keep others waiting, so there they last until
+// the detach is confirmed. site is nil if it has gone.
+func (tx *txn) endHolds(key tables.SiteKey, site *tables.Site) {
+	if tx.Counts.Findings == 0 {
+		return
+	}
+	for _, f := range tx.FindingsOfDisk(key.Disk()).List() {
+		if f.Mount == nil || !f.Mount.GivenUp || f.Site() != key {
+			continue
+		}
+		if !site.Attached() || !site.Stray && !site.HasLeftMount(f.Mount.Spec.TargetPath) {
+			tx.dropFinding(f)
+		}
+	}
+}
+
+// noteAdoption ends the finding of a mount that is now a claim. If its node has not
+// reported it, the agent does not know of it, and would not stop its writer. So the node
+// no longer counts as fencing itself.
+func (tx *txn) noteAdoption(c *tables.Claim) {
+	if !tx.Format().FindingsHoldDisks() {
+		return
+	}
+	open := tx.OpenMountsOf(c.Site.Disk(), c.Node.ID)
+	if i := slices.IndexFunc(open, func(f *tables.Finding) bool { return f.Mount != nil && f.Mount.Spec.TargetPath == c.TargetPath }); i >= 0 {
+		tx.dropFinding(open[i])
+		return
+	}
+	tx.updateNode(c.Node.ID, func(n *tables.Node) { n.SelfFenceTime, n.AdoptedIndex = 0, tx.Index })
+}
+
+// dropFinding removes a finding, and looks again at what it may have held up.
+func (tx *txn) dropFinding(f *tables.Finding) {
+	tx.PutFinding(f, nil)
+	if v := tx.VolumeOfDisk(f.Disk()); v != nil && tx.Format().FindingsHoldDisks() {
+		tx.freed.add(v.Spec.Key())
+		tx.wakeSites(tx.UnfinishedOfDisk(f.Disk()).List())
+	}
+}
