@@ -18,29 +18,23 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-var extend = flag.Bool("extend", false, "add what is new in the API to api.txt")
+var update = flag.Bool("update", false, "write the API to api.txt")
 
 // keys are the structs that programs may compare. Any other may gain a slice or a map.
 var keys = []string{"VolumeKey", "ClaimKey", "Capability", "Peer"}
 
 const listing = root + "/api.txt"
 
-// TestAPI holds the exported API against api.txt, which has a line for each
-// thing that a program may rely on. Lines are added, and never changed.
+// TestAPI keeps api.txt equal to the exported API, so that a change to it shows in a diff.
 func TestAPI(t *testing.T) {
-	data, err := os.ReadFile(listing)
+	present := strings.Join(features(t), "")
+	assert.NotRegexp(t, `/internal/|memdb`, present)
+	if *update {
+		require.NoError(t, os.WriteFile(listing, []byte(present), 0o644))
+	}
+	listed, err := os.ReadFile(listing)
 	require.NoError(t, err)
-	promised, present := slices.Collect(strings.Lines(string(data))), features(t)
-	for _, line := range promised {
-		assert.True(t, slices.Contains(present, line), "this breaks programs that use: %s", line)
-	}
-	for _, line := range present {
-		assert.NotRegexp(t, `/internal/|memdb`, line)
-		assert.True(t, *extend || slices.Contains(promised, line), "run this test with -extend to promise for ever: %s", line)
-	}
-	if *extend && !t.Failed() {
-		require.NoError(t, os.WriteFile(listing, []byte(strings.Join(present, "")), 0o644))
-	}
+	assert.True(t, string(listed) == present, "the API has changed: run this test with -update, and review the diff of api.txt")
 }
 
 func features(t *testing.T) []string {
