@@ -110,7 +110,7 @@ func (p *plugins) awaitReport(ctx context.Context, _ []structs.Command) error {
 
 func (p *plugins) add(ctx context.Context, socket string) (machine.Plugin, error) {
 	config := csi.Config{
-		Endpoint: socket, Node: p.cfg.Node, Controller: p.cfg.Node, BootID: p.cfg.BootID, FormatLevel: 2,
+		Endpoint: socket, Node: p.cfg.Node, Controller: p.cfg.Node, BootID: p.cfg.BootID,
 		MountRoot: p.cfg.MountRoot, Secrets: p.cfg.Secrets, Logger: p.log,
 	}
 	// The name has to tell: a plugin that was started for one role often answers for both.

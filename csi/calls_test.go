@@ -104,7 +104,7 @@ func TestWriterModesWithoutTheirCapability(t *testing.T) {
 		"on the controller only": {Controller: true, Attach: true, Stage: true, WriterModes: true, NoNodeWriterModes: true},
 	} {
 		t.Run(name, func(t *testing.T) {
-			f := newFixture(t, features, atLevel2)
+			f := newFixture(t, features)
 			assert.True(t, f.client.Info().Plugin.Features.NoSingleNodeMultiWriter)
 			f.change(func(a *structs.Attachment) { a.Capability.Mode = structs.SingleNodeMultiWriter })
 			for _, call := range wayUp {

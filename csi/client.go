@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"os"
 	"path/filepath"
 	"strings"
 	"sync"
@@ -23,6 +24,8 @@ const (
 
 	// maxSocketPath is the size of sun_path on Linux, less its final NUL.
 	maxSocketPath = 107
+
+	bootIDFile = "/proc/sys/kernel/random/boot_id"
 )
 
 // Config says where a plugin instance listens and which calls it serves. It
@@ -48,13 +51,8 @@ type Config struct {
 	// BootID is the machine's, as in [structs.Node]. A request for another boot is
 	// refused, and one for this boot is served under any external node ID. So a
 	// new boot ID must be recorded together with the instance's [Commands].
+	// The default is the kernel's, on Linux.
 	BootID string
-
-	// FormatLevel is the level that the cluster has at least. From 2 on, [Info]
-	// and [Commands] carry the plugin's features, which provisioning needs, and
-	// the problem of an unhealthy instance. A cluster at level 1 refuses those.
-	// The default is 1.
-	FormatLevel int
 
 	// MountRoot is the absolute directory under which volumes are staged and
 	// mounted. The default is [structs.DefaultMountRoot].
@@ -80,10 +78,11 @@ type Config struct {
 
 func (c Config) servesNode() bool { return c.Node != "" && !c.ControllerOnly }
 
-// reportsDetails says whether the records may carry features and problems.
-func (c Config) reportsDetails() bool { return c.FormatLevel >= 2 }
-
 func (c Config) withDefaults() Config {
+	if c.BootID == "" {
+		id, _ := os.ReadFile(bootIDFile) // without one, the external node ID has to tell
+		c.BootID = strings.TrimSpace(string(id))
+	}
 	c.MountRoot = cmp.Or(c.MountRoot, structs.DefaultMountRoot)
 	c.ProbeInterval = cmp.Or(c.ProbeInterval, defaultProbeInterval)
 	c.ProbeTimeout = cmp.Or(c.ProbeTimeout, defaultProbeTimeout)
@@ -116,8 +115,8 @@ func (c Config) validate() error {
 	if !plainPath(c.MountRoot) {
 		faults = append(faults, fmt.Sprintf(`MountRoot %.200q is not an absolute path without ".."`, c.MountRoot))
 	}
-	if c.ProbeInterval < 0 || c.ProbeTimeout < 0 || c.DescribeInterval < 0 || c.FormatLevel < 0 {
-		faults = append(faults, "ProbeInterval, ProbeTimeout, DescribeInterval and FormatLevel cannot be negative")
+	if c.ProbeInterval < 0 || c.ProbeTimeout < 0 || c.DescribeInterval < 0 {
+		faults = append(faults, "ProbeInterval, ProbeTimeout and DescribeInterval cannot be negative")
 	}
 	if len(faults) == 0 {
 		return nil
@@ -184,19 +183,13 @@ func Dial(ctx context.Context, config Config) (*Client, error) {
 	return c, nil
 }
 
-// Info returns what [Dial] or, since then, [Client.Watch] last learned.
-func (c *Client) Info() Info {
-	info := c.info.Load()
-	if info == nil {
-		return Info{Problem: "the client was not made by csi.Dial"}
-	}
-	return info.clone()
-}
+// BootID returns the boot ID that the client checks requests against, for the node's record.
+func (c *Client) BootID() string { return c.config.BootID }
 
-func (c *Client) healthy() bool {
-	info := c.info.Load()
-	return info != nil && info.Problem == ""
-}
+// Info returns what [Dial] or, since then, [Client.Watch] last learned.
+func (c *Client) Info() Info { return c.info.Load().clone() }
+
+func (c *Client) healthy() bool { return c.info.Load().Problem == "" }
 
 // Close closes the connection now, or when its calls and watches have ended. A
 // later call connects again. The error is always nil.

@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/json"
 	"net"
-	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -28,6 +27,8 @@ func nodeRecord(plugin, root string) structs.UpsertNodePlugin {
 	}
 }
 
+var allFeatures = structs.PluginFeatures{Create: true, Clone: true, Snapshot: true, Expand: true, NodeExpand: true}
+
 func TestDialDescribesThePlugin(t *testing.T) {
 	plugin := serve(t, newBackend(t, csitest.Everything()), csitest.Role{Machine: "m1", Controller: true})
 	for _, scheme := range []string{"", "unix:", "unix://"} {
@@ -35,7 +36,7 @@ func TestDialDescribesThePlugin(t *testing.T) {
 		client.Info().Node.Topology["zone"] = "scribbled on"
 		assert.Equal(t, csitest.Name, client.Info().Name)
 		assert.Equal(t, []structs.Command{
-			structs.UpsertPlugin{ID: "disks", Attach: true, Stage: true, ReadOnlyAttach: true},
+			structs.UpsertPlugin{ID: "disks", Attach: true, Stage: true, ReadOnlyAttach: true, Features: allFeatures},
 			nodeRecord("disks", structs.DefaultMountRoot),
 			structs.UpsertController{Plugin: "disks", ID: "c1", Node: "n1", Healthy: true},
 		}, csi.Commands(client.Info()))
@@ -60,14 +61,15 @@ func TestOneSideNeverWritesThePluginRecord(t *testing.T) {
 	var received []csi.Info
 	require.NoError(t, json.Unmarshal(sent, &received))
 	assert.Equal(t, []structs.Command{
-		structs.UpsertPlugin{ID: csitest.Name, Attach: true, Stage: true, ReadOnlyAttach: true}, wantController, wantNode,
+		structs.UpsertPlugin{ID: csitest.Name, Attach: true, Stage: true, ReadOnlyAttach: true, Features: allFeatures}, wantController, wantNode,
 	}, csi.Commands(received...))
 }
 
 func TestPluginWithoutControllersIsKnownFromANode(t *testing.T) {
 	f := newFixture(t, csitest.Features{Stage: true})
 	assert.Equal(t, []structs.Command{
-		structs.UpsertPlugin{ID: csitest.Name, Stage: true}, nodeRecord(csitest.Name, f.config.MountRoot),
+		structs.UpsertPlugin{ID: csitest.Name, Stage: true, NodeOnly: true, Features: structs.PluginFeatures{NoSingleNodeMultiWriter: true}},
+		nodeRecord(csitest.Name, f.config.MountRoot),
 	}, csi.Commands(f.client.Info()))
 
 	f.plugin.On("NodeGetInfo", csitest.Fail(status.Error(codes.Unimplemented, "")))
@@ -77,41 +79,16 @@ func TestPluginWithoutControllersIsKnownFromANode(t *testing.T) {
 	assert.ErrorContains(t, err, "no controller service")
 }
 
-func TestFeaturesAreReportedOnlyAtLevel2(t *testing.T) {
+func TestFeaturesComeFromBothSides(t *testing.T) {
 	features := csitest.Everything()
 	features.ExpandOffline, features.NoNodeWriterModes, features.HideControllers = true, true, true
 	backend := newBackend(t, features)
 	node, controller := serve(t, backend, csitest.Role{Machine: "m1"}), serve(t, backend, csitest.Role{Controller: true})
-	for level, want := range map[int]structs.PluginFeatures{
-		0: {},
-		1: {},
-		2: {Create: true, Clone: true, Snapshot: true, Expand: true, NodeExpand: true, ExpandOffline: true, NoSingleNodeMultiWriter: true},
-	} {
-		commands := csi.Commands(
-			dial(t, csi.Config{Endpoint: node.Socket(), Node: "n1", FormatLevel: level}).Info(),
-			dial(t, csi.Config{Endpoint: controller.Socket(), Controller: "c1", FormatLevel: level}).Info())
-		assert.Equal(t, structs.UpsertPlugin{ID: csitest.Name, Attach: true, Stage: true, ReadOnlyAttach: true, Features: want}, commands[0], level)
-	}
-}
-
-func TestZeroValuesGiveErrors(t *testing.T) {
-	f := newFixture(t, csitest.Everything())
-	var client csi.Client
-	var router csi.Router
-	router.Add(nil)
-	router.Remove(nil)
-	router.Add(&client)
-	for _, d := range []driver{&client, &router} {
-		for _, call := range sixCalls {
-			assert.ErrorIs(t, f.callOn(t.Context(), d, call), structs.ErrNoEffect, call)
-		}
-		for call := range provisioningMethods {
-			assert.ErrorIs(t, f.provision(t.Context(), d, call), structs.ErrNoEffect, call)
-		}
-	}
-	client.Watch(t.Context(), nil)
-	assert.NotEmpty(t, client.Info().Problem)
-	assert.NoError(t, client.Close())
+	commands := csi.Commands(
+		dial(t, csi.Config{Endpoint: node.Socket(), Node: "n1"}).Info(),
+		dial(t, csi.Config{Endpoint: controller.Socket(), Controller: "c1"}).Info())
+	want := structs.PluginFeatures{Create: true, Clone: true, Snapshot: true, Expand: true, NodeExpand: true, ExpandOffline: true, NoSingleNodeMultiWriter: true}
+	assert.Equal(t, structs.UpsertPlugin{ID: csitest.Name, Attach: true, Stage: true, ReadOnlyAttach: true, Features: want}, commands[0])
 }
 
 func TestDialRefusesABadConfig(t *testing.T) {
@@ -163,17 +140,4 @@ func TestDialGivesUpOnASilentSocket(t *testing.T) {
 
 	_, err = csi.Dial(t.Context(), csi.Config{Endpoint: socket, Node: "n1", ProbeTimeout: 20 * time.Millisecond})
 	assert.ErrorIs(t, err, context.DeadlineExceeded)
-}
-
-func TestAgentLinksNoRaftOrStore(t *testing.T) {
-	out, err := exec.CommandContext(t.Context(), "go", "list", "-deps", ".").Output()
-	require.NoError(t, err)
-	var ours []string
-	for dependency := range strings.FieldsSeq(string(out)) {
-		assert.NotContains(t, dependency, "hashicorp")
-		if _, name, ok := strings.Cut(dependency, "/volclaim"); ok {
-			ours = append(ours, name)
-		}
-	}
-	assert.ElementsMatch(t, []string{"/structs", "/internal/agents/mountdir", "/internal/core/redact", "/csi"}, ours)
 }

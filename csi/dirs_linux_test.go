@@ -10,16 +10,18 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/volclaim/volclaim/internal/test/csitest"
+	"github.com/volclaim/volclaim/internal/test/namespace"
 	"github.com/volclaim/volclaim/structs"
 )
 
 // A plugin that has forgotten a mount answers that there is nothing to undo.
 func TestUnmountThatLeavesTheMountIsNoSuccess(t *testing.T) {
+	if !namespace.Enter(t) {
+		return
+	}
 	f := newFixture(t, csitest.Features{})
 	require.NoError(t, os.MkdirAll(f.node.TargetPath, 0o750))
-	if err := syscall.Mount(t.TempDir(), f.node.TargetPath, "", syscall.MS_BIND, ""); err != nil {
-		t.Skipf("needs the right to mount: %v", err)
-	}
+	require.NoError(t, syscall.Mount(t.TempDir(), f.node.TargetPath, "", syscall.MS_BIND, ""))
 	err := f.call(t.Context(), structs.CallUnmount)
 	require.NoError(t, syscall.Unmount(f.node.TargetPath, 0))
 	assert.ErrorContains(t, err, "still a mount point")

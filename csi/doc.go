@@ -6,19 +6,20 @@
 // volumes. [Commands] turns what the plugin said of itself into records, and
 // [Client.Watch] keeps them current:
 //
-//	plugin, err := csi.Dial(ctx, csi.Config{Endpoint: "unix:///run/csi/csi.sock", Node: "n1", Controller: "n1", FormatLevel: 2})
+//	plugin, err := csi.Dial(ctx, csi.Config{Endpoint: "unix:///run/csi/csi.sock", Node: "n1", Controller: "n1"})
 //	...
 //	err = apply(ctx, csi.Commands(plugin.Info()))
 //	...
 //	go plugin.Watch(ctx, apply)
 //
-// A [Router] puts many clients behind one driver. [Client.Validate] and
-// [Client.Audit] compare the records with the backend, and change nothing.
+// A [Router] puts many clients behind one driver. [Client.Validate] asks whether
+// a volume exists, before it is registered.
 //
 // # The host's duties
 //
 //  1. Register a node before its plugin instances, and apply each batch of
-//     commands atomically. Record a new boot ID in the same batch.
+//     commands atomically. Record the node with [Client.BootID], and a new boot ID
+//     in the same batch as those commands.
 //  2. Where a plugin's controller and node instances have separate sockets,
 //     pass one [Info] of each kind to [Commands] together. Neither alone knows
 //     all the steps that the plugin needs.

@@ -131,25 +131,3 @@ func ExampleRouter() {
 	fmt.Println(status.Code(err), errors.Is(err, structs.ErrNoEffect))
 	// Output: NotFound true
 }
-
-func ExampleClient_Audit() {
-	socket, stop := startPlugin()
-	defer stop()
-	ctx := context.Background()
-
-	plugin, err := csi.Dial(ctx, csi.Config{Endpoint: socket, Plugin: "disks", Controller: "c1"})
-	check(err)
-	result, err := plugin.Audit(ctx, csi.AuditRequest{Attachments: []structs.AttachmentView{
-		{Volume: structs.VolumeKey{ID: "db"}, Plugin: "disks", ExternalID: "vol-1", ExternalNodeID: "i-0a", Confirmed: true},
-	}})
-	check(err)
-	for _, a := range result.Missing {
-		fmt.Println(a.Volume, "should be attached to", a.ExternalNodeID)
-	}
-	for _, a := range result.Unrecorded {
-		fmt.Println(a.Volume, "should not be attached to", a.ExternalNodeID)
-	}
-	// Output:
-	// default/db should be attached to i-0a
-	// default/db should not be attached to i-0b
-}

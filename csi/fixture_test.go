@@ -97,8 +97,6 @@ func newFixture(t testing.TB, features csitest.Features, adjust ...func(*csi.Con
 	return f
 }
 
-func atLevel2(c *csi.Config) { c.FormatLevel = 2 }
-
 // change edits the attachment in both requests.
 func (f *fixture) change(edit func(*structs.Attachment)) {
 	edit(&f.controller.Attachment)

@@ -54,10 +54,7 @@ func (i Info) clone() Info {
 func (c *Client) unhealthy(problem error) Info {
 	info := c.Info()
 	info.Problem = problem.Error()
-	recorded := ""
-	if c.config.reportsDetails() {
-		recorded = fmt.Sprintf("%.*s", structs.MaxTextBytes/utf8.UTFMax, info.Problem)
-	}
+	recorded := fmt.Sprintf("%.*s", structs.MaxTextBytes/utf8.UTFMax, info.Problem)
 	if info.Node != nil {
 		info.Node.Healthy, info.Node.Problem = false, recorded
 	}
@@ -76,7 +73,7 @@ func (c *Client) unhealthy(problem error) Info {
 // plugin is on record. Its expected counts are zero, which keeps the host's.
 //
 // A node instance that has no controller service may yet belong to a plugin with
-// controllers. With [Config].FormatLevel 2, it records only the nodes' side.
+// controllers. So it records only the nodes' side.
 func Commands(infos ...Info) []structs.Command {
 	var ids []string
 	var instances []structs.Command
@@ -149,20 +146,18 @@ func (c *Client) describe(ctx context.Context, conn *connection) (Info, error) {
 			Stage:          conn.stages(),
 		},
 	}
-	if c.config.reportsDetails() {
-		info.Plugin.NodeOnly = !info.HasControllers
-		expand := conn.controllerCaps[spec.ControllerServiceCapability_RPC_EXPAND_VOLUME]
-		info.Plugin.Features = structs.PluginFeatures{
-			Create:   conn.controllerCaps[spec.ControllerServiceCapability_RPC_CREATE_DELETE_VOLUME],
-			Clone:    conn.controllerCaps[spec.ControllerServiceCapability_RPC_CLONE_VOLUME],
-			Snapshot: conn.controllerCaps[spec.ControllerServiceCapability_RPC_CREATE_DELETE_SNAPSHOT],
-			Expand:   expand,
-			// One that declares neither kind, as the reference driver does, expands online.
-			ExpandOffline: expand && conn.expansion[spec.PluginCapability_VolumeExpansion_OFFLINE] &&
-				!conn.expansion[spec.PluginCapability_VolumeExpansion_ONLINE],
-			NodeExpand:              conn.nodeCaps[spec.NodeServiceCapability_RPC_EXPAND_VOLUME],
-			NoSingleNodeMultiWriter: c.config.servesNode() && !conn.nodeCountsWriters(),
-		}
+	info.Plugin.NodeOnly = !info.HasControllers
+	expand := conn.controllerCaps[spec.ControllerServiceCapability_RPC_EXPAND_VOLUME]
+	info.Plugin.Features = structs.PluginFeatures{
+		Create:   conn.controllerCaps[spec.ControllerServiceCapability_RPC_CREATE_DELETE_VOLUME],
+		Clone:    conn.controllerCaps[spec.ControllerServiceCapability_RPC_CLONE_VOLUME],
+		Snapshot: conn.controllerCaps[spec.ControllerServiceCapability_RPC_CREATE_DELETE_SNAPSHOT],
+		Expand:   expand,
+		// One that declares neither kind, as the reference driver does, expands online.
+		ExpandOffline: expand && conn.expansion[spec.PluginCapability_VolumeExpansion_OFFLINE] &&
+			!conn.expansion[spec.PluginCapability_VolumeExpansion_ONLINE],
+		NodeExpand:              conn.nodeCaps[spec.NodeServiceCapability_RPC_EXPAND_VOLUME],
+		NoSingleNodeMultiWriter: c.config.servesNode() && !conn.nodeCountsWriters(),
 	}
 	if isController {
 		info.Controller = &structs.Controller{Plugin: info.Plugin.ID, ID: c.config.Controller, Node: c.config.Node, Healthy: true}

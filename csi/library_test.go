@@ -103,8 +103,8 @@ func TestNodeOnlyInstanceKeepsWhatTheControllerSaid(t *testing.T) {
 	features := csitest.Everything()
 	features.HideControllers, features.NoNodeWriterModes = true, true
 	backend := newBackend(t, features)
-	node := dial(t, csi.Config{Endpoint: serve(t, backend, csitest.Role{Machine: "m1"}).Socket(), Node: "n1", FormatLevel: 2})
-	controller := dial(t, csi.Config{Endpoint: serve(t, backend, csitest.Role{Controller: true}).Socket(), Controller: "c1", FormatLevel: 2})
+	node := dial(t, csi.Config{Endpoint: serve(t, backend, csitest.Role{Machine: "m1"}).Socket(), Node: "n1"})
+	controller := dial(t, csi.Config{Endpoint: serve(t, backend, csitest.Role{Controller: true}).Socket(), Controller: "c1"})
 	c := newCluster(t, node, controller)
 	c.apply(csi.Commands(node.Info())...)
 
@@ -120,7 +120,7 @@ func TestNodeOnlyInstanceKeepsWhatTheControllerSaid(t *testing.T) {
 
 func TestSuccessorIsStagedAgainAfterAQuickRestart(t *testing.T) {
 	t.Parallel()
-	f := newFixture(t, csitest.Everything(), atLevel2)
+	f := newFixture(t, csitest.Everything())
 	c := newCluster(t, f.client)
 	c.apply(f.volume())
 	c.place("old", "n1")
@@ -141,7 +141,7 @@ func TestNewExternalIDIsACorrectionOnlyWithinOneBoot(t *testing.T) {
 	t.Parallel()
 	for _, bootID := range []string{"boot-1", "boot-2"} {
 		t.Run(bootID, func(t *testing.T) {
-			f := newFixture(t, csitest.Everything(), atLevel2, func(c *csi.Config) { c.BootID = "boot-1" })
+			f := newFixture(t, csitest.Everything(), func(c *csi.Config) { c.BootID = "boot-1" })
 			c := openCluster(t, func(router driver) driver { return router })
 			unwatch := c.connect("boot-1", f.client)
 			c.apply(f.volume())

@@ -18,8 +18,8 @@ func TestRequestForAnotherMachineIsNotSent(t *testing.T) {
 		"replaced":                   {"b2", "b1", "m0", `for boot "b1" of node "n1", but this is boot "b2"`},
 		"rebooted":                   {"b2", "b1", "m1", `for boot "b1"`},
 		"no boot ID in the request":  {"b2", "", "m0", `for machine "m0", but node "n1" is now machine "m1"`},
-		"no boot ID in the client":   {"", "b1", "m0", `for machine "m0"`},
-		"no boot ID on either side ": {"", "", "m0", `for machine "m0"`},
+		"the kernel's by default":    {"", "b1", "m1", `for boot "b1"`},
+		"no boot ID is set anywhere": {"", "", "m0", `for machine "m0"`},
 	} {
 		t.Run(name, func(t *testing.T) {
 			f := newFixture(t, csitest.Everything(), func(c *csi.Config) { c.BootID = test.ourBoot })

@@ -96,13 +96,13 @@ func (tr trial) mountRoot(t *testing.T) string {
 
 func (tr trial) dial(t *testing.T, root, bootID string) instances {
 	secrets := func(context.Context, structs.VolumeKey, string) (map[string]string, error) { return tr.secrets, nil }
-	config := csi.Config{Endpoint: tr.endpoint, Node: "n1", BootID: bootID, MountRoot: root, Secrets: secrets, FormatLevel: 2}
+	config := csi.Config{Endpoint: tr.endpoint, Node: "n1", BootID: bootID, MountRoot: root, Secrets: secrets}
 	if tr.controllerEndpoint == "" {
 		config.Controller = "c1"
 		both := dial(t, config)
 		return instances{both, both}
 	}
-	return instances{dial(t, config), dial(t, csi.Config{Endpoint: tr.controllerEndpoint, Controller: "c1", Secrets: secrets, FormatLevel: 2})}
+	return instances{dial(t, config), dial(t, csi.Config{Endpoint: tr.controllerEndpoint, Controller: "c1", Secrets: secrets})}
 }
 
 // volume specifies a volume that has yet to be made.
@@ -197,15 +197,19 @@ func (tr trial) claims(t *testing.T, claims int) {
 // audit demands that a plugin which can list agrees about the scratch volume.
 func audit(t *testing.T, controller *csi.Client, volume structs.Volume, records []structs.AttachmentView) {
 	t.Helper()
-	result, err := controller.Audit(patiently(t), csi.AuditRequest{Attachments: records, Volumes: []structs.Volume{volume}})
+	inventory, err := controller.Inventory(patiently(t), structs.PluginRequest{Plugin: volume.Plugin})
 	if errors.Is(err, errors.ErrUnsupported) {
 		return
 	}
 	require.NoError(t, err)
-	assert.Empty(t, result.Missing)
-	assert.Empty(t, result.MissingVolumes)
-	for _, a := range result.Unrecorded {
-		assert.NotEqual(t, volume.ExternalID, a.ExternalID, "attached with no record")
+	i := slices.IndexFunc(inventory.Disks, func(disk structs.InventoryItem) bool { return disk.ExternalID == volume.ExternalID })
+	require.NotEqual(t, -1, i, "the disk is not listed")
+	var machines []string
+	for _, a := range records {
+		machines = append(machines, a.ExternalNodeID)
+	}
+	if inventory.ListsAttachments {
+		assert.ElementsMatch(t, machines, inventory.Disks[i].AttachedTo)
 	}
 }
 

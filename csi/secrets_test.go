@@ -135,7 +135,7 @@ func TestEarlierSecretsAreRemovedFromEveryError(t *testing.T) {
 	}
 
 	assertDiscreet(t, f.call(t.Context(), structs.CallUnmount))
-	_, err := f.client.Audit(t.Context(), csi.AuditRequest{})
+	_, err := f.client.Inventory(t.Context(), f.pluginRequest())
 	assertDiscreet(t, err)
 	watch(t, f.client).next(t)
 	assert.Contains(t, f.log.String(), "login with")

@@ -181,9 +181,7 @@ func (w *watch) send(ctx context.Context, commands []structs.Command) {
 	}
 	config := &w.client.config
 	log := config.Logger.With("plugin", config.Plugin, "endpoint", config.Endpoint, "error", err.Error())
-	if errors.Is(err, structs.ReasonFormatLevel) {
-		log = log.With("hint", "csi.Config.FormatLevel is above the cluster's level")
-	} else if _, whole := commands[0].(structs.UpsertPlugin); !whole {
+	if _, whole := commands[0].(structs.UpsertPlugin); !whole {
 		log = log.With("hint", "this instance cannot record its plugin: pass a controller and a node instance to csi.Commands together")
 	}
 	log.Warn("cannot record CSI plugin instance; will try again")

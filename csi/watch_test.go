@@ -69,6 +69,24 @@ func (f *fixture) instances(healthy bool) []structs.Command {
 	return []structs.Command{node, structs.UpsertController{Plugin: csitest.Name, ID: "c1", Node: "n1", Healthy: healthy}}
 }
 
+// withoutProblems checks that an instance has a problem just when it is unhealthy, and blanks that.
+func withoutProblems(t *testing.T, commands []structs.Command) (blanked []structs.Command) {
+	for _, command := range commands {
+		switch c := command.(type) {
+		case structs.UpsertNodePlugin:
+			assert.Equal(t, c.Healthy, c.Problem == "")
+			c.Problem = ""
+			command = c
+		case structs.UpsertController:
+			assert.Equal(t, c.Healthy, c.Problem == "")
+			c.Problem = ""
+			command = c
+		}
+		blanked = append(blanked, command)
+	}
+	return blanked
+}
+
 func (f *fixture) awaitProbes(t *testing.T, more int) {
 	t.Helper()
 	want := len(csitest.Requests[spec.ProbeRequest](f.plugin)) + more
@@ -96,7 +114,7 @@ func TestWatchFollowsTheProbe(t *testing.T) {
 			h.next(t)
 
 			f.plugin.On("Probe", hook)
-			assert.Equal(t, f.instances(false), h.next(t))
+			assert.Equal(t, f.instances(false), withoutProblems(t, h.next(t)))
 			assert.Contains(t, f.client.Info().Problem, problem)
 			f.awaitProbes(t, 3)
 
@@ -117,7 +135,7 @@ func TestWatchBoundsEachProbe(t *testing.T) {
 		assert.True(t, bounded)
 		return nil, context.DeadlineExceeded
 	})
-	assert.Equal(t, f.instances(false), h.next(t))
+	assert.Equal(t, f.instances(false), withoutProblems(t, h.next(t)))
 }
 
 func TestWatchSeesARestartBetweenProbes(t *testing.T) {
@@ -126,11 +144,13 @@ func TestWatchSeesARestartBetweenProbes(t *testing.T) {
 	h.next(t)
 
 	f.plugin.Stop()
-	assert.Equal(t, f.instances(false), h.next(t))
+	assert.Equal(t, f.instances(false), withoutProblems(t, h.next(t)))
 
 	f.plugin.On("NodeGetCapabilities", csitest.Answer(&spec.NodeGetCapabilitiesResponse{}))
 	require.NoError(t, f.plugin.Start())
-	upgraded := []structs.Command{structs.UpsertPlugin{ID: csitest.Name, Attach: true, ReadOnlyAttach: true}}
+	features := allFeatures
+	features.NodeExpand, features.NoSingleNodeMultiWriter = false, true
+	upgraded := []structs.Command{structs.UpsertPlugin{ID: csitest.Name, Attach: true, ReadOnlyAttach: true, Features: features}}
 	assert.Equal(t, append(upgraded, f.instances(true)...), h.next(t))
 }
 
@@ -143,7 +163,7 @@ func TestWatchFollowsTheSocketNotTheProcess(t *testing.T) {
 	require.NoError(t, os.Rename(successor.Socket(), f.plugin.Socket()))
 	want := nodeRecord(csitest.Name, f.config.MountRoot)
 	want.ExternalNodeID = "m2"
-	assert.Equal(t, f.instances(false), h.next(t))
+	assert.Equal(t, f.instances(false), withoutProblems(t, h.next(t)))
 	assert.Equal(t, []structs.Command{want, f.instances(true)[1]}, h.next(t))
 }
 
@@ -156,12 +176,12 @@ func TestWatchReportsARestartThatIsOverBeforeItLooks(t *testing.T) {
 	f.must(t, structs.CallAttach)
 	h.answers <- nil
 
-	assert.Equal(t, f.instances(false), h.next(t))
+	assert.Equal(t, f.instances(false), withoutProblems(t, h.next(t)))
 	assert.Equal(t, f.instances(true), h.next(t))
 }
 
 func TestWatchRecordsTheProblemAtLevel2(t *testing.T) {
-	f := newFixture(t, csitest.Everything(), atLevel2)
+	f := newFixture(t, csitest.Everything())
 	h := watch(t, f.client)
 	h.next(t)
 	var probes atomic.Int32
@@ -229,10 +249,10 @@ func TestWatchRepeatsAFailedReportInFull(t *testing.T) {
 	assert.Equal(t, healthy, h.next(t))
 
 	f.plugin.On("Probe", csitest.NotReady)
-	assert.Equal(t, f.instances(false), h.receive(t))
+	assert.Equal(t, f.instances(false), withoutProblems(t, h.receive(t)))
 	f.plugin.On("Probe", nil)
 	h.answers <- errors.New("leadership lost")
-	assert.Equal(t, append(healthy[:1:1], f.instances(false)...), h.next(t))
+	assert.Equal(t, append(healthy[:1:1], f.instances(false)...), withoutProblems(t, h.next(t)))
 	assert.Equal(t, f.instances(true), h.next(t))
 	assert.Contains(t, f.log.String(), "leadership lost")
 }

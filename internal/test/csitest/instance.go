@@ -37,6 +37,17 @@ func Answer(response any) Hook {
 	return func(context.Context, any, grpc.UnaryHandler) (any, error) { return response, nil }
 }
 
+// NodeCapabilities returns a hook that answers NodeGetCapabilities with just these.
+func NodeCapabilities(capabilities ...spec.NodeServiceCapability_RPC_Type) Hook {
+	answer := &spec.NodeGetCapabilitiesResponse{}
+	for _, capability := range capabilities {
+		answer.Capabilities = append(answer.Capabilities, &spec.NodeServiceCapability{
+			Type: &spec.NodeServiceCapability_Rpc{Rpc: &spec.NodeServiceCapability_RPC{Type: capability}},
+		})
+	}
+	return Answer(answer)
+}
+
 // Hang is a hook that waits until its caller gives up.
 func Hang(ctx context.Context, _ any, _ grpc.UnaryHandler) (any, error) {
 	<-ctx.Done()
