@@ -105,7 +105,8 @@ func (h *Hub) Serve(ctx context.Context, engine *volclaim.Engine, listener net.L
 	defer h.serving.Store(false)
 
 	running, stop := context.WithCancelCause(ctx)
-	server := link.NewServer(link.Service{Session: h.serveSession, Mounts: h.serveMounts}, h.cfg.TLS)
+	refusals := role.RefusalLog{Logger: h.cfg.Logger.With("port", "agents")}
+	server := link.NewServer(link.Service{Session: h.serveSession, Mounts: h.serveMounts, Refused: refusals.Note}, h.cfg.TLS)
 	var accepting sync.WaitGroup
 	accepting.Go(func() { stop(server.Serve(listener)) })
 	stop(h.followLeadership(running, engine))

@@ -40,6 +40,9 @@ type AgentStream = grpc.BidiStreamingClient[FromAgent, FromHub]
 type Service struct {
 	Session func(HubStream) error
 	Mounts  func(context.Context, MountsQuery) (MountsAnswer, error)
+
+	// Refused, if set, is told of each handshake that fails.
+	Refused func(peer net.Addr, err error)
 }
 
 var sessionStream = grpc.StreamDesc{StreamName: "Session", ServerStreams: true, ClientStreams: true}
@@ -47,7 +50,7 @@ var sessionStream = grpc.StreamDesc{StreamName: "Session", ServerStreams: true, 
 // NewServer returns a server for s, which speaks plaintext if secure is nil.
 func NewServer(s Service, secure *tls.Config) *grpc.Server {
 	server := grpc.NewServer(
-		grpc.Creds(transport(secure)), grpc.ForceServerCodec(codec{}), grpc.WaitForHandlers(true),
+		grpc.Creds(reporting{transport(secure), s.Refused}), grpc.ForceServerCodec(codec{}), grpc.WaitForHandlers(true),
 		grpc.MaxRecvMsgSize(maxMessage), grpc.MaxConcurrentStreams(maxStreams),
 		grpc.ReadBufferSize(bufferBytes), grpc.WriteBufferSize(bufferBytes),
 		grpc.StaticStreamWindowSize(windowBytes), grpc.StaticConnWindowSize(windowBytes),
@@ -111,6 +114,20 @@ func transport(secure *tls.Config) credentials.TransportCredentials {
 		return insecure.NewCredentials()
 	}
 	return credentials.NewTLS(secure)
+}
+
+// reporting passes on why a handshake has failed, which gRPC keeps to itself.
+type reporting struct {
+	credentials.TransportCredentials
+	refused func(net.Addr, error)
+}
+
+func (r reporting) ServerHandshake(raw net.Conn) (net.Conn, credentials.AuthInfo, error) {
+	conn, info, err := r.TransportCredentials.ServerHandshake(raw)
+	if err != nil && r.refused != nil {
+		r.refused(raw.RemoteAddr(), err)
+	}
+	return conn, info, err
 }
 
 // codec is JSON, which the drivers' requests are made for.

@@ -5,7 +5,6 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
-	"io"
 	"net"
 	"sync"
 	"time"
@@ -25,6 +24,7 @@ type network struct {
 	rawDial  func(ctx context.Context, address string) (net.Conn, error)
 	identity *identity
 	log      *logger
+	refusals role.RefusalLog
 	serve    map[wire.Stream]func(net.Conn, wire.Hello)
 
 	ctx     context.Context // ends when the network is sealed
@@ -44,6 +44,7 @@ func newNetwork(cfg Config, listener net.Listener, id *identity, log *logger) *n
 		rawDial:  cfg.Hooks.Dial,
 		identity: id,
 		log:      log,
+		refusals: role.RefusalLog{Logger: log.out},
 		conns:    map[*trackedConn]struct{}{},
 	}
 	nw.ctx, nw.cancel = context.WithCancel(context.Background())
@@ -197,12 +198,7 @@ func (nw *network) route(raw net.Conn) {
 	}
 	hello, err := nw.welcome(conn)
 	if err != nil {
-		// A health check, or a peer that is shutting down, just hangs up.
-		op, ok := errors.AsType[*net.OpError](err)
-		hungUp := errors.Is(err, io.EOF) || ok && op.Op != "remote error"
-		if !hungUp {
-			nw.log.failure("refused", "refused a connection", "from", raw.RemoteAddr().String(), "error", err)
-		}
+		nw.refusals.Note(raw.RemoteAddr(), err)
 		return
 	}
 	nw.serve[hello.Stream](conn, hello)

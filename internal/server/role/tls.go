@@ -2,6 +2,7 @@ package role
 
 import (
 	"crypto/tls"
+	"crypto/x509"
 	"errors"
 )
 
@@ -40,6 +41,21 @@ func checkClientAuth(c *tls.Config) error {
 	return errors.Join(faults...)
 }
 
+// Own returns the certificate that c would show to a server now, or nil if it has none.
+func Own(c *tls.Config) *x509.Certificate {
+	var own *tls.Certificate
+	if c.GetClientCertificate != nil {
+		own, _ = c.GetClientCertificate(new(tls.CertificateRequestInfo))
+	} else if len(c.Certificates) > 0 {
+		own = &c.Certificates[0]
+	}
+	if own == nil || len(own.Certificate) == 0 {
+		return nil
+	}
+	leaf, _ := x509.ParseCertificate(own.Certificate[0]) // Leaf need not be set.
+	return leaf
+}
+
 // Harden copies c, and holds what it picks per connection to the same rules as c itself.
 func Harden(c *tls.Config) *tls.Config {
 	if c == nil {
@@ -47,6 +63,10 @@ func Harden(c *tls.Config) *tls.Config {
 	}
 	c = c.Clone()
 	c.MinVersion = max(c.MinVersion, tls.VersionTLS12)
+	if len(c.Certificates) == 1 && c.GetClientCertificate == nil {
+		// Go would hold back a certificate of another authority, and the server could only say that it got none.
+		c.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return &c.Certificates[0], nil }
+	}
 	if pick := c.GetConfigForClient; pick != nil {
 		c.GetConfigForClient = func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
 			picked, err := pick(hello)

@@ -107,7 +107,7 @@ func (f *agentFlags) agentConfig(log *slog.Logger) (agent.Config, error) {
 	if c.Dir == "" || len(c.Servers) == 0 {
 		return c, errors.New("an agent needs --dir and --server")
 	}
-	secure, certified, err := f.tls.loadFor(role.Node)
+	secure, certified, err := f.tls.loadFor(role.Node, log)
 	if err != nil {
 		return c, err
 	}

@@ -79,7 +79,7 @@ func (f *serverFlags) configure(log *slog.Logger) (*hub.Hub, error) {
 	if !f.noToken {
 		f.http.OwnTokenFile = filepath.Join(f.server.Dir, "operator.token")
 	}
-	secure, _, err := f.tls.loadFor(role.Server)
+	secure, _, err := f.tls.loadFor(role.Server, log)
 	if err != nil {
 		return nil, err
 	}

@@ -1,16 +1,14 @@
 package daemon
 
 import (
-	"cmp"
 	"crypto/tls"
-	"crypto/x509"
 	"errors"
 	"fmt"
-	"os"
+	"log/slog"
 
 	"github.com/spf13/cobra"
 
-	"github.com/volclaim/volclaim/internal/server/authority"
+	"github.com/volclaim/volclaim/certs"
 	"github.com/volclaim/volclaim/internal/server/role"
 )
 
@@ -29,7 +27,7 @@ func (f *tlsFlags) addTo(cmd *cobra.Command) {
 }
 
 // load returns nil for plaintext.
-func (f *tlsFlags) load() (*tls.Config, error) {
+func (f *tlsFlags) load(log *slog.Logger) (*tls.Config, error) {
 	if f.plaintext {
 		if f.caFile+f.certFile+f.keyFile != "" {
 			return nil, errors.New("--insecure-plaintext does not go with the flags for TLS")
@@ -39,28 +37,16 @@ func (f *tlsFlags) load() (*tls.Config, error) {
 	if f.caFile == "" || f.certFile == "" {
 		return nil, errors.New("give --tls-ca and --tls-cert, which 'volclaim cert' makes, or else --insecure-plaintext")
 	}
-	cert, err := tls.LoadX509KeyPair(f.certFile, cmp.Or(f.keyFile, f.certFile))
-	if err != nil {
-		return nil, fmt.Errorf("reading the certificate %q and its key: %w", f.certFile, err)
-	}
-	trusted, err := os.ReadFile(f.caFile)
-	if err != nil {
-		return nil, err
-	}
-	pool := x509.NewCertPool()
-	if !pool.AppendCertsFromPEM(trusted) {
-		return nil, fmt.Errorf("%q holds no certificate in PEM form", f.caFile)
-	}
-	return authority.MutualTLS(cert, pool), nil
+	return certs.Load(certs.Files{CA: f.caFile, Cert: f.certFile, Key: f.keyFile, Logger: log})
 }
 
 // loadFor also refuses a certificate of another kind, and returns the name in it.
-func (f *tlsFlags) loadFor(kind role.Kind) (_ *tls.Config, name string, _ error) {
-	config, err := f.load()
+func (f *tlsFlags) loadFor(kind role.Kind, log *slog.Logger) (_ *tls.Config, name string, _ error) {
+	config, err := f.load(log)
 	if config == nil {
 		return nil, "", err
 	}
-	holder, err := role.Of(config.Certificates[0].Leaf)
+	holder, err := role.Of(role.Own(config))
 	if err == nil && holder.Kind != kind {
 		err = fmt.Errorf("%q is the certificate of %s, not of a %s", f.certFile, holder, kind)
 	}

@@ -16,6 +16,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/volclaim/volclaim/admin"
+	"github.com/volclaim/volclaim/certs"
 	"github.com/volclaim/volclaim/internal/admin/api"
 )
 
@@ -89,11 +90,10 @@ func (e Endpoint) Listen() (*Listener, error) {
 	}
 	var secure *tls.Config
 	if e.CertFile != "" {
-		certificate, err := tls.LoadX509KeyPair(e.CertFile, e.KeyFile)
+		secure, err = certs.Load(certs.Files{Cert: e.CertFile, Key: e.KeyFile})
 		if err != nil {
-			return nil, fmt.Errorf("reading the HTTP certificate %q and its key %q: %w", e.CertFile, e.KeyFile, err)
+			return nil, fmt.Errorf("the HTTP certificate: %w", err)
 		}
-		secure = &tls.Config{Certificates: []tls.Certificate{certificate}}
 	}
 	l.listener, err = net.Listen("tcp", address)
 	if err != nil {

@@ -1,0 +1,131 @@
+// Package certs turns the files that "volclaim cert" writes into a TLS configuration
+// for a server, a hub or an agent, which takes up a renewed certificate with no restart.
+//
+//	secure, err := certs.Load(certs.Files{CA: "certs/ca.pem", Cert: "certs/node-n1.pem"})
+package certs
+
+import (
+	"bytes"
+	"cmp"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"os"
+	"sync"
+	"time"
+
+	"github.com/volclaim/volclaim/internal/server/role"
+)
+
+// maxFileBytes is far more than a chain or a bundle of authorities takes.
+const maxFileBytes = 1 << 20
+
+// Files names PEM files of at most 1 MiB each.
+type Files struct {
+	// CA holds the authorities that the peer's certificate must come from. It is read once.
+	// Without it the peer is not asked for one, which suits HTTPS, and which a server, a hub and an agent refuse.
+	CA string
+
+	// Cert holds the certificate to show, and Key its private key, if Cert does not.
+	// They are read again for each new connection.
+	Cert, Key string
+
+	// Logger is told of each renewal, and of one that cannot be used. It defaults to [slog.Default].
+	Logger *slog.Logger
+}
+
+// Load returns a configuration for mutual TLS, for either end of a connection.
+//
+// If the files change to something that cannot be used, such as half a certificate, one
+// that has expired or another node's, the last good certificate stays in use.
+func Load(files Files) (*tls.Config, error) {
+	files.Key, files.Logger = cmp.Or(files.Key, files.Cert), cmp.Or(files.Logger, slog.Default())
+	s := &source{files: files}
+	if err := s.reload(); err != nil {
+		return nil, err
+	}
+	config := &tls.Config{
+		GetCertificate:       func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return s.current(), nil },
+		GetClientCertificate: func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return s.current(), nil },
+	}
+	if files.CA == "" {
+		return config, nil
+	}
+	trusted, err := readFile(files.CA)
+	if err != nil {
+		return nil, err
+	}
+	authorities := x509.NewCertPool()
+	if !authorities.AppendCertsFromPEM(trusted) {
+		return nil, fmt.Errorf("%q holds no certificate in PEM form", files.CA)
+	}
+	config.RootCAs, config.ClientCAs = authorities, authorities
+	config.ClientAuth, config.MinVersion = tls.RequireAndVerifyClientCert, tls.VersionTLS13
+	return config, nil
+}
+
+// source holds the last good certificate of some files.
+type source struct {
+	files Files
+
+	mu      sync.Mutex
+	cert    *tls.Certificate
+	holder  role.Role
+	problem string // the last one that was logged
+}
+
+func (s *source) current() *tls.Certificate {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	err := s.reload()
+	if err == nil {
+		s.problem = ""
+	} else if err.Error() != s.problem {
+		s.problem = err.Error()
+		s.files.Logger.Warn("the certificate's files cannot be used, so the last one stays in use", "error", err, "expires", s.cert.Leaf.NotAfter)
+	}
+	return s.cert
+}
+
+func (s *source) reload() error {
+	certPEM, certErr := readFile(s.files.Cert)
+	keyPEM, keyErr := readFile(s.files.Key)
+	if err := cmp.Or(certErr, keyErr); err != nil {
+		return err
+	}
+	cert, err := tls.X509KeyPair(certPEM, keyPEM)
+	if err != nil {
+		return fmt.Errorf("reading the certificate %q and its key: %w", s.files.Cert, err)
+	}
+	holder, err := role.Of(cert.Leaf)
+	switch now := time.Now(); {
+	case err != nil:
+		return fmt.Errorf("%q: %w", s.files.Cert, err)
+	case s.cert == nil || cert.Leaf.Equal(s.cert.Leaf):
+		// An expired one will do at the start: an agent has duties on its own, and a renewal may follow.
+	case holder != s.holder:
+		return fmt.Errorf("%q is now the certificate of %s, and no longer of %s", s.files.Cert, holder, s.holder)
+	case now.Before(cert.Leaf.NotBefore) || now.After(cert.Leaf.NotAfter):
+		return fmt.Errorf("%q is valid only from %s to %s", s.files.Cert, cert.Leaf.NotBefore.Format(time.RFC3339), cert.Leaf.NotAfter.Format(time.RFC3339))
+	default:
+		s.files.Logger.Info("took up a renewed certificate", "file", s.files.Cert, "expires", cert.Leaf.NotAfter)
+	}
+	s.cert, s.holder = &cert, holder
+	return nil
+}
+
+// readFile drops a byte order mark, which an editor may have added, and which would hide the first PEM block.
+func readFile(path string) ([]byte, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, fmt.Errorf("reading a certificate or a key: %w", err)
+	}
+	data, err := io.ReadAll(io.LimitReader(file, maxFileBytes+1))
+	if len(data) > maxFileBytes {
+		err = fmt.Errorf("%q is over 1 MiB, which is too large for a certificate or a key", path)
+	}
+	return bytes.TrimPrefix(data, []byte("\ufeff")), errors.Join(err, file.Close())
+}
