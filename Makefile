@@ -2,9 +2,10 @@
 
 RELEASE = ac52a34
 HISTORIES ?= 5000
+NODE_HISTORIES ?= 10000
 LINTER ?= go run github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
 
-.PHONY: test race lint sim bench released upgrade faults agent-faults agent-bench walk browser page-bench
+.PHONY: test race lint sim nodesim bench released upgrade faults agent-faults agent-bench walk browser page-bench
 
 # Every test, which includes the check of the exported API against api.txt.
 test:
@@ -24,6 +25,10 @@ sim:
 	go test ./internal/sim -run TestHistories -timeout 0 -histories $(HISTORIES)
 	go test ./cmd/volclaim/internal/extract -run TestSimulatedHistoriesReproduce -timeout 0 -histories 1000
 	go test ./watcher -run TestSeededRuns -timeout 0 -seeds 500
+
+# More seeded histories with the real hub and agents. A history runs fastest on one core.
+nodesim:
+	go test ./internal/test/nodesim -v -cpu 1 -timeout 0 -histories $(NODE_HISTORIES)
 
 # "make bench BENCHFLAGS=-quick" takes under a minute.
 bench:
