@@ -289,7 +289,11 @@ func TestADecisionOnARestoredStateIsNotStale(t *testing.T) {
 
 	restored, err := backup.ForRestore(present, time.Time{}, &structs.Decision{By: "ana", Why: "a disk failed"})
 	require.NoError(t, err)
-	_, err = restored.Check(endAsOf(restored))
+	reports := []structs.Command{}
+	for _, node := range []string{"n1", "n2", "later"} {
+		reports = append(reports, structs.ReportMounts{Node: node, AsOf: restored.Index()})
+	}
+	_, err = restored.Check(append(reports, endAsOf(restored))...)
 	require.NoError(t, err)
 	_, err = restored.Check(endAsOf(present))
 	assert.ErrorIs(t, err, structs.ReasonStale)

@@ -176,6 +176,14 @@ func TestAReportedMountOnASilentNodeHoldsUntilSomeoneDecides(t *testing.T) {
 	}
 }
 
+func TestThePolicyFencesASilentNodeWithAReportedMount(t *testing.T) {
+	r := idleVolume(t, "")
+	r.report("n2", r.ghost("n2"))
+	r.apply(structs.SetPolicy{FenceAfter: time.Minute}, structs.SetNodeStatus{ID: "n2", Down: true})
+	rows := tables.Of(r.Snapshot)
+	assert.Equal(t, r.Time().Add(time.Minute), work.NextFence(rows, rows.Node("n2")).At.Std())
+}
+
 func TestADiskIsNeitherDetachedNorDeletedBeneathAReportedMount(t *testing.T) {
 	r := idleVolume(t, "place a1 node=n2 volumes=db\nrun\n")
 	r.apply(structs.SetAllocationStatus{ID: "a1", Status: structs.AllocationComplete})

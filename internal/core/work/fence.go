@@ -41,11 +41,16 @@ func NextFence(t *tables.Tables, n *tables.Node) Fence {
 		if s.Detachable() {
 			continue // its claims wait for the controller, not for this node
 		}
-		for _, c := range s.List(tables.Ending...) {
-			at := max(c.EndedAt, s.SilentSince()).Add(t.Policy.FenceAfter)
-			if next.At == 0 || at < next.At {
+		waitsSince := func(since tables.Time) {
+			if at := since.Add(t.Policy.FenceAfter); next.At == 0 || at < next.At {
 				next = Fence{At: at, ExternalNodeID: machine}
 			}
+		}
+		for _, c := range s.List(tables.Ending...) {
+			waitsSince(max(c.EndedAt, s.SilentSince()))
+		}
+		if site.Stray && site.Attached() { // a reported mount, which holds its disk as a past claim does
+			waitsSince(s.SilentSince())
 		}
 	}
 	if next.At != 0 {
