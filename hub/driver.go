@@ -26,23 +26,28 @@ func (h *Hub) carry(ctx context.Context, call verb.Call) error {
 	if err != nil {
 		return err
 	}
-	if err := checkNoConflict(snap, call); err != nil {
+	if err := holdUnadopted(snap, call); err != nil {
 		return err
+	}
+	if r, onNode := call.Request.(structs.NodeRequest); onNode && call.Verb == verb.Mount.Name {
+		call.Request = mountRequest(snap, r)
+	} else if onNode && call.Verb == verb.Unmount.Name {
+		call.Request = unmountRequest(snap, r)
 	}
 	return s.call(ctx, call, query.SettleTime(snap, call.Plugin))
 }
 
-// Unmount implements [structs.NodeDriver]. The agent first stops the allocation, if it must not run.
-func (h *Hub) Unmount(ctx context.Context, r structs.NodeRequest) error {
-	s, snap, err := h.reach(ctx, r.Node, r.Epoch)
-	if err != nil {
-		return err
-	}
+func mountRequest(snap *state.Snapshot, r structs.NodeRequest) link.MountRequest {
+	a, _ := snap.Allocation(r.Allocation)
+	return link.MountRequest{NodeRequest: r, Job: a.Job, Index: a.Index}
+}
+
+// unmountRequest has the agent first stop the allocation, if it must not run.
+func unmountRequest(snap *state.Snapshot, r structs.NodeRequest) link.UnmountRequest {
 	// The one that lives on has given this volume up, or has claimed it anew.
 	a, _ := snap.Allocation(r.Allocation)
 	livesOn := a.Node == r.Node && !a.Status.Ended() && len(a.LostVolumes) == 0
-	_, err = ask(ctx, s, link.Unmount, link.UnmountRequest{NodeRequest: r, Stop: !livesOn}, query.SettleTime(snap, r.Plugin))
-	return err
+	return link.UnmountRequest{NodeRequest: r, Stop: !livesOn, Lost: query.MountIsLost(snap, r)}
 }
 
 // CallsFinished implements [structs.CallTracker]. It asks every agent that may have

@@ -2,10 +2,14 @@ package hub
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"sync"
 	"time"
+	"unicode/utf8"
 
 	"github.com/volclaim/volclaim"
+	"github.com/volclaim/volclaim/internal/core/format"
 	"github.com/volclaim/volclaim/internal/core/query"
 	"github.com/volclaim/volclaim/state"
 	"github.com/volclaim/volclaim/structs"
@@ -99,6 +103,42 @@ func (e *epoch) apply(ctx context.Context, commands ...structs.Command) error {
 	}
 	return err
 }
+
+// applyIfNews commits commands unless they would change nothing. Every agent reports to
+// every new leader, and that must not cost an entry each.
+func (e *epoch) applyIfNews(ctx context.Context, commands ...structs.Command) error {
+	snap, err := e.snapshot()
+	if err != nil {
+		return err
+	}
+	if changes, err := snap.Check(commands...); err != nil || !changes {
+		return err
+	}
+	return e.apply(ctx, commands...)
+}
+
+// applyEach commits commands one by one, whatever becomes of the others.
+func (e *epoch) applyEach(ctx context.Context, commands []structs.Command) (err error) {
+	for _, command := range commands {
+		err = errors.Join(err, e.apply(ctx, command))
+	}
+	return err
+}
+
+// show makes the findings of one kind equal to wanted: a node's, or with an empty node all.
+// These kinds need format level 3.
+func (e *epoch) show(ctx context.Context, node string, kind structs.FindingKind, wanted []query.Finding) error {
+	snap, err := e.snapshot()
+	if err != nil || !atLevel3(snap) {
+		return err
+	}
+	return e.applyEach(ctx, query.ReplaceFindings(snap, node, kind, wanted))
+}
+
+func atLevel3(snap *state.Snapshot) bool { return format.Level(snap.FormatLevel()) >= format.Level3 }
+
+// clip keeps a text within [structs.MaxTextBytes].
+func clip(text string) string { return fmt.Sprintf("%.*s", structs.MaxTextBytes/utf8.UTFMax, text) }
 
 // verify returns nil if no later leader had begun when it was called.
 func (e *epoch) verify(ctx context.Context) error {

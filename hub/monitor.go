@@ -2,11 +2,10 @@ package hub
 
 import (
 	"fmt"
-	"slices"
 	"time"
 
+	"github.com/volclaim/volclaim/internal/core/command"
 	"github.com/volclaim/volclaim/internal/core/query"
-	"github.com/volclaim/volclaim/internal/core/tables"
 	"github.com/volclaim/volclaim/state"
 	"github.com/volclaim/volclaim/structs"
 )
@@ -36,7 +35,7 @@ func (e *epoch) monitor() {
 		if err != nil {
 			continue
 		}
-		e.dropOrphanedFindings(tables.Of(snap))
+		e.dropOrphanedFindings(snap)
 		c := e.checkNodes(snap, graceFrom)
 		if c.doubtful() && !doubting {
 			log.Warn("most nodes are silent at once, so the fault may be this server's: none is marked down or fenced",
@@ -50,10 +49,21 @@ func (e *epoch) monitor() {
 		if doubting {
 			continue
 		}
-		for verdicts := range slices.Chunk(c.verdicts, 8) {
-			e.pass(verdicts)
+		for rest := c.verdicts; len(rest) > 0; {
+			n := fitting(rest)
+			e.pass(rest[:n])
+			rest = rest[n:]
 		}
 	}
+}
+
+// fitting returns how many of commands go into one entry of the log, which is at least one.
+func fitting(commands []structs.Command) int {
+	n := 1
+	for n < len(commands) && command.Weight(commands[:n+1]...) <= command.MaxWeight {
+		n++
+	}
+	return n
 }
 
 // nodeCheck is one look at all nodes.
@@ -123,4 +133,13 @@ func (e *epoch) pass(verdicts []structs.Command) {
 	for _, verdict := range verdicts {
 		e.hub.cfg.Logger.Warn("a node is silent", "action", verdict.String())
 	}
+}
+
+// dropOrphanedFindings removes what deleted nodes have reported. If that fails, the next look finds them again.
+func (e *epoch) dropOrphanedFindings(snap *state.Snapshot) {
+	kind := structs.FindingRefusedPlugin
+	if !atLevel3(snap) {
+		kind = structs.FindingUnadoptedMount // from then on, those are the store's
+	}
+	_ = e.applyEach(e.ctx, query.DropOrphanedFindings(snap, kind))
 }

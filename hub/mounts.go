@@ -2,195 +2,178 @@ package hub
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
-	"slices"
+	"reflect"
 
 	"github.com/volclaim/volclaim/internal/agents/link"
-	"github.com/volclaim/volclaim/internal/agents/verb"
-	"github.com/volclaim/volclaim/internal/core/tables"
-	"github.com/volclaim/volclaim/internal/core/work"
+	"github.com/volclaim/volclaim/internal/core/query"
 	"github.com/volclaim/volclaim/state"
 	"github.com/volclaim/volclaim/structs"
 )
 
-// maxDetailRunes keeps the text of a finding within [structs.MaxTextBytes].
-const maxDetailRunes = structs.MaxTextBytes / 4
+// mountSync is one comparison of a node's mounts with the records.
+type mountSync struct {
+	*session
+	reported []link.ReportedMount
 
-func targetsOf(mounts []link.ReportedMount) map[string]bool {
-	targets := make(map[string]bool, len(mounts))
-	for _, m := range mounts {
-		targets[m.TargetPath] = true
-	}
-	return targets
+	// before is a state from before the mounts were listed, and now one from afterwards.
+	// Only what holds in both is known to have held while they were listed.
+	before, now *state.Snapshot
 }
 
-// recordMounts compares a node's mounts with a state from before they were listed.
-// It is not done while a mount is left that the records do not have.
-func (s *session) recordMounts(before *tables.Tables, mounts []link.ReportedMount) (done bool, _ error) {
-	snap, err := s.epoch.snapshot()
+// findMissing deals with the mounts that the records have and the agent has not found in
+// place. It tells the agent of those that it has never heard of, as when the host has adopted
+// them or the journal was lost, and has the rest repaired.
+//
+// knowsAll says that the agent knows of every mount that may be in use. partial is [link.Report].Partial.
+func (m mountSync) findMissing(partial bool) (knowsAll bool, _ error) {
+	node := m.hello.Node
+	if query.LivenessOf(m.before, node).BootID != m.hello.BootID {
+		return true, nil // a new boot has all of them mounted again anyway
+	}
+	ready := make(map[string]bool, len(m.reported))
+	for _, mount := range m.reported {
+		ready[mount.TargetPath] = mount.Ready
+	}
+	// A disk whose calls hang must not hold up the node.
+	ctx, cancel := context.WithTimeout(m.ctx, m.epoch.hub.quietAfter())
+	defer cancel()
+
+	knowsAll = true
+	damaged := map[structs.VolumeKey]bool{}
+	before := query.NodeMounts(m.before, node)
+	for path, mount := range query.NodeMounts(m.now, node) {
+		inPlace, known := ready[path]
+		earlier, existed := before[path]
+		if !known && earlier.InUse && m.tellOf(ctx, mount.Request) {
+			continue
+		}
+		if !known && (earlier.InUse || existed && partial) {
+			knowsAll = false
+		}
+		if !inPlace && earlier.Mounted && mount.Mounted {
+			damaged[mount.Volume] = true
+		}
+	}
+	var repairs []structs.Command
+	for volume := range damaged {
+		m.epoch.hub.cfg.Logger.Warn("a node lacks a mount that is on record; repairing it", "node", node, "volume", volume.String())
+		repairs = append(repairs, structs.Repair{Volume: volume, Node: node})
+	}
+	return knowsAll, m.epoch.applyEach(m.ctx, repairs)
+}
+
+// tellOf reports whether the agent has found a mount on its machine, and taken it on.
+func (m mountSync) tellOf(ctx context.Context, r structs.NodeRequest) bool {
+	if m.hello.Version == link.Version1 {
+		return false
+	}
+	_, err := ask(ctx, m.session, link.Adopt, mountRequest(m.now, r), query.SettleTime(m.now, r.Plugin))
+	return err == nil
+}
+
+// recordUnrecorded adopts what it can of the mounts that the records lack, and gives the store the
+// rest, which then hold their disks. It is not done while one is left that may yet be adopted.
+func (m mountSync) recordUnrecorded() (done bool, _ error) {
+	left, err := m.adoptUnrecorded()
 	if err != nil {
 		return false, err
 	}
-	now := tables.Of(snap)
-	if err := s.repairMissing(before, now, targetsOf(mounts)); err != nil {
-		return false, err
+	if !atLevel3(m.now) {
+		return len(left) == 0, m.showUnadopted(left)
 	}
-	var conflicts []tables.Finding
-	for _, m := range mounts {
-		if onRecord(before, m) || onRecord(now, m) {
-			continue
-		}
-		// At any other time, a node could take whatever volume it likes by reporting it.
-		cause := "mounts are adopted only during maintenance"
-		if before.Maintenance != nil && now.Maintenance != nil {
-			err := s.adopt(now, m)
-			refusal, refused := errors.AsType[*structs.Refusal](err)
-			if err != nil && !refused {
-				return false, err
-			}
-			if !refused {
-				continue
-			}
-			cause = refusal.Message
-		}
-		conflicts = append(conflicts, tables.Finding{
-			Plugin: m.Plugin, ExternalID: m.ExternalID, Kind: structs.FindingUnadoptedMount, ExternalNodeID: m.ExternalNodeID, Node: s.hello.Node,
-			Detail: fmt.Sprintf("%.*s", maxDetailRunes, fmt.Sprintf("allocation %q has it at %q: %s", m.Allocation, m.TargetPath, cause)),
+	report := structs.ReportMounts{Node: m.hello.Node, BootID: m.hello.BootID, AsOf: m.before.Index()}
+	for _, mount := range left {
+		volume := structs.Volume{Namespace: mount.Volume.Namespace, ID: mount.Volume.ID, Plugin: mount.Plugin, ExternalID: mount.ExternalID}
+		report.Mounts = append(report.Mounts, structs.ReportedMount{
+			Allocation: mount.Allocation, Volume: completed(volume, mount.Attachment), ExternalNodeID: mount.ExternalNodeID,
+			Capability: mount.Capability, ReadOnly: mount.ReadOnly, TargetPath: mount.TargetPath, StagingPath: mount.StagingPath,
+			PublishContext: mount.PublishContext, Problem: mount.problem,
 		})
 	}
-	return len(conflicts) == 0, s.showConflicts(now, conflicts)
+	return len(left) == 0, m.epoch.applyIfNews(m.ctx, report)
 }
 
-// repairMissing has the volumes mounted again that counted as mounted both before
-// and after the agent listed what is present, and are not in that list.
-func (s *session) repairMissing(before, after *tables.Tables, present map[string]bool) error {
-	record := before.Node(s.hello.Node)
-	if record == nil || record.BootID != s.hello.BootID {
-		return nil // a new boot has all of them mounted again anyway
-	}
-	var failures []error
-	repaired := map[structs.VolumeKey]bool{}
-	missing := map[structs.ClaimKey]bool{}
-	for c := range before.ClaimsOnNode(record.Ref).All {
-		missing[c.Key] = c.Class() == tables.Mounted && !present[c.TargetPath]
-	}
-	for c := range after.ClaimsOnNode(record.Ref).All {
-		if !missing[c.Key] || c.Class() != tables.Mounted || repaired[c.Key.Volume] {
+// unrecorded is a mount that the records lack, and why it was not adopted.
+type unrecorded struct {
+	link.ReportedMount
+	problem string
+}
+
+// adoptUnrecorded adopts what it can of the mounts that the records lack, and returns the rest.
+func (m mountSync) adoptUnrecorded() (left []unrecorded, _ error) {
+	_, wasInMaintenance := m.before.Maintenance()
+	_, inMaintenance := m.now.Maintenance()
+	for _, mount := range m.reported {
+		var problem string
+		switch {
+		case query.MountOnRecord(m.before, mount.NodeRequest), query.MountOnRecord(m.now, mount.NodeRequest):
 			continue
+		case !wasInMaintenance || !inMaintenance:
+			// Or a node could take whatever volume it likes by reporting it.
+			problem = "mounts are adopted only during maintenance"
+		case !mount.Ready:
+			problem = "it is not in place, or not yet"
+		default:
+			err := m.adopt(mount.MountRequest)
+			refusal, refused := errors.AsType[*structs.Refusal](err)
+			if err == nil {
+				continue
+			}
+			if !refused {
+				return nil, err
+			}
+			problem = refusal.Message
 		}
-		repaired[c.Key.Volume] = true
-		s.epoch.hub.cfg.Logger.Warn("a node lacks a mount that is on record; repairing it", "node", s.hello.Node, "volume", c.Key.Volume.String())
-		failures = append(failures, s.epoch.apply(s.ctx, structs.Repair{Volume: c.Key.Volume, Node: s.hello.Node}))
+		left = append(left, unrecorded{mount, clip(problem)})
 	}
-	return errors.Join(failures...)
+	return left, nil
 }
 
-// onRecord reports whether a claim or a leftover answers for a mount.
-func onRecord(t *tables.Tables, m link.ReportedMount) bool {
-	for c := range t.ClaimsOfAllocation(m.Allocation).All {
-		if c.TargetPath == m.TargetPath {
-			return true
-		}
-	}
-	site := t.Site(tables.SiteKey{Plugin: m.Plugin, ExternalNodeID: m.ExternalNodeID, ExternalID: m.ExternalID})
-	return site != nil && slices.ContainsFunc(site.LeftoverMounts, func(left tables.LeftMount) bool { return left.TargetPath == m.TargetPath })
-}
-
-// adopt records a mount that was made after the backup from which the records come.
-func (s *session) adopt(t *tables.Tables, m link.ReportedMount) error {
+// adopt records a mount that was made after the backup from which the records come, along
+// with all that the records lack and the agent knows of its volume and its allocation.
+func (m mountSync) adopt(mount link.MountRequest) error {
 	refuse := func(format string, args ...any) error {
 		return &structs.Refusal{Reason: structs.ReasonInvalid, Message: fmt.Sprintf(format, args...)}
 	}
+	snap, err := m.epoch.snapshot()
+	if err != nil {
+		return err
+	}
 	// By the disk, since the volume's name may have been another disk's at the time of the backup.
-	volume := t.VolumeOfDisk(tables.Disk{Plugin: m.Plugin, ExternalID: m.ExternalID})
-	if volume == nil {
-		return refuse("the disk was volume %q, and is not registered; register it again", m.Volume)
+	key, registered := query.VolumeOfDisk(snap, mount.Plugin, mount.ExternalID)
+	if !registered {
+		return refuse("the disk was volume %q, and is not registered; register it again", mount.Volume)
 	}
 	var commands []structs.Command
-	if a := t.Allocation(m.Allocation); a == nil {
-		commands = append(commands, structs.UpsertAllocation{
-			ID: m.Allocation, Namespace: m.Volume.Namespace, Node: s.hello.Node, Status: structs.AllocationUnknown,
-		})
-	} else if a.Spec.Node != s.hello.Node {
-		return refuse("the records have that allocation on node %q", a.Spec.Node)
+	view, _ := snap.Volume(key)
+	if whole := completed(view.Volume, mount.Attachment); !reflect.DeepEqual(whole, view.Volume) {
+		commands = append(commands, structs.Register(whole))
 	}
-	return s.epoch.apply(s.ctx, append(commands, structs.Adopt{
-		Allocation: m.Allocation,
-		Volume:     structs.VolumeRequest{Namespace: volume.Spec.Namespace, ID: volume.Spec.ID, Capability: m.Capability, ReadOnly: m.ReadOnly},
-		TargetPath: m.TargetPath, StagingPath: m.StagingPath, PublishContext: m.PublishContext, ExternalNodeID: m.ExternalNodeID,
+	allocation, known := snap.Allocation(mount.Allocation)
+	if !known {
+		commands = append(commands, structs.UpsertAllocation{
+			ID: mount.Allocation, Namespace: mount.Volume.Namespace, Job: mount.Job, Index: mount.Index,
+			Node: m.hello.Node, Status: structs.AllocationUnknown,
+		})
+	} else if allocation.Node != m.hello.Node {
+		return refuse("the records have that allocation on node %q", allocation.Node)
+	}
+	return m.epoch.apply(m.ctx, append(commands, structs.Adopt{
+		Allocation: mount.Allocation,
+		Volume:     structs.VolumeRequest{Namespace: key.Namespace, ID: key.ID, Capability: mount.Capability, ReadOnly: mount.ReadOnly},
+		TargetPath: mount.TargetPath, StagingPath: mount.StagingPath, PublishContext: mount.PublishContext, ExternalNodeID: mount.ExternalNodeID,
 	})...)
 }
 
-// showConflicts makes the node's findings of unadopted mounts equal to conflicts.
-func (s *session) showConflicts(t *tables.Tables, conflicts []tables.Finding) error {
-	// One finding stands for all mounts of a disk on a machine.
-	wanted := map[tables.SiteKey]bool{}
-	keyOf := func(f *tables.Finding) tables.SiteKey {
-		return tables.SiteKey{Plugin: f.Plugin, ExternalNodeID: f.ExternalNodeID, ExternalID: f.ExternalID}
+// completed fills in what a volume lacks of the values with which it was mounted. Whoever
+// registers it again cannot know the context that its plugin gave when it was created.
+func completed(v structs.Volume, mounted structs.Attachment) structs.Volume {
+	v.FSType, v.SecretRef = cmp.Or(v.FSType, mounted.FSType), cmp.Or(v.SecretRef, mounted.SecretRef)
+	if len(v.Context) == 0 && len(mounted.Context) > 0 {
+		v.Context = mounted.Context
 	}
-	slices.SortFunc(conflicts, func(a, b tables.Finding) int { return cmp.Compare(a.Detail, b.Detail) })
-	report := work.ReportFindings{AsOf: t.Index}
-	room := func() bool { return len(report.Found)+len(report.Gone) < work.MaxFindings }
-	for _, f := range conflicts {
-		old := t.Finding(&f)
-		if !wanted[keyOf(&f)] && room() && (old == nil || old.Node == f.Node && old.Detail != f.Detail) {
-			report.Found = append(report.Found, f)
-		}
-		wanted[keyOf(&f)] = true
-	}
-	for f := range t.FindingsOnNode(s.hello.Node).All {
-		if f.Kind == structs.FindingUnadoptedMount && !wanted[keyOf(f)] && room() {
-			report.Gone = append(report.Gone, *f)
-		}
-	}
-	if !room() {
-		s.askForSync() // for the rest
-	}
-	if len(report.Found)+len(report.Gone) == 0 {
-		return nil
-	}
-	return s.epoch.apply(s.ctx, report)
-}
-
-// dropOrphanedFindings removes the unadopted mounts of deleted nodes, which no report will withdraw.
-func (e *epoch) dropOrphanedFindings(t *tables.Tables) {
-	report := work.ReportFindings{AsOf: t.Index}
-	for f := range t.Findings().All {
-		if f.Kind == structs.FindingUnadoptedMount && t.Node(f.Node) == nil && len(report.Gone) < work.MaxFindings {
-			report.Gone = append(report.Gone, *f)
-		}
-	}
-	if len(report.Gone) > 0 {
-		_ = e.apply(e.ctx, report) // if it fails, the next look finds them again
-	}
-}
-
-// checkNoConflict refuses to set a disk up while a mount of it is left that maintenance
-// ended without adopting. The records take the disk for free, or for another
-// allocation's, and would give it a second writer.
-//
-// A mount that was first reported later does not count, or any node could hold up any volume.
-func checkNoConflict(snap *state.Snapshot, call verb.Call) error {
-	var a structs.Attachment
-	switch call.Verb {
-	case verb.Attach.Name:
-		a = call.Request.(structs.ControllerRequest).Attachment
-	case verb.Stage.Name, verb.Mount.Name:
-		a = call.Request.(structs.NodeRequest).Attachment
-	default:
-		return nil
-	}
-	t := tables.Of(snap)
-	if mode := a.Capability.Mode; mode == structs.MultiNodeMultiWriter || mode == structs.MultiNodeReaderOnly {
-		return nil
-	}
-	for f := range t.FindingsOfDisk(tables.Disk{Plugin: a.Plugin, ExternalID: a.ExternalID}).All {
-		holder := t.Node(f.Node)
-		if f.Kind == structs.FindingUnadoptedMount && f.Since <= t.ResumedAt && (holder.Ready() || holder.Down()) {
-			return unsent("node %q has the disk mounted with no record, and may be writing to it; "+
-				"start maintenance and have that mount adopted, or unmount it there", f.Node)
-		}
-	}
-	return nil
+	return v
 }

@@ -1,6 +1,7 @@
 package hub
 
 import (
+	"errors"
 	"fmt"
 	"reflect"
 	"slices"
@@ -15,31 +16,19 @@ import (
 // A plugin's record takes both, and they may run on different nodes.
 type pluginSides struct{ node, controller *csi.Info }
 
-// recordNode records the node, its boot and its plugins. It is not done while a
-// plugin waits for its other side to be heard of.
+// recordNode records the node, its boot and its plugins. It is not done while a plugin
+// is refused, or waits for its other side to be heard of.
 func (s *session) recordNode(infos []csi.Info) (done bool, _ error) {
 	e, id := s.epoch, s.hello.Node
-	infos, err := e.ownInstances(id, infos)
-	if err != nil {
-		return false, err
-	}
 	snap, err := e.snapshot()
 	if err != nil {
 		return false, err
 	}
-	if err := s.checkMachine(snap, infos); err != nil {
-		return false, err
-	}
+	infos, refusals := s.sift(snap, infos)
 
 	// One batch: with a new boot but the old external IDs, another machine would get the old one's calls.
-	var commands []structs.Command
-	record := query.LivenessOf(snap, id)
-	if record.ID == "" {
-		commands = append(commands, structs.UpsertNode{ID: id, Down: true, BootID: s.hello.BootID})
-	} else if record.BootID != s.hello.BootID {
-		commands = append(commands, structs.SetNodeStatus{ID: id, Down: true, BootID: s.hello.BootID})
-	}
-	done = true
+	commands := s.bootCommands(snap)
+	done = len(refusals) == 0
 	for _, info := range infos {
 		plugin, whole := e.wholePlugin(info, infos)
 		if whole {
@@ -55,53 +44,95 @@ func (s *session) recordNode(infos []csi.Info) (done bool, _ error) {
 			commands = append(commands, structs.UpsertController(*info.Controller))
 		}
 	}
-	commands = append(commands, departed(snap, id, infos)...)
+	commands = append(commands, departed(snap, id, infos, refusals)...)
 
 	// An upsert costs an entry even if it changes nothing, and every agent reports to every new leader.
 	after, err := snap.Try(commands...)
+	if err == nil && !reflect.DeepEqual(recordsOf(snap, id, infos), recordsOf(after, id, infos)) {
+		err = e.apply(s.ctx, commands...)
+	}
 	if err != nil {
 		return false, err
 	}
-	if reflect.DeepEqual(recordsOf(snap, id, infos), recordsOf(after, id, infos)) {
-		return done, nil
-	}
-	return done, e.apply(s.ctx, commands...)
+	return done, s.showRefusedPlugins(refusals)
 }
 
-// ownInstances refuses instances that are not the node's own, and drops the controllers that it may not run.
-func (e *epoch) ownInstances(node string, infos []csi.Info) ([]csi.Info, error) {
-	allowed := e.hub.cfg.ControllerNodes
-	for i, info := range infos {
-		plugin, n, c := info.Plugin.ID, info.Node, info.Controller
-		if n != nil && (n.Node != node || n.Plugin != plugin) || c != nil && (c.Node != node || c.ID != node || c.Plugin != plugin) {
-			return nil, fmt.Errorf("it reports an instance of plugin %.200q that is not its own", plugin)
-		}
-		if len(allowed) > 0 && !slices.Contains(allowed, node) {
-			infos[i].Controller = nil
-		}
+// bootCommands record a node that is new, or in a new boot.
+func (s *session) bootCommands(snap *state.Snapshot) []structs.Command {
+	id, boot := s.hello.Node, s.hello.BootID
+	switch record := query.LivenessOf(snap, id); {
+	case record.ID == "":
+		return []structs.Command{structs.UpsertNode{ID: id, Down: true, BootID: boot}}
+	case record.BootID != boot:
+		return []structs.Command{structs.SetNodeStatus{ID: id, Down: true, BootID: boot}}
 	}
-	return slices.DeleteFunc(infos, func(info csi.Info) bool { return info.Node == nil && info.Controller == nil }), nil
+	return nil
 }
 
-// checkMachine keeps a node from taking the name that storage has for another ready
-// node, which would get it that node's disks. Two nodes on one machine share a boot.
-func (s *session) checkMachine(snap *state.Snapshot, infos []csi.Info) error {
+// sift returns the instances that can go on record, without the controllers that the node
+// may not run, and by plugin why each of the others cannot.
+func (s *session) sift(snap *state.Snapshot, infos []csi.Info) (accepted []csi.Info, refusals map[string]string) {
+	refusals = map[string]string{}
+	allowed := s.epoch.hub.cfg.ControllerNodes
 	for _, info := range infos {
-		if info.Node == nil {
-			continue
+		if len(allowed) > 0 && !slices.Contains(allowed, s.hello.Node) {
+			info.Controller = nil
 		}
-		holders := query.NodesOfMachine(snap, info.Plugin.ID, info.Node.ExternalNodeID)
-		if slices.ContainsFunc(holders, func(n query.Liveness) bool { return n.ID == s.hello.Node }) {
-			continue
+		err := s.checkInstance(snap, info)
+		if len(accepted) == maxPlugins {
+			err = fmt.Errorf("the node has more than %d plugin sockets", maxPlugins)
 		}
-		for _, other := range holders {
-			if other.Ready() && other.BootID != s.hello.BootID {
-				return fmt.Errorf("plugin %.200q says that it is machine %.200q, but that is node %q, which is ready and has another boot ID",
-					info.Plugin.ID, info.Node.ExternalNodeID, other.ID)
-			}
+		switch {
+		case err != nil && len(refusals) < maxPlugins:
+			refusals[info.Plugin.ID] = clip(err.Error())
+		case err == nil && (info.Node != nil || info.Controller != nil):
+			accepted = append(accepted, info)
+		}
+	}
+	return accepted, refusals
+}
+
+// checkInstance says why an instance cannot go on record.
+func (s *session) checkInstance(snap *state.Snapshot, info csi.Info) error {
+	id, plugin, n, c := s.hello.Node, info.Plugin.ID, info.Node, info.Controller
+	if n != nil && (n.Node != id || n.Plugin != plugin) || c != nil && (c.Node != id || c.ID != id || c.Plugin != plugin) {
+		return errors.New("the node reports an instance that is not its own")
+	}
+	for _, command := range append(csi.Commands(info), structs.UpsertPlugin(info.Plugin)) {
+		if err := command.Validate(); err != nil {
+			return err
+		}
+	}
+	if n == nil {
+		return nil
+	}
+	// The name that storage has for another ready node would get this one that node's disks.
+	holders := query.NodesOfMachine(snap, plugin, n.ExternalNodeID)
+	if slices.ContainsFunc(holders, func(holder query.Liveness) bool { return holder.ID == id }) {
+		return nil
+	}
+	for _, other := range holders {
+		if other.Ready() && other.BootID != s.hello.BootID { // two nodes on one machine share a boot
+			return fmt.Errorf("the plugin says that this is machine %.200q, but that is node %q, which is ready and has another boot ID",
+				n.ExternalNodeID, other.ID)
 		}
 	}
 	return nil
+}
+
+// showRefusedPlugins logs each new refusal, and keeps a finding of each that stands.
+func (s *session) showRefusedPlugins(refusals map[string]string) error {
+	var findings []query.Finding
+	for plugin, why := range refusals {
+		if s.refusedPlugins[plugin] != why {
+			s.epoch.hub.cfg.Logger.Warn("a node's plugin is not used", "node", s.hello.Node, "plugin", clip(plugin), "error", why)
+		}
+		if (structs.UpsertPlugin{ID: plugin}).Validate() == nil {
+			findings = append(findings, query.Finding{Kind: structs.FindingRefusedPlugin, Plugin: plugin, Node: s.hello.Node, Detail: why})
+		}
+	}
+	s.refusedPlugins = refusals
+	return s.epoch.show(s.ctx, s.hello.Node, structs.FindingRefusedPlugin, findings)
 }
 
 // wholePlugin returns the record of an instance's plugin, if every side of it has
@@ -131,12 +162,18 @@ func (e *epoch) wholePlugin(instance csi.Info, sameNode []csi.Info) (structs.Com
 	return plugin, whole
 }
 
-// departed returns the deletions of the instances that the node has on record, and no longer reports.
-func departed(snap *state.Snapshot, node string, infos []csi.Info) []structs.Command {
+// departed returns the commands for the instances that the node has on record, and that are
+// not among those accepted. One that is refused stays as unhealthy, so that its blockers say why.
+func departed(snap *state.Snapshot, node string, infos []csi.Info, refusals map[string]string) []structs.Command {
 	var commands []structs.Command
 	record, _ := snap.Node(node)
 	for _, n := range record.Plugins {
-		if !slices.ContainsFunc(infos, func(info csi.Info) bool { return info.Plugin.ID == n.Plugin && info.Node != nil }) {
+		switch {
+		case slices.ContainsFunc(infos, func(info csi.Info) bool { return info.Plugin.ID == n.Plugin && info.Node != nil }):
+		case refusals[n.Plugin] != "":
+			n.Healthy, n.Problem = false, refusals[n.Plugin]
+			commands = append(commands, structs.UpsertNodePlugin(n))
+		default:
 			commands = append(commands, structs.DeleteNodePlugin{Plugin: n.Plugin, Node: node})
 		}
 	}

@@ -35,6 +35,9 @@ type session struct {
 	syncAsked chan struct{}
 	inSync    atomic.Bool // the last sync left nothing to do, and no other has begun
 
+	// refusedPlugins is what the last sync found. Only a sync uses it.
+	refusedPlugins map[string]string
+
 	mu      sync.Mutex
 	lastID  uint64
 	replies map[uint64]chan<- *link.Reply

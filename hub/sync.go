@@ -9,7 +9,6 @@ import (
 	"github.com/volclaim/volclaim/internal/agents/link"
 	"github.com/volclaim/volclaim/internal/agents/verb"
 	"github.com/volclaim/volclaim/internal/core/query"
-	"github.com/volclaim/volclaim/internal/core/tables"
 	"github.com/volclaim/volclaim/structs"
 )
 
@@ -69,23 +68,38 @@ func (s *session) sync() (done bool, _ error) {
 	if err != nil {
 		return false, err
 	}
-	if len(report.Plugins) > maxPlugins || len(report.Mounts) > maxMounts {
-		return false, fmt.Errorf("it reports %d plugins and %d mounts, and the limits are %d and %d",
-			len(report.Plugins), len(report.Mounts), maxPlugins, maxMounts)
+	if len(report.Mounts) > maxMounts {
+		return false, fmt.Errorf("it reports %d mounts, and the limit is %d", len(report.Mounts), maxMounts)
+	}
+	if s.hello.Version == link.Version1 {
+		for i := range report.Mounts {
+			report.Mounts[i].Ready = true
+		}
 	}
 	recorded, err := s.recordNode(report.Plugins)
 	if err != nil {
 		return false, err
 	}
-	// What goes wrong with these two must not keep the node from serving its other volumes.
-	adopted, mountsErr := s.recordMounts(tables.Of(before), report.Mounts)
-	armed, armErr := s.arm(report)
-	return recorded && adopted && armed, errors.Join(mountsErr, armErr, s.makeReady())
+	now, err := s.epoch.snapshot()
+	if err != nil {
+		return false, err
+	}
+	mounts := mountSync{s, report.Mounts, before, now}
+	// A node that may have a mount which the store has not heard of gets no calls.
+	adopted, err := mounts.recordUnrecorded()
+	if err != nil {
+		return false, err
+	}
+
+	// What goes wrong with these must not keep the node from serving its other volumes.
+	knowsAll, repairErr := mounts.findMissing(report.Partial)
+	armed, armErr := s.arm(report.Guarded && knowsAll)
+	return recorded && adopted && armed, errors.Join(repairErr, armErr, s.makeReady())
 }
 
 // arm puts the node's self-fencing on record once the agent can answer for every mount.
 // Until then, it keeps any other promise off the record.
-func (s *session) arm(report link.Report) (done bool, _ error) {
+func (s *session) arm(answersForAll bool) (done bool, _ error) {
 	snap, err := s.epoch.snapshot()
 	if err != nil {
 		return false, err
@@ -95,7 +109,7 @@ func (s *session) arm(report link.Report) (done bool, _ error) {
 		return true, nil
 	}
 	promise := structs.ArmNode{ID: s.hello.Node, BootID: s.hello.BootID}
-	if report.Guarded && (!report.Partial || listsAllMounts(tables.Of(snap), tables.Of(snap).Node(record.ID), report)) {
+	if answersForAll {
 		promise.SelfFenceTime = s.hello.SelfFenceTime
 	}
 	done = promise.SelfFenceTime == s.hello.SelfFenceTime
@@ -103,17 +117,6 @@ func (s *session) arm(report link.Report) (done bool, _ error) {
 		return done, nil
 	}
 	return done, s.epoch.apply(s.ctx, promise)
-}
-
-// listsAllMounts reports whether a report has the mount of every claim that has started on its node.
-func listsAllMounts(t *tables.Tables, record *tables.Node, report link.Report) bool {
-	reported := targetsOf(report.Mounts)
-	for c := range t.ClaimsOnNode(record.Ref).All {
-		if c.Started() && !reported[c.TargetPath] {
-			return false
-		}
-	}
-	return true
 }
 
 // agreesWith reports whether a node's record is as a finished sync leaves it.

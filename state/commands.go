@@ -200,7 +200,9 @@ func init() {
 		Number: 69, Level: 2, Weight: wholeNode[work.EndFence],
 		Subjects: func(c work.EndFence) subjects { return subjects{Node: c.Node.ID} },
 	})
-	define(neverRefused((*txn).reportFindings), command.Descriptor[work.ReportFindings]{Number: 70, Level: 2})
+	define(neverRefused((*txn).reportFindings), command.Descriptor[work.ReportFindings]{
+		Number: 70, Level: 2, FieldLevel: func(c work.ReportFindings) format.Level { return format.Level3.If(c.OfNodes()) },
+	})
 	define(neverRefused((*txn).resourceCheckpoint), command.Descriptor[work.ResourceCheckpoint]{Number: 71, Level: 2})
 	define(neverRefused((*txn).rewound), command.Descriptor[work.Rewound]{
 		Number: 72, Level: 3,

@@ -186,7 +186,8 @@ func (tx *txn) standsYet(f *tables.Finding) bool {
 		return registered
 	case structs.FindingUnrecordedDisk:
 		return !registered
-	case structs.FindingUnrecordedSnapshot, structs.FindingUnadoptedMount:
+	case structs.FindingUnrecordedSnapshot, structs.FindingUnadoptedMount,
+		structs.FindingRefusedAgent, structs.FindingRefusedPlugin:
 	}
 	return true
 }

@@ -107,6 +107,10 @@ const (
 
 	// FindingUnadoptedMount is a mount that a node has reported, and that no claim answers for.
 	FindingUnadoptedMount FindingKind = "unadopted-mount"
+
+	// These are about a node, and name no disk. The agent is turned away, or one of its plugins is not used.
+	FindingRefusedAgent  FindingKind = "refused-agent"
+	FindingRefusedPlugin FindingKind = "refused-plugin"
 )
 
 // Finding is a difference between storage and the records that is left to an

@@ -19,8 +19,9 @@ import (
 )
 
 const (
-	// Version is the only version of the protocol that this package speaks.
-	Version = 1
+	// Version is the version of the protocol that an agent speaks. A hub also serves Version1.
+	Version  = 1
+	Version1 = 1
 
 	// MaxBody is the limit of a call's request and of its result, in bytes.
 	MaxBody = 64 << 20

@@ -13,7 +13,7 @@ func (v Viewer) Finding(f *tables.Finding) structs.Finding {
 	view := structs.Finding{
 		Kind: f.Kind, Plugin: f.Plugin, ExternalID: f.ExternalID, ExternalNodeID: f.ExternalNodeID, Node: f.Node, Since: f.Since.Std(),
 	}
-	if volume := v.T.VolumeOfDisk(f.Disk()); volume != nil && f.Kind != structs.FindingUnrecordedSnapshot {
+	if volume := v.T.VolumeOfDisk(f.Disk()); volume != nil && !f.OfNode() && f.Kind != structs.FindingUnrecordedSnapshot {
 		view.Volume = volume.Spec.Key()
 	}
 	switch f.Kind {
@@ -28,6 +28,12 @@ func (v Viewer) Finding(f *tables.Finding) structs.Finding {
 	case structs.FindingUnrecordedSnapshot:
 		view.Message = fmt.Sprintf("Snapshot %q of plugin %q bears a name that this cluster gave, and has no record.", f.ExternalID, f.Plugin)
 		view.Remedy = "Delete it in storage if it is not needed."
+	case structs.FindingRefusedAgent:
+		view.Message = fmt.Sprintf("An agent that calls itself node %q is turned away: %q.", f.Node, f.Detail)
+		view.Remedy = "Remove the cause, or stop that agent. Its workloads may still be writing, so do not use their disks elsewhere."
+	case structs.FindingRefusedPlugin:
+		view.Message = fmt.Sprintf("Plugin %q is not used on node %q: %q.", f.Plugin, f.Node, f.Detail)
+		view.Remedy = "Correct the plugin's configuration there, and restart it."
 	case structs.FindingUnadoptedMount:
 		describeReportedMount(&view, f)
 	}

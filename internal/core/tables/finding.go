@@ -7,8 +7,8 @@ import (
 	"github.com/volclaim/volclaim/structs"
 )
 
-// Finding is a stored [structs.Finding]. Its first four fields are its key, with
-// the node and the path if it has a Mount.
+// Finding is a stored [structs.Finding]. Its first four fields are its key, with the
+// node and the path if it has a Mount, and with the node if it names no disk.
 type Finding struct {
 	Plugin         string              `json:"plugin" cbor:"1,keyasint,omitempty"`
 	ExternalID     string              `json:"external_id" cbor:"2,keyasint,omitempty"`
@@ -49,6 +49,20 @@ func (f *Finding) OpenMount() bool {
 
 // Disk is what f is about.
 func (f *Finding) Disk() Disk { return Disk{f.Plugin, f.ExternalID} }
+
+// Key returns f, which has no Mount, with only the fields of its key.
+func (f *Finding) Key() Finding {
+	k := Finding{Plugin: f.Plugin, ExternalID: f.ExternalID, Kind: f.Kind, ExternalNodeID: f.ExternalNodeID}
+	if f.OfNode() {
+		k.Node = f.Node
+	}
+	return k
+}
+
+// OfNode reports whether f is about a node, and not about a disk.
+func (f *Finding) OfNode() bool {
+	return f.Kind == structs.FindingRefusedAgent || f.Kind == structs.FindingRefusedPlugin
+}
 
 // StrayAt returns the finding that a site with no record would be.
 func StrayAt(k SiteKey) *Finding {

@@ -57,6 +57,8 @@ func (k key) finding(f *Finding) key {
 	k = k.disk(f.Disk()).str(string(f.Kind)).str(f.ExternalNodeID)
 	if f.Mount != nil {
 		k = k.str(f.Node).str(f.Mount.Spec.TargetPath)
+	} else if f.OfNode() {
+		k = k.str(f.Node)
 	}
 	return k
 }

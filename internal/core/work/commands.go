@@ -1,7 +1,9 @@
 package work
 
 import (
+	"cmp"
 	"fmt"
+	"slices"
 
 	"github.com/volclaim/volclaim/internal/core/format"
 	"github.com/volclaim/volclaim/internal/core/tables"
@@ -113,6 +115,11 @@ type ReportFindings struct {
 	Missing []tables.SiteKey `json:"missing,omitempty" cbor:"4,keyasint,omitempty"`
 }
 
+// OfNodes reports whether c has a finding that names no disk, which needs format level 3.
+func (c ReportFindings) OfNodes() bool {
+	return slices.ContainsFunc(slices.Concat(c.Found, c.Gone), func(f tables.Finding) bool { return f.OfNode() })
+}
+
 // Reconcile denormalizes a volume's claims and acts on what that finds. The
 // sweep sends it, should a change ever have been missed.
 type Reconcile struct {
@@ -162,6 +169,9 @@ func (c ReportFindings) Validate() error {
 		return &structs.Refusal{Reason: structs.ReasonInvalid, Message: fmt.Sprintf("%d findings are over the limit of %d", n, MaxFindings)}
 	}
 	for _, f := range c.Found {
+		if f.OfNode() {
+			f.Plugin, f.ExternalID = cmp.Or(f.Plugin, "-"), "-"
+		}
 		// A finding names what a volume and a node plugin would, and keeps to their limits.
 		for _, like := range []structs.Command{
 			structs.Register{ID: string(f.Kind), Plugin: f.Plugin, ExternalID: f.ExternalID},

@@ -1,0 +1,113 @@
+package query
+
+import (
+	"cmp"
+
+	"github.com/volclaim/volclaim/internal/core/tables"
+	"github.com/volclaim/volclaim/internal/core/work"
+	"github.com/volclaim/volclaim/structs"
+)
+
+// NodeMount is what a claim has on its node, or may have.
+type NodeMount struct {
+	Volume structs.VolumeKey
+
+	// Mounted says that the claim counts as mounted, and InUse that its allocation may
+	// be using the mount even if it does not.
+	Mounted, InUse bool
+
+	// Request is the one that would make the mount, less its mount flags.
+	Request structs.NodeRequest
+}
+
+// NodeMounts returns the mounts of the claims that have started on a node's present machine, by target path.
+func NodeMounts(snap tables.Carrier, node string) map[string]NodeMount {
+	t := tables.Of(snap)
+	n := t.Node(node)
+	if n == nil {
+		return nil
+	}
+	mounts := map[string]NodeMount{}
+	for c := range t.ClaimsOnNode(n.Ref).All {
+		if !c.Started() {
+			continue
+		}
+		site := t.Site(c.Site)
+		if n.Replaces(site) {
+			continue
+		}
+		v := cmp.Or(c.Volume, site.Volume)
+		mounts[c.TargetPath] = NodeMount{
+			Volume: c.Key.Volume, Mounted: c.Class() == tables.Mounted, InUse: c.InUse(),
+			Request: structs.NodeRequest{
+				Attachment: structs.Attachment{
+					Volume: v.Key(), Plugin: v.Plugin, ExternalID: v.ExternalID, ExternalNodeID: site.ExternalNodeID,
+					Capability: site.Capability, FSType: v.FSType, Context: v.Context, SecretRef: work.SecretRef(t, site),
+				},
+				Node: node, BootID: n.BootID, Epoch: t.EpochIndex, PublishContext: site.PublishContext, StagingPath: site.StagingPath,
+				Allocation: c.Key.Allocation, TargetPath: c.TargetPath, ReadOnly: c.ReadOnly,
+			},
+		}
+	}
+	return mounts
+}
+
+// MountOnRecord reports whether a claim or a leftover answers for a mount.
+func MountOnRecord(snap tables.Carrier, m structs.NodeRequest) bool {
+	t := tables.Of(snap)
+	if claimOfMount(t, m) != nil {
+		return true
+	}
+	site := t.Site(siteOf(m))
+	return site != nil && site.HasLeftMount(m.TargetPath)
+}
+
+func siteOf(m structs.NodeRequest) tables.SiteKey {
+	return tables.SiteKey{Plugin: m.Plugin, ExternalNodeID: m.ExternalNodeID, ExternalID: m.ExternalID}
+}
+
+func claimOfMount(t *tables.Tables, m structs.NodeRequest) *tables.Claim {
+	for c := range t.ClaimsOfAllocation(m.Allocation).All {
+		if c.TargetPath == m.TargetPath && c.Site == siteOf(m) {
+			return c
+		}
+	}
+	return nil
+}
+
+// MountIsLost reports whether the claim of a mount is past although nobody has seen its
+// allocation end, and no operator has vouched for that.
+func MountIsLost(snap tables.Carrier, m structs.NodeRequest) bool {
+	t := tables.Of(snap)
+	c := claimOfMount(t, m)
+	if c == nil {
+		return false
+	}
+	_, cause := t.Denormalize(c)
+	if a := t.Allocation(m.Allocation); a != nil && a.Spec.Status.Ended() && a.Spec.Status != structs.AllocationLost {
+		return false // the host has since seen it end
+	}
+	return cause.Code() == tables.AllocationLost || cause.Code() == tables.AllocationDeleted
+}
+
+// VolumeOfDisk returns the name of the volume that a disk is registered as.
+func VolumeOfDisk(snap tables.Carrier, plugin, externalID string) (key structs.VolumeKey, registered bool) {
+	v := tables.Of(snap).VolumeOfDisk(tables.Disk{Plugin: plugin, ExternalID: externalID})
+	if v == nil {
+		return key, false
+	}
+	return v.Spec.Key(), true
+}
+
+// UnadoptedAtResume returns a node that may be writing to a disk through a mount that the
+// last maintenance ended without adopting, or "".
+func UnadoptedAtResume(snap tables.Carrier, plugin, externalID string) string {
+	t := tables.Of(snap)
+	for f := range t.FindingsOfDisk(tables.Disk{Plugin: plugin, ExternalID: externalID}).All {
+		holder := t.Node(f.Node)
+		if f.Kind == structs.FindingUnadoptedMount && f.Since <= t.ResumedAt && (holder.Ready() || holder.Down()) {
+			return f.Node
+		}
+	}
+	return ""
+}
