@@ -59,10 +59,15 @@ func TestRestoreTakesTheClusterBack(t *testing.T) {
 
 var onCall = structs.Decision{By: "on-call", Why: "the records were lost"}
 
-// resume ends the maintenance after a restore, where storage is as the backup has it.
+// resume ends the maintenance after a restore, when no node has a mount that the records lack.
 func (e shorthands) resume() {
 	e.t.Helper()
-	e.apply(structs.EndMaintenance{Decision: onCall})
+	snap := e.read()
+	maintenance, _ := snap.Maintenance()
+	for _, node := range maintenance.AwaitedNodes {
+		e.apply(structs.ReportMounts{Node: node, AsOf: snap.Index()})
+	}
+	e.apply(structs.EndMaintenance{Decision: onCall, NoOtherNodes: maintenance.MayBeOtherNodes})
 }
 
 func requireMaintenance(t *testing.T, s *server) {
@@ -101,7 +106,7 @@ func TestRestoreInMaintenanceSparesASuccessor(t *testing.T) {
 	c.apply(structs.UpsertAllocation{ID: "a2", Node: "n1"}, structs.Adopt{
 		Allocation: "a2", Volume: structs.VolumeRequest{ID: "db"}, TargetPath: path, StagingPath: site.storage.Staged(disk)[0],
 	})
-	c.apply(structs.EndMaintenance{Decision: onCall})
+	c.resume()
 	_, err := c.Wait(bounded(t), func(snap *state.Snapshot) bool {
 		page, err := snap.Claims(state.ClaimQuery{Allocation: "a1"})
 		return err == nil && len(page.Items) == 0
@@ -111,6 +116,27 @@ func TestRestoreInMaintenanceSparesASuccessor(t *testing.T) {
 	require.Equal(t, []string{path}, site.storage.Mounts(disk))
 	require.Zero(t, site.storage.Calls(storagesim.Tally{Call: structs.CallDetach}))
 	requireAgreement(t, leader, b, c)
+}
+
+func TestARestoreAwaitsTheNodesOfTheStateThatItReplaces(t *testing.T) {
+	site := newSite(t)
+	s := site.open()
+	s.apply(world()...)
+	saved := backup(t, s)
+	s.apply(structs.UpsertNode{ID: "n3"})
+
+	for target, want := range map[*server]structs.Maintenance{
+		s:           {AwaitedNodes: []string{"n1", "n2", "n3"}},
+		site.open(): {AwaitedNodes: []string{"n1", "n2"}, MayBeOtherNodes: true},
+	} {
+		cluster := s.read().Cluster()
+		require.NoError(t, target.RestoreInMaintenance(bounded(t), bytes.NewReader(saved), onCall))
+		maintenance, _ := target.read().Maintenance()
+		require.Equal(t, want, structs.Maintenance{AwaitedNodes: maintenance.AwaitedNodes, MayBeOtherNodes: maintenance.MayBeOtherNodes})
+		require.Equal(t, cluster, target.read().Cluster(), "the cluster's identity comes with the backup")
+		require.ErrorIs(t, errorOf(target.try(structs.EndMaintenance{Decision: onCall})), structs.ReasonUnaccounted)
+		target.resume()
+	}
 }
 
 func TestADecisionCountsOnlyFromAfterTheRestore(t *testing.T) {

@@ -25,7 +25,11 @@ func ExampleServer_RestoreInMaintenance() {
 	maintenance, _ := snap.Maintenance()
 	fmt.Println("in maintenance, by", maintenance.By)
 
-	// Sync and adopt here.
+	// Volclaim's agents report by themselves. These nodes have no mount that the backup lacks.
+	for _, node := range maintenance.AwaitedNodes {
+		_, err = server.Apply(ctx, structs.ReportMounts{Node: node, AsOf: snap.Index()})
+		check(err)
+	}
 	_, err = server.Apply(ctx, structs.EndMaintenance{Decision: structs.Decision{By: "alice", Why: "the records are up to date"}})
 	check(err)
 	// Output: in maintenance, by alice

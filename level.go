@@ -52,7 +52,7 @@ func (l *hostLog) found(ctx context.Context) error {
 	// A server that has just started has an empty state too, so the leader has the last word.
 	for _, options := range []ReadOptions{{Local: true}, {}} {
 		snap, err := l.engine.read(ctx, options)
-		if err != nil || tables.Of(snap).Epoch != 0 || snap.FormatLevel() == structs.FormatLevel {
+		if err != nil || !isNew(tables.Of(snap)) || snap.FormatLevel() == structs.FormatLevel {
 			return err
 		}
 	}
@@ -63,6 +63,9 @@ func (l *hostLog) found(ctx context.Context) error {
 	outcome, err := l.engine.packer.Commit(ctx, batch, 1)
 	return cmp.Or(l.readFailure(ctx, err), outcome.Err())
 }
+
+// isNew reports whether a state has never had a leader. An early backup only looks so.
+func isNew(t *tables.Tables) bool { return t.Epoch == 0 && t.RestoredIndex == 0 && t.Rewind == nil }
 
 // found has nothing to do, as a server's log begins with the founding.
 func (*ownLog) found(context.Context) error { return nil }

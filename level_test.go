@@ -57,6 +57,26 @@ func TestTheLevelRisesByItselfUnlessItIsHeld(t *testing.T) {
 	require.Equal(t, mounts, s.mounted("a1"))
 }
 
+func TestServersKeepNewerCommandsOutOfTheLog(t *testing.T) {
+	leader, follower, _ := newSite(t).trio(steady, ofLastRelease)
+	before := leader.apply(volume("before"))
+	for _, s := range []*server{leader, follower} {
+		require.ErrorIs(t, errorOf(s.try(structs.ReportMounts{Node: "n1", AsOf: before})), structs.ReasonFormatLevel)
+	}
+	require.Equal(t, before+1, follower.apply(volume("after")))
+}
+
+func TestEachClusterIsFoundedWithAnIdentityOfItsOwn(t *testing.T) {
+	site := newSite(t)
+	guest := newHost(site, true)
+	guest.lead()
+	identities := map[string]bool{"": true}
+	for _, e := range []shorthands{site.open().shorthands, site.open().shorthands, guest.shorthands} {
+		identities[e.read().Cluster()] = true
+	}
+	require.Len(t, identities, 4)
+}
+
 func TestAHeldLevelRisesWhenAsked(t *testing.T) {
 	site := newSite(t)
 	old := site.open(ofLastRelease)
@@ -126,7 +146,7 @@ func TestTheLevelAfterARestore(t *testing.T) {
 		require.NoError(t, founder.Close())
 		s := site.open(like(founder), holding)
 		require.NoError(t, s.RestoreInMaintenance(bounded(t), bytes.NewReader(c.backup), onCall), name)
-		require.Equal(t, max(c.want, 2), s.read().FormatLevel(), name)
+		require.Equal(t, c.want, s.read().FormatLevel(), name)
 	}
 }
 

@@ -180,7 +180,7 @@ func TestRecoveryInMaintenance(t *testing.T) {
 			awaitBlocker(b.shorthands, structs.ObstacleMaintenance)
 			requireAgreement(t, survivors...)
 			require.Zero(t, site.storage.Calls(storagesim.Tally{}))
-			b.apply(structs.EndMaintenance{Decision: onCall})
+			b.resume()
 			b.awaitFree()
 		})
 	}

@@ -39,6 +39,9 @@ func Digest(snap *state.Snapshot) string { return hex.EncodeToString(codec.Diges
 
 // Install replaces the FSM's state, and wakes every blocked reader. It does not
 // lift a halt.
+//
+// If snap is older than the state that it replaces, or another cluster's, and does not come
+// from [state.Snapshot.ForRestore], the next watcher enters maintenance before it makes a call.
 func (f *FSM) Install(snap *state.Snapshot) { f.writer.Install(snap) }
 
 // Reset installs the empty state.

@@ -113,6 +113,7 @@ func (w *Writer) Apply(batches ...Batch) []Outcome {
 	if tx.Maintenance != last.Maintenance { // which may change every verdict
 		topics = append(topics, tables.FleetTopic)
 	}
+	tx.ForgetRewind()
 	changes := tx.Since(start)
 	wake := tx.wakeFor(last, changes)
 	w.publish(tx.Commit(), changes, topics, wake)
@@ -123,6 +124,7 @@ func (w *Writer) Apply(batches ...Batch) []Outcome {
 func (w *Writer) Install(snap *Snapshot) {
 	t := *snap.tables()
 	t.Events = eventlog.Restored(t.Index)
+	t.NoteRewind(w.s.current.Load())
 	w.publish(&t, nil, nil, tables.Wake{Replaced: true})
 }
 

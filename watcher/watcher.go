@@ -139,7 +139,7 @@ func Start(ctx context.Context, cfg Config) (*Watcher, error) {
 		err = w.commit(ctx, work.Lead{Epoch: w.epoch})
 	}
 	if err == nil {
-		snap, err = cfg.Store.Snapshot()
+		snap, err = w.trustedState(ctx)
 	}
 	if err != nil {
 		w.cancel(err)

@@ -216,8 +216,13 @@ func (c *cluster) restore(ctx context.Context) error {
 	}
 	c.log.Print("restored the whole one: on every server the volume is active again")
 
-	// Nothing was mounted since the backup, so there is nothing to sync or adopt first.
-	_, err = c.apply(ctx, "s3", structs.EndMaintenance{Decision: structs.Decision{By: "example", Why: "the records are true"}})
+	// The maintenance cannot end until each node has reported. This one has mounted nothing since the backup.
+	restored, err := leader.Read(ctx, volclaim.ReadOptions{})
+	if err != nil {
+		return err
+	}
+	_, err = c.apply(ctx, "s3", structs.ReportMounts{Node: "n1", AsOf: restored.Index()},
+		structs.EndMaintenance{Decision: structs.Decision{By: "example", Why: "the records are true"}})
 	return err
 }
 

@@ -128,12 +128,17 @@ func (c *cluster) catchUp(ctx context.Context) error {
 	if err := guest.WaitFree(ctx, volclaim.FreeQuery{Volume: moved.Volume}); err != nil {
 		return err
 	}
-	_, err := guest.Apply(ctx, structs.Adopt{Allocation: second.ID, Volume: data, TargetPath: c.path},
-		structs.EndMaintenance{Decision: structs.Decision{By: "example", Why: "the records are true again"}})
+	snap, err := guest.Read(ctx, volclaim.ReadOptions{})
 	if err != nil {
 		return err
 	}
-	snap, err := guest.Read(ctx, volclaim.ReadOptions{})
+	// Each node then reports the mounts that the records still lack, which is none.
+	_, err = guest.Apply(ctx, structs.Adopt{Allocation: second.ID, Volume: data, TargetPath: c.path},
+		structs.ReportMounts{Node: "n1", AsOf: snap.Index()}, structs.ReportMounts{Node: "n2", AsOf: snap.Index()},
+		structs.EndMaintenance{Decision: structs.Decision{By: "example", Why: "the records are true again"}})
+	if err == nil {
+		snap, err = guest.Read(ctx, volclaim.ReadOptions{})
+	}
 	if node, _ := c.storage.mounts.Load(c.path); err != nil || node != second.Node {
 		return errors.Join(errors.New("db-2 has lost its mount"), err)
 	}

@@ -24,6 +24,10 @@ type Tables struct {
 	// event before a snapshot shows it. They are no part of a snapshot file.
 	Events eventlog.Log
 
+	// Rewind is set while this server knows that the state has gone back in time, and
+	// the log does not yet. It is no part of a snapshot file, and no rule reads it.
+	Rewind *Rewind
+
 	view db.View
 
 	// Notifier is where later changes are announced, and version is the last one

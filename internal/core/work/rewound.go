@@ -3,6 +3,7 @@ package work
 import (
 	"fmt"
 
+	"github.com/volclaim/volclaim/internal/core/tables"
 	"github.com/volclaim/volclaim/structs"
 )
 
@@ -29,4 +30,22 @@ func (c Rewound) Validate() error {
 		}
 	}
 	return structs.StartMaintenance{Decision: c.Decision}.Validate()
+}
+
+// AfterRewind returns the commands that take a state into maintenance, if the store has seen it go back
+// in time. A watcher commits them before it makes a call.
+func AfterRewind(t *tables.Tables) []structs.Command {
+	r := t.Rewind
+	if r == nil {
+		return nil
+	}
+	noticed := structs.Decision{
+		By: "volclaim", AsOf: t.Index,
+		Why: fmt.Sprintf("a backup of index %d has replaced the state of index %d, and was not made ready with ForRestore", r.ToIndex, r.FromIndex),
+	}
+	if !r.Level.ChecksRestores() {
+		return []structs.Command{structs.StartMaintenance{Decision: noticed}}
+	}
+	// The backup may be from before the level was raised, which every server has understood once.
+	return []structs.Command{structs.RaiseFormat{Level: int(r.Level)}, Rewound{Decision: noticed, Nodes: r.LostNodes}}
 }

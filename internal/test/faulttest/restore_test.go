@@ -44,11 +44,11 @@ func TestALeaderThatWasCutOffCatchesUpWithARestore(t *testing.T) {
 			c := newBlindCluster(t, storagesim.New(storagesim.Config{}), prompt)
 			c.apply("s0", fleet(election, structs.SingleNodeWriter, "db")...)
 			backup := c.backup("s0")
-			c.apply("s0", structs.UpsertNode{ID: "after-the-backup"})
+			c.apply("s0", structs.UpsertPlugin{ID: "after-the-backup"})
 			c.depose()
 			for entries := 0; entries < 30; {
 				ctx, cancel := context.WithTimeout(t.Context(), election/10)
-				_, err := c.server("s0").Apply(ctx, structs.UpsertNode{ID: fmt.Sprint("never-committed-", entries)})
+				_, err := c.server("s0").Apply(ctx, structs.UpsertPlugin{ID: fmt.Sprint("never-committed-", entries)})
 				cancel()
 				if errors.Is(err, volclaim.ErrUnknownOutcome) {
 					entries++
@@ -60,12 +60,17 @@ func TestALeaderThatWasCutOffCatchesUpWithARestore(t *testing.T) {
 				c.start("s0")
 			}
 			c.split(nil)
+			restored := c.read("s1")
+			maintenance, _ := restored.Maintenance()
+			for _, node := range maintenance.AwaitedNodes {
+				c.apply("s1", structs.ReportMounts{Node: node, AsOf: restored.Index()})
+			}
 			c.apply("s1", structs.EndMaintenance{Decision: operator})
 			c.apply("s1", place("a", "n1", "db"))
 			c.waitMounted("s0", "a")
 			snap := c.agreed()
 			require.False(t, slices.ContainsFunc([]string{"after-the-backup", "never-committed-0"}, func(id string) bool {
-				_, found := snap.Node(id)
+				_, found := snap.Plugin(id)
 				return found
 			}))
 			require.NoError(t, c.server("s0").Err())
