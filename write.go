@@ -105,7 +105,7 @@ func precheck(snap *state.Snapshot, commands []structs.Command) (outcome state.O
 		return outcome, false
 	}
 	changes, err := snap.Check(commands...)
-	outcome.Result.Index = snap.Index()
+	outcome.Result = structs.Result{Index: snap.Index(), Unchanged: err == nil && !changes}
 	outcome.Refusal, _ = errors.AsType[*structs.Refusal](err)
 	return outcome, outcome.Refusal != nil || err == nil && !changes
 }

@@ -139,6 +139,9 @@ func (tx *txn) adoptSite(cmd structs.Adopt, c *tables.Claim, node *tables.Node, 
 		}
 		site.Volume, site.Attaches = &spec, plugin.Attach || site.Attach.MayExist()
 		site.Phase, site.Skipped, site.Capability = tables.InUse, false, c.Capability
+		if tx.Format().AdoptsOverOtherCapabilities() {
+			site.ReadOnly = plugin.ReadOnlyAttach && c.Capability.Mode.ReaderOnly()
+		}
 	}
 	if takeover || !site.Mountable() {
 		tx.markSetUp(site, cmd)
@@ -164,7 +167,7 @@ func (tx *txn) againstAdoption(site *tables.Site, cmd structs.Adopt, c *tables.C
 		return "that path is still to be unmounted"
 	case site.StagingPath != cmd.StagingPath && (!takeover || site.Stage.MayExist()):
 		return "it is staged there at another path"
-	case site.Attached() && site.Capability != c.Capability:
+	case site.Attached() && site.Capability != c.Capability && (!takeover || !tx.Format().AdoptsOverOtherCapabilities()):
 		return "it is attached there as " + site.Capability.String()
 	case !takeover && site.Phase != tables.InUse, !wider && site.HasLeftover():
 		return "it is being torn down there"

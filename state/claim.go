@@ -1,6 +1,8 @@
 package state
 
 import (
+	"cmp"
+
 	"github.com/volclaim/volclaim/internal/core/admission"
 	"github.com/volclaim/volclaim/internal/core/tables"
 	"github.com/volclaim/volclaim/internal/core/work"
@@ -62,6 +64,8 @@ func (tx *txn) admit(a structs.Allocation, requests []structs.VolumeRequest, fre
 		} else if admission.UseOf(held) != d.Use {
 			return refuse(structs.ReasonModeConflict, "volume %q is held by allocation %q already, as %s with read-only %t",
 				d.Key, a.ID, held.Capability, held.ReadOnly)
+		} else if !held.OwnedBy(d.Owner) {
+			return refuse(structs.ReasonModeConflict, "volume %q is held by allocation %q already, with another owner", d.Key, a.ID)
 		}
 	}
 	node := tx.Node(a.Node)
@@ -82,7 +86,7 @@ func (tx *txn) admit(a structs.Allocation, requests []structs.VolumeRequest, fre
 }
 
 func (tx *txn) newClaim(a structs.Allocation, d *admission.Demand, n *tables.Node) *tables.Claim {
-	return &tables.Claim{
+	c := &tables.Claim{
 		Key:        structs.ClaimKey{Volume: d.Key, Allocation: a.ID, Generation: tx.NextSerial()},
 		Job:        a.Job,
 		Node:       n.Ref,
@@ -92,6 +96,10 @@ func (tx *txn) newClaim(a structs.Allocation, d *admission.Demand, n *tables.Nod
 		Since:      tx.Now,
 		Site:       tables.SiteKey{Plugin: d.Volume.Spec.Plugin, ExternalID: d.Volume.Spec.ExternalID},
 	}
+	if d.Owner != nil {
+		c.Owner = new(*d.Owner)
+	}
+	return c
 }
 
 // liveClaim returns the allocation's claim on a volume that is not past, or nil.
@@ -148,6 +156,30 @@ func (tx *txn) demote(old *tables.Claim, standing tables.Standing, cause tables.
 	if c.Started() {
 		tx.touched.add(c.Site)
 	}
+	if standing == tables.Past {
+		tx.noteUse(c.Key.Volume)
+	}
+}
+
+// setMountProblem also keeps the attachment from a successor, as the fault may be in the
+// stage. That holds even if the mount comes to work again.
+func (tx *txn) setMountProblem(cmd structs.SetMountProblem) {
+	cmd.Claim.Volume = cmd.Claim.Volume.Canonical()
+	old := tx.Claim(cmd.Claim)
+	if old == nil || !old.Started() || old.TargetPath != cmd.TargetPath {
+		return
+	}
+	was := cmp.Or(old.Problem, &tables.MountProblem{Since: tx.Now})
+	if was.Text == cmd.Problem {
+		return
+	}
+	c, site := *old, tx.Site(old.Site).Clone()
+	c.Problem = nil
+	if cmd.Problem != "" {
+		c.Problem, site.Unsound = &tables.MountProblem{Text: cmd.Problem, Since: was.Since}, true
+	}
+	tx.putClaim(old, &c)
+	tx.putSite(tx.Site(old.Site), site)
 }
 
 // reconcile redoes for one volume what the transitions should have done.
@@ -171,6 +203,9 @@ func (tx *txn) updateMount(old *tables.Claim, update func(*tables.Step)) {
 	}
 	if c.Mount.Progress == tables.Done {
 		c.MayBeUsed, c.Failure = false, nil
+	}
+	if c.Mount.Progress == tables.Done && old.Mount.Progress != tables.Done {
+		c.Problem = nil // the node reports it again if the new mount has it too
 	}
 	tx.putClaim(old, &c)
 }

@@ -1,6 +1,7 @@
 package state
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/volclaim/volclaim/internal/core/command"
@@ -14,15 +15,18 @@ import (
 func init() {
 	define((*txn).plan, command.Descriptor[structs.Plan]{
 		Number: 1, Level: 1, Narrow: true,
-		Weight: func(c structs.Plan) int { return len(c.Stop) + len(c.Place) },
+		Weight:     func(c structs.Plan) int { return len(c.Stop) + len(c.Place) },
+		FieldLevel: func(c structs.Plan) format.Level { return format.Level3.If(slices.ContainsFunc(c.Place, namesOwner)) },
 	})
 	define((*txn).claim, command.Descriptor[structs.Claim]{
 		Number: 2, Level: 1, Narrow: true,
-		Subjects: func(c structs.Claim) subjects { return subjects{Allocation: c.Allocation} },
+		Subjects:   func(c structs.Claim) subjects { return subjects{Allocation: c.Allocation} },
+		FieldLevel: func(c structs.Claim) format.Level { return format.Level3.If(c.Volume.Owner != nil) },
 	})
 	define((*txn).adopt, command.Descriptor[structs.Adopt]{
 		Number: 3, Level: 1, Narrow: true,
-		Subjects: func(c structs.Adopt) subjects { return subjects{Allocation: c.Allocation} },
+		Subjects:   func(c structs.Adopt) subjects { return subjects{Allocation: c.Allocation} },
+		FieldLevel: func(c structs.Adopt) format.Level { return format.Level3.If(c.Volume.Owner != nil) },
 	})
 	define(neverRefused((*txn).unpublish), command.Descriptor[structs.Unpublish]{
 		Number: 4, Level: 1, Narrow: true,
@@ -44,15 +48,16 @@ func init() {
 	})
 	define((*txn).deregister, command.Descriptor[structs.Deregister]{
 		Number: 8, Level: 1, Narrow: true,
-		Subjects: func(c structs.Deregister) subjects { return subjects{Volume: c.Volume} },
-		Decision: func(c *structs.Deregister) *structs.Decision { return unshare(&c.Force) },
+		Subjects:   func(c structs.Deregister) subjects { return subjects{Volume: c.Volume} },
+		Decision:   func(c *structs.Deregister) *structs.Decision { return cmp.Or(unshare(&c.Force), unshare(&c.Decision)) },
+		FieldLevel: func(c structs.Deregister) format.Level { return format.Level3.If(c.Decision != nil) },
 	})
 	define((*txn).forceRelease, command.Descriptor[structs.ForceRelease]{
 		Number: 9, Level: 1,
 		Subjects: func(c structs.ForceRelease) subjects { return subjects{Volume: c.Volume, Node: c.Node} },
 		Decision: func(c *structs.ForceRelease) *structs.Decision { return &c.Decision },
 	})
-	define(neverRefused((*txn).upsertNode), command.Descriptor[structs.UpsertNode]{
+	define((*txn).reportNode, command.Descriptor[structs.UpsertNode]{
 		Number: 10, Level: 1, Weight: wholeNode[structs.UpsertNode],
 		FieldLevel: func(c structs.UpsertNode) format.Level { return format.Level3.If(hasIdentity(structs.Node(c))) },
 		Subjects:   func(c structs.UpsertNode) subjects { return subjects{Node: c.ID} },
@@ -64,7 +69,9 @@ func init() {
 	})
 	define((*txn).deleteNode, command.Descriptor[structs.DeleteNode]{
 		Number: 12, Level: 1, Weight: wholeNode[structs.DeleteNode],
-		Subjects: func(c structs.DeleteNode) subjects { return subjects{Node: c.ID} },
+		Subjects:   func(c structs.DeleteNode) subjects { return subjects{Node: c.ID} },
+		FieldLevel: func(c structs.DeleteNode) format.Level { return format.Level3.If(c.Decision != nil) },
+		Decision:   func(c *structs.DeleteNode) *structs.Decision { return unshare(&c.Decision) },
 	})
 	define(neverRefused((*txn).upsertPlugin), command.Descriptor[structs.UpsertPlugin]{
 		Number: 13, Level: 1,
@@ -74,7 +81,9 @@ func init() {
 	})
 	define((*txn).upsertNodePlugin, command.Descriptor[structs.UpsertNodePlugin]{
 		Number: 14, Level: 1,
-		FieldLevel: func(c structs.UpsertNodePlugin) format.Level { return format.Level2.If(c.Problem != "") },
+		FieldLevel: func(c structs.UpsertNodePlugin) format.Level {
+			return max(format.Level2.If(c.Problem != ""), format.Level3.If(c.Owners))
+		},
 	})
 	define(neverRefused((*txn).deleteNodePlugin), command.Descriptor[structs.DeleteNodePlugin]{Number: 15, Level: 1})
 	define((*txn).upsertController, command.Descriptor[structs.UpsertController]{
@@ -107,12 +116,14 @@ func init() {
 	})
 	define((*txn).detachStray, command.Descriptor[structs.DetachStray]{
 		Number: 25, Level: 2,
-		Subjects: func(c structs.DetachStray) subjects { return subjects{Volume: c.Volume, Node: c.Node} },
+		Subjects: func(c structs.DetachStray) subjects {
+			return subjects{Volume: c.Volume, Node: c.Node, Machine: c.ExternalNodeID}
+		},
 		Decision: func(c *structs.DetachStray) *structs.Decision { return &c.Decision },
 	})
 	define((*txn).fenceMachine, command.Descriptor[structs.FenceMachine]{
 		Number: 26, Level: 2, Weight: wholeNode[structs.FenceMachine],
-		Subjects: func(c structs.FenceMachine) subjects { return subjects{Node: c.Node} },
+		Subjects: func(c structs.FenceMachine) subjects { return subjects{Node: c.Node, Machine: c.ExternalNodeID} },
 		Decision: func(c *structs.FenceMachine) *structs.Decision { return &c.Decision },
 	})
 	define((*txn).startMaintenance, command.Descriptor[structs.StartMaintenance]{
@@ -131,8 +142,10 @@ func init() {
 	})
 	define((*txn).setNodeStatus, command.Descriptor[structs.SetNodeStatus]{
 		Number: 31, Level: 2, Weight: wholeNode[structs.SetNodeStatus],
-		FieldLevel: func(c structs.SetNodeStatus) format.Level { return format.Level3.If(c.Identity != structs.Identity{}) },
-		Subjects:   func(c structs.SetNodeStatus) subjects { return subjects{Node: c.ID} },
+		FieldLevel: func(c structs.SetNodeStatus) format.Level {
+			return format.Level3.If(c.Silent || c.Identity != structs.Identity{})
+		},
+		Subjects: func(c structs.SetNodeStatus) subjects { return subjects{Node: c.ID} },
 	})
 	define((*txn).setAllocationStatus, command.Descriptor[structs.SetAllocationStatus]{
 		Number: 32, Level: 2, Narrow: true,
@@ -174,6 +187,17 @@ func init() {
 		Number: 40, Level: 3,
 		Subjects: func(c structs.GiveUpMounts) subjects { return subjects{Node: c.Node} },
 		Decision: func(c *structs.GiveUpMounts) *structs.Decision { return &c.Decision },
+	})
+	define((*txn).allowCreate, command.Descriptor[structs.AllowCreate]{
+		Number: 41, Level: 3,
+		Subjects: func(c structs.AllowCreate) subjects { return subjects{Volume: c.Volume} },
+		Decision: func(c *structs.AllowCreate) *structs.Decision { return &c.Decision },
+	})
+	define(neverRefused((*txn).setMountProblem), command.Descriptor[structs.SetMountProblem]{
+		Number: 42, Level: 3, Narrow: true,
+		Subjects: func(c structs.SetMountProblem) subjects {
+			return subjects{Volume: c.Claim.Volume, Allocation: c.Claim.Allocation}
+		},
 	})
 }
 
@@ -239,4 +263,8 @@ func unshare(field **structs.Decision) *structs.Decision {
 		*field = new(**field)
 	}
 	return *field
+}
+
+func namesOwner(p structs.Placement) bool {
+	return slices.ContainsFunc(p.Volumes, func(r structs.VolumeRequest) bool { return r.Owner != nil })
 }

@@ -80,7 +80,7 @@ func (tx *txn) deleteVolume(cmd structs.DeleteVolume) *structs.Refusal {
 		}
 	}
 	if !r.Deleting {
-		tx.PutVolume(v, &tables.Volume{Spec: v.Spec, Status: structs.VolumeDeleting, AddedIndex: v.AddedIndex})
+		tx.PutVolume(v, v.WithStatus(structs.VolumeDeleting))
 	}
 	forced := tables.Forced{Action: structs.ActionDeleteVolume, Volume: key}
 	if cmd.Gone {

@@ -19,8 +19,21 @@ func (tx *txn) repair(cmd structs.Repair) *structs.Refusal {
 	}
 	if site := tx.SiteOnNode(n.Ref, v.Disk()); site != nil {
 		tx.repairSite(site)
+		tx.endBackoffs(site.Key())
 	}
 	return nil
+}
+
+// endBackoffs has the calls that failed at a site made again at once, as whoever asks for
+// a repair may have mended their cause.
+func (tx *txn) endBackoffs(key tables.SiteKey) {
+	if !tx.Format().RepairsAtOnce() {
+		return
+	}
+	old := tx.Site(key)
+	site := old.Clone()
+	tx.updateAllSteps(site, (*tables.Step).EndBackoff)
+	tx.review(old, site)
 }
 
 // repairSite puts all that a site's holders rest on in doubt, so that it is done again.

@@ -7,11 +7,9 @@ import (
 	"github.com/volclaim/volclaim/structs"
 )
 
-// maxForced bounds the replicated record of forced actions.
-const maxForced = 256
-
 func (tx *txn) forceRelease(cmd structs.ForceRelease) *structs.Refusal {
 	cmd.Volume = cmd.Volume.Canonical()
+	before := tx.Save()
 	if refusal := tx.force(cmd); refusal != nil {
 		return refusal
 	}
@@ -19,7 +17,7 @@ func (tx *txn) forceRelease(cmd structs.ForceRelease) *structs.Refusal {
 	if cmd.Detached {
 		action = structs.ActionForceReleaseDetached
 	}
-	tx.recordForced(tables.Forced{Action: action, Volume: cmd.Volume, Node: cmd.Node}, cmd.Decision)
+	tx.recordIfChanged(before, tables.Forced{Action: action, Volume: cmd.Volume, Node: cmd.Node}, cmd.Decision)
 	return nil
 }
 
@@ -65,6 +63,9 @@ func (tx *txn) force(cmd structs.ForceRelease) *structs.Refusal {
 		if old.UsedIndex > cmd.Decision.AsOf || !named && old.LeftIndex > cmd.Decision.AsOf {
 			return staleForce(cmd, old.Node.ID)
 		}
+		if n := tx.Record(old.Node); named && tx.Format().ChecksDecisions() && n != nil && n.RevivedIndex > cmd.Decision.AsOf {
+			return staleForce(cmd, old.Node.ID)
+		}
 		site := old.Clone()
 		if named {
 			tx.skipNodeSteps(site)
@@ -92,18 +93,6 @@ func (tx *txn) unfinishedSitesOf(key structs.VolumeKey) []*tables.Site {
 		}
 	}
 	return sites
-}
-
-// checkDecision refuses an index that could slip past the checks for staleness: one that
-// nobody can have seen, or one from before a restore.
-func (tx *txn) checkDecision(d structs.Decision) *structs.Refusal {
-	if d.AsOf > tx.Index {
-		return refuse(structs.ReasonInvalid, "a decision as of index %d is ahead of the log; give the index of a snapshot", d.AsOf)
-	}
-	if d.AsOf < tx.RestoredIndex {
-		return refuse(structs.ReasonStale, "a backup has been restored since index %d; look again before deciding", d.AsOf)
-	}
-	return nil
 }
 
 // claimsToForce returns the claims that a force-release turns past. A claim on a ready node
@@ -175,12 +164,4 @@ func (tx *txn) forceDetach(site *tables.Site) {
 		decision.Why = "the node was down for " + tx.Policy.ForceDetachAfter.String()
 	}
 	tx.recordForced(forced, decision)
-}
-
-// recordForced adds an action, with its time and its decision, and returns it.
-func (tx *txn) recordForced(f tables.Forced, d structs.Decision) *tables.Forced {
-	f.Index, f.At, f.By, f.Why = tx.Index, tx.Now, d.By, d.Why
-	kept := tx.Forced[max(0, len(tx.Forced)-maxForced+1):]
-	tx.Forced = append(slices.Clip(kept), &f)
-	return &f
 }

@@ -25,7 +25,8 @@ const (
 )
 
 // mend follows a call's failure, which was just recorded. The steps before it are
-// repeated at its third failure in a row, and hourly after that. If a set-up call
+// repeated at its third failure in a row, or at the first that is for good, and hourly after that.
+// If a set-up call
 // fails even then, the site is rebuilt, as soon as no allocation can be using it. mend
 // reports whether it changed anything.
 func (tx *txn) mend(s *work.Survey, r *work.Result, failure *tables.Failure) bool {
@@ -41,8 +42,11 @@ func (tx *txn) mend(s *work.Survey, r *work.Result, failure *tables.Failure) boo
 		next.Mending = false
 		tx.rebuild(s, &next)
 		return true
-	case failure.Attempts >= failuresBeforeMending && sinceMended >= mendInterval:
+	case (r.Permanent || failure.Attempts >= failuresBeforeMending) && sinceMended >= mendInterval:
 		next.Mending, next.MendedAt = true, tx.Now
+		if r.Permanent {
+			next.NextTry = 0 // its backoff is the longest, and the repeats may change what it is called with
+		}
 		repeatStepsBefore(site, r.Call)
 	default:
 		return false

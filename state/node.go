@@ -1,12 +1,38 @@
 package state
 
 import (
+	"cmp"
+
 	"github.com/volclaim/volclaim/internal/core/tables"
 	"github.com/volclaim/volclaim/structs"
 )
 
 func nodeNotFound(id string) *structs.Refusal {
 	return refuse(structs.ReasonNodeUnavailable, "node %q is not registered", id)
+}
+
+func (tx *txn) reportNode(cmd structs.UpsertNode) *structs.Refusal {
+	if tx.staysFenced(tx.Node(cmd.ID), structs.Node(cmd)) {
+		return stillFenced(cmd.ID)
+	}
+	tx.upsertNode(cmd)
+	return nil
+}
+
+// staysFenced reports whether a report that a node is ready falls short of lifting its fence. The
+// allocations that lost their volumes by the fence may run on, unless the machine has rebooted.
+func (tx *txn) staysFenced(old *tables.Node, report structs.Node) bool {
+	if !tx.Format().KeepsFences() || old == nil || old.Status != structs.NodeFenced || report.Down {
+		return false
+	}
+	// Neither a first boot ID nor one that differs from a backup's shows a reboot since the fence.
+	rebooted := report.BootID != "" && old.BootID != "" && report.BootID != old.BootID && !old.BootOutdated
+	return !rebooted
+}
+
+func stillFenced(id string) *structs.Refusal {
+	return refuse(structs.ReasonStale, "node %q is fenced, and has not rebooted since; have it stop the allocations that "+
+		"Snapshot.MustStop names, then send SetNodeStatus with the index of that snapshot as AsOf", id)
 }
 
 func (tx *txn) upsertNode(spec structs.UpsertNode) {
@@ -77,8 +103,33 @@ func (tx *txn) setNodeStatus(cmd structs.SetNodeStatus) *structs.Refusal {
 	case !cmd.Down && cmd.AsOf != 0 && n.Status == structs.NodeFenced && n.Index > cmd.AsOf:
 		return refuse(structs.ReasonStale, "node %q was fenced after index %d; it has to stop what it lost by that first", cmd.ID, cmd.AsOf)
 	}
-	tx.upsertNode(structs.UpsertNode{ID: cmd.ID, Down: cmd.Down, Draining: n.Draining, BootID: cmd.BootID, Identity: cmd.Identity})
+	report := structs.Node{ID: cmd.ID, Down: cmd.Down, Draining: n.Draining, BootID: cmd.BootID, Identity: cmd.Identity}
+	if tx.staysFenced(n, report) {
+		if cmd.AsOf == 0 {
+			return stillFenced(cmd.ID)
+		}
+		if refusal := tx.checkDecision(structs.Decision{AsOf: cmd.AsOf}); refusal != nil {
+			return refusal
+		}
+	}
+	tx.upsertNode(structs.UpsertNode(report))
+	tx.setSilent(tx.Node(cmd.ID), cmd.Silent)
 	return nil
+}
+
+// setSilent holds the policy back from a node that is down, or lets it go on. Its times
+// then count from here.
+func (tx *txn) setSilent(old *tables.Node, silent bool) {
+	if !old.Down() || old.Silent == silent {
+		return
+	}
+	n := *old
+	n.Silent = silent
+	if !silent {
+		n.Since = tx.Now
+	}
+	tx.PutNode(old, &n)
+	tx.wakeMachine(&n)
 }
 
 func (tx *txn) armNode(cmd structs.ArmNode) *structs.Refusal {
@@ -110,7 +161,7 @@ func (tx *txn) setStatus(n *tables.Node, status structs.NodeStatus) {
 	if n.Status == status {
 		return
 	}
-	n.Status, n.Since, n.FenceFailure = status, tx.Now, nil
+	n.Status, n.Since, n.FenceFailure, n.Silent = status, tx.Now, nil, false
 	if status == structs.NodeReady {
 		n.RevivedIndex = tx.Index
 	}
@@ -203,6 +254,24 @@ func (tx *txn) noticeReboot(n *tables.Node, externalNodeID string) {
 }
 
 func (tx *txn) deleteNode(cmd structs.DeleteNode) *structs.Refusal {
+	if cmd.Incarnation == 0 && cmd.Decision == nil && tx.Node(cmd.ID) == nil {
+		tx.noteDeletion(tables.Deletion{Node: cmd.ID}) // a sync with older lists may yet bring it
+	}
+	before := tx.Save()
+	if refusal := tx.dropNode(cmd); refusal != nil {
+		return refusal
+	}
+	switch {
+	case cmd.Terminated && tx.Format().ChecksDecisions():
+		byHost := &structs.Decision{By: "host", Why: "it reported the machine as destroyed"}
+		tx.recordIfChanged(before, tables.Forced{Action: structs.ActionTerminateNode, Node: cmd.ID}, *cmp.Or(cmd.Decision, byHost))
+	case cmd.Decision != nil:
+		tx.recordIfChanged(before, tables.Forced{Action: structs.ActionDeleteNode, Node: cmd.ID}, *cmd.Decision)
+	}
+	return nil
+}
+
+func (tx *txn) dropNode(cmd structs.DeleteNode) *structs.Refusal {
 	n, ref := tx.Node(cmd.ID), tables.NodeRef{ID: cmd.ID, Incarnation: cmd.Incarnation}
 	switch {
 	case cmd.Incarnation != 0 && (n == nil || n.Ref != ref):
@@ -211,7 +280,6 @@ func (tx *txn) deleteNode(cmd structs.DeleteNode) *structs.Refusal {
 		}
 		return nil
 	case n == nil:
-		tx.noteDeletion(tables.Deletion{Node: cmd.ID})
 		return nil
 	}
 	if site := tx.mayWriteTo(n); site != nil && !cmd.Terminated {

@@ -18,9 +18,12 @@ func stagingPath(root string, s *tables.Site) string {
 	return path.Join(cmp.Or(root, structs.DefaultMountRoot), "stage", directoryName(s))
 }
 
-func targetPath(root string, s *tables.Site, generation uint64) string {
+func targetPath(node structs.NodePlugin, s *tables.Site, generation uint64) string {
 	name := directoryName(s) + "-" + strconv.FormatUint(generation, 36)
-	return path.Join(cmp.Or(root, structs.DefaultMountRoot), "mount", name)
+	if node.Owners {
+		name += "/v" // the node closes the directory above the mount to other users
+	}
+	return path.Join(cmp.Or(node.MountRoot, structs.DefaultMountRoot), "mount", name)
 }
 
 // directoryName is unique by its hash. The few letters of the volume's ID are

@@ -40,6 +40,9 @@ func (tx *txn) raiseFormat(cmd structs.RaiseFormat) {
 	if is.ChecksRestores() && !was.ChecksRestores() && tx.Restoring() {
 		tx.awaitNodes()
 	}
+	if is.GuardsLostDisks() && !was.GuardsLostDisks() {
+		tx.guardLostDisks()
+	}
 	tx.wakeAll()
 	tx.wake.Epoch = true // so that the watcher takes up what the level lets it do
 }

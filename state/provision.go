@@ -142,6 +142,7 @@ func (tx *txn) newResource(old *tables.Resource, key tables.ResourceKey, request
 	r.Name = tx.newName(r)
 	if old != nil {
 		r.Index = old.Index
+		r.Restored, r.MayHaveDisk = old.MayHaveDisk, old.MayHaveDisk
 	}
 	return r, nil
 }
@@ -216,18 +217,54 @@ func (tx *txn) supplyDisk(v *tables.Volume, disk tables.Disk) *structs.Refusal {
 	key := v.Spec.Key()
 	old, twin := tx.Resource(tables.VolumeResource(key)), tx.VolumeOfDisk(disk)
 	switch {
-	case tx.Maintenance == nil || !old.Restored || old.Deleting || old.MayYetBeMade(tx.Now):
+	case tx.Maintenance == nil && !old.MayHaveDisk, !old.Restored || old.Deleting || old.MayYetBeMade(tx.Now):
 		return refuse(structs.ReasonVolumeUnavailable, "volume %q is being created; register changes to it once it has its disk. "+
-			"Only in maintenance after a restore can it be given a disk, once no create is under way", key)
+			"Only after a restore can it be given a disk, once no create is under way", key)
 	case disk.Plugin != old.Plugin:
 		return refuse(structs.ReasonInvalid, "volume %q is of plugin %q, and that cannot change", key, old.Plugin)
 	case twin != nil:
 		return duplicateDisk(key, twin)
 	}
 	r := new(*old)
-	r.AwaitsClaim = false
+	r.AwaitsClaim, r.MayHaveDisk = false, false
 	tx.created(r, &work.Result{Made: &work.Made{ExternalID: disk.ExternalID}})
 	tx.PutResource(old, r)
 	tx.reviewCopies(r.Key)
 	return nil
+}
+
+func (tx *txn) allowCreate(cmd structs.AllowCreate) *structs.Refusal {
+	key := cmd.Volume.Canonical()
+	if tx.Volume(key) == nil {
+		return volumeNotFound(key)
+	}
+	old := tx.Resource(tables.VolumeResource(key))
+	if old == nil || !old.MayHaveDisk {
+		return nil
+	}
+	r := *old
+	r.MayHaveDisk = false
+	tx.reviewResource(old, &r, tx.Now)
+	tx.recordForced(tables.Forced{Action: structs.ActionAllowCreate, Volume: key}, cmd.Decision)
+	return nil
+}
+
+// guardLostDisks makes the creates wait that a restore at a lower level has left to come.
+func (tx *txn) guardLostDisks() {
+	for _, old := range tx.Resources().List() {
+		if old.Restored && mayBeRenamed(old) {
+			r := *old
+			r.MayHaveDisk = true
+			tx.PutResource(old, &r)
+		}
+	}
+}
+
+// mayBeRenamed reports whether a volume's disk would be made under another name than the one
+// on record: it is named anew once its first claim's node, or its source, is known.
+func mayBeRenamed(r *tables.Resource) bool {
+	if r.Key.Snapshot || r.Ready || r.Deleting {
+		return false
+	}
+	return r.Request.OnFirstClaim && !r.Step.MayExist() || r.Source.ID != "" && r.SourceID == ""
 }

@@ -78,8 +78,8 @@ type ClaimQuery struct {
 	Node       string
 
 	// StuckFor selects the claims that have been on their way up or down for
-	// at least this long: those that are waiting, starting or past, and leaving
-	// ones whose node is down.
+	// at least this long: those that are waiting, starting or past, leaving
+	// ones whose node is down, and those whose mount has a problem.
 	StuckFor time.Duration
 	Paging
 }
@@ -96,6 +96,9 @@ func (s *Snapshot) Claims(q ClaimQuery) (Page[structs.ClaimView], error) {
 		rows = t.SortedClaimsOnNodeID(q.Node)
 	}
 	stuck := func(c *tables.Claim) bool {
+		if c.Problem != nil && c.State() == structs.ClaimMounted {
+			return time.Duration(viewer.Now-c.Problem.Since) >= q.StuckFor
+		}
 		underway := c.State() != structs.ClaimMounted || c.Standing == tables.Leaving && !t.Record(c.Node).Ready()
 		return underway && time.Duration(viewer.Now-c.Since) >= q.StuckFor
 	}

@@ -65,12 +65,15 @@ func (tx *txn) handOver(s *work.Survey) bool {
 		return false
 	}
 	waiting, before := s.List(tables.Waiting), tx.Save()
-	for _, c := range s.List(tables.NothingToUnmount...) {
+	past := s.List(tables.NothingToUnmount...)
+	for _, c := range past {
 		tx.putClaim(c, nil)
 	}
 	for _, c := range waiting {
+		// The stage may have been made for one owner's group, or be the cause of a problem.
+		unfit := func(p *tables.Claim) bool { return !c.OwnedBy(p.Owner) || p.Problem != nil }
 		wait, _ := admission.Start(&tx.Tables, c)
-		if wait.Obstacle == "" && c.Capability == s.Site.Capability {
+		if wait.Obstacle == "" && c.Capability == s.Site.Capability && !slices.ContainsFunc(past, unfit) {
 			s.Site.Attach.Retry() // it does not inherit a backoff
 			s.Site.Stage.Retry()
 			tx.join(c, c, s.Site)

@@ -2,7 +2,6 @@ package state
 
 import (
 	"context"
-	"reflect"
 	"slices"
 	"strings"
 	"time"
@@ -85,12 +84,8 @@ func (s *Snapshot) Check(commands ...structs.Command) (changes bool, err error) 
 	}
 	tx := begin(s.tables())
 	tx.probing = true
-	start := tx.Save()
-	if err := tx.applyBatch(s.next(commands)).Err(); err != nil {
-		return false, err
-	}
-	tx.Index, tx.Now = s.Index(), s.tables().Now
-	return len(tx.Since(start)) > 0 || !reflect.DeepEqual(tx.Meta, s.tables().Meta), nil
+	outcome := tx.applyBatch(s.next(commands))
+	return outcome.Refusal == nil && !outcome.Result.Unchanged, outcome.Err()
 }
 
 func validate(commands []structs.Command) error {

@@ -132,7 +132,7 @@ func (tx *txn) join(stored, c *tables.Claim, site *tables.Site) {
 	if c.Restarted {
 		pathNumber = tx.NextSerial()
 	}
-	started.TargetPath = targetPath(instance.Spec.MountRoot, site, pathNumber)
+	started.TargetPath = targetPath(instance.Spec, site, pathNumber)
 
 	// Both of these matter only at a site that was there before.
 	if tx.Format().AppliesCorrections() && site.UsedIndex != 0 {

@@ -89,7 +89,7 @@ func (tx *txn) syncNodes(cmd structs.Sync, deleted map[tables.Deletion]bool) {
 		case old == nil:
 			tx.upsertNode(structs.UpsertNode(n))
 		case agrees(old, n):
-		case old.Index > cmd.AsOf:
+		case old.Index > cmd.AsOf, tx.staysFenced(old, n):
 			tx.skip(&tx.result.SkippedNodes, n.ID)
 		default:
 			tx.upsertNode(structs.UpsertNode(n))

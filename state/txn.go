@@ -1,6 +1,7 @@
 package state
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 
@@ -51,7 +52,7 @@ func refuse(reason structs.Reason, format string, args ...any) *structs.Refusal 
 func (tx *txn) applyBatch(b Batch) Outcome {
 	tx.Index, tx.Now = b.Index, tables.At(b.At)
 	tx.result = structs.Result{Index: b.Index}
-	if refusal := command.CheckLevel(tx.Format(), b.Commands); refusal != nil {
+	if refusal := cmp.Or(command.CheckLevel(tx.Format(), b.Commands), tx.checkDecisions(b.Commands)); refusal != nil {
 		return Outcome{Result: tx.result, Refusal: refusal}
 	}
 	start, probe := tx.Save(), tx.probing
@@ -64,6 +65,7 @@ func (tx *txn) applyBatch(b Batch) Outcome {
 		}
 		tx.propagate()
 	}
+	tx.result.Unchanged = !tx.ChangedSince(start)
 	return Outcome{Result: tx.result}
 }
 

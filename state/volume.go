@@ -90,7 +90,7 @@ func (tx *txn) register(cmd structs.Register) *structs.Refusal {
 	if refusal := tx.checkCapabilities(old, spec.Capabilities); refusal != nil {
 		return refusal
 	}
-	v.Status, v.AddedIndex = old.Status, old.AddedIndex
+	v.Status, v.AddedIndex, v.UsedIndex = old.Status, old.AddedIndex, old.UsedIndex
 	tx.PutVolume(old, v)
 	tx.wakeSites(tx.UnfinishedOfDisk(v.Disk()).List()) // the change may correct what fails there
 	tx.freed.add(key)                                  // and new topologies may bring a created disk within reach
@@ -141,7 +141,7 @@ func (tx *txn) setPaused(key structs.VolumeKey, status structs.VolumeStatus) *st
 	case old.Status == structs.VolumeDeregistering || old.Status == structs.VolumeDeleting:
 		return refuse(structs.ReasonVolumeUnavailable, "volume %q is %s, and cannot be paused or resumed", key, old.Status)
 	case old.Status != status:
-		tx.PutVolume(old, &tables.Volume{Spec: old.Spec, Status: status, AddedIndex: old.AddedIndex})
+		tx.PutVolume(old, old.WithStatus(status))
 	}
 	return nil
 }
@@ -162,17 +162,26 @@ func (tx *txn) deregister(cmd structs.Deregister) *structs.Refusal {
 	if refusal := tx.checkNoCopy(tables.VolumeResource(key), "deregistered"); refusal != nil {
 		return refusal
 	}
+	before := tx.Save()
 	if cmd.Force != nil {
 		if refusal := tx.force(structs.ForceRelease{Volume: key, Decision: *cmd.Force}); refusal != nil {
 			return refusal
 		}
-		tx.recordForced(tables.Forced{Action: structs.ActionForceDeregister, Volume: key}, *cmd.Force)
 	}
 	if refusal := tx.checkUnclaimed(key, "deregistered"); refusal != nil {
 		return refusal
 	}
-	tx.PutVolume(old, &tables.Volume{Spec: old.Spec, Status: structs.VolumeDeregistering, AddedIndex: old.AddedIndex})
+	if old.Status != structs.VolumeDeregistering {
+		old = tx.Volume(key) // the force may have noted its use
+		tx.PutVolume(old, old.WithStatus(structs.VolumeDeregistering))
+	}
 	tx.shrunk.add(key)
+	if cmd.Force != nil {
+		tx.recordIfChanged(before, tables.Forced{Action: structs.ActionForceDeregister, Volume: key}, *cmd.Force)
+	}
+	if cmd.Decision != nil {
+		tx.recordIfChanged(before, tables.Forced{Action: structs.ActionDeregister, Volume: key}, *cmd.Decision)
+	}
 	return nil
 }
 

@@ -26,9 +26,12 @@ type Result struct {
 
 	// SkippedNodes and SkippedAllocations are those that a [Sync] would have
 	// changed, but that were written or deleted after its AsOf. They are listed
-	// from format level 2 on.
+	// from format level 2 on. From level 3 on, so is a node that stays fenced: see [UpsertNode].
 	SkippedNodes       []string `json:"skipped_nodes,omitempty" cbor:"3,keyasint,omitempty"`
 	SkippedAllocations []string `json:"skipped_allocations,omitempty" cbor:"4,keyasint,omitempty"`
+
+	// Unchanged says that the commands found nothing to do. No decision of theirs is on record.
+	Unchanged bool `json:"unchanged,omitempty" cbor:"40,keyasint,omitempty"`
 }
 
 // Plan stops allocations, then places others with their claims. All of it
@@ -107,6 +110,10 @@ type Deregister struct {
 	// Force, if set, makes a [ForceRelease] on all nodes come first. If
 	// either part is refused, nothing changes.
 	Force *Decision `json:"force,omitempty" cbor:"2,keyasint,omitempty"`
+
+	// Decision, if set, puts a deregistration without Force on record, and keeps it from
+	// hitting a volume that was added or used since. It needs format level 3.
+	Decision *Decision `json:"decision,omitempty" cbor:"40,keyasint,omitempty"`
 }
 
 // Decision says who overrides the usual caution, why, and on what evidence.
@@ -114,8 +121,8 @@ type Decision struct {
 	By  string `json:"by" cbor:"1,keyasint,omitempty"`
 	Why string `json:"why" cbor:"2,keyasint,omitempty"`
 
-	// AsOf is the index of the state that the decision was made on. If what
-	// it would hit has been put to use since, it is refused as [ReasonStale].
+	// AsOf is the index of the state that the decision was made on. If its volume
+	// was added or used since, or its node has come back, it is refused as [ReasonStale].
 	// An engine replaces zero with its present index; set it yourself to be
 	// able to repeat the command after an unknown outcome.
 	AsOf uint64 `json:"as_of" cbor:"3,keyasint,omitempty"`
@@ -136,7 +143,8 @@ type ForceRelease struct {
 	Decision Decision `json:"decision" cbor:"4,keyasint,omitempty"`
 }
 
-// UpsertNode adds a node or updates it.
+// UpsertNode adds a node or updates it. From format level 3 on, it lifts a fence only
+// with a new boot ID: for the boot that was fenced, see [SetNodeStatus].
 type UpsertNode Node
 
 // FenceNode states that a node can no longer write to any volume. Its claims
@@ -159,6 +167,11 @@ type DeleteNode struct {
 	// Incarnation, if set, restricts the command to that record of the ID,
 	// even one that is deleted already: see [NodeView] and [LeftoverView].
 	Incarnation uint64 `json:"incarnation,omitempty" cbor:"3,keyasint,omitempty"`
+
+	// Decision, if set, puts the deletion on record, and keeps it from hitting a node that
+	// has come back since. It needs format level 3. From that level on, a termination
+	// without one is on record as the host's.
+	Decision *Decision `json:"decision,omitempty" cbor:"40,keyasint,omitempty"`
 }
 
 // UpsertPlugin adds a plugin or updates it. Changes hold as those of [Register] do.

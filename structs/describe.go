@@ -46,7 +46,7 @@ func (c Deregister) String() string {
 	if c.Force != nil {
 		return fmt.Sprintf("force-deregister %q", c.Volume) + c.Force.describe()
 	}
-	return fmt.Sprintf("deregister %q", c.Volume)
+	return fmt.Sprintf("deregister %q", c.Volume) + describeIfAny(c.Decision)
 }
 
 func (c ForceRelease) String() string {
@@ -69,7 +69,7 @@ func (c UpsertNode) String() string {
 func (c FenceNode) String() string { return fmt.Sprintf("fence node %q", c.ID) + c.Decision.describe() }
 
 func (c DeleteNode) String() string {
-	return fmt.Sprintf("delete node %q", c.ID) + when(c.Terminated, ", terminated")
+	return fmt.Sprintf("delete node %q", c.ID) + when(c.Terminated, ", terminated") + describeIfAny(c.Decision)
 }
 
 func (c UpsertPlugin) String() string {
@@ -113,6 +113,13 @@ func (c SetPolicy) String() string {
 func (c RaiseFormat) String() string { return fmt.Sprintf("raise the format to level %d", c.Level) }
 
 func (d Decision) describe() string { return fmt.Sprintf(", by %q: %q", d.By, d.Why) }
+
+func describeIfAny(d *Decision) string {
+	if d == nil {
+		return ""
+	}
+	return d.describe()
+}
 
 func when(condition bool, text string) string {
 	if condition {

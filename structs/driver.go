@@ -139,6 +139,16 @@ type NodeRequest struct {
 	Allocation string `json:"allocation,omitempty"`
 	TargetPath string `json:"target_path,omitempty"`
 	ReadOnly   bool   `json:"read_only,omitempty"`
+
+	// Owner is that of the claim, if it names one. For a stage it is that of the oldest
+	// claim that waits for it.
+	Owner *Owner `json:"owner,omitempty"`
+
+	// These describe the allocation of a mount, so that a node can tell of it should
+	// the records lose it.
+	AllocationNamespace string `json:"allocation_namespace,omitempty"`
+	Job                 string `json:"job,omitempty"`
+	Index               int    `json:"index,omitempty"`
 }
 
 // FenceRequest names the machine to fence.

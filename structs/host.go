@@ -7,9 +7,8 @@ type Node struct {
 	ID string `json:"id" cbor:"1,keyasint,omitempty"`
 
 	// Down says that the host has lost touch with the node, which may still
-	// be running. Reporting a node as not down makes it ready and lifts a
-	// fence, so its agent must have stopped its lost allocations by then, and
-	// those whose volumes were taken from them.
+	// be running. Reporting a node as not down makes it ready, so its agent must have
+	// stopped its lost allocations by then, and those whose volumes were taken from them.
 	Down bool `json:"down,omitempty" cbor:"2,keyasint,omitempty"`
 
 	// Draining keeps new claims off the node.
@@ -84,6 +83,11 @@ type NodePlugin struct {
 	// Problem says why the instance is unhealthy, and is shown in the blocker of
 	// whatever waits for it. It needs format level 2, unless it is empty.
 	Problem string `json:"problem,omitempty" cbor:"8,keyasint,omitempty"`
+
+	// Owners says that the node keeps each mount to the owner that its claim names. A claim
+	// that names one is admitted only there, and every target path there has a parent
+	// directory of its own. It needs format level 3.
+	Owners bool `json:"owners,omitempty" cbor:"40,keyasint,omitempty"`
 }
 
 // DefaultMountRoot is the mount root of a [NodePlugin] that names none.

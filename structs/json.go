@@ -17,7 +17,7 @@ var hostCommands = []Command{
 	Sync{}, SetPolicy{}, RaiseFormat{},
 	Repair{}, DetachStray{}, FenceMachine{}, StartMaintenance{}, EndMaintenance{}, SetSettleTime{},
 	DrainNode{}, SetNodeStatus{}, SetAllocationStatus{}, ArmNode{},
-	CreateVolume{}, DeleteVolume{}, ExpandVolume{}, CreateSnapshot{}, DeleteSnapshot{},
+	CreateVolume{}, DeleteVolume{}, ExpandVolume{}, CreateSnapshot{}, DeleteSnapshot{}, AllowCreate{}, SetMountProblem{},
 	ReportMounts{}, GiveUpMounts{},
 }
 

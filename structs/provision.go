@@ -47,8 +47,17 @@ type DeleteVolume struct {
 	// Gone vouches that storage has no such disk, so that no call needs to succeed.
 	Gone bool `json:"gone,omitempty" cbor:"3,keyasint,omitempty"`
 
-	// Decision is stale if the volume was added after its AsOf.
+	// Decision is stale if the volume was added after its AsOf, or from format
+	// level 3 on, used.
 	Decision Decision `json:"decision" cbor:"4,keyasint,omitempty"`
+}
+
+// AllowCreate vouches that storage has no disk of a volume that a restore has taken back to
+// before its creation, or none that is wanted. Its create then goes ahead, and makes an empty
+// disk. To keep the earlier disk, [Register] the volume with it instead. It needs format level 3.
+type AllowCreate struct {
+	Volume   VolumeKey `json:"volume" cbor:"1,keyasint,omitempty"`
+	Decision Decision  `json:"decision" cbor:"2,keyasint,omitempty"`
 }
 
 // ExpandVolume asks for a volume to have at least a size. It is refused as
@@ -181,6 +190,18 @@ func (c DeleteVolume) Validate() error {
 	f.volumeKey(c.Volume)
 	f.decision(c.Decision)
 	return f.err("volume deletion")
+}
+
+func (c AllowCreate) String() string {
+	return fmt.Sprintf("allow the create of %q", c.Volume) + c.Decision.describe()
+}
+
+// Validate implements [Command].
+func (c AllowCreate) Validate() error {
+	var f faults
+	f.volumeKey(c.Volume)
+	f.decision(c.Decision)
+	return f.err("leave to create")
 }
 
 func (c ExpandVolume) String() string { return fmt.Sprintf("expand %q to %d bytes", c.Volume, c.Bytes) }

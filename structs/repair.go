@@ -10,7 +10,8 @@ import (
 
 // Repair repeats the attach, the stage and the mounts of a volume's holders on
 // a node. They count as mounted again only after that. It never unmounts or
-// detaches beneath an allocation that may be using its mount.
+// detaches beneath an allocation that may be using its mount. From format level 3 on, calls
+// that have failed there are made again at once.
 type Repair struct {
 	Volume VolumeKey `json:"volume" cbor:"1,keyasint,omitempty"`
 	Node   string    `json:"node" cbor:"2,keyasint,omitempty"`
@@ -153,16 +154,24 @@ type Remedy struct {
 	Incarnation    uint64      `json:"incarnation,omitempty"`
 	Plugin         string      `json:"plugin,omitempty"`
 	ExternalID     string      `json:"external_id,omitempty"`
+
+	// NoDecision says that the cluster's format level is too low for the command to carry one.
+	NoDecision bool `json:"no_decision,omitempty"`
 }
 
 // Command returns the command that applies the remedy. Its error is for an
 // action that is no remedy in this release.
 func (r Remedy) Command(d Decision) (Command, error) {
+	optional := &d
+	if r.NoDecision {
+		optional = nil
+	}
 	command, ok := map[Action]Command{
 		ActionFence:                FenceNode{ID: r.Node, Decision: d},
 		ActionFenceMachine:         FenceMachine{Node: r.Node, ExternalNodeID: r.ExternalNodeID, Decision: d},
 		ActionTerminateMachine:     FenceMachine{Node: r.Node, ExternalNodeID: r.ExternalNodeID, Terminated: true, Decision: d},
-		ActionTerminateNode:        DeleteNode{ID: r.Node, Incarnation: r.Incarnation, Terminated: true},
+		ActionTerminateNode:        DeleteNode{ID: r.Node, Incarnation: r.Incarnation, Terminated: true, Decision: optional},
+		ActionAllowCreate:          AllowCreate{Volume: r.Volume, Decision: d},
 		ActionForceRelease:         ForceRelease{Volume: r.Volume, Node: r.Node, Decision: d},
 		ActionForceReleaseDetached: ForceRelease{Volume: r.Volume, Node: r.Node, Detached: true, Decision: d},
 		ActionDetachStray:          DetachStray{Volume: r.Volume, ExternalNodeID: r.ExternalNodeID, Decision: d},

@@ -61,6 +61,7 @@ func (c ClaimView) String() string {
 	}
 	return fmt.Sprintf("%s claim of allocation %q", access, c.Allocation) +
 		when(c.Job != "", fmt.Sprintf(" (job %q)", c.Job)) +
+		when(c.Owner != nil, fmt.Sprintf(" for user %v", c.Owner)) +
 		fmt.Sprintf(" on node %q: %s", c.Node, c.State) + when(c.Leaving, " and leaving") +
 		when(!c.Since.IsZero(), " since "+c.Since.Format(time.RFC3339)) +
 		when(c.Cause != "", ", as "+c.Cause) + when(c.Step != "", "; next step: "+string(c.Step))

@@ -73,6 +73,9 @@ func (f *faults) request(r VolumeRequest) {
 	if r.Capability != (Capability{}) {
 		f.mode("Capability.Mode", r.Capability.Mode)
 	}
+	if r.Owner != nil && (r.Owner.UID == noID || r.Owner.GID == noID) {
+		f.add("Owner", "has the ID 4294967295, which stands for none")
+	}
 }
 
 func (f *faults) mode(field string, m AccessMode) {
@@ -185,6 +188,12 @@ func (c Deregister) Validate() error {
 	if c.Force != nil {
 		f.decision(*c.Force)
 	}
+	if c.Decision != nil {
+		f.decision(*c.Decision)
+	}
+	if c.Force != nil && c.Decision != nil {
+		f.malformed("Force and Decision", "are both given")
+	}
 	return f.err("deregistration")
 }
 
@@ -216,6 +225,9 @@ func (c FenceNode) Validate() error {
 func (c DeleteNode) Validate() error {
 	var f faults
 	f.id("ID", c.ID)
+	if c.Decision != nil {
+		f.decision(*c.Decision)
+	}
 	return f.err("node deletion")
 }
 

@@ -69,6 +69,7 @@ type ClaimView struct {
 	ExternalNodeID string     `json:"external_node_id,omitempty"` // empty while waiting
 	Capability     Capability `json:"capability"`
 	ReadOnly       bool       `json:"read_only,omitempty"`
+	Owner          *Owner     `json:"owner,omitempty"`
 	TargetPath     string     `json:"target_path,omitempty"` // empty while waiting
 
 	State ClaimState `json:"state"`
@@ -117,6 +118,8 @@ const (
 	ObstacleMachineReplaced     Obstacle = "machine-replaced" // another machine has the node's ID, and the old one may still write
 	ObstacleStrayAttachment     Obstacle = "stray-attachment" // storage has the disk attached with no record
 	ObstacleReportedMount       Obstacle = "reported-mount"   // a node has the disk mounted with no record
+	ObstacleMountProblem        Obstacle = "mount-problem"    // the claim is mounted, and the mount does not work as it should
+	ObstacleLostDisk            Obstacle = "lost-disk"        // a restore may have lost the record of the volume's disk
 	ObstacleMaintenance         Obstacle = "maintenance"
 	ObstacleProvisioning        Obstacle = "provisioning" // a disk or a snapshot is being made, grown or copied
 )
@@ -246,6 +249,9 @@ type NodeView struct {
 
 	// SelfFenceTime is that of [ArmNode], or zero if this boot is not armed.
 	SelfFenceTime time.Duration `json:"self_fence_time,omitempty"`
+
+	// Silent says that the node is down, and that the policy leaves it alone: see [SetNodeStatus].
+	Silent bool `json:"silent,omitempty"`
 }
 
 // PluginView is a plugin and its health. Instances on nodes that are not ready
@@ -284,6 +290,9 @@ const (
 	ActionFenceMachine         Action = "fence-machine"
 	ActionTerminateMachine     Action = "terminate-machine"
 	ActionTerminateNode        Action = "terminate-node"
+	ActionDeleteNode           Action = "delete-node"
+	ActionDeregister           Action = "deregister"
+	ActionAllowCreate          Action = "allow-create"
 	ActionDetachStray          Action = "detach-stray"
 	ActionRepair               Action = "repair" // by the audit
 	ActionStartMaintenance     Action = "start-maintenance"

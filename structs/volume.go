@@ -3,6 +3,9 @@ package structs
 import (
 	"cmp"
 	"fmt"
+	"math"
+	"strconv"
+	"strings"
 )
 
 // DefaultNamespace stands in wherever a namespace is left empty.
@@ -121,6 +124,10 @@ type VolumeRequest struct {
 
 	// ReadOnly is implied by the reader-only modes.
 	ReadOnly bool `json:"read_only,omitempty" cbor:"5,keyasint,omitempty"`
+
+	// Owner is the user who may reach the mount, beside the node's agent. It needs format
+	// level 3, and a node that has [NodePlugin].Owners.
+	Owner *Owner `json:"owner,omitempty" cbor:"40,keyasint,omitempty"`
 }
 
 // Key returns the volume that r means when a asks.
@@ -131,3 +138,26 @@ func (r VolumeRequest) Key(a Allocation) VolumeKey {
 	}
 	return k.Canonical()
 }
+
+// Owner is a user and a group on a node.
+type Owner struct {
+	UID uint32 `json:"uid" cbor:"1,keyasint,omitempty"`
+	GID uint32 `json:"gid" cbor:"2,keyasint,omitempty"`
+}
+
+// noID is what chown(2) takes for "leave it as it is".
+const noID = math.MaxUint32
+
+// ParseOwner reads the form that [Owner.String] gives.
+func ParseOwner(text string) (*Owner, error) {
+	user, group, _ := strings.Cut(text, ":")
+	uid, userErr := strconv.ParseUint(user, 10, 32)
+	gid, groupErr := strconv.ParseUint(group, 10, 32)
+	if userErr != nil || groupErr != nil || uid == noID || gid == noID {
+		return nil, fmt.Errorf("the owner %.64q is not UID:GID, two numbers below %d such as 1000:1000", text, uint32(noID))
+	}
+	return &Owner{UID: uint32(uid), GID: uint32(gid)}, nil
+}
+
+// String returns "UID:GID".
+func (o Owner) String() string { return fmt.Sprintf("%d:%d", o.UID, o.GID) }

@@ -45,6 +45,9 @@ type pluginAudit struct {
 
 	// called has the subjects of the calls that overlap a listing, while one runs.
 	called map[auditSubject]bool
+
+	// accounted counts the audits in a row that could account for every disk.
+	accounted int
 }
 
 type sighting struct {
@@ -167,6 +170,9 @@ func (w *Watcher) audit(before *tables.Tables, k key) {
 			w.cfg.Logger.Warn("storage differs from the records", "plugin", plugin,
 				"new_findings", len(report.Found), "attachments_to_repair", len(report.Missing))
 		}
+	}
+	if w.audits.accounted(plugin, accountsForEveryDisk(t, plugin, inventory)) {
+		w.allowCreates(before, plugin)
 	}
 }
 

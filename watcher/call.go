@@ -74,6 +74,12 @@ func (w *Watcher) send(ctx context.Context, t *tables.Tables, site *tables.Site,
 		PublishContext: maps.Clone(site.PublishContext), StagingPath: site.StagingPath,
 		Allocation: task.Claim.Allocation, TargetPath: task.TargetPath, ReadOnly: task.ReadOnly,
 	}
+	if task.Owner != nil {
+		request.Owner = new(*task.Owner)
+	}
+	if a := t.Allocation(task.Claim.Allocation); a != nil && task.Call == structs.CallMount {
+		request.AllocationNamespace, request.Job, request.Index = a.Spec.Namespace, a.Spec.Job, a.Spec.Index
+	}
 	if task.Call == structs.CallNodeExpand {
 		return structs.AttachResult{}, w.expandOnNode(ctx, structs.NodeExpandRequest{NodeRequest: request, Bytes: site.ExpandTo})
 	}

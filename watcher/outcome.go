@@ -63,6 +63,8 @@ func (w *Watcher) conclude(at attempt, a answer) work.Result {
 	doublings := number
 	if a.is(structs.ErrPermanent) {
 		doublings = math.MaxInt
+		t, err := w.read()
+		r.Permanent = err == nil && t.Format().MendsAtOnce() && work.KindOf(at.call).AtSite()
 	}
 	now, delay := w.clock.now(), w.retries.delay(doublings)
 	r.NextTry = now.wall.Add(delay)

@@ -21,7 +21,7 @@ var nodeCalls = []structs.Call{structs.CallStage, structs.CallMount, structs.Cal
 func subjectOf(root *structs.Blocker) subject {
 	s := subject{obstacle: root.Obstacle}
 	switch root.Obstacle {
-	case structs.ObstacleNodeDown, structs.ObstacleMachineReplaced, structs.ObstacleVolumeLimit:
+	case structs.ObstacleNodeDown, structs.ObstacleMachineReplaced, structs.ObstacleVolumeLimit, structs.ObstacleMountProblem:
 		s.node = root.Node
 	case structs.ObstaclePluginUnhealthy:
 		s.plugin, s.node = root.Plugin, root.Node
@@ -37,7 +37,7 @@ func subjectOf(root *structs.Blocker) subject {
 	case structs.ObstacleCallPending:
 		s.call = root.Call
 	case structs.ObstacleClaim, structs.ObstacleLeftover, structs.ObstacleSettling,
-		structs.ObstacleStrayAttachment, structs.ObstacleMaintenance, structs.ObstacleProvisioning:
+		structs.ObstacleStrayAttachment, structs.ObstacleMaintenance, structs.ObstacleProvisioning, structs.ObstacleLostDisk:
 		// One line for the whole cluster says enough.
 	}
 	return s
@@ -76,6 +76,10 @@ func (s subject) title() string {
 		return fmt.Sprintf("Storage has yet to answer the %s", cmp.Or(s.call, "call"))
 	case structs.ObstacleStrayAttachment:
 		return "A disk is attached where no record has it"
+	case structs.ObstacleLostDisk:
+		return "A restore may have lost the record of a disk"
+	case structs.ObstacleMountProblem:
+		return fmt.Sprintf("A mount on node %q does not work as it should", s.node)
 	case structs.ObstacleMaintenance:
 		return "The cluster is in maintenance"
 	case structs.ObstacleProvisioning:

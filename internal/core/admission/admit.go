@@ -13,6 +13,7 @@ import (
 type Demand struct {
 	Use
 	Key    structs.VolumeKey
+	Owner  *structs.Owner // nil if it names none
 	Volume *tables.Volume // nil if there is none
 	Plugin *tables.Plugin // likewise
 	Usage  tables.Usage
@@ -32,7 +33,7 @@ type Demand struct {
 
 // Resolve looks up what an allocation's request means.
 func Resolve(t *tables.Tables, a structs.Allocation, r structs.VolumeRequest) *Demand {
-	d := &Demand{t: t, Key: r.Key(a), flaw: none}
+	d := &Demand{t: t, Key: r.Key(a), Owner: r.Owner, flaw: none}
 	d.Volume = t.Volume(d.Key)
 	if d.Volume == nil {
 		d.flaw = volumeNotFound
@@ -149,6 +150,8 @@ func (d *Demand) judge(n *tables.Node, earlier []*Demand) flaw {
 	switch {
 	case d.Plugin == nil || instance == nil || instance.Removed:
 		return pluginMissing
+	case d.Owner != nil && !instance.Spec.Owners:
+		return ownerUnsupported
 	case !instance.Healthy():
 		return pluginUnhealthy
 	case d.noController:

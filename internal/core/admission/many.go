@@ -29,6 +29,7 @@ type NodeGroups struct {
 type pluginNeeds struct {
 	plugin     tables.PluginName
 	slots      int
+	owners     bool
 	topologies [][][]tables.Segment // for each demand that has any, unless an earlier one has the same
 }
 
@@ -49,6 +50,7 @@ func Prepare(demands []*Demand) *NodeGroups {
 		}
 		needs := &g.needs[i]
 		needs.slots++
+		needs.owners = needs.owners || d.Owner != nil
 		same := func(other [][]tables.Segment) bool { return slices.EqualFunc(other, d.topologies, slices.Equal) }
 		if len(d.topologies) > 0 && !slices.ContainsFunc(needs.topologies, same) {
 			needs.topologies = append(needs.topologies, d.topologies)
@@ -71,7 +73,7 @@ func (g *NodeGroups) Of(n *tables.Node) Group {
 	for i := range g.needs {
 		needs := &g.needs[i]
 		instance := n.InstanceOf(needs.plugin)
-		if !instance.HasRoom(needs.slots) {
+		if !instance.HasRoom(needs.slots) || needs.owners && !instance.Spec.Owners {
 			return NoGroup
 		}
 		for _, topologies := range needs.topologies {

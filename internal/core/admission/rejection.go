@@ -20,6 +20,7 @@ const (
 	inUse
 	nodeUnavailable
 	pluginMissing
+	ownerUnsupported
 	pluginUnhealthy
 	controllerUnhealthy
 	topologyMismatch
@@ -39,6 +40,7 @@ var flaws = [...]struct {
 	inUse:                 {5, structs.ReasonInUse},
 	nodeUnavailable:       {6, structs.ReasonNodeUnavailable},
 	pluginMissing:         {7, structs.ReasonPluginMissing},
+	ownerUnsupported:      {7, structs.ReasonCapabilityUnsupported},
 	pluginUnhealthy:       {8, structs.ReasonPluginUnhealthy},
 	controllerUnhealthy:   {9, structs.ReasonControllerUnhealthy},
 	topologyMismatch:      {10, structs.ReasonTopologyMismatch},
@@ -97,6 +99,8 @@ func (r Rejection) cause(node string) string {
 		return onNode("the node is %s", unavailability(r.node))
 	case pluginMissing:
 		return onNode("plugin %q does not run there", d.disk.Plugin)
+	case ownerUnsupported:
+		return onNode("the claim names an owner, and the node cannot keep a mount to one; upgrade its agent, or name no owner")
 	case pluginUnhealthy:
 		if problem := r.node.Instance(d.disk.Plugin).Spec.Problem; problem != "" {
 			return onNode("plugin %q is unhealthy there: %q", d.disk.Plugin, problem)

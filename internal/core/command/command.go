@@ -46,6 +46,9 @@ type Subjects struct {
 	Snapshot   structs.SnapshotKey
 	Node       string
 	Allocation string
+
+	// Machine is the external ID of the machine that is meant, in place of the node's present one.
+	Machine string
 }
 
 // Kind is a [Descriptor] for code that serves every type of command.

@@ -30,7 +30,11 @@ func (v Viewer) fencingOf(n *tables.Node) fencing {
 // downFor says for how long a node has been down. A state that is explained as of its
 // last entry may be much older than that suggests, so it then says when that was.
 func (v Viewer) downFor(n *tables.Node) string {
-	text := fmt.Sprintf("Node %q has been down for %v", n.Ref.ID, v.since(n.Since))
+	status := "down"
+	if n.Silent {
+		status = "silent"
+	}
+	text := fmt.Sprintf("Node %q has been %s for %v", n.Ref.ID, status, v.since(n.Since))
 	if v.AsOfLastEntry {
 		text += fmt.Sprintf(" as of the last entry, at %s", v.Now.Std().Format(time.RFC3339))
 	}
@@ -101,6 +105,10 @@ func (v Viewer) addPolicy(b *structs.Blocker, s *work.Survey, machine string) {
 	}
 	if call := s.Node.Fence; call != nil && call.ID != 0 && call.ExternalNodeID == machine {
 		b.Message += " The fencer is being called."
+		return
+	}
+	if s.Node.Silent && machine == "" {
+		b.Message += " The fault may not be the node's, so nothing fences it by itself."
 		return
 	}
 	at := s.ForceDetachAt()

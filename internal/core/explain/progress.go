@@ -25,15 +25,18 @@ const waitRemedy = "Wait: the watcher goes on by itself."
 func (v Viewer) progress(c *tables.Claim) (structs.Call, *structs.Blocker) {
 	switch c.Class() {
 	case tables.Mounted:
-		return "", nil
+		return "", v.mountProblem(c)
 	case tables.Waiting:
 		wait, _ := admission.Start(v.T, c)
 		return "", v.Wait(wait, c.Site.Plugin, v.T.Record(c.Node))
 	case tables.NeverStarted:
 		return "", v.toldToStop(c)
 	case tables.Abandoned, tables.Stopping:
-		if b := v.release(c); b != nil || c.Mount.Progress == tables.Done {
+		if b := v.release(c); b != nil {
 			return "", b
+		}
+		if c.Mount.Progress == tables.Done {
+			return "", v.mountProblem(c)
 		}
 		return "", v.toldToStop(c)
 	case tables.Mounting, tables.Interrupted, tables.Unmounting, tables.Skipped, tables.Unmounted:
@@ -44,6 +47,18 @@ func (v Viewer) progress(c *tables.Claim) (structs.Call, *structs.Blocker) {
 		return "", v.underWay(s.Site, "", c.Since)
 	}
 	return task.Call, v.task(s, task, c)
+}
+
+// mountProblem explains what the node has found wrong with a claim's mount, if anything.
+func (v Viewer) mountProblem(c *tables.Claim) *structs.Blocker {
+	if c.Problem == nil {
+		return nil
+	}
+	return &structs.Blocker{
+		Obstacle: structs.ObstacleMountProblem, Node: c.Node.ID, Plugin: c.Site.Plugin, Since: c.Problem.Since.Std(), LastError: c.Problem.Text,
+		Message: fmt.Sprintf("The mount on node %q has had a problem for %v: %q.", c.Node.ID, v.since(c.Problem.Since), c.Problem.Text),
+		Remedy:  fmt.Sprintf("Mend the cause, and replace allocation %q: for its successor the volume is set up anew.", c.Key.Allocation),
+	}
 }
 
 // toldToStop explains a leaving claim that is not mounted, and now never will be.
@@ -75,7 +90,9 @@ func (v Viewer) leftoverBlocker(s *work.Survey) *structs.Blocker {
 		Message: fmt.Sprintf("The %s on machine %q waits for that machine to be a ready node again.", task.Call, site.ExternalNodeID),
 		Remedy: fmt.Sprintf("Nothing else waits for it. If it will never return, delete node %q, incarnation %d, as terminated.",
 			site.Node.ID, site.Node.Incarnation),
-		Remedies: []structs.Remedy{{Action: structs.ActionTerminateNode, Node: site.Node.ID, Incarnation: site.Node.Incarnation}},
+		Remedies: []structs.Remedy{{
+			Action: structs.ActionTerminateNode, Node: site.Node.ID, Incarnation: site.Node.Incarnation, NoDecision: !v.T.Format().ChecksDecisions(),
+		}},
 	}
 }
 

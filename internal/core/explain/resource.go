@@ -64,6 +64,8 @@ func (v Viewer) operation(op work.Operation) *structs.Blocker {
 		b = v.behindSite(subject, op)
 	case op.Obstacle == structs.ObstacleStrayAttachment:
 		return v.held(op.Hold)
+	case op.Obstacle == structs.ObstacleLostDisk:
+		b = lostDisk(r)
 	case op.Obstacle == structs.ObstacleControllerUnhealthy:
 		b = v.noController(r.Plugin, subject)
 	case op.SettleUntil > v.Now:
@@ -86,6 +88,16 @@ func (v Viewer) operation(op work.Operation) *structs.Blocker {
 		b.Plugin, b.Call = r.Plugin, op.Call
 	}
 	return b
+}
+
+func lostDisk(r *tables.Resource) *structs.Blocker {
+	return &structs.Blocker{
+		Obstacle: structs.ObstacleLostDisk, Since: r.Since.Std(),
+		Message: fmt.Sprintf("A backup was restored, and %v may have got a disk since it was taken. A create would make another, empty one.", r.Key),
+		Remedy: "If storage has that disk, register the volume with its external ID. If it has none, allow the create. " +
+			"An audit does so by itself once it can account for every disk.",
+		Remedies: []structs.Remedy{{Action: structs.ActionAllowCreate, Volume: r.Key.VolumeKey()}},
+	}
 }
 
 func (v Viewer) offerForResource(b *structs.Blocker, op work.Operation) {

@@ -103,6 +103,9 @@ func (v Viewer) Claim(stored *tables.Claim) structs.ClaimView {
 		Capability: c.Capability, ReadOnly: c.ReadOnly, TargetPath: c.TargetPath,
 		State: c.State(), Leaving: c.Standing == tables.Leaving, Since: c.Since.Std(), Cause: Cause(c.Cause),
 	}
+	if c.Owner != nil {
+		view.Owner = new(*c.Owner)
+	}
 	view.Step, view.Blocker = v.progress(&c)
 	return view
 }
@@ -136,7 +139,7 @@ func (Viewer) Attachment(site *tables.Site) structs.AttachmentView {
 func (v Viewer) Node(n *tables.Node) structs.NodeView {
 	view := structs.NodeView{
 		ID: n.Ref.ID, Incarnation: n.Ref.Incarnation, Status: n.Status, Since: n.Since.Std(),
-		Draining: n.Draining, BootID: n.BootID, Identity: n.Identity,
+		Draining: n.Draining, Silent: n.Silent, BootID: n.BootID, Identity: n.Identity,
 		ReplacedMachines: v.T.ReplacedMachines(n), Fencing: n.Fencing(), SelfFenceTime: n.SelfFenceTime,
 	}
 	for _, instance := range n.Instances {

@@ -77,3 +77,26 @@ func (l Level) ChecksRestores() bool { return l >= Level3 }
 // KnowsIdentities reports whether a machine can be told from another that has its
 // external IDs, and from its own reboot.
 func (l Level) KnowsIdentities() bool { return l >= Level3 }
+
+// ChecksDecisions reports whether one rule holds for every command that rests on someone's
+// word: it is stale if what it names was used since, and goes on record if it changes anything.
+func (l Level) ChecksDecisions() bool { return l >= Level3 }
+
+// KeepsFences reports whether a node stays fenced until it reboots, or a report
+// names the state that said what it had to stop.
+func (l Level) KeepsFences() bool { return l >= Level3 }
+
+// RepairsAtOnce reports whether a repair ends the backoff of the calls that have failed.
+func (l Level) RepairsAtOnce() bool { return l >= Level3 }
+
+// MendsAtOnce reports whether a result may say that a call has failed for good, which
+// has the steps beneath it repeated without further attempts.
+func (l Level) MendsAtOnce() bool { return l >= Level3 }
+
+// GuardsLostDisks reports whether a create waits after a restore, if the volume may
+// have got a disk since the backup under a name that the records lack.
+func (l Level) GuardsLostDisks() bool { return l >= Level3 }
+
+// AdoptsOverOtherCapabilities reports whether an attachment that an adoption takes over
+// becomes that of the adopted claim, read-only or not, whatever it was made as.
+func (l Level) AdoptsOverOtherCapabilities() bool { return l >= Level3 }

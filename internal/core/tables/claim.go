@@ -64,6 +64,23 @@ type Claim struct {
 
 	// Volume has the values to mount with, if they are newer than the site's.
 	Volume *structs.Volume `cbor:"19,keyasint,omitempty"`
+
+	// Owner is nil unless the claim names one.
+	Owner *structs.Owner `cbor:"40,keyasint,omitempty"`
+
+	// Problem is nil unless the node has reported one since the mount was confirmed.
+	Problem *MountProblem `cbor:"41,keyasint,omitempty"`
+}
+
+// MountProblem is a stored [structs.SetMountProblem].
+type MountProblem struct {
+	Text  string `cbor:"1,keyasint,omitempty"`
+	Since Time   `cbor:"2,keyasint,omitempty"`
+}
+
+// OwnedBy reports whether c names that owner, or like it none.
+func (c *Claim) OwnedBy(o *structs.Owner) bool {
+	return c.Owner == o || c.Owner != nil && o != nil && *c.Owner == *o
 }
 
 // Started reports whether c holds anything.

@@ -104,6 +104,12 @@ type Resource struct {
 
 	// Turn changes with each checkpoint. A result that quotes an older one is stale.
 	Turn uint64 `cbor:"21,keyasint,omitempty"`
+
+	// MayHaveDisk says that it may have been made since the backup under another name, which
+	// a repeated create would not find.
+	//
+	// Invariant: no create begins while this is set. It would give the volume an empty disk.
+	MayHaveDisk bool `cbor:"40,keyasint,omitempty"`
 }
 
 // Expanding reports whether the disk is smaller than is wanted.

@@ -162,6 +162,11 @@ type Node struct {
 
 	// AdoptedIndex is when the host last adopted a mount here that the node had not reported.
 	AdoptedIndex uint64 `cbor:"32,keyasint,omitempty"`
+
+	// Silent is that of [structs.SetNodeStatus].
+	//
+	// Invariant: it is set only while the node is down.
+	Silent bool `cbor:"40,keyasint,omitempty"`
 }
 
 // FenceCall is the intent to call the fencer, and what remains of earlier calls.
@@ -358,6 +363,15 @@ type Volume struct {
 
 	// AddedIndex is the index at which it was registered or created, or zero at level 1.
 	AddedIndex uint64 `cbor:"3,keyasint,omitempty"`
+
+	// UsedIndex is when a claim that had started last turned past, from format level 3 on.
+	UsedIndex uint64 `cbor:"40,keyasint,omitempty"`
+}
+
+// WithStatus returns a copy of v that has another status.
+func (v Volume) WithStatus(status structs.VolumeStatus) *Volume {
+	v.Status = status
+	return &v
 }
 
 // ShownStatus is the status that users see.

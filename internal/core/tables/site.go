@@ -89,8 +89,8 @@ type Site struct {
 	// Attachable is what storage's answers say about the attach.
 	Attachable Attachable `cbor:"22,keyasint,omitempty"`
 
-	// Unsound says that a stage or a mount has failed, and no mount has succeeded
-	// since. No successor takes such a site over.
+	// Unsound says that a stage or a mount has failed or a mount has had a problem, and
+	// no mount has succeeded since. No successor takes such a site over.
 	Unsound bool `cbor:"23,keyasint,omitempty"`
 
 	// Stray says that the site was made only to undo what no claim had set up.
@@ -132,11 +132,12 @@ type LeftMount struct {
 	// These are the claim's.
 	Volume   *structs.Volume `cbor:"5,keyasint,omitempty"`
 	Remounts uint8           `cbor:"6,keyasint,omitempty"`
+	Owner    *structs.Owner  `cbor:"40,keyasint,omitempty"`
 }
 
 // AsLeftMount returns all that undoing the claim's mount needs.
 func (c *Claim) AsLeftMount() LeftMount {
-	return LeftMount{Claim: c.Key, TargetPath: c.TargetPath, ReadOnly: c.ReadOnly, Mount: c.Mount, Volume: c.Volume, Remounts: c.Remounts}
+	return LeftMount{Claim: c.Key, TargetPath: c.TargetPath, ReadOnly: c.ReadOnly, Mount: c.Mount, Volume: c.Volume, Remounts: c.Remounts, Owner: c.Owner}
 }
 
 // Key returns the name of s.

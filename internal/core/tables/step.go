@@ -119,6 +119,14 @@ func (s *Step) Fail(f *Failure) { s.Failure = f }
 // Retry has the intended call made again at once, with its failures forgotten.
 func (s *Step) Retry() { s.Failure = nil }
 
+// EndBackoff makes the next attempt due at once. The failures so far still count.
+func (s *Step) EndBackoff() {
+	if s.Failure != nil && s.Failure.NextTry != 0 {
+		s.Failure = new(*s.Failure)
+		s.Failure.NextTry = 0
+	}
+}
+
 // Confirm records that the step is set up. A call downward may still land.
 func (s *Step) Confirm() {
 	s.Progress, s.Intent, s.Repeat, s.Failure = Done, Idle, Idle, nil

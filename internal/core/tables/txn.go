@@ -1,6 +1,10 @@
 package tables
 
-import "github.com/volclaim/volclaim/internal/core/db"
+import (
+	"reflect"
+
+	"github.com/volclaim/volclaim/internal/core/db"
+)
 
 // Txn builds the next state from an earlier one, which it leaves as it is. It
 // needs no aborting: one that is dropped has had no effect.
@@ -37,6 +41,11 @@ func (tx *Txn) Save() Savepoint { return Savepoint{tx.Meta, tx.Counts, tx.view.S
 
 // Since returns the writes made after sp, in order.
 func (tx *Txn) Since(sp Savepoint) []db.Change { return tx.view.Since(sp.rows) }
+
+// ChangedSince reports whether a row or the meta was written after sp.
+func (tx *Txn) ChangedSince(sp Savepoint) bool {
+	return len(tx.Since(sp)) > 0 || !reflect.DeepEqual(tx.Meta, sp.meta)
+}
 
 // Rollback undoes all that was written after sp.
 func (tx *Txn) Rollback(sp Savepoint) {

@@ -129,7 +129,7 @@ type Reconcile struct {
 // Level returns the lowest format level that expresses c.
 func (c Checkpoint) Level() format.Level {
 	if c.Settled != (Settled{}) {
-		return format.Level2
+		return max(format.Level2, c.Result.Level())
 	}
 	return c.Result.Level()
 }

@@ -26,7 +26,7 @@ func NextFence(t *tables.Tables, n *tables.Node) Fence {
 	if HasTwin(t, n) {
 		return Fence{}
 	}
-	fenceable := map[string]bool{"": n.Down() && Rejoined(t, n) == nil}
+	fenceable := map[string]bool{"": n.Down() && !n.Silent && Rejoined(t, n) == nil}
 	var next Fence
 	for _, site := range t.SitesOnNode(n.Ref) {
 		machine := ""

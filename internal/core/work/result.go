@@ -42,6 +42,9 @@ type Result struct {
 
 	// Made is set when a create, a snapshot, an expand or a node-expand has succeeded.
 	Made *Made `json:"made,omitempty" cbor:"10,keyasint,omitempty"`
+
+	// Permanent says that repeating the call as it was is futile. It needs format level 3.
+	Permanent bool `json:"permanent,omitempty" cbor:"40,keyasint,omitempty"`
 }
 
 // Made is what storage answered to a call of provisioning.
@@ -64,6 +67,8 @@ func (r *Result) Level() format.Level {
 	switch {
 	case r == nil:
 		return format.Level1
+	case r.Permanent:
+		return format.Level3
 	case r.Outcome == Finished || r.NotFound || r.Controller != "" || r.Made != nil:
 		return format.Level2
 	}

@@ -91,7 +91,7 @@ func (s *Survey) SilentSince() tables.Time {
 		return 0
 	case s.Replaced():
 		return max(s.Node.ChangedAt, s.t.ResumedAt)
-	case s.Node.Down():
+	case s.Node.Down() && !s.Node.Silent:
 		return max(s.Node.Since, s.t.ResumedAt)
 	}
 	return 0
@@ -100,7 +100,8 @@ func (s *Survey) SilentSince() tables.Time {
 // ForceDetachAt returns when the policy gives up waiting for the node, or zero.
 func (s *Survey) ForceDetachAt() tables.Time {
 	after := s.t.Policy.ForceDetachAfter
-	if after == 0 || s.t.Maintenance != nil || !s.Node.Down() && !s.Replaced() || !s.AwaitsNode() {
+	givenUpOn := s.Node.Down() && !s.Node.Silent || s.Replaced()
+	if after == 0 || s.t.Maintenance != nil || !givenUpOn || !s.AwaitsNode() {
 		return 0
 	}
 	return s.SilentSince().Add(after)

@@ -21,6 +21,9 @@ type Task struct {
 	TargetPath string
 	ReadOnly   bool
 
+	// Owner is that of the mount, or for a stage that of the oldest claim that waits for it.
+	Owner *structs.Owner
+
 	// Leftover says that the call undoes what no claim answers for.
 	Leftover bool
 
@@ -85,14 +88,18 @@ func (s *Survey) siteTask(call structs.Call) Task {
 	if KindOf(call).OnController {
 		return s.toController(Task{Call: call, Step: site.Attach, Volume: site.Volume})
 	}
-	return s.toNode(Task{Call: call, Step: site.Stage, Volume: site.Volume, Leftover: site.Skipped})
+	task := Task{Call: call, Step: site.Stage, Volume: site.Volume, Leftover: site.Skipped}
+	if first := s.Oldest[tables.Mounting]; first != nil && call == structs.CallStage {
+		task.Owner = first.Owner
+	}
+	return s.toNode(task)
 }
 
 // mountTask describes a call on one mount.
 func (s *Survey) mountTask(call structs.Call, m tables.LeftMount, leftover bool) Task {
 	return s.toNode(Task{
 		Call: call, Step: m.Mount, Volume: cmp.Or(m.Volume, s.Site.Volume),
-		Claim: m.Claim, TargetPath: m.TargetPath, ReadOnly: m.ReadOnly, Leftover: leftover,
+		Claim: m.Claim, TargetPath: m.TargetPath, ReadOnly: m.ReadOnly, Owner: m.Owner, Leftover: leftover,
 		AwaitsCheckpoint: call == structs.CallUnmount && !leftover && m.Mount.NeedsCheckpoint(m.Mount.IntendsExtra()),
 	})
 }

@@ -78,7 +78,7 @@ func (r *Rig) addNode(n Node, boot string) error {
 	}
 	// The machine comes first, so that no claim starts under the old external ID.
 	if old.ID != "" {
-		commands = append(commands[1:], commands[0])
+		commands = slices.Concat(commands[1:], r.liftFence(structs.Node{ID: n.ID, BootID: boot}), commands[:1])
 	}
 	err := r.Do(commands...)
 	if err == nil {
@@ -96,7 +96,16 @@ func (r *Rig) UpdateNode(id string, change func(*structs.Node)) error {
 	n := r.reported[id]
 	n.ID, n.Down = id, n.Down || view.Status != structs.NodeReady
 	change(&n)
-	return r.Do(structs.UpsertNode(n))
+	return r.Do(append(r.liftFence(n), structs.UpsertNode(n))...)
+}
+
+// liftFence returns what a host has to send first, if it reports a fenced node as ready.
+func (r *Rig) liftFence(n structs.Node) []structs.Command {
+	t := r.tables()
+	if old := t.Node(n.ID); n.Down || old == nil || old.Status != structs.NodeFenced || !t.Format().KeepsFences() {
+		return nil
+	}
+	return []structs.Command{structs.SetNodeStatus{ID: n.ID, BootID: n.BootID, AsOf: t.Index}}
 }
 
 // DeleteNode deletes a node, or states that the one last deleted is terminated.
@@ -151,7 +160,8 @@ func (r *Rig) ReplaceNode(id, externalID string) error {
 			commands = append(commands, structs.DeleteNodePlugin{Plugin: spec.Plugin, Node: id})
 		}
 	}
-	err := r.Do(append(commands, structs.UpsertNode{ID: id, BootID: r.newBootID()})...)
+	report := structs.Node{ID: id, BootID: r.newBootID()}
+	err := r.Do(append(append(commands, r.liftFence(report)...), structs.UpsertNode(report))...)
 	if err == nil {
 		known := r.nodes[id]
 		known.ExternalNodeID = externalID

@@ -87,6 +87,7 @@ func (r *Rig) reportAgain(truth *tables.Tables) error {
 				commands = append(commands, structs.DeleteNodePlugin{Plugin: instance.Spec.Plugin, Node: n.Ref.ID})
 			}
 		}
+		commands = append(commands, r.liftFence(structs.Node{ID: n.Ref.ID, Down: !actual.Ready(), BootID: actual.BootID})...)
 		if actual.Status == structs.NodeFenced && !n.Ready() {
 			commands = append(commands, structs.FenceNode{ID: n.Ref.ID})
 		}

@@ -62,6 +62,7 @@ var statements = map[string]form{
 	"repair": command("VOLUME", "node=!", func(a *args) structs.Command {
 		return structs.Repair{Volume: rig.Key(a.words[0]), Node: a.text("node")}
 	}),
+	"allow-create": command("VOLUME", "", func(a *args) structs.Command { return structs.AllowCreate{Volume: rig.Key(a.words[0])} }),
 	"detach-stray": command("VOLUME", "node= machine=", func(a *args) structs.Command {
 		if a.has("node") == a.has("machine") {
 			a.fail("give node= or machine=")
