@@ -124,6 +124,9 @@ func (a *Agent) resume() (err error) {
 		return fmt.Errorf("in the agent's directory %q: %w", a.cfg.Dir, err)
 	}
 	a.rememberMountRoot()
+	if a.journal.Lost() {
+		a.forgetUndoneStages()
+	}
 	if journal.View(a.journal, func(s *journal.State) bool { return s.Partial }) {
 		a.findStrangers()
 	}

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"path/filepath"
 	"slices"
 	"sync"
 
@@ -131,6 +130,11 @@ func troubleOf(m journal.Mount, found []machine.Mount, err error) string {
 	return ""
 }
 
+// look is [Agent.find] with a time limit.
+func (a *Agent) look(ctx context.Context, r structs.NodeRequest) ([]machine.Mount, error) {
+	return a.probes.run(ctx, journal.Path(r), func() ([]machine.Mount, error) { return a.find(r) })
+}
+
 // find returns what is at the path of r now. It may hang.
 func (a *Agent) find(r structs.NodeRequest) ([]machine.Mount, error) {
 	paths, form := []string{journal.Path(r)}, machine.FileSystem
@@ -225,43 +229,4 @@ func (a *Agent) askHealth(path string) error {
 		a.noteChange()
 	}
 	return err
-}
-
-func (a *Agent) strangers() []string {
-	return journal.View(a.journal, func(s *journal.State) []string { return s.Strangers })
-}
-
-// isStranger reports whether a volume was at path, or beneath it, before the journal knew of it.
-func (a *Agent) isStranger(path string) bool {
-	return slices.ContainsFunc(a.strangers(), func(s string) bool { return s == path || beneath(s, path) })
-}
-
-// findStrangers looks for the mounts that a lost journal knew of. Until the leader has
-// repeated or undone them, the watchdog has to be fed for them.
-func (a *Agent) findStrangers() {
-	root := a.cfg.MountRoot
-	found, err := a.probes.run(a.ctx, root, func() (found []machine.Mount, _ error) {
-		for _, dir := range []string{"mount", "stage"} {
-			for _, path := range a.kernel.Occupied(filepath.Join(root, dir)) {
-				found = append(found, machine.Mount{Path: path})
-			}
-		}
-		return found, nil
-	})
-	var strangers []string
-	if err != nil {
-		strangers = []string{root} // something there hangs
-	}
-	for _, m := range found {
-		known := false
-		for path := m.Path; path != root && !known; path = filepath.Dir(path) {
-			known = a.mountAt(path).Ready
-		}
-		if !known {
-			strangers = append(strangers, m.Path)
-		}
-	}
-	if !slices.Equal(strangers, a.strangers()) {
-		a.record(func(s *journal.State) { s.Strangers = strangers })
-	}
 }

@@ -134,7 +134,7 @@ func (a *Agent) setUp(ctx context.Context, entry journal.Mount, send func() erro
 		if err := send(); err != nil {
 			return err
 		}
-		found, verdict = a.probes.run(ctx, path, func() ([]machine.Mount, error) { return a.find(r) })
+		found, verdict = a.look(ctx, r)
 		gone, dead := errors.Is(verdict, machine.ErrGone), errors.Is(verdict, machine.ErrDead)
 		switch {
 		case gone && r.TargetPath == "" && !old.Seen:

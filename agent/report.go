@@ -45,7 +45,7 @@ func (a *Agent) adopt(ctx context.Context, r link.MountRequest, settleTime time.
 		if !filepath.IsAbs(path) || path != filepath.Clean(path) {
 			return futile(fmt.Errorf("%.200q is not a plain, absolute path", path))
 		}
-		found, err := a.probes.run(ctx, path, func() ([]machine.Mount, error) { return a.find(m.Request) })
+		found, err := a.look(ctx, m.Request)
 		switch isStage := m.Request.TargetPath == ""; {
 		case err == nil:
 			m.Confirm(found, troubleOf(*m, found, nil))

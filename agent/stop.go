@@ -75,17 +75,12 @@ func (a *Agent) checkCanTell(r structs.NodeRequest) error {
 // It reports whether the stage was looked at too.
 func (a *Agent) checkUnused(ctx context.Context, r structs.NodeRequest) (withStage bool, _ error) {
 	path := journal.Path(r)
-	entry := a.mountAt(path)
-	if entry.Vacated || r.TargetPath == "" && a.makesNoMounts(r.Plugin) {
+	if a.mountAt(path).Vacated || r.TargetPath == "" && a.makesNoMounts(r.Plugin) {
 		return false, nil
 	}
-	ours := entry.Made
-	if ours == nil { // the journal was lost, or the call that made it was cut short
-		found, err := a.probes.run(ctx, path, func() ([]machine.Mount, error) { return a.find(r) })
-		if err != nil && !errors.Is(err, machine.ErrGone) && !errors.Is(err, machine.ErrDead) {
-			return false, fmt.Errorf("cannot tell who uses the mount at %q: %w", path, err)
-		}
-		ours = found
+	ours, err := a.made(ctx, r)
+	if err != nil {
+		return false, err
 	}
 	siblings := a.mounts(func(m *journal.Mount) bool {
 		return m.Ready && diskOf(m.Request.Attachment) == diskOf(r.Attachment) && m.Request.TargetPath != "" && m.Request.TargetPath != path
@@ -94,8 +89,12 @@ func (a *Agent) checkUnused(ctx context.Context, r structs.NodeRequest) (withSta
 	if ours == nil || slices.ContainsFunc(siblings, shared) {
 		return false, nil // a sibling's processes cannot be told from these, and its own unmount looks for both
 	}
-	if withStage = r.TargetPath != "" && len(siblings) == 0 && !a.makesNoMounts(r.Plugin); withStage {
-		ours = slices.Concat(ours, a.mountAt(r.StagingPath).Made)
+	if withStage = r.TargetPath != "" && r.StagingPath != "" && len(siblings) == 0 && !a.makesNoMounts(r.Plugin); withStage {
+		stage, err := a.made(ctx, stageOf(r))
+		if err != nil {
+			return false, err
+		}
+		ours = slices.Concat(ours, stage)
 	}
 
 	users, err := a.kernel.Users(ours)
@@ -110,6 +109,21 @@ func (a *Agent) checkUnused(ctx context.Context, r structs.NodeRequest) (withSta
 		named = append(named, fmt.Sprintf("and %d more", more))
 	}
 	return false, fmt.Errorf("the volume is still in use on node %q, and is released once that ends: %s", a.cfg.Node, strings.Join(named, "; "))
+}
+
+// made returns what was found at the path of r. If the journal does not say, it looks now.
+func (a *Agent) made(ctx context.Context, r structs.NodeRequest) ([]machine.Mount, error) {
+	path := journal.Path(r)
+	entry := a.mountAt(path)
+	if entry.Made != nil {
+		return entry.Made, nil
+	}
+	found, err := a.look(ctx, r)
+	handedOut := entry.Seen || a.isStranger(path)
+	if err != nil && handedOut && !errors.Is(err, machine.ErrGone) && !errors.Is(err, machine.ErrDead) {
+		return nil, fmt.Errorf("cannot tell who uses the mount at %q: %w", path, err)
+	}
+	return found, nil
 }
 
 // each runs do for all items at once, and waits for them.

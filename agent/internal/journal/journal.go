@@ -57,12 +57,15 @@ func Open(dir machine.Dir, bootID string) (*Journal, error) {
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
 	}
+	if !whole {
+		j.end, j.size = 0, 0
+	}
 	j.state.Version = version
 	if bootID != "" && j.state.BootID != bootID {
 		j.state.reboot(bootID)
 	}
-	// What keeps this agent from writing may have kept the last one from saying so.
-	j.lost = !whole || j.renew() != nil
+	// If nothing can be written, the last agent may not have been able to say that it could not.
+	j.lost = !whole || j.renew() != nil && j.carryOn() != nil
 	if j.lost {
 		j.state.Partial, j.state.FirstSerial = true, 0
 		_ = j.flush(true) // each later change tries again
@@ -76,6 +79,7 @@ func (j *Journal) read(name string) (whole bool, _ error) {
 	if err != nil {
 		return false, err
 	}
+	j.size = len(data)
 	records := json.NewDecoder(bytes.NewReader(bytes.TrimRight(data, "\x00")))
 	for first := true; ; first = false {
 		var r record
@@ -89,7 +93,20 @@ func (j *Journal) read(name string) (whole bool, _ error) {
 			return errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF), nil
 		}
 		j.state.apply(r)
+		j.end = int(records.InputOffset())
+		if bytes.HasPrefix(data[j.end:], []byte("\n")) {
+			j.end++
+		}
 	}
+}
+
+// carryOn goes on in the room that the file has left, where there is none for a new file.
+func (j *Journal) carryOn() error {
+	// This wipes a record that was cut short.
+	if j.dir.Overwrite(fileName, j.end, make([]byte, j.size-j.end), false) != nil {
+		j.end, j.size = 0, 0
+	}
+	return j.flush(true)
 }
 
 // Lost reports whether Open found no journal, or one that may lack changes.

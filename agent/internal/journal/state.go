@@ -183,9 +183,15 @@ func set[K comparable, V any](entries map[K]*V, key K, value *V) {
 
 func (s *State) reboot(bootID string) {
 	s.BootID, s.Partial, s.Armed = bootID, false, false
-	clear(s.mounts)
+	for path := range s.mounts {
+		s.Remove(path)
+	}
 	// A controller's call goes on in the storage backend, and a node's ends with the machine.
-	maps.DeleteFunc(s.calls, func(_ uint64, c *Call) bool { return !c.OnController })
+	for id, call := range s.calls {
+		if !call.OnController {
+			s.End(id)
+		}
+	}
 }
 
 func (s *State) whole() record {
@@ -254,6 +260,7 @@ func (s *State) Change(path string, change func(*Mount)) {
 func (s *State) Remove(path string) {
 	delete(s.mounts, path)
 	s.changes.Mounts[path] = nil
+	s.Strangers = slices.DeleteFunc(slices.Clone(s.Strangers), func(stranger string) bool { return stranger == path })
 }
 
 // Unanswered reports whether a call that r asks about may still take effect.

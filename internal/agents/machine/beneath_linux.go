@@ -85,25 +85,31 @@ func isMountPoint(path string) bool {
 
 func unmount(path string) error { return unix.Unmount(path, unix.MNT_DETACH|unix.UMOUNT_NOFOLLOW) }
 
-// inNewNamespace runs do on a thread whose unmounts reach nobody else.
+// inNewNamespace runs do where its unmounts reach nobody else.
 func inNewNamespace(do func() error) error {
+	return onOwnThread(func() error {
+		if err := unix.Unshare(unix.CLONE_NEWNS); err != nil {
+			return err
+		}
+		if err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""); err != nil {
+			return err
+		}
+		return do()
+	})
+}
+
+// onOwnThread runs do on a thread that ends with it, so that it may change namespaces.
+func onOwnThread(do func() error) error {
 	result := make(chan error, 1)
 	go func() {
-		runtime.LockOSThread() // and never unlocked, so the thread ends with this goroutine
-		if unix.Gettid() == unix.Getpid() {
-			// The main thread cannot end, and /proc/self shows its namespace. While it is held here, another is taken.
-			defer runtime.UnlockOSThread()
-			result <- inNewNamespace(do)
+		runtime.LockOSThread()
+		if unix.Gettid() != unix.Getpid() {
+			result <- do()
 			return
 		}
-		err := unix.Unshare(unix.CLONE_NEWNS)
-		if err == nil {
-			err = unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, "")
-		}
-		if err == nil {
-			err = do()
-		}
-		result <- err
+		// The main thread cannot end, and /proc/self shows its namespace. While it is held here, another is taken.
+		defer runtime.UnlockOSThread()
+		result <- onOwnThread(do)
 	}()
 	return <-result
 }

@@ -29,16 +29,16 @@ func (linux) Blind() error {
 	return nil
 }
 
-// namespace is a mount namespace, and the processes that run in it.
-type namespace struct {
+// mountNamespace is a mount namespace, and the processes that run in it.
+type mountNamespace struct {
 	table
 	processes []process
 }
 
 // census is the mount namespaces of all processes that can be seen, but for this one.
 type census struct {
-	own    namespace
-	others []namespace
+	own    mountNamespace
+	others []mountNamespace
 }
 
 // latest lets the releases that are under way together share a census.
@@ -97,7 +97,7 @@ func takeCensus() (c census, _ error) {
 	for _, processes := range members {
 		for i, p := range processes { // the first may have ended since
 			if t, err := readTable(p.file("mountinfo")); err == nil {
-				c.others = append(c.others, namespace{t, processes[i:]})
+				c.others = append(c.others, mountNamespace{t, processes[i:]})
 				break
 			}
 		}

@@ -36,19 +36,17 @@ func (linux) Users(mounts []Mount) ([]User, error) {
 	return slices.CompactFunc(users, func(a, b User) bool { return a.PID == b.PID }), nil
 }
 
-// usersOfFileSystem looks into processes only where the tables, or the kernel, give it cause.
+// usersOfFileSystem looks into processes only where the kernel gives it cause.
 func (c census) usersOfFileSystem(m Mount, ours []Mount) []User {
-	users, copies, inheritors := c.mountersOf(m.Source, ours)
-	suspects := inheritors
-	if mayBeBusy(m) {
-		suspects = c.everyone()
-	}
-	if here := c.own.at(m.Path); here != nil && sourceIn(here) == m.Source {
-		copies[uint64(here.ID)] = true
+	users, copies := c.mountersOf(m.Source, ours)
+	here := c.own.at(m.Path)
+	gone := here == nil || sourceIn(here) != m.Source
+	if !gone && !slices.ContainsFunc(copies, mountCopy.mayBeBusy) {
+		return users
 	}
 	through := func(link string) bool {
 		stat, err := cachedStat(unix.AT_FDCWD, link, 0)
-		if err != nil || copies[stat.Mnt_id] {
+		if err != nil || slices.ContainsFunc(copies, func(c mountCopy) bool { return uint64(c.ID) == stat.Mnt_id }) {
 			return err == nil
 		}
 		// A mount that was detached while in use is in no table. It is known by its number,
@@ -56,21 +54,52 @@ func (c census) usersOfFileSystem(m Mount, ours []Mount) []User {
 		detached := deviceName(stat.Dev_major, stat.Dev_minor) == m.Source.Device && !c.lists(stat.Mnt_id)
 		return detached && (stat.Mnt_id == m.ID || m.Source.Root == "/")
 	}
-	if users = append(users, holders(suspects, false, through)...); len(users) > 0 || len(suspects) == 0 {
+	if users = append(users, holders(c.everyone(), false, through)...); len(users) > 0 {
 		return users
 	}
-	return holders(slices.DeleteFunc(suspects, func(p process) bool { return !p.maps(m.Source.Device) }), true, through)
+	return holders(slices.DeleteFunc(c.everyone(), func(p process) bool { return !p.maps(m.Source.Device) }), true, through)
 }
 
-// mayBeBusy is false if the kernel vouches that nobody holds a file through the mount itself.
-func mayBeBusy(m Mount) bool {
+// mountCopy is one of the agent's mounts, as one namespace has it.
+type mountCopy struct {
+	*mountinfo.Info
+	member process // of that namespace; empty for the agent's own
+}
+
+// mayBeBusy is false if the kernel vouches that nobody holds a file through the mount.
+func (c mountCopy) mayBeBusy() bool {
 	// A first request to expire a mount only marks it, and fails with EBUSY if it is in use. The
 	// next would unmount it, but any use of the mount clears the mark, as this stat does.
-	stat, err := cachedStat(unix.AT_FDCWD, m.Path, unix.AT_SYMLINK_NOFOLLOW)
-	if err != nil || !isMountRoot(stat) || stat.Mnt_id != m.ID {
-		return true
+	expire := func() error {
+		stat, err := cachedStat(unix.AT_FDCWD, c.Mountpoint, unix.AT_SYMLINK_NOFOLLOW)
+		if err != nil || !isMountRoot(stat) || stat.Mnt_id != uint64(c.ID) {
+			return ErrGone
+		}
+		return unix.Unmount(c.Mountpoint, unix.MNT_EXPIRE|unix.UMOUNT_NOFOLLOW)
 	}
-	return !errors.Is(unix.Unmount(m.Path, unix.MNT_EXPIRE|unix.UMOUNT_NOFOLLOW), unix.EAGAIN)
+	if c.member == "" {
+		return !errors.Is(expire(), unix.EAGAIN)
+	}
+	idle := false
+	_ = onOwnThread(func() error {
+		err := c.member.enterMounts()
+		idle = err == nil && errors.Is(expire(), unix.EAGAIN)
+		return err
+	})
+	return !idle
+}
+
+// enterMounts moves the thread into the process's mount namespace.
+func (p process) enterMounts() error {
+	namespace, err := os.Open(p.file("ns/mnt"))
+	if err != nil {
+		return err
+	}
+	defer func() { _ = namespace.Close() }()
+	if err := unix.Unshare(unix.CLONE_FS); err != nil {
+		return err
+	}
+	return unix.Setns(int(namespace.Fd()), unix.CLONE_NEWNS)
 }
 
 // maps reports whether the process has mapped a file of the device into its memory.
@@ -83,8 +112,8 @@ func (p process) maps(device string) bool {
 
 // mountersOf sorts out all mounts of a source. One that somebody made to use the volume, as for a
 // container, is a use in itself. A copy that a namespace has inherited is not, since it goes when
-// its directory is removed. For those it returns the IDs, and the processes that can see them.
-func (c census) mountersOf(source Source, ours []Mount) (users []User, copies map[uint64]bool, inheritors []process) {
+// its directory is removed. It returns those too, and the agent's own.
+func (c census) mountersOf(source Source, ours []Mount) (users []User, copies []mountCopy) {
 	ourGrounds := map[Source]bool{}
 	for _, m := range ours {
 		ourGrounds[c.own.groundAt(m.Path)] = true
@@ -119,28 +148,26 @@ func (c census) mountersOf(source Source, ours []Mount) (users []User, copies ma
 	}
 	delete(originGrounds, Source{})
 
-	copies = map[uint64]bool{}
-	for i, n := range append([]namespace{c.own}, c.others...) {
-		isOwn, inherits := i == 0, false
+	for i, n := range append([]mountNamespace{c.own}, c.others...) {
+		isOwn := i == 0
 		origins, hasOurs := older(n.table)
 		for _, m := range n.mounts {
 			switch {
 			case !of(m, source):
+			case ourGrounds[n.ground(m)] && isOwn:
+				copies = append(copies, mountCopy{m, ""})
 			case ourGrounds[n.ground(m)]:
-				copies[uint64(m.ID)], inherits = true, !isOwn
+				copies = append(copies, mountCopy{m, n.processes[0]})
 			case originGrounds[n.ground(m)], (hasOurs || isOwn) && slices.Contains(origins, m):
-			case agentsPath.MatchString(m.Mountpoint) && isOwn, slices.ContainsFunc(neighbours, func(s Source) bool { return of(m, s) }):
+			case slices.ContainsFunc(neighbours, func(s Source) bool { return of(m, s) }):
 			case isOwn:
 				users = append(users, User{How: fmt.Sprintf("has it mounted at %.200q too", m.Mountpoint)})
 			default:
 				users = append(users, n.processes[0].user("has it mounted at %.200q, in a mount namespace of its own", m.Mountpoint))
 			}
 		}
-		if inherits {
-			inheritors = append(inheritors, n.processes...)
-		}
 	}
-	return users, copies, inheritors
+	return users, copies
 }
 
 // usersOfDevice has to look into every process: the kernel does not say whether a device is open.
@@ -154,7 +181,7 @@ func (c census) usersOfDevice(m Mount, ours []Mount) []User {
 	})
 	// A container may have the device bound into it, and a workload may have mounted a file system from it.
 	if bound := c.own.at(m.Path); bound != nil {
-		mounters, _, _ := c.mountersOf(sourceIn(bound), ours)
+		mounters, _ := c.mountersOf(sourceIn(bound), ours)
 		users = append(users, mounters...)
 	}
 	for _, n := range c.others {
@@ -167,7 +194,7 @@ func (c census) usersOfDevice(m Mount, ours []Mount) []User {
 
 // usersOfDirectory finds the users of a volume that has no mount of its own.
 func (c census) usersOfDirectory(m Mount, ours []Mount) []User {
-	users, _, _ := c.mountersOf(c.own.directoryAt(m.Source.Root), ours)
+	users, _ := c.mountersOf(c.own.directoryAt(m.Source.Root), ours)
 	return append(users, holders(c.everyone(), false, func(link string) bool {
 		name, err := os.Readlink(link)
 		return err == nil && within(name, m.Source.Root)

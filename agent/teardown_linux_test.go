@@ -1,0 +1,212 @@
+package agent
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"testing"
+
+	spec "github.com/container-storage-interface/spec/lib/go/csi"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
+
+	"github.com/volclaim/volclaim/internal/agents/link"
+	"github.com/volclaim/volclaim/internal/agents/verb"
+	"github.com/volclaim/volclaim/internal/test/csitest"
+	"github.com/volclaim/volclaim/internal/test/namespace"
+	"github.com/volclaim/volclaim/structs"
+)
+
+// contain is what a container's runtime does: the process has the volume at a path of its own, and no file open.
+const contain = `mount --bind "$1" "$(mktemp -d)"`
+
+func TestAProcessThatHasTheVolumeHoldsItUp(t *testing.T) {
+	if !namespace.Enter(t) {
+		return
+	}
+	for name, test := range map[string]struct {
+		namespace bool
+		script    string
+		vanishes  bool
+		forgets   bool
+	}{
+		"an open file":        {script: `exec 3>"$1/log"`},
+		"its directory":       {script: `cd "$1"`},
+		"a container":         {namespace: true, script: contain},
+		"a part in one":       {namespace: true, script: `mkdir "$1/part"; set -- "$1/part"; ` + contain},
+		"a copy in use":       {namespace: true, script: `cd "$1"`},
+		"a detached mount":    {script: `cd "$1"`, vanishes: true},
+		"only in a container": {namespace: true, script: contain, vanishes: true},
+		"with no journal":     {namespace: true, script: contain, forgets: true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t)
+			q := r.mounted()
+			pid, end := shell(t, test.namespace, test.script, q.TargetPath)
+			if test.vanishes {
+				require.NoError(t, unix.Unmount(q.TargetPath, unix.MNT_DETACH))
+			}
+			if test.forgets {
+				require.NoError(t, r.agent.Close())
+				require.NoError(t, os.Remove(filepath.Join(r.cfg.Dir, "journal.json")))
+				r.start()
+			}
+			for range 2 {
+				err := r.try(verb.Unmount.Name, link.UnmountRequest{NodeRequest: q, Stop: true})
+				assert.ErrorContains(t, err, fmt.Sprintf(`process %d ("sh")`, pid))
+				assert.ErrorIs(t, err, structs.ErrNoEffect)
+			}
+			assert.Empty(t, csitest.Requests[spec.NodeUnpublishVolumeRequest](r.plugin))
+			end()
+			r.release(q)
+		})
+	}
+}
+
+func TestOnlyTheLastUseWaitsForAContainer(t *testing.T) {
+	if !namespace.Enter(t) {
+		return
+	}
+	r := newRig(t)
+	first := r.mounted()
+	second := r.claim(2)
+	r.must(verb.Mount.Name, second)
+	_, end := shell(t, true, contain, second.TargetPath)
+	r.must(verb.Unmount.Name, first)
+	require.ErrorContains(t, r.try(verb.Unmount.Name, second), "still in use")
+	end()
+
+	elsewhere := t.TempDir()
+	require.NoError(t, bind(second.TargetPath, elsewhere))
+	require.ErrorContains(t, r.try(verb.Unmount.Name, second), elsewhere)
+	require.NoError(t, unix.Unmount(elsewhere, 0))
+	r.release(second)
+}
+
+func TestWhatDoesNotUseTheVolumeHoldsNothingUp(t *testing.T) {
+	if !namespace.Enter(t) {
+		return
+	}
+	r := newRig(t)
+	r.disk = memoryDisk(t, "1m") // the plugin binds from a mount of the host's, as for a local disk
+	shell(t, true, "true", "")
+	q := r.mounted()
+	inheritor, _ := shell(t, true, "true", "")
+	shell(t, true, `mount --rbind / "$(mktemp -d)"`, "") // as a monitor of the host does
+
+	// Another volume is a directory in this one, and is in use.
+	require.NoError(t, os.Mkdir(filepath.Join(r.disk, "inner"), 0o755))
+	inner := filepath.Join(memoryDisk(t, "1m"), "mount", filepath.Base(q.StagingPath))
+	require.NoError(t, mountOnce(inner, func(dir string) error { return bind(filepath.Join(r.disk, "inner"), dir) }))
+	shell(t, true, contain+`; cd "$1"`, inner)
+
+	r.release(q)
+	table, err := os.ReadFile(fmt.Sprintf("/proc/%d/mountinfo", inheritor))
+	require.NoError(t, err)
+	assert.NotContains(t, string(table), r.agent.cfg.MountRoot, "the copies have gone too")
+}
+
+func TestAProcessHoldsUpAVolumeThatIsOnlyALink(t *testing.T) {
+	if !namespace.Enter(t) {
+		return
+	}
+	f := newFixture(t).start()
+	q := f.request("db")
+	f.must(verb.Mount.Name, q)
+	pid, end := shell(t, false, `cd "$1"`, q.TargetPath)
+	assert.ErrorContains(t, f.try(verb.Unmount.Name, q), fmt.Sprint("process ", pid))
+	end()
+	f.must(verb.Unmount.Name, q)
+}
+
+func TestABlindAgentTakesNoLostAllocationToHaveStopped(t *testing.T) {
+	if !namespace.Enter(t) { // in which it cannot see the machine's other processes
+		return
+	}
+	r := newRig(t)
+	stop := r.cfg.Stop
+	r.cfg.Stop = nil
+	q := r.mounted()
+	assert.Contains(t, r.log.String(), "cannot see every process")
+	lost := link.UnmountRequest{NodeRequest: q, Stop: true, Lost: true}
+	assert.ErrorContains(t, r.try(verb.Unmount.Name, lost), "may still run")
+	r.must(verb.Unmount.Name, link.UnmountRequest{NodeRequest: q, Stop: true}) // its end was seen
+	r.must(verb.Unmount.Name, lost)                                            // and now it has no mount
+
+	r.must(verb.Mount.Name, q)
+	require.NoError(t, r.agent.Close())
+	r.cfg.Stop = stop
+	r.start()
+	r.must(verb.Unmount.Name, lost)
+}
+
+func TestAFullDiskRefusesOnlyNewMounts(t *testing.T) {
+	if !namespace.Enter(t) {
+		return
+	}
+	r := newRig(t)
+	r.cfg.Watchdog = new(fakeWatchdog)
+	q := r.mounted()
+	require.ErrorIs(t, os.WriteFile(filepath.Join(r.cfg.Dir, "filler"), make([]byte, 1<<20), 0o600), unix.ENOSPC)
+	for !r.agent.journalStale.Load() { // until the journal's own room is used up too
+		r.must(verb.Mount.Name, q)
+	}
+	assert.ErrorContains(t, r.try(verb.Mount.Name, r.claim(2)), "no space left")
+
+	require.NoError(t, r.agent.Close())
+	r.start()
+	assert.False(t, r.finished(firstSerial-1, false), "it knows that it may have missed calls")
+	r.must(verb.Mount.Name, q)
+	assert.True(t, r.agent.guard.guarding())
+	r.release(q)
+	assert.Zero(t, r.stops.Load())
+
+	// The file still has both entries. The leader undoes the one that is reported.
+	require.NoError(t, r.agent.Close())
+	r.start()
+	r.must(verb.Unmount.Name, q)
+	assert.Empty(t, r.agent.mountAt(q.StagingPath))
+}
+
+func TestALinkIsRemovedAndNotFollowed(t *testing.T) {
+	if !namespace.Enter(t) {
+		return
+	}
+	r := newRig(t)
+	outside := memoryDisk(t, "1m")
+	makeLink := func(path string) error {
+		_ = os.Remove(path)
+		return os.Symlink(outside, path)
+	}
+	on(r, "NodeUnpublishVolume", new(spec.NodeUnpublishVolumeResponse), func(q *spec.NodeUnpublishVolumeRequest) error {
+		_ = unix.Unmount(q.GetTargetPath(), 0) // which follows a link
+		return nil
+	})
+	on(r, "NodePublishVolume", new(spec.NodePublishVolumeResponse), func(q *spec.NodePublishVolumeRequest) error { return makeLink(q.GetTargetPath()) })
+	r.start()
+	q := r.claim(1)
+	require.ErrorContains(t, r.try(verb.Mount.Name, q), "sees no mount")
+	r.release(q)
+
+	on(r, "NodeStageVolume", new(spec.NodeStageVolumeResponse), func(q *spec.NodeStageVolumeRequest) error { return makeLink(q.GetStagingTargetPath()) })
+	r.must(verb.Stage.Name, q)
+	require.ErrorContains(t, r.try(verb.Mount.Name, q), "symbolic link")
+	r.release(q)
+	assert.Equal(t, []string{outside}, listed(outside))
+}
+
+func TestAnotherMountRootLeavesTheMountsAlone(t *testing.T) {
+	if !namespace.Enter(t) {
+		return
+	}
+	r := newRig(t)
+	q := r.mounted()
+	require.NoError(t, r.agent.Close())
+	r.cfg.MountRoot = filepath.Join(r.cfg.Dir, "elsewhere")
+	r.start()
+	require.NoError(t, r.agent.confirm(t.Context(), []structs.Mount{{Path: q.TargetPath}}))
+	r.release(q)
+	r.release(q) // a repeat, for which the journal has no entry
+	assert.Zero(t, r.stops.Load())
+}
