@@ -12,8 +12,7 @@ import (
 )
 
 // Planner checks feasibility and builds one plan. The stops and placements that
-// it has so far count in every verdict. It is for one goroutine at a time. The zero
-// value plans on the empty state.
+// it has so far count in every verdict. It is for one goroutine at a time.
 type Planner struct {
 	base    *state.Snapshot
 	planned *state.Snapshot // base with the plan applied

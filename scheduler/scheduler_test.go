@@ -135,11 +135,3 @@ func TestAVolumeMadeOnItsFirstClaimIsPinnedByTheFirstPlacement(t *testing.T) {
 	require.NoError(t, p.Place(volclaimtest.Placement("a1", "b", "shared")))
 	require.ErrorIs(t, p.Place(volclaimtest.Placement("a2", "a", "shared")), structs.ReasonTopologyMismatch)
 }
-
-func TestAZeroPlannerPlansOnTheEmptyState(t *testing.T) {
-	for _, p := range []*scheduler.Planner{{}, scheduler.NewPlanner(nil)} {
-		require.NoError(t, p.Stop("a0"))
-		require.ErrorIs(t, p.Place(volclaimtest.Placement("a1", "n1", "db")), structs.ReasonVolumeNotFound)
-		assert.Empty(t, rank(t, p, "db"))
-	}
-}

@@ -53,16 +53,13 @@ func (v Verdict) node() *tables.Node { return v.request.viewer.T.Node(v.Node) }
 // Refusal returns why the placement is infeasible: the typed reason, and a
 // sentence that names the volume and the cause. It is nil for any other fit.
 func (v Verdict) Refusal() *structs.Refusal {
-	if v.request == nil {
-		return nil
-	}
 	return admission.Judge(v.request.demands, v.node()).Refusal(v.Node)
 }
 
 // Blocker returns what a claim would wait for. Its Root tells two seconds behind
 // an unmount from days behind a dead node. It is nil for any fit but [Waiting].
 func (v Verdict) Blocker() *structs.Blocker {
-	if v.Fit != Waiting || v.request == nil {
+	if v.Fit != Waiting {
 		return nil
 	}
 	p := admission.Predict(v.request.demands, v.node())

@@ -16,7 +16,7 @@ import (
 	"github.com/volclaim/volclaim/volclaimtest"
 )
 
-func TestRulesOfLevel2(t *testing.T) {
+func TestRules(t *testing.T) {
 	paths, err := filepath.Glob("testdata/*.scenario")
 	require.NoError(t, err)
 	require.NotEmpty(t, paths)
@@ -171,10 +171,10 @@ func TestASyncSkipsOnlyWhatItMustAndSaysSo(t *testing.T) {
 		Allocations: []structs.Allocation{{ID: "deleted", Node: "n2"}, {ID: "missed", Node: "n2"}},
 	}
 	applied(t, c, structs.UpsertAllocation{ID: "deleted", Node: "n2"}, structs.DeleteAllocation{ID: "deleted"}, structs.DeleteNode{ID: "n2"})
-	for range 2 {
+	for _, repeat := range []bool{false, true} {
 		result := applied(t, c, sync)
 		assert.Equal(t, structs.Result{
-			Index: result.Index, KeptNodes: []string{"n1"}, SkippedNodes: []string{"n2"}, SkippedAllocations: []string{"deleted"},
+			Index: result.Index, KeptNodes: []string{"n1"}, SkippedNodes: []string{"n2"}, SkippedAllocations: []string{"deleted"}, Unchanged: repeat,
 		}, result)
 	}
 	_, created := c.Snapshot().Allocation("missed")
@@ -297,14 +297,4 @@ func TestADecisionOnARestoredStateIsNotStale(t *testing.T) {
 	require.NoError(t, err)
 	_, err = restored.Check(endAsOf(present))
 	assert.ErrorIs(t, err, structs.ReasonStale)
-}
-
-func TestANilSnapshotIsTheEmptyState(t *testing.T) {
-	for _, snap := range []*state.Snapshot{nil, {}} {
-		_, found := snap.Volume(dbKey)
-		assert.False(t, found)
-		assert.NoError(t, snap.Verify())
-		_, err := snap.Try(structs.Pause(dbKey))
-		assert.ErrorIs(t, err, structs.ReasonVolumeNotFound)
-	}
 }

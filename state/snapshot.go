@@ -17,8 +17,7 @@ import (
 type handle = tables.Handle //nolint:unused // see the field
 
 // Snapshot is the state at one index. It never changes, is safe for concurrent
-// use, and costs next to nothing to take. All that it returns is a copy. The zero
-// value, and nil, are the empty state.
+// use, and costs next to nothing to take. All that it returns is a copy.
 type Snapshot struct {
 	handle //nolint:unused // package tables reaches it through a promoted method
 
@@ -28,7 +27,7 @@ type Snapshot struct {
 func (s *Snapshot) tables() *tables.Tables { return tables.Of(s) }
 
 func (s *Snapshot) viewer() explain.Viewer {
-	return explain.Viewer{T: s.tables(), Now: tables.At(s.Time()), AsOfLastEntry: s == nil || s.now == 0}.Remembering()
+	return explain.Viewer{T: s.tables(), Now: tables.At(s.Time()), AsOfLastEntry: s.now == 0}.Remembering()
 }
 
 // Index returns the index of the last entry that s includes.
@@ -37,7 +36,7 @@ func (s *Snapshot) Index() uint64 { return s.tables().Index }
 // Time returns the moment from which explanations speak: that of the last
 // entry, unless [Snapshot.At] set another.
 func (s *Snapshot) Time() time.Time {
-	if s != nil && s.now != 0 {
+	if s.now != 0 {
 		return s.now.Std()
 	}
 	return s.tables().Now.Std()
@@ -69,11 +68,7 @@ func (s *Snapshot) Try(commands ...structs.Command) (*Snapshot, error) {
 	if err := tx.applyBatch(s.next(commands)).Err(); err != nil {
 		return nil, err
 	}
-	next := new(Snapshot)
-	if s != nil {
-		next.now = s.now
-	}
-	return tables.Bind(next, tx.Commit()), nil
+	return tables.Bind(&Snapshot{now: s.now}, tx.Commit()), nil
 }
 
 // Check is a cheaper [Snapshot.Try]. It reports whether commands would change

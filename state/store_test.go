@@ -195,14 +195,15 @@ func TestTryAndCheckRefuseWhatIsNoCommand(t *testing.T) {
 }
 
 func TestForcedActionsAreRecordedAndBounded(t *testing.T) {
-	c := mounted(t, "node-down n1")
+	c := mounted(t, "")
 	for i := range 300 {
-		apply(t, c, structs.ForceRelease{Volume: db, Node: "n1", Decision: structs.Decision{By: "ops", Why: fmt.Sprint("ticket ", i)}})
+		c.Play("node-up n2")
+		apply(t, c, structs.FenceNode{ID: "n2", Decision: structs.Decision{By: "ops", Why: fmt.Sprint("ticket ", i)}})
 	}
 	actions := c.Snapshot().ForcedActions()
 	require.Len(t, actions, 256)
 	assert.Equal(t, structs.ForcedAction{
-		Index: c.Snapshot().Index(), At: c.Now(), Action: "force-release", Volume: db, Node: "n1", By: "ops", Why: "ticket 299",
+		Index: c.Snapshot().Index(), At: c.Now(), Action: "fence", Node: "n2", By: "ops", Why: "ticket 299",
 	}, actions[255])
 }
 
@@ -272,15 +273,17 @@ func TestExplanationNamesTheThingTheCauseAndTheWayOut(t *testing.T) {
 	c := mounted(t, "node-down n1\ngc a1\nplace a2 node=n2 volumes=db")
 	c.Wait(4*time.Minute + 12*time.Second)
 	view, _ := c.Snapshot().Volume(db)
-	assert.Equal(t, `volume "default/db": active, in use as single-node-writer
-  write claim of allocation "a1" (job "pg") on node "n1": past since 2030-01-01T00:00:00Z, as its allocation was deleted; next step: unmount
-    waits for node-down: Node "n1" has been down for 4m12s, and allocation "a1" may still be writing.
-    remedy: Fence the node, or force-release the volume on "n1" once you know that the machine is off.
-  write claim of allocation "a2" on node "n2": waiting since 2030-01-01T00:00:00Z
-    waits for claim: The past claim of allocation "a1" on node "n1" has to be released first.
-    waits for node-down: Node "n1" has been down for 4m12s, and allocation "a1" may still be writing.
-    remedy: Fence the node, or force-release the volume on "n1" once you know that the machine is off.
-`, view.String())
+	blocker := view.WriteClaims[0].Blocker
+	assert.Equal(t, view.PastClaims[0].ClaimKey, blocker.Claim)
+	assert.Equal(t, view.PastClaims[0].Blocker, blocker.Behind)
+	assert.Equal(t, structs.ObstacleNodeDown, blocker.Behind.Obstacle)
+	assert.Equal(t, c.Now().Add(-4*time.Minute-12*time.Second), blocker.Behind.Since)
+	assert.Equal(t, []structs.Remedy{
+		{Action: structs.ActionFence, Node: "n1"}, {Action: structs.ActionForceRelease, Volume: db, Node: "n1"},
+	}, blocker.Behind.Remedies)
+	for _, part := range []string{`"default/db"`, `"pg"`, `"n1"`, "4m12s", blocker.Message, blocker.Behind.Message, blocker.Behind.Remedy} {
+		assert.Contains(t, view.String(), part)
+	}
 
 	c.Play("fail detach how=denied\nnode-fence n1\nwait 5s")
 	view, _ = c.Snapshot().Volume(db)

@@ -7,7 +7,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/volclaim/volclaim/internal/core/tables"
 	"github.com/volclaim/volclaim/internal/sim/rig"
 	"github.com/volclaim/volclaim/internal/sim/scenario"
 	"github.com/volclaim/volclaim/state"
@@ -71,9 +70,6 @@ type Cluster struct {
 func New(t T, cfg Config) *Cluster {
 	c := &Cluster{t: t}
 	c.t.Helper()
-	if cfg.State != nil && !tables.Bound(cfg.State) {
-		t.Fatalf("Config.State is a zero snapshot; take it from a store, a replay or another cluster")
-	}
 	if cfg.State != nil && cfg.FormatLevel != 0 || cfg.State == nil && cfg.KeepFailing {
 		t.Fatalf("Config.KeepFailing needs a State, and Config.FormatLevel is for a cluster with none")
 	}

@@ -10,7 +10,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/volclaim/volclaim/scheduler"
-	"github.com/volclaim/volclaim/state"
 	"github.com/volclaim/volclaim/structs"
 	"github.com/volclaim/volclaim/volclaimtest"
 )
@@ -117,7 +116,6 @@ func TestAllocationsHaveNamespaces(t *testing.T) {
 
 func TestABadConfigurationSaysWhy(t *testing.T) {
 	for want, cfg := range map[string]volclaimtest.Config{
-		"zero snapshot":   {State: new(state.Snapshot)},
 		"needs a State":   {KeepFailing: true},
 		"format level 1":  {FormatLevel: 1},
 		"format level 99": {FormatLevel: 99},

@@ -2,9 +2,7 @@ package tables
 
 import (
 	"iter"
-	"reflect"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/volclaim/volclaim/internal/core/db"
@@ -68,19 +66,8 @@ func (h *Handle) handle() *Handle { return h }
 // Carrier is a pointer to a type that embeds a [Handle].
 type Carrier interface{ handle() *Handle }
 
-// empty is what a handle carries until it is bound.
-var empty = sync.OnceValue(New)
-
-// Bound reports whether c is neither nil nor a zero value.
-func Bound(c Carrier) bool { return !reflect.ValueOf(c).IsNil() && c.handle().tables != nil }
-
 // Of returns the tables that c carries.
-func Of(c Carrier) *Tables {
-	if !Bound(c) {
-		return empty()
-	}
-	return c.handle().tables
-}
+func Of(c Carrier) *Tables { return c.handle().tables }
 
 // Bind makes c carry t, and returns c.
 func Bind[C Carrier](c C, t *Tables) C {
