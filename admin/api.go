@@ -22,10 +22,10 @@ const (
 )
 
 func (h *handler) routeAPI() {
-	routeRead(h, "status", "", status)
-	routeList(h, "volumes", "namespace plugin node", volumes)
+	routeRead(h, "status", "all", status)
+	routeList(h, "volumes", "namespace plugin node name", volumes)
 	routeItem(h, "volume", "namespace id", volume)
-	routeList(h, "claims", "allocation node stuck_for", claims)
+	routeList(h, "claims", "allocation node stuck_for state name", claims)
 	routeList(h, "allocations", "node namespace job", allocations)
 	routeList(h, "nodes", "", nodes)
 	routeItem(h, "node", "id", node)
@@ -96,6 +96,12 @@ func routeRead[T any](h *handler, name, parameters string, read reader[T]) {
 		snap, err := h.read(r.Context(), leaderTimeout, volclaim.ReadOptions{Local: q.local})
 		if err != nil {
 			return err
+		}
+		if q.local && name == "status" { // A verdict on a state of any age would mislead.
+			snap, q.cutOff, err = h.readLatest(r.Context())
+			if err != nil {
+				return err
+			}
 		}
 		answer, err := read(snap, q)
 		if err != nil {

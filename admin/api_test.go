@@ -32,7 +32,7 @@ func TestStatusGroupsByRootCauseOldestFirst(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		f := newFixture(t)
 		f.mount("n2", "healthy")
-		require.Equal(t, "Nothing is stuck", read[api.Status](f, "v1/status").Verdict())
+		require.Equal(t, api.Fine, read[api.Status](f, "v1/status").Verdict)
 
 		var many []string
 		for i := range 100 {
@@ -50,14 +50,14 @@ func TestStatusGroupsByRootCauseOldestFirst(t *testing.T) {
 		status := read[api.Status](f, "v1/status")
 		var lines []string
 		for _, c := range status.Causes {
-			lines = append(lines, fmt.Sprint(c.Title, ": ", c.Claims, " on ", c.Volumes, " for ", status.Age(c.Since), " ", c.Stuck))
+			lines = append(lines, fmt.Sprint(c.Root.Obstacle, ": ", c.Claims, " on ", c.Volumes, " for ", status.Age(c.Since), " ", c.Stuck))
 		}
 		require.Equal(t, []string{
-			`Node "n3" is down: 200 on 100 for 2m 0s true`,
-			`Plugin "disks" keeps failing to detach: 2 on 2 for 1m 0s true`,
-			`An earlier allocation still has the volume: 1 on 1 for 1m 0s false`,
+			`node-down: 200 on 100 for 2m0s true`,
+			`call-failing: 2 on 2 for 1m0s true`,
+			`claim: 1 on 1 for 1m0s false`,
 		}, lines)
-		require.Equal(t, "202 claims are stuck", status.Verdict())
+		require.Equal(t, 202, status.Stuck)
 		require.Contains(t, status.Causes[0].Root.Message, "2m0s", "an idle cluster counts to the present")
 
 		time.Sleep(5 * time.Minute)
@@ -79,7 +79,7 @@ func TestProvisioningThatFailsIsStuckWithNoClaim(t *testing.T) {
 		v, _ := s.Volume(create.Volume.Key())
 		return v.Provisioning.Blocker != nil && v.Provisioning.Blocker.Attempts > 0
 	})
-	require.Equal(t, "Provisioning is stuck", read[api.Status](f, "v1/status").Verdict())
+	require.Equal(t, api.Stuck, read[api.Status](f, "v1/status").Verdict)
 	require.Contains(t, f.get("./").Body.String(), "no room")
 }
 
@@ -108,7 +108,7 @@ func TestListsFilterAndPage(t *testing.T) {
 	require.Less(t, rest.Items[0].Index, first.Items[1].Index)
 
 	for link, want := range map[string]int{
-		"claims": 4, "claims?node=n2": 1, "claims?allocation=a-1": 1, "claims?stuck_for=1ns": 0, "allocations?job=job-d": 1,
+		"claims": 4, "claims?name=b": 1, "claims?state=mounted": 4, "claims?state=past": 0, "volumes?name=c": 1, "claims?node=n2": 1, "claims?allocation=a-1": 1, "claims?stuck_for=1ns": 0, "allocations?job=job-d": 1,
 		"volumes?namespace=other": 0, "volumes?plugin=disks": 4, "nodes": 3, "plugins": 1, "leftovers": 0, "snapshots": 0, "drift": 0,
 		"forced-actions?id=a": 3, "forced-actions?node=n1": 0,
 	} {
@@ -209,7 +209,10 @@ func TestAServerThatIsCutOffSaysSo(t *testing.T) {
 	refused(t, f.get("v1/volumes"), http.StatusServiceUnavailable, api.ReasonNotLeader)
 	require.Len(t, read[api.List[api.Volume]](f, "v1/volumes?local=true").Items, 1)
 	require.Contains(t, f.get("metrics").Body.String(), "\nvolclaim_cut_off 1\n")
+	require.Equal(t, api.Unknown, read[api.Status](f, "v1/status?local=true").Verdict)
+	require.NotContains(t, f.get("./").Body.String(), "✓")
 	page := f.get("volumes").Body.String()
+	require.Contains(t, page, "<title>This server cannot tell")
 	require.Contains(t, page, banner)
 	require.Contains(t, page, "default/db")
 }

@@ -93,7 +93,7 @@ func TestWhatALargeAnswerLeavesOutIsCounted(t *testing.T) {
 	f.fail(2100)
 	status := read[api.Status](f, "v1/status")
 	require.Equal(t, 100, status.Unexamined)
-	require.Equal(t, "At least 2,000 claims are stuck", status.Verdict())
+	require.Equal(t, "At least 2,000 claims are stuck", status.Headline())
 	require.Contains(t, f.get("./").Body.String(), "Another 100 are")
 
 	preview := decode[api.Preview](t, f.post("v1/preview", request(t, "", 0, structs.FenceNode{ID: uuid("node", 104)})), http.StatusOK)

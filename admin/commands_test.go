@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/http/httptest"
+	"net/url"
 	"strings"
 	"testing"
 
@@ -152,4 +153,28 @@ func TestABackupIsRestoredIntoMaintenance(t *testing.T) {
 	maintenance := read[api.Status](f, "v1/status").Maintenance
 	require.Equal(t, []string{"on-call", "drill"}, []string{maintenance.By, maintenance.Why})
 	refused(t, f.get("v1/events?after=1"), http.StatusGone, api.ReasonGap)
+
+	// The list of what is open shrinks, and the page offers only the next step.
+	apply := func(c structs.Command) {
+		decode[structs.Result](t, f.post("v1/commands", request(t, "a drill", 0, c)), http.StatusOK)
+	}
+	press := func(button string) {
+		w := f.submit(link(t, f.get("./"), button), url.Values{"why": {"a drill"}, "vouch": {"on"}})
+		require.Equal(t, http.StatusSeeOther, w.Code, w.Body.String())
+	}
+	open := func() api.Concern { return read[api.Status](f, "v1/status").Attention[0] }
+	require.Len(t, open().Remedies, 3)
+	refused(t, f.post("v1/commands", request(t, "a drill", 0, structs.EndMaintenance{})), http.StatusConflict, structs.ReasonUnaccounted)
+	apply(structs.ReportMounts{Node: "n1", AsOf: f.index()})
+	apply(structs.ReportMounts{Node: "n2", AsOf: f.index(), Mounts: []structs.ReportedMount{{
+		Allocation: "late", Volume: structs.Volume{ID: "db", Plugin: "disks", ExternalID: "vol-db"}, ExternalNodeID: "i-n2",
+		Capability: structs.Capability{Mode: structs.SingleNodeWriter}, TargetPath: "/mnt/late",
+	}}})
+	require.Equal(t, []structs.Remedy{{Action: structs.ActionFence, Node: "n3"}}, open().Remedies)
+	require.Contains(t, f.get("node?id=n2").Body.String(), "Give it up")
+	press("Fence the node")
+	require.Empty(t, open().Remedies)
+	press("Give it up")
+	press("There are no other nodes")
+	require.Nil(t, read[api.Status](f, "v1/status").Maintenance)
 }

@@ -64,20 +64,63 @@ func (p *page) With(it any) *page {
 	return &part
 }
 
+// Changeable reports whether a button would be of any use.
+func (p *page) Changeable() bool { return p.Writable && !p.CutOff }
+
 // Param returns a parameter of the request.
 func (p *page) Param(name string) string { return p.request.URL.Query().Get(name) }
 
-// Next returns the address of the page of this list that has a token.
+// maxBack bounds the earlier pages that an address remembers. From beyond them, the way back leads to the first.
+const maxBack = 10
+
+// Next returns the address of the page of this list that has a token. A token leads
+// only forward, so the address keeps those of the pages before.
 func (p *page) Next(token string) string {
+	back := append(strings.Fields(p.Param("back")), p.Param("page"))
+	return p.turn(token, back[max(0, len(back)-maxBack):])
+}
+
+// Previous returns the address of the page before this one.
+func (p *page) Previous() string {
+	back := strings.Fields(p.Param("back"))
+	if len(back) == 0 {
+		return p.First()
+	}
+	return p.turn(back[len(back)-1], back[:len(back)-1])
+}
+
+// First returns the address of this list's first page.
+func (p *page) First() string { return p.turn("", nil) }
+
+func (p *page) turn(token string, back []string) string {
 	values := p.request.URL.Query()
 	values.Set("page", token)
+	values.Set("back", strings.Join(back, " "))
 	values.Del("done")
 	return "?" + values.Encode()
 }
 
+// Judge returns the verdict on the provisioning of a volume or a snapshot.
+func (p *page) Judge(view structs.ProvisioningView) api.Verdict {
+	return report.Provisioning(p.snap, view)
+}
+
+// Address returns the address at which the browser reaches this handler, prefix included.
+func (p *page) Address() string {
+	requested, _, _ := strings.Cut(p.request.RequestURI, "?")
+	if absolute, err := url.Parse(requested); err == nil {
+		requested = absolute.EscapedPath()
+	}
+	scheme := "http://"
+	if p.request.TLS != nil || p.request.Header.Get("X-Forwarded-Proto") == "https" {
+		scheme = "https://"
+	}
+	return scheme + p.request.Host + requested[:max(0, strings.LastIndex(requested, "/"))]
+}
+
 // routePage serves a page. Its section is the entry of the navigation that it belongs to.
 func (h *handler) routePage(name, section, parameters string, fill func(*page) error) {
-	allowed := slices.Concat(strings.Fields(parameters), []string{"done"})
+	allowed := slices.Concat(strings.Fields(parameters), []string{"done", "back"})
 	h.mux.HandleFunc("GET /"+name, func(w http.ResponseWriter, r *http.Request) {
 		q, err := parseParams(r, allowed...)
 		h.servePage(w, r, h.accessOf(r), q, func(p *page) error {
@@ -108,8 +151,13 @@ func (h *handler) servePage(w http.ResponseWriter, r *http.Request, who access, 
 	if err == nil {
 		p.snap, p.CutOff, err = h.readLatest(r.Context())
 	}
+	if err == nil && p.CutOff && p.snap.Index() == 0 {
+		p.AsOf = report.AsOf(p.snap)
+		err = failure(api.ReasonUnavailable, "this server has reached no leader since it started, and has no state to show")
+	}
 	if err == nil {
 		p.AsOf, p.Maintenance = report.AsOf(p.snap), report.Maintenance(p.snap)
+		p.params.cutOff = p.CutOff
 		p.Done = q.done != 0 && q.done <= p.Index
 		err = fill(p)
 	}

@@ -26,7 +26,7 @@ func (p *page) offers(commands ...structs.Command) (all []offer) {
 		a, known := action.Of(command)
 		encoded, err := json.Marshal(structs.CommandJSON{Command: command})
 		if known && err == nil {
-			all = append(all, offer{Action: a, URL: decideURL(string(encoded), p.Index), Shell: a.Shell(p.Index)})
+			all = append(all, offer{Action: a, URL: decideURL(string(encoded), p.Index), Shell: a.Shell(p.Index, "--address="+p.Address())})
 		}
 	}
 	return all
@@ -66,8 +66,8 @@ func (p *page) VolumeOffers(v api.Volume) []offer {
 }
 
 // ClaimOffers returns what an operator can do to a claim that is mounted.
-func (p *page) ClaimOffers(c structs.ClaimView) []offer {
-	if c.State != structs.ClaimMounted || c.Leaving {
+func (p *page) ClaimOffers(c api.Claim) []offer {
+	if c.State != structs.ClaimMounted || c.Leaving || c.Concern != nil {
 		return nil
 	}
 	return p.offers(structs.Repair{Volume: c.Volume, Node: c.Node})
@@ -98,12 +98,16 @@ func (p *page) SnapshotOffers(s structs.SnapshotView) []offer {
 	return p.offers(structs.DeleteSnapshot{Snapshot: s.Snapshot})
 }
 
-// MaintenanceOffers returns the start of maintenance, or its end.
+// MaintenanceOffers returns the start of maintenance, or its end if nothing keeps it open.
 func (p *page) MaintenanceOffers() []offer {
-	if p.Maintenance != nil {
-		return p.offers(structs.EndMaintenance{})
+	switch m := p.Maintenance; {
+	case m == nil:
+		return p.offers(structs.StartMaintenance{})
+	case len(m.AwaitedNodes)+len(m.OpenMounts) > 0:
+		return nil
+	default:
+		return p.offers(structs.EndMaintenance{NoOtherNodes: m.MayBeOtherNodes})
 	}
-	return p.offers(structs.StartMaintenance{})
 }
 
 // form asks for a decision.
@@ -119,6 +123,9 @@ type form struct {
 	// LookAgain is the same form at the present index.
 	LookedAt        uint64
 	LookAgain, Back string
+
+	// Node is how the node that it is about is now, or nil.
+	Node *structs.NodeView
 
 	// Either the command would be refused, or it has a preview.
 	Preview api.Preview
@@ -156,12 +163,15 @@ func showForm(p *page, why string, failed *api.Error) error {
 	}
 	o.AsOf = cmp.Or(o.AsOf, p.Index)
 	f := form{
-		Action: a, Operator: o.By, Shell: a.Shell(o.AsOf), Why: why, Failure: failed,
+		Action: a, Operator: o.By, Shell: a.Shell(o.AsOf, "--address="+p.Address()), Why: why, Failure: failed,
 		LookedAt: o.AsOf, LookAgain: decideURL(p.params.command, p.Index), Back: "./",
 	}
 	_, f.InHistory = command.DecisionOf(o.commands[0])
 	if a.Volume.ID != "" {
 		f.Back = volumeURL(a.Volume)
+	}
+	if n, ok := p.snap.Node(a.Node); ok {
+		f.Node = &n
 	}
 	f.Preview, err = o.preview(p.snap)
 	if err != nil {

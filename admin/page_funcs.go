@@ -12,7 +12,6 @@ import (
 	"unicode/utf8"
 
 	"github.com/volclaim/volclaim/internal/admin/api"
-	"github.com/volclaim/volclaim/internal/admin/report"
 	"github.com/volclaim/volclaim/internal/core/query"
 	"github.com/volclaim/volclaim/structs"
 )
@@ -20,7 +19,7 @@ import (
 var templateFuncs = template.FuncMap{
 	"count": api.Count, "number": api.Number, "size": api.Size,
 	"name": name, "sentence": sentence, "tone": tone, "chain": chain, "volumesOf": volumesOf,
-	"volumeURL": volumeURL, "matchURL": matchURL,
+	"volumeURL": volumeURL, "matchURL": matchURL, "causeURL": causeURL,
 	"minus": func(a, b int) int { return a - b },
 	"clock": func(t time.Time) string { return t.UTC().Format("15:04:05") },
 	"stamp": func(t time.Time) string { return t.UTC().Format("2006-01-02 15:04:05 UTC") },
@@ -40,7 +39,7 @@ func name(text any) string {
 func sentence(message string) string {
 	first, size := utf8.DecodeRuneInString(message)
 	text := string(unicode.ToUpper(first)) + message[size:]
-	if strings.HasSuffix(text, ".") || strings.HasSuffix(text, "?") {
+	if strings.HasSuffix(text, ".") || strings.HasSuffix(text, "?") || strings.HasSuffix(text, "”") {
 		return text
 	}
 	return text + "."
@@ -50,17 +49,12 @@ var tones = map[string]string{
 	"ready": "good", "mounted": "good", "active": "good",
 	"waiting": "busy", "starting": "busy", "creating": "busy",
 	"paused": "warn", "deregistering": "warn", "deleting": "warn", "fenced": "warn",
-	"down": "bad",
+	"down":           "bad",
+	string(api.Fine): "good", string(api.UnderWay): "busy", string(api.Attention): "warn", string(api.Stuck): "bad", string(api.Unknown): "bad",
 }
 
-// tone returns the class that colours a status, a state or an obstacle.
+// tone returns the class that colours a status, a state or a verdict.
 func tone(word any) string {
-	if obstacle, ok := word.(structs.Obstacle); ok {
-		if report.EndsByItself(obstacle) {
-			return "busy"
-		}
-		return "bad"
-	}
 	if class, ok := tones[fmt.Sprint(word)]; ok {
 		return class
 	}
@@ -76,7 +70,7 @@ func chain(b *structs.Blocker) (all []*structs.Blocker) {
 }
 
 // volumesOf returns the volumes of claims, each once.
-func volumesOf(claims []structs.ClaimView) (keys []structs.VolumeKey) {
+func volumesOf(claims []api.Claim) (keys []structs.VolumeKey) {
 	for _, claim := range claims {
 		if !slices.Contains(keys, claim.Volume) {
 			keys = append(keys, claim.Volume)

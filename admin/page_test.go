@@ -15,6 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/volclaim/volclaim/internal/admin/api"
+	"github.com/volclaim/volclaim/internal/admin/report"
 	"github.com/volclaim/volclaim/internal/sim/storagesim"
 	"github.com/volclaim/volclaim/state"
 	"github.com/volclaim/volclaim/structs"
@@ -168,13 +169,13 @@ func TestAReadOnlyPageOffersOnlyTheCommand(t *testing.T) {
 	f.strand("n1", "db")
 	f.serve(nil)
 	page := f.get("./").Body.String()
-	require.Contains(t, page, "volclaim node fence n1")
+	require.Contains(t, page, "volclaim node fence n1 --address=http://example.com ")
+	require.Contains(t, f.get("node?id=n2").Body.String(), "volclaim node drain n2")
 	require.NotContains(t, page, "decide?")
 }
 
 func TestSteps(t *testing.T) {
 	full, blocked := structs.Plugin{Attach: true, Stage: true}, &structs.Blocker{Obstacle: structs.ObstacleNodeDown}
-	leftovers := []structs.LeftoverView{{Paths: []string{"/left"}}}
 	for _, test := range []struct {
 		claim  structs.ClaimView
 		plugin structs.Plugin
@@ -187,6 +188,8 @@ func TestSteps(t *testing.T) {
 		{structs.ClaimView{State: structs.ClaimMounted, Leaving: true}, structs.Plugin{}, "[{stop current} {unmount ahead} {release ahead}]"},
 		{structs.ClaimView{State: structs.ClaimPast, Step: structs.CallDetach, TargetPath: "/left"}, full, "[{stop done} {unmount skipped} {unstage skipped} {detach current} {release ahead}]"},
 	} {
-		assert.Equal(t, test.want, fmt.Sprint(stepsOf(test.claim, test.plugin, leftovers)))
+		claim := report.Claim(new(state.Snapshot), test.claim)
+		skipped := skippedSteps(new(state.Snapshot), claim, []structs.LeftoverView{{Paths: []string{"/left"}}}, nil)
+		assert.Equal(t, test.want, fmt.Sprint(stepsOf(claim, test.plugin, skipped)))
 	}
 }

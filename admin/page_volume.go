@@ -7,7 +7,8 @@ import (
 	"time"
 
 	"github.com/volclaim/volclaim/internal/admin/api"
-	"github.com/volclaim/volclaim/internal/admin/report"
+	"github.com/volclaim/volclaim/internal/core/query"
+	"github.com/volclaim/volclaim/state"
 	"github.com/volclaim/volclaim/structs"
 )
 
@@ -34,7 +35,7 @@ func (s step) Tone() string {
 }
 
 // stepsOf lays out a claim's way: up to its mount or, once it is to end, down to its release.
-func stepsOf(claim structs.ClaimView, plugin structs.Plugin, leftovers []structs.LeftoverView) []step {
+func stepsOf(claim api.Claim, plugin structs.Plugin, skipped []string) []step {
 	names, current := []string{"admit", "start", "attach", "stage", "mount", "in use"}, string(claim.Step)
 	switch {
 	case claim.State == structs.ClaimPast:
@@ -44,6 +45,8 @@ func stepsOf(claim structs.ClaimView, plugin structs.Plugin, leftovers []structs
 		names, current = []string{"stop", "unmount", "unstage", "detach", "release"}, "stop"
 	case claim.State == structs.ClaimWaiting:
 		current = "start"
+	case claim.Concern != nil:
+		current = "in use"
 	case claim.State == structs.ClaimMounted:
 		current = ""
 	case !slices.Contains(names, current): // The attachment is being built anew.
@@ -54,23 +57,41 @@ func stepsOf(claim structs.ClaimView, plugin structs.Plugin, leftovers []structs
 		lacking := !plugin.Attach && (name == "attach" || name == "detach") || !plugin.Stage && (name == "stage" || name == "unstage")
 		return lacking && name != current
 	})
-	stillMounted := slices.ContainsFunc(leftovers, func(l structs.LeftoverView) bool { return slices.Contains(l.Paths, claim.TargetPath) })
 
 	steps, reached := make([]step, len(names)), false
 	for i, name := range names {
 		steps[i] = step{name, stepDone}
 		switch {
-		case name == current && claim.Blocker != nil && !report.EndsByItself(claim.Blocker.Root().Obstacle):
+		case name == current && claim.Verdict.NeedsOperator():
 			steps[i].Progress, reached = stepBlocked, true
 		case name == current:
 			steps[i].Progress, reached = stepCurrent, true
 		case reached:
 			steps[i].Progress = stepAhead
-		case stillMounted && (name == "unmount" || name == "unstage"):
+		case slices.Contains(skipped, name):
 			steps[i].Progress = stepSkipped
 		}
 	}
 	return steps
+}
+
+// skippedSteps names the steps that a claim passes over on its way down: those that
+// remain as a leftover, and those that have nothing to undo.
+func skippedSteps(snap *state.Snapshot, claim api.Claim, leftovers []structs.LeftoverView, events []structs.Event) []string {
+	wasEver := func(s structs.ClaimState) bool {
+		return slices.ContainsFunc(events, func(e structs.Event) bool {
+			return e.Claim != nil && e.Claim.Claim == claim.ClaimKey && e.Claim.State == s
+		})
+	}
+	stillMounted := slices.ContainsFunc(leftovers, func(l structs.LeftoverView) bool { return slices.Contains(l.Paths, claim.TargetPath) })
+	neverMounted := wasEver(structs.ClaimStarting) && !wasEver(structs.ClaimMounted)
+	switch {
+	case stillMounted, neverMounted && !query.AttachConfirmed(snap, claim.ClaimKey):
+		return []string{"unmount", "unstage"}
+	case neverMounted:
+		return []string{"unmount"}
+	}
+	return nil
 }
 
 // moment is one entry of a volume's timeline.
@@ -96,7 +117,7 @@ func timeline(key structs.VolumeKey, events []structs.Event, forced []structs.Fo
 			if action.Node != "" {
 				text += fmt.Sprintf(" on node %q", action.Node)
 			}
-			moments = append(moments, moment{action.Index, action.At, fmt.Sprintf("%s, by %q: %q", text, action.By, action.Why), "warn"})
+			moments = append(moments, moment{action.Index, action.At, fmt.Sprintf("%s, by %s: “%s”", text, name(action.By), name(action.Why)), "warn"})
 		}
 	}
 	for _, event := range events {

@@ -6,7 +6,7 @@ import (
 	"slices"
 
 	"github.com/volclaim/volclaim/internal/admin/api"
-	"github.com/volclaim/volclaim/internal/admin/report"
+	"github.com/volclaim/volclaim/internal/core/query"
 	"github.com/volclaim/volclaim/state"
 	"github.com/volclaim/volclaim/structs"
 )
@@ -23,15 +23,15 @@ func (h *handler) routePages() {
 	h.mux.HandleFunc("GET /static/{file}", func(w http.ResponseWriter, r *http.Request) {
 		http.ServeFileFS(w, r, files, "static/"+r.PathValue("file"))
 	})
-	h.routePage("{$}", "overview", "", overviewPage)
-	h.routePage("cause", "overview", "id", causePage)
+	h.routePage("{$}", "overview", "all", overviewPage)
+	h.routePage("cause", "overview", "id volumes", causePage)
 	h.routePage("drift", "overview", "plugin page", listPage("drift", "Drift", drift))
-	h.routePage("volumes", "volumes", "namespace plugin node page", listPage("volumes", "Volumes", volumes))
+	h.routePage("volumes", "volumes", "namespace plugin node name page", listPage("volumes", "Volumes", volumes))
 	h.routePage("volume", "volumes", "namespace id", h.volumePage)
-	h.routePage("claims", "volumes", "allocation node stuck_for page", listPage("claims", "Claims", claims))
+	h.routePage("claims", "volumes", "allocation node stuck_for state name page", listPage("claims", "Claims", claims))
 	h.routePage("snapshots", "volumes", "namespace id page", listPage("snapshots", "Snapshots", snapshotOrAll))
 	h.routePage("leftovers", "volumes", "page", listPage("leftovers", "Leftovers", leftovers))
-	h.routePage("nodes", "nodes", "page", nodesPage)
+	h.routePage("nodes", "nodes", "page all", nodesPage)
 	h.routePage("node", "nodes", "id page", nodePage)
 	h.routePage("plugins", "plugins", "page", listPage("plugins", "Plugins", plugins))
 	h.routePage("plugin", "plugins", "id", pluginPage)
@@ -72,57 +72,20 @@ func snapshotOrAll(snap *state.Snapshot, q params) (state.Page[structs.SnapshotV
 	return state.Page[structs.SnapshotView]{Items: []structs.SnapshotView{view}}, err
 }
 
-type overview struct {
-	api.Status
-	StuckCauses, OtherCauses []api.Cause
-	MoreCauses               int
-
-	Mounted, UnderWay, ReadyNodes, DownNodes, AllNodes int
-}
-
-func overviewPage(p *page) error {
-	s, err := status(p.snap, p.params)
-	o := overview{
-		Status: s, MoreCauses: max(0, len(s.Causes)-shownCauses),
-		Mounted:    s.Claims[structs.ClaimMounted],
-		UnderWay:   s.Claims[structs.ClaimWaiting] + s.Claims[structs.ClaimStarting] + s.Claims[structs.ClaimPast],
-		ReadyNodes: s.Nodes[structs.NodeReady], DownNodes: s.Nodes[structs.NodeDown],
-	}
-	o.AllNodes = o.ReadyNodes + o.DownNodes + s.Nodes[structs.NodeFenced]
-	for _, cause := range s.Causes[:len(s.Causes)-o.MoreCauses] {
-		if cause.Stuck {
-			o.StuckCauses = append(o.StuckCauses, cause)
-		} else {
-			o.OtherCauses = append(o.OtherCauses, cause)
-		}
-	}
-	p.show("overview", s.Verdict(), o)
-	return err
-}
-
-func causePage(p *page) error {
-	s, err := report.Status(p.snap, shownCauseClaims)
-	if err != nil {
-		return err
-	}
-	i := slices.IndexFunc(s.Causes, func(c api.Cause) bool { return c.ID == p.params.id })
-	if i < 0 {
-		p.show("resolved", "Nothing waits for this any more", nil)
-		return nil
-	}
-	p.show("cause", s.Causes[i].Title, s.Causes[i])
-	return nil
-}
-
 type volumeDetail struct {
 	api.Volume
 	Shown      []claimDetail
 	MoreClaims int
 	Timeline   []moment
+	MoreEvents int
+	Snapshots  state.Page[structs.SnapshotView]
 }
 
+// HasSource reports whether the volume that a snapshot was taken of is still there, and is no namesake.
+func (p *page) HasSource(s structs.SnapshotView) bool { return query.HasSource(p.snap, s.Snapshot) }
+
 type claimDetail struct {
-	structs.ClaimView
+	api.Claim
 	Steps []step
 }
 
@@ -137,18 +100,22 @@ func (h *handler) volumePage(p *page) error {
 	}
 	detail := volumeDetail{Volume: v, MoreClaims: max(0, len(v.Claims)-shownClaims), Timeline: timeline(v.VolumeKey, events, p.snap.ForcedActions())}
 	pluginView, _ := p.snap.Plugin(v.Plugin)
-	for _, claim := range firstOf(v.Claims, shownClaims, func(c structs.ClaimView) bool { return c.Blocker != nil }) {
-		detail.Shown = append(detail.Shown, claimDetail{claim, stepsOf(claim, pluginView.Plugin, v.Leftovers)})
+	for _, claim := range firstOf(v.Claims, shownClaims, func(c api.Claim) bool { return c.Verdict != api.Fine }) {
+		detail.Shown = append(detail.Shown, claimDetail{claim, stepsOf(claim, pluginView.Plugin, skippedSteps(p.snap, claim, v.Leftovers, events))})
 	}
+	detail.MoreEvents = max(0, len(events)-shownEvents)
+	detail.Snapshots, err = p.snap.VolumeSnapshots(state.VolumeSnapshotQuery{Volume: v.VolumeKey, Paging: state.Paging{Limit: shownClaims}})
+	detail.Snapshots.Items = slices.DeleteFunc(detail.Snapshots.Items, func(s structs.SnapshotView) bool { return !p.HasSource(s) })
 	p.show("volume", v.String(), detail)
-	return nil
+	return err
 }
 
 type nodeList struct {
 	state.Page[structs.NodeView]
 
 	// NotReady is set on the first of several pages, so that nobody has to page for them.
-	NotReady []structs.NodeView
+	NotReady     []structs.NodeView
+	MoreNotReady int
 }
 
 func nodesPage(p *page) error {
@@ -157,7 +124,10 @@ func nodesPage(p *page) error {
 	if list.Next != "" && p.params.paging.Token == "" {
 		all, _ := p.snap.Nodes(state.Paging{}) // Only paging can fail.
 		shown.NotReady = slices.DeleteFunc(all.Items, func(n structs.NodeView) bool { return n.Status == structs.NodeReady })
-		shown.NotReady = shown.NotReady[:min(len(shown.NotReady), defaultPageSize)]
+		if !p.params.all {
+			shown.MoreNotReady = max(0, len(shown.NotReady)-defaultPageSize)
+		}
+		shown.NotReady = shown.NotReady[:len(shown.NotReady)-shown.MoreNotReady]
 	}
 	p.show("nodes", "Nodes", shown)
 	return err
@@ -165,16 +135,21 @@ func nodesPage(p *page) error {
 
 type nodeDetail struct {
 	structs.NodeView
-	Claims state.Page[structs.ClaimView]
+	Claims state.Page[api.Claim]
+
+	// These are cut after one more than a page of a list.
+	Findings  []structs.Finding
+	Leftovers []structs.LeftoverView
 }
 
 func nodePage(p *page) error {
 	view, err := node(p.snap, p.params)
 	list, listErr := claims(p.snap, params{node: p.params.id, paging: p.params.paging})
-	if err != nil && p.params.id != "" && len(list.Items) > 0 { // A deleted node still has its past claims.
+	findings, leftovers := query.TracesOn(p.snap, p.params.id, defaultPageSize+1)
+	if err != nil && p.params.id != "" && len(list.Items)+len(leftovers) > 0 { // A deleted node may still have these.
 		view, err = structs.NodeView{ID: p.params.id}, nil
 	}
-	p.show("node", "Node "+view.ID, nodeDetail{view, list})
+	p.show("node", "Node "+view.ID, nodeDetail{view, list, findings, leftovers})
 	return cmp.Or(err, listErr)
 }
 

@@ -7,6 +7,7 @@ import (
 	"net/url"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/volclaim/volclaim/state"
@@ -24,6 +25,14 @@ const (
 // never in the path, where an ID such as ".." would not survive a browser.
 type params struct {
 	namespace, id, plugin, node, allocation, job, text, kind, why, command string
+
+	// name is part of an ID.
+	name  string
+	state structs.ClaimState
+	all   bool
+
+	// cutOff is no parameter. It tells a reader that no leader has confirmed the state.
+	cutOff bool
 
 	stuckFor time.Duration
 	paging   state.Paging
@@ -63,11 +72,14 @@ func parseParams(r *http.Request, allowed ...string) (params, error) {
 		allocation: values.Get("allocation"), job: values.Get("job"), text: values.Get("q"),
 		kind: values.Get("kind"), why: values.Get("why"), command: values.Get("command"),
 		stuckFor: p.duration("stuck_for"), wait: cmp.Or(p.duration("wait"), defaultWait), local: p.flag("local"),
+		name: strings.TrimSpace(values.Get("name")), state: structs.ClaimState(values.Get("state")), all: p.flag("all"),
 		asOf: p.number("as_of"), done: p.number("done"),
 	}
 	if values.Has("after") {
 		q.after = new(p.number("after"))
 	}
+	states := []structs.ClaimState{"", structs.ClaimWaiting, structs.ClaimStarting, structs.ClaimMounted, structs.ClaimPast}
+	p.check("state", slices.Contains(states, q.state), "waiting, starting, mounted or past")
 	limit := cmp.Or(p.number("limit"), defaultPageSize)
 	p.check("limit", limit <= maxPageSize, "at most "+strconv.Itoa(maxPageSize))
 	p.check("wait", q.wait <= maxWait, "at most "+maxWait.String())

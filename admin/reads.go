@@ -17,17 +17,31 @@ import (
 // statusSample is how many claims of each cause, findings and operations a status shows.
 const statusSample = 10
 
-func status(snap *state.Snapshot, _ params) (api.Status, error) {
-	return report.Status(snap, statusSample)
+// status says "unknown" if no leader has confirmed the state.
+func status(snap *state.Snapshot, q params) (api.Status, error) {
+	limit := statusSample
+	if q.all {
+		limit = maxPageSize
+	}
+	s, err := report.Status(snap, limit)
+	if q.cutOff {
+		s.Verdict = api.Unknown
+	}
+	return s, err
+}
+
+// judged returns a page with each item as judge makes it.
+func judged[V, T any](snap *state.Snapshot, views state.Page[V], judge func(*state.Snapshot, V) T) state.Page[T] {
+	page := state.Page[T]{Next: views.Next}
+	for _, view := range views.Items {
+		page.Items = append(page.Items, judge(snap, view))
+	}
+	return page
 }
 
 func volumes(snap *state.Snapshot, q params) (state.Page[api.Volume], error) {
-	views, err := snap.Volumes(state.VolumeQuery{Namespace: q.namespace, Plugin: q.plugin, Node: q.node, Paging: q.paging})
-	page := state.Page[api.Volume]{Next: views.Next}
-	for _, view := range views.Items {
-		page.Items = append(page.Items, api.VolumeOf(view))
-	}
-	return page, err
+	views, err := snap.Volumes(state.VolumeQuery{Namespace: q.namespace, Plugin: q.plugin, Node: q.node, Name: q.name, Paging: q.paging})
+	return judged(snap, views, report.Volume), err
 }
 
 func volume(snap *state.Snapshot, q params) (api.Volume, error) {
@@ -40,11 +54,14 @@ func volume(snap *state.Snapshot, q params) (api.Volume, error) {
 			return api.Volume{}, failure(api.ReasonNotFound, "there is no volume %.200q; did you mean %q?", q.volume(), meant)
 		}
 	}
-	return api.VolumeOf(view), mustExist(found, q, "volume", q.volume().String())
+	return report.Volume(snap, view), mustExist(found, q, "volume", q.volume().String())
 }
 
-func claims(snap *state.Snapshot, q params) (state.Page[structs.ClaimView], error) {
-	return snap.Claims(state.ClaimQuery{Allocation: q.allocation, Node: q.node, StuckFor: q.stuckFor, Paging: q.paging})
+func claims(snap *state.Snapshot, q params) (state.Page[api.Claim], error) {
+	views, err := snap.Claims(state.ClaimQuery{
+		Allocation: q.allocation, Node: q.node, State: q.state, Name: q.name, StuckFor: q.stuckFor, Paging: q.paging,
+	})
+	return judged(snap, views, report.Claim), err
 }
 
 func allocations(snap *state.Snapshot, q params) (state.Page[structs.AllocationView], error) {
@@ -61,12 +78,13 @@ func node(snap *state.Snapshot, q params) (structs.NodeView, error) {
 }
 
 func plugins(snap *state.Snapshot, q params) (state.Page[structs.PluginView], error) {
-	return snap.Plugins(q.paging)
+	views, err := snap.Plugins(q.paging)
+	return judged(snap, views, report.Plugin), err
 }
 
 func plugin(snap *state.Snapshot, q params) (structs.PluginView, error) {
 	view, found := snap.Plugin(q.id)
-	return view, mustExist(found, q, "plugin", q.id)
+	return report.Plugin(snap, view), mustExist(found, q, "plugin", q.id)
 }
 
 func leftovers(snap *state.Snapshot, q params) (state.Page[structs.LeftoverView], error) {

@@ -4,9 +4,11 @@ import (
 	"cmp"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/volclaim/volclaim/internal/core/db"
+	"github.com/volclaim/volclaim/internal/core/query"
 	"github.com/volclaim/volclaim/internal/core/tables"
 	"github.com/volclaim/volclaim/structs"
 )
@@ -49,6 +51,9 @@ type VolumeQuery struct {
 	Namespace string
 	Plugin    string
 
+	// Name selects the volumes whose IDs contain it.
+	Name string
+
 	// Node selects the volumes that have a claim there.
 	Node string
 	Paging
@@ -68,7 +73,8 @@ func (s *Snapshot) Volumes(q VolumeQuery) (Page[structs.VolumeView], error) {
 		rows = t.VolumesOfPlugin(q.Plugin)
 	}
 	return page(rows, q.Paging, func(v *tables.Volume) bool {
-		return (q.Plugin == "" || q.Plugin == v.Spec.Plugin) && (q.Namespace == "" || q.Namespace == v.Spec.Namespace)
+		return (q.Plugin == "" || q.Plugin == v.Spec.Plugin) && (q.Namespace == "" || q.Namespace == v.Spec.Namespace) &&
+			strings.Contains(v.Spec.ID, q.Name)
 	}, s.viewer().Volume)
 }
 
@@ -76,6 +82,10 @@ func (s *Snapshot) Volumes(q VolumeQuery) (Page[structs.VolumeView], error) {
 type ClaimQuery struct {
 	Allocation string
 	Node       string
+	State      structs.ClaimState
+
+	// Name selects the claims whose allocations or volumes have it in their IDs.
+	Name string
 
 	// StuckFor selects the claims that have been on their way up or down for
 	// at least this long: those that are waiting, starting or past, leaving
@@ -99,11 +109,11 @@ func (s *Snapshot) Claims(q ClaimQuery) (Page[structs.ClaimView], error) {
 		if c.Problem != nil && c.State() == structs.ClaimMounted {
 			return time.Duration(viewer.Now-c.Problem.Since) >= q.StuckFor
 		}
-		underway := c.State() != structs.ClaimMounted || c.Standing == tables.Leaving && !t.Record(c.Node).Ready()
-		return underway && time.Duration(viewer.Now-c.Since) >= q.StuckFor
+		return query.UnderWay(t, c) && time.Duration(viewer.Now-c.Since) >= q.StuckFor
 	}
 	return page(rows, q.Paging, func(c *tables.Claim) bool {
-		return (q.Node == "" || q.Node == c.Node.ID) && (q.StuckFor == 0 || stuck(c))
+		named := strings.Contains(c.Key.Allocation, q.Name) || strings.Contains(c.Key.Volume.ID, q.Name)
+		return named && (q.Node == "" || q.Node == c.Node.ID) && (q.State == "" || q.State == c.State()) && (q.StuckFor == 0 || stuck(c))
 	}, viewer.Claim)
 }
 

@@ -10,7 +10,9 @@ const timeoutMs = 8000;
 // focus, a selection and an open <details> survive.
 function patch(current, fresh) {
   if (current.nodeType !== Node.ELEMENT_NODE) {
-    if (current.nodeValue !== fresh.nodeValue) current.nodeValue = fresh.nodeValue;
+    // Text that is selected stays as it is until it has been copied.
+    const selected = !getSelection().isCollapsed && getSelection().containsNode(current, true);
+    if (current.nodeValue !== fresh.nodeValue && !selected) current.nodeValue = fresh.nodeValue;
     return;
   }
   for (const { name } of [...current.attributes]) {
@@ -31,7 +33,12 @@ function patch(current, fresh) {
       current.insertBefore(wanted, next);
       continue;
     }
-    removeBetween(next, match);
+    // What it overtakes may be wanted further down, and is removed at the end if not.
+    while (next !== match) {
+      const overtaken = next;
+      next = next.nextSibling;
+      current.append(overtaken);
+    }
     patch(match, wanted);
     next = match.nextSibling;
   }
@@ -61,13 +68,18 @@ async function refresh() {
   document.getElementById("offline").hidden = reached || lapsed;
   document.getElementById("lapsed").hidden = !lapsed;
   document.body.classList.toggle("offline", !reached);
-  if (!reached) return;
+  if (!reached) {
+    document.title = "No answer · volclaim";
+    return;
+  }
 
   document.title = page.title;
+  const focused = document.activeElement;
   for (const region of document.querySelectorAll("[data-live]")) {
     const fresh = page.getElementById(region.id);
     if (fresh) patch(region, fresh);
   }
+  if (focused.isConnected && document.activeElement !== focused) focused.focus({ preventScroll: true });
 }
 
 async function keepCurrent() {
@@ -83,3 +95,10 @@ document.addEventListener("keydown", (event) => {
     document.getElementById("search").select();
   }
 });
+
+// A reload is not to say "Done" again.
+const address = new URL(location);
+if (address.searchParams.has("done")) {
+  address.searchParams.delete("done");
+  history.replaceState(null, "", address);
+}

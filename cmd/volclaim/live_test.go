@@ -132,7 +132,7 @@ func TestOperatingTheServedDemo(t *testing.T) {
 		_, message := program.Refused(t, "restore", clitest.File(t, whole[:len(whole)/2]), "--yes", "--why=drill")
 		require.Contains(t, message, "not a whole backup")
 		program.Printed(t, "restore", backup, "--yes", "--why=drill")
-		require.Regexp(t, `In maintenance for \w+, by "on-call": "drill"`, program.Printed(t, "status"))
+		require.Equal(t, "drill", clitest.Parsed[api.Status](t, program.Printed(t, "status", "--json")).Maintenance.Why)
 		require.NotContains(t, program.Printed(t, "volume", "list"), "default/copy")
 	})
 }

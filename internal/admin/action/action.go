@@ -92,14 +92,9 @@ func Of(command structs.Command) (Action, bool) {
 			verb:   "maintenance start",
 		}, true
 	case structs.EndMaintenance:
-		return Action{
-			Label: "End maintenance", Title: "End maintenance",
-			Effect: "Volumes are attached, mounted and released again, as the records say.",
-			Vouch: "The records match what is really running: nodes and allocations are synced, and all that is mounted is adopted. " +
-				"After a restore, the settle time has passed. " +
-				"Otherwise a disk may be detached while it is in use.",
-			verb: "maintenance end",
-		}, true
+		return endMaintenance(c), true
+	case structs.GiveUpMounts:
+		return giveUpMounts(c), true
 	case structs.SetAllocationStatus:
 		return Action{
 			Label: "It has stopped", Title: fmt.Sprintf("End allocation %q", c.ID),

@@ -7,7 +7,7 @@ import (
 )
 
 func fenceMachine(c structs.FenceMachine) Action {
-	machine := fmt.Sprintf("Machine %q, which used to be node %q,", c.ExternalNodeID, c.Node)
+	machine := fmt.Sprintf("The machine that used to be node %[2]q, with the external ID %[1]q,", c.ExternalNodeID, c.Node)
 	a := Action{
 		Label: "Fence the old machine", Title: fmt.Sprintf("Fence machine %q", c.ExternalNodeID),
 		Effect: "The claims on that machine end, and its volumes are detached without its help. The node's present machine is left alone.",

@@ -2,6 +2,7 @@ package api
 
 import (
 	"fmt"
+	"strconv"
 	"time"
 
 	"github.com/volclaim/volclaim/structs"
@@ -19,43 +20,27 @@ type Volume struct {
 
 	Status       structs.VolumeStatus      `json:"status"`
 	Capability   structs.Capability        `json:"capability,omitzero"`
-	Claims       []structs.ClaimView       `json:"claims"`
+	Claims       []Claim                   `json:"claims"`
 	Leftovers    []structs.LeftoverView    `json:"leftovers,omitempty"`
 	Findings     []structs.Finding         `json:"findings,omitempty"`
 	Provisioning *structs.ProvisioningView `json:"provisioning,omitempty"`
-}
 
-// VolumeOf returns what may be shown of a view.
-func VolumeOf(view structs.VolumeView) Volume {
-	spec := view.Volume
-	return Volume{
-		VolumeKey: spec.Key(), Plugin: spec.Plugin, ExternalID: spec.ExternalID,
-		Capabilities: spec.Capabilities, Topologies: spec.Topologies, FSType: spec.FSType,
-		Status: view.Status, Capability: view.Capability, Claims: append([]structs.ClaimView{}, view.Claims()...),
-		Leftovers: view.Leftovers, Findings: view.Findings, Provisioning: view.Provisioning,
-	}
-}
-
-// Obstacle returns the first root obstacle of the volume or of a claim, if there is any.
-func (v Volume) Obstacle() structs.Obstacle {
-	if v.Provisioning != nil && v.Provisioning.Blocker != nil {
-		return v.Provisioning.Blocker.Root().Obstacle
-	}
-	for _, claim := range v.Claims {
-		if claim.Blocker != nil {
-			return claim.Blocker.Root().Obstacle
-		}
-	}
-	return ""
+	// Verdict is the worst of its claims, its provisioning and its findings, and Reason says why in one word.
+	Verdict Verdict `json:"verdict"`
+	Reason  string  `json:"reason,omitempty"`
 }
 
 // Status answers the question "is anything stuck, and why?".
 type Status struct {
 	AsOf
+	Verdict     Verdict                    `json:"verdict"`
 	FormatLevel int                        `json:"format_level"`
 	Maintenance *structs.Maintenance       `json:"maintenance,omitempty"`
 	Claims      map[structs.ClaimState]int `json:"claims"`
 	Nodes       map[structs.NodeStatus]int `json:"nodes"`
+
+	// UnderWay counts the claims that are on their way up or down, as the list of claims does with stuck_for.
+	UnderWay int `json:"under_way"`
 
 	// Stuck counts the claims of the causes that are stuck.
 	Stuck int `json:"stuck"`
@@ -67,8 +52,17 @@ type Status struct {
 	// there were too many to explain.
 	Unexamined int `json:"unexamined,omitempty"`
 
-	// Operations are the oldest calls that volumes and snapshots wait for.
-	Operations []Operation `json:"operations"`
+	// Operations are the first calls that volumes and snapshots wait for, in the order
+	// of the causes. The counts are of all that were examined.
+	Operations      []Operation `json:"operations"`
+	OperationCount  int         `json:"operation_count"`
+	StuckOperations int         `json:"stuck_operations"`
+
+	// Attention has all that is wrong although no claim need wait for it, except drift.
+	Attention []Concern `json:"attention"`
+
+	// Notes are sentences about what is worth knowing, and does not change the verdict.
+	Notes []string `json:"notes,omitempty"`
 
 	// Drift has the first findings, and DriftCount counts them all.
 	Drift      []structs.Finding `json:"drift"`
@@ -92,7 +86,7 @@ type Cause struct {
 	Volumes int `json:"volumes"`
 
 	// Oldest is the first few of the claims.
-	Oldest []structs.ClaimView `json:"oldest"`
+	Oldest []Claim `json:"oldest"`
 }
 
 // Operation is a volume or a snapshot that is being created, expanded or deleted.
@@ -135,6 +129,14 @@ func (m Member) Role() string {
 	return "non-voter"
 }
 
+// Behind says how many log entries the server lacks. Of a silent one, a new leader cannot know.
+func (m Member) Behind() string {
+	if !m.Live {
+		return "unknown"
+	}
+	return strconv.FormatUint(m.Lag, 10)
+}
+
 // MaxRequestBytes bounds the JSON of a [Request].
 const MaxRequestBytes = 4 << 20
 
@@ -157,6 +159,9 @@ type Preview struct {
 
 	// InUse counts those that are mounted, and whose allocations have not ended.
 	InUse int `json:"in_use"`
+
+	// InMaintenance says that the changes begin only once maintenance ends.
+	InMaintenance bool `json:"in_maintenance,omitempty"`
 
 	// Incomplete says that more claims may cease to wait than were counted.
 	Incomplete bool `json:"incomplete,omitempty"`

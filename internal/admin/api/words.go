@@ -2,7 +2,6 @@ package api
 
 import (
 	"fmt"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -12,22 +11,25 @@ import (
 
 // The functions in this file word answers for a person, alike on the page and in a terminal.
 
-// NeedsOperator reports whether a claim, a volume or a snapshot is stuck.
-func (s Status) NeedsOperator() bool {
-	return s.Stuck > 0 || slices.ContainsFunc(s.Operations, func(o Operation) bool { return o.Stuck })
-}
-
-// Verdict says in a few words whether anything is stuck.
-func (s Status) Verdict() string {
+// Headline gives the verdict in a few words.
+func (s Status) Headline() string {
 	switch {
+	case s.Verdict == Unknown:
+		return "This server cannot tell"
 	case s.Stuck > 1 && s.Unexamined > 0:
 		return "At least " + Count(s.Stuck, "claim") + " are stuck"
 	case s.Stuck == 1:
 		return "1 claim is stuck"
 	case s.Stuck > 1:
 		return Count(s.Stuck, "claim") + " are stuck"
-	case s.NeedsOperator():
+	case s.Verdict == Stuck:
 		return "Provisioning is stuck"
+	case len(s.Attention) == 1:
+		return s.Attention[0].Title
+	case len(s.Attention) > 1:
+		return Count(len(s.Attention), "thing") + " need attention"
+	case s.DriftCount > 0:
+		return "Storage differs from the records"
 	case s.Unexamined > 0:
 		return "The oldest claims are not stuck"
 	}
@@ -50,19 +52,9 @@ func Number(n int) string {
 	return fmt.Sprintf("%s,%03d", Number(n/1000), n%1000)
 }
 
-// Age says how long before the answer's time something was, in two units at most.
+// Age says how long before the answer's time something was, spelt as in a blocker's message.
 func (a AsOf) Age(since time.Time) string {
-	const minute, hour, day = 60, 60 * 60, 24 * 60 * 60
-	switch s := max(0, int64(a.Time.Sub(since)/time.Second)); {
-	case s < minute:
-		return fmt.Sprintf("%ds", s)
-	case s < hour:
-		return fmt.Sprintf("%dm %ds", s/minute, s%minute)
-	case s < day:
-		return fmt.Sprintf("%dh %dm", s/hour, s%hour/minute)
-	default:
-		return fmt.Sprintf("%dd %dh", s/day, s%day/hour)
-	}
+	return max(0, a.Time.Sub(since)).Round(time.Second).String()
 }
 
 // Size returns a number of bytes in the largest binary unit that fits, or "" for zero.
@@ -71,7 +63,7 @@ func Size(bytes int64) string {
 		return ""
 	}
 	size, units := float64(bytes), []string{"B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"}
-	for size >= 1024 {
+	for size >= 1023.95 { // or it would be rounded to "1024"
 		size, units = size/1024, units[1:]
 	}
 	return strings.TrimSuffix(fmt.Sprintf("%.1f", size), ".0") + " " + units[0]

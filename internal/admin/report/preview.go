@@ -24,7 +24,7 @@ func Preview(snap *state.Snapshot, commands []structs.Command, limit int) (api.P
 		a, _ := action.Of(command)
 		focus.Volumes[a.Volume.Canonical()], focus.Nodes[a.Node] = true, true
 	}
-	preview := api.Preview{AsOf: AsOf(snap), Changes: []api.Change{}}
+	preview := api.Preview{AsOf: AsOf(snap), Changes: []api.Change{}, InMaintenance: Maintenance(snap) != nil && Maintenance(tried) != nil}
 	preview.Incomplete = !query.CompareClaims(snap, tried, focus, func(from, to structs.ClaimView) {
 		change := changeOf(from, to)
 		if change.Summary == "" {

@@ -18,32 +18,43 @@ const (
 	// cluster is stuck, the page is needed more than ever, and has to load.
 	maxExplained = 2000
 
-	// A wait that ends by itself is not worth a line before noticeAfter, and counts
-	// as stuck after overdueAfter.
-	noticeAfter  = 3 * time.Second
-	overdueAfter = 5 * time.Minute
+	// noticeAfter is when a wait that ends by itself is worth a line.
+	noticeAfter = 3 * time.Second
 )
 
 // AsOf says which state a snapshot is.
 func AsOf(snap *state.Snapshot) api.AsOf { return api.AsOf{Index: snap.Index(), Time: snap.Time()} }
 
-// Status sums up a state. Each list in it, and in each cause, has at most limit
-// items, except for the list of causes.
+// Status sums up a state. Each list in it has at most limit items, except for
+// those of causes and of concerns.
 func Status(snap *state.Snapshot, limit int) (api.Status, error) {
 	counts := query.Count(snap)
-	status := api.Status{
+	s := api.Status{
 		AsOf: AsOf(snap), FormatLevel: snap.FormatLevel(), Maintenance: Maintenance(snap),
-		Claims: counts.Claims, Nodes: counts.Nodes, Operations: operations(snap, limit),
+		Claims: counts.Claims, Nodes: counts.Nodes, DriftCount: counts.Findings, Attention: concerns(snap, limit),
 	}
-	status.Causes, status.Unexamined = causes(snap, limit)
-	for _, cause := range status.Causes {
+	waiting, unexamined := query.ClaimsUnderWay(snap, maxExplained)
+	s.Causes, s.UnderWay, s.Unexamined = causes(snap, waiting, limit), len(waiting)+unexamined, unexamined
+	for _, cause := range s.Causes {
 		if cause.Stuck {
-			status.Stuck += cause.Claims
+			s.Stuck += cause.Claims
 		}
 	}
+
+	operations := []api.Operation{}
+	for _, o := range query.Operations(snap, maxExplained) {
+		stuck := Provisioning(snap, o.ProvisioningView) == api.Stuck
+		if stuck {
+			s.StuckOperations++
+		}
+		operations = append(operations, api.Operation{Volume: o.Volume, Snapshot: o.Snapshot, Stuck: stuck, ProvisioningView: o.ProvisioningView})
+	}
+	slices.SortStableFunc(operations, func(a, b api.Operation) int { return trueFirst(a.Stuck, b.Stuck) })
+	s.Operations, s.OperationCount = first(operations, limit), len(operations)
+
 	drift, err := snap.Findings(state.FindingQuery{Paging: state.Paging{Limit: limit}})
-	status.Drift, status.DriftCount = drift.Items, counts.Findings
-	return status, err
+	s.Drift, s.Notes, s.Verdict = drift.Items, notes(s), judgeCluster(s)
+	return s, err
 }
 
 // Maintenance returns the maintenance that is under way, or nil.
@@ -55,29 +66,28 @@ func Maintenance(snap *state.Snapshot) *structs.Maintenance {
 }
 
 // causes groups the claims that wait by their root obstacle.
-func causes(snap *state.Snapshot, limit int) (all []api.Cause, unexamined int) {
-	waiting, unexamined := query.ClaimsUnderWay(snap, maxExplained)
-
+func causes(snap *state.Snapshot, waiting []structs.ClaimView, limit int) []api.Cause {
 	type volumeOfCause struct {
 		cause  int
 		volume structs.VolumeKey
 	}
-	all = []api.Cause{}
+	all := []api.Cause{}
 	places, counted := map[subject]int{}, map[volumeOfCause]bool{}
-	for _, claim := range waiting {
-		root, age := claim.Blocker.Root(), snap.Time().Sub(claim.Since)
-		if root == nil || EndsByItself(root.Obstacle) && age < noticeAfter {
+	for _, view := range waiting {
+		claim := Claim(snap, view)
+		root, stuck := claim.Blocker.Root(), claim.Verdict == api.Stuck
+		if root == nil || !stuck && snap.Time().Sub(claim.Since) < noticeAfter {
 			continue
 		}
-		if claim.Blocker.Obstacle == structs.ObstacleProvisioning && !Stuck(root, age) {
+		if claim.Blocker.Obstacle == structs.ObstacleProvisioning && !stuck {
 			continue // The list of operations says the same.
 		}
-		key := subjectOf(root)
+		key := subjectOf(root, stuck)
 		place, known := places[key]
 		if !known {
 			place = len(all)
 			places[key] = place
-			all = append(all, api.Cause{ID: key.id(), Title: key.title(), Stuck: Stuck(root, age), Since: claim.Since, Root: root})
+			all = append(all, api.Cause{ID: key.id(), Title: key.title(), Stuck: stuck, Since: claim.Since, Root: root})
 		}
 		cause := &all[place]
 		cause.Claims++
@@ -90,7 +100,7 @@ func causes(snap *state.Snapshot, limit int) (all []api.Cause, unexamined int) {
 		}
 	}
 	slices.SortStableFunc(all, func(a, b api.Cause) int { return trueFirst(a.Stuck, b.Stuck) })
-	return all, unexamined
+	return all
 }
 
 func trueFirst(a, b bool) int {
@@ -101,16 +111,4 @@ func trueFirst(a, b bool) int {
 		return -1
 	}
 	return 1
-}
-
-// EndsByItself reports whether an obstacle is part of a claim's ordinary life.
-func EndsByItself(obstacle structs.Obstacle) bool {
-	return slices.Contains([]structs.Obstacle{
-		structs.ObstacleClaim, structs.ObstacleLeftover, structs.ObstacleSettling, structs.ObstacleCallPending, structs.ObstacleProvisioning,
-	}, obstacle)
-}
-
-// Stuck reports whether something that has waited so long for a blocker needs a look.
-func Stuck(b *structs.Blocker, waited time.Duration) bool {
-	return b != nil && (!EndsByItself(b.Root().Obstacle) || waited >= overdueAfter)
 }

@@ -14,16 +14,19 @@ type subject struct {
 	obstacle     structs.Obstacle
 	call         structs.Call
 	plugin, node string
+
+	// stuck keeps claims that are overdue apart from younger ones with the same obstacle.
+	stuck bool
 }
 
 var nodeCalls = []structs.Call{structs.CallStage, structs.CallMount, structs.CallUnmount, structs.CallUnstage, structs.CallNodeExpand}
 
-func subjectOf(root *structs.Blocker) subject {
-	s := subject{obstacle: root.Obstacle}
+func subjectOf(root *structs.Blocker, stuck bool) subject {
+	s := subject{obstacle: root.Obstacle, stuck: stuck}
 	switch root.Obstacle {
 	case structs.ObstacleNodeDown, structs.ObstacleMachineReplaced, structs.ObstacleVolumeLimit, structs.ObstacleMountProblem:
 		s.node = root.Node
-	case structs.ObstaclePluginUnhealthy:
+	case structs.ObstaclePluginUnhealthy, structs.ObstacleReportedMount:
 		s.plugin, s.node = root.Plugin, root.Node
 	case structs.ObstacleControllerUnhealthy:
 		s.plugin = root.Plugin
@@ -44,7 +47,7 @@ func subjectOf(root *structs.Blocker) subject {
 }
 
 func (s subject) id() string {
-	sum := sha256.Sum256(fmt.Appendf(nil, "%q %q %q %q", s.obstacle, s.call, s.plugin, s.node))
+	sum := sha256.Sum256(fmt.Appendf(nil, "%q %q %q %q %t", s.obstacle, s.call, s.plugin, s.node, s.stuck))
 	return fmt.Sprintf("%x", sum[:8])
 }
 
@@ -80,6 +83,8 @@ func (s subject) title() string {
 		return "A restore may have lost the record of a disk"
 	case structs.ObstacleMountProblem:
 		return fmt.Sprintf("A mount on node %q does not work as it should", s.node)
+	case structs.ObstacleReportedMount:
+		return fmt.Sprintf("Node %q has a disk mounted with no record", s.node)
 	case structs.ObstacleMaintenance:
 		return "The cluster is in maintenance"
 	case structs.ObstacleProvisioning:

@@ -43,7 +43,7 @@ func (v Viewer) progress(c *tables.Claim) (structs.Call, *structs.Blocker) {
 	}
 	s := work.NewSurvey(v.T, v.T.Site(c.Site))
 	task, ok := s.TaskFor(c)
-	if !ok {
+	if !ok || task.Leftover && s.Site.Skipped { // What was skipped holds up no claim.
 		return "", v.underWay(s.Site, "", c.Since)
 	}
 	return task.Call, v.task(s, task, c)

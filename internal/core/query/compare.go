@@ -22,6 +22,10 @@ type Focus struct {
 // whether it has visited them all.
 func CompareClaims(earlier, later State, focus Focus, visit func(from, to structs.ClaimView)) (complete bool) {
 	before, after := viewerOf(earlier), viewerOf(later)
+	if before.T.Maintenance != nil && after.T.Maintenance != nil {
+		// It is every claim's obstacle in both, and would hide what has changed behind it.
+		before.T, after.T = withoutMaintenance(*before.T), withoutMaintenance(*after.T)
+	}
 	compare := func(from, to *tables.Claim) { visit(viewOrGone(before, from), viewOrGone(after, to)) }
 
 	// Rows are never changed in place, so the two states share those that stay the same.
@@ -43,7 +47,7 @@ func CompareClaims(earlier, later State, focus Focus, visit func(from, to struct
 		switch {
 		case next != row:
 			compare(row, next)
-		case underWay(row):
+		case UnderWay(before.T, row):
 			unchanged = append(unchanged, row)
 		}
 	}
@@ -83,4 +87,9 @@ func viewOrGone(viewer explain.Viewer, row *tables.Claim) structs.ClaimView {
 		return structs.ClaimView{State: structs.ClaimGone}
 	}
 	return viewer.Claim(row)
+}
+
+func withoutMaintenance(t tables.Tables) *tables.Tables {
+	t.Maintenance = nil
+	return &t
 }

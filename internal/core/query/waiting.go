@@ -8,9 +8,10 @@ import (
 	"github.com/volclaim/volclaim/structs"
 )
 
-// underWay reports whether a claim is on its way up or down. Only such a claim has a blocker.
-func underWay(c *tables.Claim) bool {
-	return c.State() != structs.ClaimMounted || c.Standing == tables.Leaving
+// UnderWay reports whether a claim is on its way up or down, or its mount has a problem. One that is leaving, and
+// still mounted, counts only while its node is away: otherwise it is simply in use.
+func UnderWay(t *tables.Tables, c *tables.Claim) bool {
+	return c.State() != structs.ClaimMounted || c.Problem != nil || c.Standing == tables.Leaving && !t.Record(c.Node).Ready()
 }
 
 // ClaimsUnderWay explains the oldest claims that are on their way up or down, and counts the others.
@@ -22,7 +23,7 @@ func ClaimsUnderWay(s State, limit int) (oldest []structs.ClaimView, more int) {
 	}
 	var all []entry
 	for c := range viewer.T.Claims().All {
-		if underWay(c) {
+		if UnderWay(viewer.T, c) {
 			all = append(all, entry{c.Since, c})
 		}
 	}

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"github.com/volclaim/volclaim/internal/admin/action"
+	"github.com/volclaim/volclaim/internal/admin/api"
 	"github.com/volclaim/volclaim/structs"
 )
 
@@ -9,9 +10,9 @@ import (
 type Explainer struct {
 	*Printer
 
-	// Index is that of the state. A remedy quotes it, so that the cluster refuses
+	// AsOf names the state. A remedy quotes its index, so that the cluster refuses
 	// one that later events have overtaken.
-	Index uint64
+	AsOf api.AsOf
 
 	// Flags are those that a remedy needs to reach the cluster.
 	Flags []string
@@ -32,7 +33,35 @@ func (p Explainer) Remedy(sentence string, remedies []structs.Remedy) {
 	if sentence != "" {
 		p.Line("    remedy: %s", sentence)
 	}
-	for _, command := range action.Commands(remedies, p.Index, p.Flags...) {
+	for _, command := range action.Commands(remedies, p.AsOf.Index, p.Flags...) {
 		p.Line("      %s", command)
 	}
+}
+
+// Claim prints what a claim waits for, or what is wrong with it.
+func (p Explainer) Claim(c api.Claim) {
+	p.Blocker(c.Blocker)
+	if c.Concern != nil {
+		p.Concern("    ", *c.Concern)
+	}
+}
+
+// Concern prints something that needs attention.
+func (p Explainer) Concern(indent string, c api.Concern) {
+	age := ""
+	if !c.Since.IsZero() {
+		age = " (for " + p.AsOf.Age(c.Since) + ")"
+	}
+	p.Line("%sATTENTION: %s%s", indent, c.Title, age)
+	p.Line("    %s", c.Message)
+	for _, detail := range c.Details {
+		p.Line("    - %s", detail)
+	}
+	for _, volume := range c.Volumes {
+		p.Line("    - volume %q", volume)
+	}
+	if more := c.VolumeCount - len(c.Volumes); more > 0 {
+		p.Line("    - and %s", api.Count(more, "more volume"))
+	}
+	p.Remedy(c.Remedy, c.Remedies)
 }

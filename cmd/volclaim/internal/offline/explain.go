@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -12,6 +13,7 @@ import (
 	"github.com/volclaim/volclaim/cmd/volclaim/internal/history"
 	"github.com/volclaim/volclaim/cmd/volclaim/internal/nomad"
 	"github.com/volclaim/volclaim/fsm/replay"
+	"github.com/volclaim/volclaim/internal/admin/report"
 	"github.com/volclaim/volclaim/state"
 )
 
@@ -27,7 +29,7 @@ func newExplainCommand() *cobra.Command {
 		Short: "Say what each volume's claims are waiting for",
 		Long: `Explain lists volumes, stuck ones first, each with its claims, what they wait
 for, and the remedy. It exits with 0 if it could read the source, or with --check,
-only if nothing is stuck.
+only if nothing is stuck or needs attention.
 
 SOURCE is a stopped server's raft directory or a backup. It may also be Nomad's
 state: a .snap file, gzipped or zipped too, a state.bin, or a server's directory.
@@ -39,21 +41,21 @@ state: a .snap file, gzipped or zipped too, a state.bin, or a server's directory
 		RunE: opts.run,
 	}
 	cmd.Flags().Var(&opts.to, "to", "explain the state after the entry at this index")
-	cmd.Flags().BoolVar(&opts.check, "check", false, "exit with 1 if anything is stuck")
+	cmd.Flags().BoolVar(&opts.check, "check", false, "exit with 1 if anything is stuck or needs attention")
 	cmd.Flags().BoolVar(&opts.json, "json", false, "print JSON")
 	return cmd
 }
 
 func (opts *explainOptions) run(cmd *cobra.Command, args []string) error {
 	out := cli.NewPrinter(cmd)
-	var report *explanation
+	var e *explanation
 	err := withSource(cmd, args[0], func(path string) (err error) {
 		if nomad.Recognize(path) {
-			report, err = opts.explainNomad(cmd.Context(), path, out.Bar)
+			e, err = opts.explainNomad(cmd.Context(), path, out.Bar)
 			return err
 		}
 		return withReplay(cmd, path, replay.Config{Progress: out.Bar.Update}, func(r *replay.Replay) error {
-			report, err = opts.explainOwn(cmd.Context(), r)
+			e, err = opts.explainOwn(cmd.Context(), r)
 			return err
 		})
 	})
@@ -61,21 +63,21 @@ func (opts *explainOptions) run(cmd *cobra.Command, args []string) error {
 		return out.Finish(err)
 	}
 	if len(args) == 2 {
-		found := report.only(history.Name(args[1]))
+		found := e.only(history.Name(args[1]))
 		if !found && opts.check { // or a misspelt name would pass
 			return out.Finish(fmt.Errorf("no volume is called %q, so there is nothing to check", args[1]))
 		}
 	}
-	report.sort()
+	e.sort()
 	if opts.json {
-		out.Document(report)
+		out.Document(e)
 	} else {
-		report.print(out)
+		e.print(out)
 	}
 	if err := out.Finish(nil); err != nil {
 		return err
 	}
-	if opts.check && report.anyStuck() {
+	if opts.check && e.needsOperator() {
 		return cli.Exit(cli.Failed, nil)
 	}
 	return nil
@@ -90,17 +92,17 @@ func (opts *explainOptions) explainOwn(ctx context.Context, r *replay.Replay) (*
 	if err != nil {
 		return nil, err
 	}
-	report, err := explainState(step.State)
+	e, err := explainState(step.State)
 	if err != nil {
 		return nil, err
 	}
-	report.position = positionOf(r, step.Index)
-	report.Notes = report.notes()
-	if !report.Time.IsZero() {
-		report.Notes = append(report.Notes, fmt.Sprintf(
-			"Durations count to %s, when that state was last written, and not to now.", report.Time.Format(time.RFC3339)))
+	e.position = positionOf(r, step.Index)
+	e.Notes = e.notes()
+	if !e.Time.IsZero() {
+		e.Notes = append(e.Notes, fmt.Sprintf(
+			"Durations count to %s, when that state was last written, and not to now.", e.Time.Format(time.RFC3339)))
 	}
-	return report, nil
+	return e, nil
 }
 
 func explainState(snap *state.Snapshot) (*explanation, error) {
@@ -112,7 +114,7 @@ func explainState(snap *state.Snapshot) (*explanation, error) {
 	if err != nil {
 		return nil, err
 	}
-	report := &explanation{Source: "volclaim", Time: snap.Time(), Volumes: []volumeReport{}}
+	e := &explanation{Source: "volclaim", Time: snap.Time(), Volumes: []volumeReport{}}
 	snapshots, err := snap.VolumeSnapshots(state.VolumeSnapshotQuery{})
 	if err != nil {
 		return nil, err
@@ -121,26 +123,30 @@ func explainState(snap *state.Snapshot) (*explanation, error) {
 	if err != nil {
 		return nil, err
 	}
-	report.Snapshots = snapshots.Items
-	if m, ok := snap.Maintenance(); ok {
-		report.Maintenance = &m
+	for _, s := range snapshots.Items {
+		e.Snapshots = append(e.Snapshots, snapshotReport{s, report.Provisioning(snap, s.ProvisioningView)})
 	}
+	status, err := report.Status(snap, math.MaxInt)
+	if err != nil {
+		return nil, err
+	}
+	e.Maintenance, e.Attention = status.Maintenance, status.Attention
 	registered := map[[2]string]bool{}
 	for _, view := range volumes.Items {
-		report.Volumes = append(report.Volumes, reportVolume(view, snap.Time()))
+		e.Volumes = append(e.Volumes, reportVolume(report.Volume(snap, view)))
 		registered[[2]string{view.Volume.Plugin, view.Volume.ExternalID}] = true
 	}
 	for _, l := range leftovers.Items {
 		if !registered[[2]string{l.Plugin, l.ExternalID}] {
-			report.Leftovers = append(report.Leftovers, l)
+			e.Leftovers = append(e.Leftovers, l)
 		}
 	}
 	for _, f := range findings.Items {
 		if f.Volume.ID == "" {
-			report.Drift = append(report.Drift, f)
+			e.Drift = append(e.Drift, f)
 		}
 	}
-	return report, nil
+	return e, nil
 }
 
 func (opts *explainOptions) explainNomad(ctx context.Context, path string, bar *cli.ProgressBar) (*explanation, error) {
@@ -151,11 +157,11 @@ func (opts *explainOptions) explainNomad(ctx context.Context, path string, bar *
 	if err != nil {
 		return nil, fmt.Errorf("%q: %w", path, err)
 	}
-	report := &explanation{Source: "nomad", position: position{snap.Index, snap.Index}, Volumes: []volumeReport{}, Notes: snap.Notes}
+	e := &explanation{Source: "nomad", position: position{snap.Index, snap.Index}, Volumes: []volumeReport{}, Notes: snap.Notes}
 	for _, v := range snap.Volumes {
-		volume := reportVolume(v.VolumeView, time.Time{})
+		volume := reportVolume(judgeNomad(v.VolumeView))
 		volume.StoredMode, volume.Findings = v.StoredMode, v.Findings
-		report.Volumes = append(report.Volumes, volume)
+		e.Volumes = append(e.Volumes, volume)
 	}
-	return report, nil
+	return e, nil
 }

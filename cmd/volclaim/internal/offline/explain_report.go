@@ -9,7 +9,9 @@ import (
 	"github.com/volclaim/volclaim/cmd/volclaim/internal/cli"
 	"github.com/volclaim/volclaim/cmd/volclaim/internal/history"
 	"github.com/volclaim/volclaim/cmd/volclaim/internal/nomad"
+	"github.com/volclaim/volclaim/internal/admin/api"
 	"github.com/volclaim/volclaim/internal/admin/report"
+	"github.com/volclaim/volclaim/state"
 	"github.com/volclaim/volclaim/structs"
 )
 
@@ -24,9 +26,10 @@ type explanation struct {
 	Leftovers []structs.LeftoverView `json:"leftovers,omitempty"`
 	Drift     []structs.Finding      `json:"drift,omitempty"`
 
-	Snapshots   []structs.SnapshotView `json:"snapshots,omitempty"`
-	Maintenance *structs.Maintenance   `json:"maintenance,omitempty"`
-	Notes       []string               `json:"notes,omitempty"`
+	Snapshots   []snapshotReport     `json:"snapshots,omitempty"`
+	Attention   []api.Concern        `json:"attention,omitempty"`
+	Maintenance *structs.Maintenance `json:"maintenance,omitempty"`
+	Notes       []string             `json:"notes,omitempty"`
 }
 
 // volumeReport names each field that it takes from the volume's specification,
@@ -38,6 +41,7 @@ type volumeReport struct {
 	Status     structs.VolumeStatus   `json:"status"`
 	Mode       structs.AccessMode     `json:"mode"`
 	Block      bool                   `json:"block,omitempty"`
+	Verdict    api.Verdict            `json:"verdict"`
 	Stuck      bool                   `json:"stuck"`
 	Claims     []claimReport          `json:"claims"`
 	Leftovers  []structs.LeftoverView `json:"leftovers,omitempty"`
@@ -50,9 +54,14 @@ type volumeReport struct {
 	Findings   []nomad.Finding    `json:"findings,omitempty"`
 }
 
+type snapshotReport struct {
+	structs.SnapshotView
+	Verdict api.Verdict `json:"verdict"`
+}
+
 // claimReport adds the obstacle that has to go first, and its remedy.
 type claimReport struct {
-	structs.ClaimView
+	api.Claim
 	Obstacle structs.Obstacle `json:"obstacle,omitempty"`
 	Remedy   string           `json:"remedy,omitempty"`
 
@@ -61,55 +70,50 @@ type claimReport struct {
 	Since      time.Time `json:"since,omitzero"`
 }
 
-// heldUp reports whether a blocker makes something stuck that has waited so long.
-// A busy cluster always has calls under way, so those count only once they are overdue.
-func heldUp(b *structs.Blocker, waited time.Duration) bool {
-	if b == nil {
-		return false
-	}
-	if b.Obstacle == structs.ObstacleCallPending || b.Obstacle == structs.ObstacleProvisioning {
-		return report.Stuck(b, waited)
-	}
-	return true
-}
-
-func (e *explanation) snapshotStuck(s structs.SnapshotView) bool {
-	return heldUp(s.Blocker, e.Time.Sub(s.Since))
-}
-
-func reportVolume(view structs.VolumeView, now time.Time) volumeReport {
+func reportVolume(judged api.Volume) volumeReport {
 	volume := volumeReport{
-		VolumeKey: view.Volume.Key(), Plugin: view.Volume.Plugin, ExternalID: view.Volume.ExternalID, Status: view.Status,
-		Mode: cmp.Or(view.Capability.Mode, "none"), Block: view.Capability.Block,
-		Claims: []claimReport{}, Leftovers: view.Leftovers, Provisioning: view.Provisioning, Drift: view.Findings,
-		Stuck: view.Provisioning != nil && heldUp(view.Provisioning.Blocker, now.Sub(view.Provisioning.Since)),
+		VolumeKey: judged.VolumeKey, Plugin: judged.Plugin, ExternalID: judged.ExternalID, Status: judged.Status,
+		Mode: cmp.Or(judged.Capability.Mode, "none"), Block: judged.Capability.Block,
+		Claims: []claimReport{}, Leftovers: judged.Leftovers, Provisioning: judged.Provisioning, Drift: judged.Findings,
+		Verdict: judged.Verdict, Stuck: judged.Verdict == api.Stuck,
 	}
-	for _, c := range view.Claims() {
-		claim := claimReport{ClaimView: c, Generation: c.Generation, Since: c.Since}
+	for _, c := range judged.Claims {
+		claim := claimReport{Claim: c, Generation: c.Generation, Since: c.Since}
 		if root := c.Blocker.Root(); root != nil {
 			claim.Obstacle, claim.Remedy = root.Obstacle, root.Remedy
 		}
 		volume.Claims = append(volume.Claims, claim)
-		volume.Stuck = volume.Stuck || heldUp(c.Blocker, now.Sub(c.Since)) || c.State == structs.ClaimPast
 	}
 	return volume
+}
+
+// judgeNomad judges a volume of Nomad's. That state has no times, so whatever is past or waits counts as stuck.
+func judgeNomad(view structs.VolumeView) api.Volume {
+	v := report.Volume(new(state.Snapshot), view)
+	for i, c := range v.Claims {
+		if c.State == structs.ClaimPast || c.Blocker != nil {
+			v.Claims[i].Verdict, v.Verdict = api.Stuck, api.Stuck
+		}
+	}
+	return v
 }
 
 // only keeps what is about a volume, and reports whether anything is.
 func (e *explanation) only(name history.Name) bool {
 	e.Volumes = slices.DeleteFunc(e.Volumes, func(v volumeReport) bool { return !name.Matches(v.VolumeKey) })
 	e.Leftovers = slices.DeleteFunc(e.Leftovers, func(l structs.LeftoverView) bool { return !name.Matches(l.Volume) })
-	e.Snapshots = slices.DeleteFunc(e.Snapshots, func(s structs.SnapshotView) bool { return !name.Matches(s.FromVolume) })
-	e.Drift = nil
+	e.Snapshots = slices.DeleteFunc(e.Snapshots, func(s snapshotReport) bool { return !name.Matches(s.FromVolume) })
+	e.Drift, e.Attention = nil, nil
 	if len(e.Volumes) == 0 {
 		e.Notes = append(e.Notes, fmt.Sprintf("No volume is called %q.", name))
 	}
 	return len(e.Volumes)+len(e.Leftovers)+len(e.Snapshots) > 0
 }
 
-func (e *explanation) anyStuck() bool {
-	return slices.ContainsFunc(e.Volumes, func(v volumeReport) bool { return v.Stuck }) ||
-		slices.ContainsFunc(e.Snapshots, e.snapshotStuck)
+func (e *explanation) needsOperator() bool {
+	return len(e.Attention)+len(e.Drift) > 0 ||
+		slices.ContainsFunc(e.Volumes, func(v volumeReport) bool { return v.Verdict.NeedsOperator() }) ||
+		slices.ContainsFunc(e.Snapshots, func(s snapshotReport) bool { return s.Verdict.NeedsOperator() })
 }
 
 // sort puts stuck volumes first, and then those with something else to look at.
@@ -118,7 +122,7 @@ func (e *explanation) sort() {
 		switch {
 		case v.Stuck:
 			return 0
-		case len(v.Findings)+len(v.Drift)+len(v.Leftovers) > 0:
+		case v.Verdict.NeedsOperator(), len(v.Findings)+len(v.Drift)+len(v.Leftovers) > 0:
 			return 1
 		}
 		return 2
@@ -127,7 +131,7 @@ func (e *explanation) sort() {
 }
 
 func (e *explanation) print(out *cli.Printer) {
-	p := reportPrinter{cli.Explainer{Printer: out, Index: e.Index}}
+	p := reportPrinter{cli.Explainer{Printer: out, AsOf: api.AsOf{Index: e.Index, Time: e.Time}}}
 	stuck := 0
 	for _, v := range e.Volumes {
 		p.volume(v)
@@ -143,7 +147,7 @@ func (e *explanation) print(out *cli.Printer) {
 	}
 	for _, s := range e.Snapshots {
 		status := string(s.Status)
-		if e.snapshotStuck(s) {
+		if s.Verdict == api.Stuck {
 			status = "STUCK, " + status
 		}
 		out.Line("snapshot %q of volume %q: %s, %s", s.Snapshot, s.FromVolume, status, s.ProvisioningView)
@@ -155,8 +159,9 @@ func (e *explanation) print(out *cli.Printer) {
 		p.drift(f)
 		out.Line("")
 	}
-	if m := e.Maintenance; m != nil {
-		out.Line("The cluster is in maintenance since %s, started by %q: %q.", m.Since.Format(time.RFC3339), m.By, m.Why)
+	for _, c := range e.Attention {
+		p.Concern("", c)
+		out.Line("")
 	}
 	where := fmt.Sprintf("index %d", e.Index)
 	if e.Source == "nomad" {
@@ -191,7 +196,7 @@ func (p reportPrinter) volume(v volumeReport) {
 	}
 	for _, c := range v.Claims {
 		p.Line("  %s", c.ClaimView)
-		p.Blocker(c.Blocker)
+		p.Claim(c.Claim)
 	}
 	for _, l := range v.Leftovers {
 		p.leftover(l)

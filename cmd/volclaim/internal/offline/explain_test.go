@@ -5,7 +5,6 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -13,7 +12,7 @@ import (
 	"github.com/volclaim/volclaim/cmd/volclaim/internal/cli"
 	"github.com/volclaim/volclaim/cmd/volclaim/internal/cli/clitest"
 	"github.com/volclaim/volclaim/cmd/volclaim/internal/nomad/nomadtest"
-	"github.com/volclaim/volclaim/structs"
+	"github.com/volclaim/volclaim/internal/admin/api"
 )
 
 // explained is the JSON as a script would read it.
@@ -32,24 +31,29 @@ func TestExplainChecks(t *testing.T) {
 	output, _ := program.Exited(t, cli.Failed, "explain", incidentDir, "--check")
 	assert.Equal(t, program.Printed(t, "explain", incidentDir), output)
 	program.Printed(t, "explain", incidentDir, "assets", "--check")
-	program.Printed(t, "explain", incidentDir, "db", "--check", "--to", "051")
+	program.Printed(t, "explain", incidentDir, "db", "--check", "--to", "050")
 	program.Exited(t, cli.Failed, "explain", incidentDir, "db", "--check", "--to", "052")
 	_, message := program.Refused(t, "explain", incidentDir, "bd", "--check")
 	assert.Contains(t, message, `no volume is called "bd"`)
 }
 
-func TestACallUnderWayIsStuckOnlyOnceItIsOverdue(t *testing.T) {
-	pending, failing := &structs.Blocker{Obstacle: structs.ObstacleCallPending}, &structs.Blocker{Obstacle: structs.ObstacleCallFailing}
-	began := time.Unix(1e9, 0)
-	stuck := func(b *structs.Blocker, waited time.Duration) bool {
-		claim := structs.ClaimView{State: structs.ClaimStarting, Since: began, Blocker: b}
-		return reportVolume(structs.VolumeView{WriteClaims: []structs.ClaimView{claim}}, began.Add(waited)).Stuck
+func TestExplainJudgesAsThePageDoes(t *testing.T) {
+	const mounted = "plugin p\nnode n1\nnode n2\nvolume v\nplace a node=n1 volumes=v\nrun\n"
+	const moving = mounted + "stop a\nplace b node=n2 volumes=v\n"
+	for statements, want := range map[string]api.Verdict{
+		mounted:                     api.Fine,
+		mounted + "node-down n1":    api.Attention,
+		moving + "wait 1m\nnode n3": api.UnderWay,
+		moving + "wait 6m\nnode n3": api.Stuck,
+		moving + "node-down n1":     api.Stuck,
+	} {
+		status := 0
+		if want.NeedsOperator() {
+			status = cli.Failed
+		}
+		output, _ := program.Exited(t, status, "explain", directoryOf(t, statements), "--check", "--json")
+		assert.Equal(t, want, clitest.Parsed[explanation](t, output).Volumes[0].Verdict, statements)
 	}
-	assert.False(t, stuck(pending, time.Minute))
-	assert.False(t, stuck(&structs.Blocker{Obstacle: structs.ObstacleProvisioning, Behind: pending}, time.Minute))
-	assert.True(t, stuck(pending, 5*time.Minute))
-	assert.True(t, stuck(&structs.Blocker{Obstacle: structs.ObstacleProvisioning, Behind: failing}, 0))
-	assert.True(t, stuck(&structs.Blocker{Obstacle: structs.ObstacleClaim, Behind: pending}, 0))
 }
 
 func TestExplainSaysWhichTimeItCountsTo(t *testing.T) {

@@ -53,7 +53,7 @@ func TestProvisioningDriftAndMaintenanceAreShown(t *testing.T) {
 	text, asJSON := program.Printed(t, "explain", dir), program.Printed(t, "explain", dir, "--json")
 	for _, want := range []string{
 		`volume "default/refused": STUCK, creating`, "next step: create", `snapshot "default/nightly" of volume "default/made": STUCK`,
-		"stray-attachment: ", "\n      volclaim ", "The cluster is in maintenance since",
+		"stray-attachment: ", "\n      volclaim ", "The cluster is in maintenance",
 	} {
 		assert.Contains(t, text, want)
 	}

@@ -10,6 +10,7 @@ import (
 	"github.com/volclaim/volclaim/cmd/volclaim/internal/cli"
 	"github.com/volclaim/volclaim/cmd/volclaim/internal/history"
 	"github.com/volclaim/volclaim/fsm/replay"
+	"github.com/volclaim/volclaim/internal/admin/report"
 )
 
 type replayOptions struct {
@@ -175,7 +176,7 @@ func (opts *replayOptions) printHistory(ctx context.Context, r *replay.Replay, t
 			// No entry has told how the volume came to this state.
 			if opts.volume != "" && step.Snapshot && (afterGap || before.State == nil) {
 				for _, view := range filter.Volumes(step.State) {
-					record.Volumes = append(record.Volumes, reportVolume(view, step.State.Time()))
+					record.Volumes = append(record.Volumes, reportVolume(report.Volume(step.State, view)))
 				}
 			}
 			w.write(record)

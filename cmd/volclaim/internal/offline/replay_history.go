@@ -8,6 +8,7 @@ import (
 
 	"github.com/volclaim/volclaim/cmd/volclaim/internal/cli"
 	"github.com/volclaim/volclaim/fsm/replay"
+	"github.com/volclaim/volclaim/internal/admin/api"
 	"github.com/volclaim/volclaim/structs"
 )
 
@@ -111,7 +112,7 @@ func (h *textHistory) write(r historyRecord) {
 	case "snapshot":
 		h.out.Line("(snapshot at index %d)", r.Index)
 		for _, v := range r.Volumes {
-			reportPrinter{cli.Explainer{Printer: h.out, Index: r.Index}}.volume(v)
+			reportPrinter{cli.Explainer{Printer: h.out, AsOf: api.AsOf{Index: r.Index}}}.volume(v)
 		}
 	}
 	indent := strings.Repeat(" ", h.width+len(historyTime)+4)

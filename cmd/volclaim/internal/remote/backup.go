@@ -113,9 +113,8 @@ func newRestoreCommand() *cobra.Command {
 		Long: `Restore replaces the state of the whole cluster with a backup. Send it to the leader.
 
 Storage does not go back in time, so the cluster enters maintenance, in which nothing
-is mounted or released. Wait for the settle time, as calls from before the restore can
-take effect until then. Once the records match what is running again, end maintenance
-with "volclaim maintenance end".`,
+is mounted or released. Each node then reports what it has mounted. "volclaim status"
+lists what is still open, and "volclaim maintenance end" is refused until nothing is.`,
 	}
 	c := newConsent(cmd)
 	return connected(cmd, func(r *session, args []string) error {
@@ -157,7 +156,7 @@ with "volclaim maintenance end".`,
 			err = fmt.Errorf(`%w; "volclaim cluster members" says which server leads`, err)
 		}
 		return answer(r, restored, err, func() {
-			r.out.Line(`Restored. The cluster is in maintenance: see "volclaim status" and "volclaim drift", and then "volclaim maintenance end".`)
+			r.out.Line(`Restored. The cluster is in maintenance: "volclaim status" lists what keeps it open.`)
 		})
 	})
 }

@@ -121,6 +121,9 @@ func printPreview(out *cli.Printer, a action.Action, p api.Preview) {
 	if more := p.Affected - len(p.Changes); more > 0 {
 		out.Line("  and %d more", more)
 	}
+	if p.InMaintenance && p.Affected > 0 {
+		out.Line("The calls to storage begin once maintenance ends.")
+	}
 	if p.InUse > 0 {
 		out.Line("WARNING: that takes in %s in use, mounted for allocations that have not ended.", api.Count(p.InUse, "claim"))
 	}

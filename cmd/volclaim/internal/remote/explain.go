@@ -22,19 +22,24 @@ import (
 
 func newStatusCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "status", Short: "Say whether anything is stuck, and why",
-		Long: `Status groups the claims that are stuck by their root cause, oldest first, and
-prints each remedy as a command that can be pasted.`,
+		Use: "status", Short: "Say whether anything is stuck or needs attention, and why",
+		Long: `Status groups the claims that are stuck by their root cause, oldest first. Then it
+lists what needs attention although no claim waits for it. It prints
+each remedy as a command that can be pasted.`,
 		Example: `  volclaim status
   VOLCLAIM_ADDR=https://s1.example.com:7460 volclaim status --check`,
 	}
-	check := cmd.Flags().Bool("check", false, "exit with 1 if anything is stuck")
+	check := cmd.Flags().Bool("check", false, "exit with 1 if anything is stuck or needs attention")
+	all := cmd.Flags().Bool("all", false, "show up to 1,000 of each list, and not 10")
 	return reading(cmd, "", func(r *session, params url.Values, _ []string) error {
+		if *all {
+			params.Set("all", "true")
+		}
 		status, err := live.Get[api.Status](r.ctx, r.client, "status", params)
 		if err := answer(r, status, err, func() { r.printStatus(status) }); err != nil {
 			return err
 		}
-		if *check && status.NeedsOperator() {
+		if *check && status.Verdict.NeedsOperator() {
 			return cli.Exit(cli.Failed, nil)
 		}
 		return nil
@@ -42,12 +47,12 @@ prints each remedy as a command that can be pasted.`,
 }
 
 func (r *session) printStatus(s api.Status) {
-	r.out.Line("%s.", s.Verdict())
+	r.out.Line("%s.", s.Headline())
 	r.out.Line("Claims: %d mounted, %d waiting, %d starting, %d past. Nodes: %d ready, %d down, %d fenced.",
 		s.Claims[structs.ClaimMounted], s.Claims[structs.ClaimWaiting], s.Claims[structs.ClaimStarting], s.Claims[structs.ClaimPast],
 		s.Nodes[structs.NodeReady], s.Nodes[structs.NodeDown], s.Nodes[structs.NodeFenced])
-	if m := s.Maintenance; m != nil {
-		r.out.Line("In maintenance for %s, by %q: %q", s.Age(m.Since), m.By, m.Why)
+	for _, note := range s.Notes {
+		r.out.Line("%s", note)
 	}
 	heading := map[bool]string{true: "STUCK", false: "under way"}
 	for _, cause := range s.Causes {
@@ -70,6 +75,13 @@ func (r *session) printStatus(s api.Status) {
 		r.out.Line("%s: the %s of %s (for %s)", heading[operation.Stuck], operation.Step, what, s.Age(operation.Since))
 		r.explaining(s.AsOf).Blocker(operation.Blocker)
 	}
+	if more := s.OperationCount - len(s.Operations); more > 0 {
+		r.out.Line(`And %s. "volclaim status --all" lists them.`, api.Count(more, "more operation"))
+	}
+	for _, concern := range s.Attention {
+		r.out.Line("")
+		r.explaining(s.AsOf).Concern("", concern)
+	}
 	for _, finding := range s.Drift {
 		r.out.Line("")
 		r.printFinding(s.AsOf, finding)
@@ -88,13 +100,14 @@ func newVolumeExplainCommand() *cobra.Command {
 		return answer(r, found, err, func() {
 			v := found.Item
 			r.out.Line("volume %q: %s, disk %q of plugin %q, %s", v.VolumeKey, v.Status, v.ExternalID, v.Plugin, api.Count(len(v.Claims), "claim"))
+			r.out.Line("  verdict: %s", v.Verdict)
 			if v.Provisioning != nil {
 				r.out.Line("  disk: %s", v.Provisioning)
 				r.explaining(found.AsOf).Blocker(v.Provisioning.Blocker)
 			}
 			for _, claim := range v.Claims {
 				r.out.Line("  %s", claim)
-				r.explaining(found.AsOf).Blocker(claim.Blocker)
+				r.explaining(found.AsOf).Claim(claim)
 			}
 			for _, leftover := range v.Leftovers {
 				r.printLeftover(found.AsOf, leftover)
@@ -114,7 +127,7 @@ func newClaimCommand() *cobra.Command {
 			return misuse("the allocation's ID is empty")
 		}
 		params.Set("allocation", args[0])
-		claims, err := live.List[structs.ClaimView](r.ctx, r.client, "claims", params)
+		claims, err := live.List[api.Claim](r.ctx, r.client, "claims", params)
 		if err == nil && len(claims.Items) == 0 {
 			err = &api.Error{Reason: api.ReasonNotFound, Message: fmt.Sprintf("allocation %q has no claims", args[0])}
 		}
@@ -132,11 +145,11 @@ func newNodeExplainCommand() *cobra.Command {
 			return err
 		}
 		params.Set("node", args[0])
-		claims, err := live.List[structs.ClaimView](r.ctx, r.client, "claims", params)
+		claims, err := live.List[api.Claim](r.ctx, r.client, "claims", params)
 		claims.AsOf = node.AsOf // It is the older of the two.
 		both := struct {
 			api.Item[structs.NodeView]
-			Claims []structs.ClaimView `json:"claims"`
+			Claims []api.Claim `json:"claims"`
 		}{node, claims.Items}
 		return answer(r, both, err, func() {
 			n := node.Item
@@ -153,11 +166,11 @@ func newNodeExplainCommand() *cobra.Command {
 	})
 }
 
-func (r *session) printClaims(claims api.List[structs.ClaimView]) {
+func (r *session) printClaims(claims api.List[api.Claim]) {
 	for _, claim := range claims.Items {
 		r.out.Line("volume %q", claim.Volume)
 		r.out.Line("  %s", claim)
-		r.explaining(claims.AsOf).Blocker(claim.Blocker)
+		r.explaining(claims.AsOf).Claim(claim)
 	}
 	r.printAsOf(claims.AsOf)
 }
@@ -175,7 +188,7 @@ func (r *session) printFinding(at api.AsOf, f structs.Finding) {
 
 // explaining returns the printer of the blockers and remedies in a state that was read.
 func (r *session) explaining(state api.AsOf) cli.Explainer {
-	return cli.Explainer{Printer: r.out, Index: state.Index, Flags: r.connection()}
+	return cli.Explainer{Printer: r.out, AsOf: state, Flags: r.connection()}
 }
 
 func (r *session) printAsOf(at api.AsOf) {

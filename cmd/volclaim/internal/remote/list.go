@@ -22,6 +22,8 @@ var filterUsage = map[string]string{
 	"plugin":     "only those of `PLUGIN`",
 	"node":       "only those on `NODE`",
 	"allocation": "only those of `ALLOCATION`",
+	"name":       "only those with `TEXT` in their names",
+	"state":      "only those that are waiting, starting, mounted or past, as `STATE` says",
 	"job":        "only those of `JOB`",
 	"stuck_for":  "only those that have been on their way up or down for `DURATION`",
 }
@@ -96,22 +98,22 @@ func rootObstacle(b *structs.Blocker) string {
 }
 
 func newVolumeListCommand() *cobra.Command {
-	return listing("list", "List volumes", "volumes", "namespace plugin node",
-		table("VOLUME,STATUS,CLAIMS,PLUGIN,EXTERNAL ID,SIZE,WAITS FOR", func(_ api.AsOf, v api.Volume) []string {
+	return listing("list", "List volumes", "volumes", "namespace plugin node name",
+		table("VOLUME,STATUS,CLAIMS,PLUGIN,EXTERNAL ID,SIZE,WAITS FOR,VERDICT", func(_ api.AsOf, v api.Volume) []string {
 			size := ""
 			if v.Provisioning != nil {
 				size = api.Size(v.Provisioning.Bytes)
 			}
 			status := flagged(string(v.Status), len(v.Findings) > 0, "drift")
-			return []string{v.String(), status, fmt.Sprint(len(v.Claims)), v.Plugin, v.ExternalID, size, string(v.Obstacle())}
+			return []string{v.String(), status, fmt.Sprint(len(v.Claims)), v.Plugin, v.ExternalID, size, v.Reason, string(v.Verdict)}
 		}))
 }
 
 func newClaimListCommand() *cobra.Command {
-	return listing("list", "List claims", "claims", "allocation node stuck_for",
-		table("VOLUME,ALLOCATION,NODE,STATE,FOR,WAITS FOR", func(at api.AsOf, c structs.ClaimView) []string {
+	return listing("list", "List claims", "claims", "allocation node stuck_for state name",
+		table("VOLUME,ALLOCATION,NODE,STATE,FOR,WAITS FOR,VERDICT", func(at api.AsOf, c api.Claim) []string {
 			state := flagged(string(c.State), c.Leaving, "leaving")
-			return []string{c.Volume.String(), c.Allocation, c.Node, state, at.Age(c.Since), rootObstacle(c.Blocker)}
+			return []string{c.Volume.String(), c.Allocation, c.Node, state, at.Age(c.Since), c.Reason(), string(c.Verdict)}
 		}))
 }
 
@@ -186,7 +188,7 @@ func newLeftoversCommand() *cobra.Command {
 
 func newMembersCommand() *cobra.Command {
 	show := table("SERVER,ADDRESS,ROLE,HEALTH,ENTRIES BEHIND,UNDERSTANDS LEVEL", func(_ api.AsOf, m api.Member) []string {
-		return []string{m.ID, m.Address, m.Role(), cmp.Or(m.Problem, "healthy"), fmt.Sprint(m.Lag), fmt.Sprint(m.FormatLevel)}
+		return []string{m.ID, m.Address, m.Role(), cmp.Or(m.Problem, "healthy"), m.Behind(), fmt.Sprint(m.FormatLevel)}
 	})
 	return connected(&cobra.Command{Use: "members", Short: "List the servers"}, func(r *session, _ []string) error {
 		list, err := live.Get[api.List[api.Member]](r.ctx, r.client, "members", nil)

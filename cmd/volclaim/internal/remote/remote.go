@@ -129,6 +129,8 @@ func (r *session) finish(err error) error {
 		return cli.Exit(cli.Misused, errors.New(cli.Visible(err.Error())))
 	case errors.Is(err, api.ReasonUnauthorized):
 		err = fmt.Errorf("%w; name its file with --token-file or VOLCLAIM_TOKEN_FILE. A server keeps it in operator.token in its directory", err)
+	case errors.Is(err, structs.ReasonUnaccounted):
+		err = fmt.Errorf(`%w; "volclaim status" has the remedies`, err)
 	case errors.Is(err, syscall.ECONNREFUSED):
 		err = fmt.Errorf("%w; name a running server with --address or VOLCLAIM_ADDR", err)
 	}

@@ -45,6 +45,7 @@ func TestAPrintedCommandSendsWhatItStandsFor(t *testing.T) {
 		structs.Pause(volume), structs.Resume(volume), structs.Deregister{Volume: volume}, structs.Deregister{Volume: volume, Force: &structs.Decision{}},
 		structs.DeleteVolume{Volume: volume}, structs.DeleteVolume{Volume: volume, Registered: true, Gone: true},
 		structs.DeleteSnapshot{Snapshot: structs.SnapshotKey(volume), Gone: true}, structs.StartMaintenance{}, structs.EndMaintenance{},
+		structs.EndMaintenance{NoOtherNodes: true}, structs.GiveUpMounts{Node: odd, Plugin: "p", ExternalID: odd},
 		structs.SetAllocationStatus{ID: "a", Status: structs.AllocationComplete}, structs.RaiseFormat{Level: 2},
 	} {
 		a, known := action.Of(command)

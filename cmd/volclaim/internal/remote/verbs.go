@@ -94,8 +94,19 @@ func newNodeCommand() *cobra.Command {
 	})
 	remove.Flags().Uint64Var(&incarnation, "incarnation", 0, incarnationUsage)
 
+	var mounts structs.GiveUpMounts
+	giveUp := verb(query.KindNode, "give-up-mounts NODE --plugin=PLUGIN --external-id=ID", "Have a mount that a node has reported cleaned up, and not adopted",
+		func(id string) structs.Command {
+			mounts.Node = id
+			return mounts
+		})
+	giveUp.Flags().StringVar(&mounts.Plugin, "plugin", "", "the `PLUGIN` that has the disk")
+	giveUp.Flags().StringVar(&mounts.ExternalID, "external-id", "", "the disk's `ID` in storage")
+	giveUp.MarkFlagsOneRequired("plugin")
+	giveUp.MarkFlagsOneRequired("external-id")
+
 	return noun("node", "List, explain, fence and drain nodes",
-		newNodeListCommand(), newNodeExplainCommand(), fence, terminate, remove,
+		newNodeListCommand(), newNodeExplainCommand(), fence, terminate, remove, giveUp,
 		verb(query.KindNode, "drain NODE", "Keep new claims off a node", func(id string) structs.Command { return structs.DrainNode{ID: id, Draining: true} }),
 		verb(query.KindNode, "undrain NODE", "Let new claims on a node again", func(id string) structs.Command { return structs.DrainNode{ID: id} }),
 	)
@@ -150,12 +161,19 @@ func newPluginCommand() *cobra.Command {
 }
 
 func newMaintenanceCommand() *cobra.Command {
-	return noun("maintenance", "Stop all action on storage, or let it go on",
-		changing(&cobra.Command{Use: "start", Short: "Begin no more calls to storage"},
-			func([]string) (structs.Command, error) { return structs.StartMaintenance{}, nil }),
-		changing(&cobra.Command{Use: "end", Short: "Act on the records again"},
-			func([]string) (structs.Command, error) { return structs.EndMaintenance{}, nil }),
-	)
+	start := changing(&cobra.Command{Use: "start", Aliases: []string{"on"}, Short: "Begin no more calls to storage"},
+		func([]string) (structs.Command, error) { return structs.StartMaintenance{}, nil })
+
+	var ending structs.EndMaintenance
+	end := changing(&cobra.Command{
+		Use: "end", Aliases: []string{"off"}, Short: "Act on the records again",
+		Long: `End lets the calls to storage go on. After a restore it is refused while a node has
+neither reported nor been fenced, or a mount is neither adopted nor given up.
+"volclaim status" lists those, with the remedies.`,
+	}, func([]string) (structs.Command, error) { return ending, nil })
+	end.Flags().BoolVar(&ending.NoOtherNodes, "no-other-nodes", false, "vouch that no machine has a volume, bar the nodes that are listed")
+
+	return noun("maintenance", "Stop all action on storage, or let it go on", start, end)
 }
 
 func newClusterCommand() *cobra.Command {

@@ -1,0 +1,49 @@
+package query
+
+import (
+	"github.com/volclaim/volclaim/internal/core/tables"
+	"github.com/volclaim/volclaim/structs"
+)
+
+// TracesOn returns up to limit of the findings, and of the leftovers, that are on a node.
+func TracesOn(s State, node string, limit int) (findings []structs.Finding, leftovers []structs.LeftoverView) {
+	viewer := viewerOf(s)
+	n := viewer.T.Node(node)
+	isHere := func(f *tables.Finding) bool {
+		if f.Node == node || n == nil {
+			return f.Node == node
+		}
+		instance := n.Instance(f.Plugin)
+		return instance != nil && instance.Spec.ExternalNodeID == f.ExternalNodeID
+	}
+	for f := range viewer.T.Findings().All {
+		if len(findings) < limit && isHere(f) {
+			findings = append(findings, viewer.Finding(f))
+		}
+	}
+	for _, site := range viewer.T.SitesOnNodeID(node) {
+		if len(leftovers) < limit && site.HasLeftover() {
+			leftovers = append(leftovers, viewer.Leftover(site))
+		}
+	}
+	return findings, leftovers
+}
+
+// HasSource reports whether the volume that a snapshot was taken of is still registered,
+// and is not a later one of the same name.
+func HasSource(s State, key structs.SnapshotKey) bool {
+	t := tables.Of(s)
+	r := t.Resource(tables.SnapshotResource(key))
+	if r == nil {
+		return false
+	}
+	v := t.Volume(r.Source.VolumeKey())
+	return v != nil && (r.SourceID == "" || r.SourceID == v.Spec.ExternalID)
+}
+
+// AttachConfirmed reports whether storage has confirmed the attach that a claim rests on.
+func AttachConfirmed(s State, key structs.ClaimKey) bool {
+	t := tables.Of(s)
+	c := t.Claim(key)
+	return c != nil && c.Started() && t.Site(c.Site).Attach.Progress == tables.Done
+}
