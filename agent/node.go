@@ -19,6 +19,7 @@ import (
 // stageOf returns the request for the stage beneath a mount.
 func stageOf(r structs.NodeRequest) structs.NodeRequest {
 	r.Allocation, r.TargetPath, r.ReadOnly = "", "", false
+	r.AllocationNamespace, r.Job, r.Index = "", "", 0
 	return r
 }
 
@@ -41,12 +42,22 @@ func (a *Agent) stage(ctx context.Context, r structs.NodeRequest, settleTime tim
 	if err != nil {
 		return err
 	}
-	if stage := a.check(ctx, r.StagingPath); stage.Lost || stage.Trouble == troubleReadOnly {
+	if stage := a.check(ctx, r.StagingPath); unfit(stage, r) {
 		if err := a.clearStage(ctx, stage); err != nil {
 			return err
 		}
 	}
+	if kept := a.mountAt(r.StagingPath); kept.Ready {
+		r.Owner = kept.Request.Owner // a repeat must be the same call
+	}
 	return a.setUp(ctx, entryFor(r, settleTime), func() error { return plugin.Stage(ctx, r) })
+}
+
+// unfit reports whether r needs a new stage. Some plugins fix a volume's group when they stage it.
+func unfit(stage journal.Mount, r structs.NodeRequest) bool {
+	made := stage.Request.Owner
+	otherGroup := stage.Ready && r.Owner != nil && (made == nil || made.GID != r.Owner.GID)
+	return stage.Lost || stage.Trouble == troubleReadOnly || otherGroup
 }
 
 // clearStage undoes a stage that is of no more use, since a plugin would take it for good as long
@@ -87,7 +98,7 @@ func (a *Agent) mount(ctx context.Context, request link.MountRequest, settleTime
 
 	// On a stage that is gone, the plugin would mount an empty directory of the node's own disk.
 	if r.StagingPath != "" {
-		if stage := a.check(ctx, r.StagingPath); !stage.Ready || stage.Trouble == troubleReadOnly {
+		if stage := a.check(ctx, r.StagingPath); !stage.Ready || unfit(stage, r) {
 			if err := a.stage(ctx, r, settleTime); err != nil {
 				return err
 			}

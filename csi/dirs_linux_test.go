@@ -25,13 +25,13 @@ func TestUnmountThatLeavesTheMountIsNoSuccess(t *testing.T) {
 	err := f.call(t.Context(), structs.CallUnmount)
 	require.NoError(t, syscall.Unmount(f.node.TargetPath, 0))
 	assert.ErrorContains(t, err, "still a mount point")
-	assert.Equal(t, unknown, outcomeOf(err))
+	assert.Equal(t, finished, outcomeOf(err))
 
 	f.must(t, structs.CallUnmount)
 	assert.Empty(t, f.leftInRoot(t))
 }
 
-func TestAnyUserCanReachAMountWhateverTheUmask(t *testing.T) {
+func TestAnyUserCanReachAMountWithNoDirectoryOfItsOwn(t *testing.T) {
 	f := newFixture(t, csitest.Features{})
 	require.NoError(t, os.Remove(f.config.MountRoot))
 	defer syscall.Umask(syscall.Umask(0o077))
@@ -41,4 +41,22 @@ func TestAnyUserCanReachAMountWhateverTheUmask(t *testing.T) {
 		require.NoError(t, err)
 		assert.Equal(t, os.FileMode(0o755), info.Mode().Perm(), dir)
 	}
+}
+
+func TestADeviceIsItsOwnersOnlyWhileItIsMounted(t *testing.T) {
+	if os.Geteuid() != 0 {
+		t.Skip("this test needs the right to change a file's owner")
+	}
+	f := newFixture(t, csitest.Features{})
+	f.node.Capability.Block, f.node.Owner = true, &structs.Owner{UID: 1000, GID: 50}
+	f.must(t, structs.CallMount)
+	device, err := filepath.EvalSymlinks(f.node.TargetPath)
+	require.NoError(t, err)
+	var mounted, after syscall.Stat_t
+	require.NoError(t, syscall.Stat(device, &mounted))
+	f.must(t, structs.CallUnmount)
+	require.NoError(t, syscall.Stat(device, &after))
+	assert.EqualValues(t, 1000, mounted.Uid)
+	assert.Zero(t, after.Uid)
+	assert.EqualValues(t, os.Getegid(), after.Gid)
 }

@@ -24,7 +24,7 @@ func (c *Client) Stage(ctx context.Context, r structs.NodeRequest) error {
 	if !conn.stages() {
 		return lacks(spec.NodeServiceCapability_RPC_STAGE_UNSTAGE_VOLUME)
 	}
-	return c.setUp(ctx, conn, r, nodeStage, r.StagingPath, func(capability *spec.VolumeCapability, secrets map[string]string) error {
+	return c.setUp(ctx, conn, r, nodeStage, r.StagingPath, r.StagingPath, func(capability *spec.VolumeCapability, secrets map[string]string) error {
 		_, err := conn.node.NodeStageVolume(ctx, &spec.NodeStageVolumeRequest{
 			VolumeId:          r.ExternalID,
 			PublishContext:    r.PublishContext,
@@ -38,7 +38,8 @@ func (c *Client) Stage(ctx context.Context, r structs.NodeRequest) error {
 }
 
 // Mount implements [structs.NodeDriver] with NodePublishVolume. It makes the
-// target's parent directory first; the target is the plugin's to make.
+// target's parent directory first; the target is the plugin's to make. If the
+// request names an owner, only that user can reach the volume, and may write to it.
 func (c *Client) Mount(ctx context.Context, r structs.NodeRequest) error {
 	conn, err := c.openNode(ctx, r, r.TargetPath)
 	if err != nil {
@@ -49,17 +50,20 @@ func (c *Client) Mount(ctx context.Context, r structs.NodeRequest) error {
 		return futile(errors.New("the plugin stages volumes, but its record did not say so when this one was set up; correct the record and claim again"))
 	}
 	parent := filepath.Dir(filepath.Clean(r.TargetPath))
-	return c.setUp(ctx, conn, r, nodePublish, parent, func(capability *spec.VolumeCapability, secrets map[string]string) error {
+	return c.setUp(ctx, conn, r, nodePublish, r.TargetPath, parent, func(capability *spec.VolumeCapability, secrets map[string]string) error {
 		_, err := conn.node.NodePublishVolume(ctx, &spec.NodePublishVolumeRequest{
 			VolumeId:          r.ExternalID,
 			PublishContext:    r.PublishContext,
 			StagingTargetPath: r.StagingPath,
 			TargetPath:        r.TargetPath,
 			VolumeCapability:  capability,
-			Readonly:          r.ReadOnly || r.Capability.Mode.ReaderOnly(),
+			Readonly:          readOnly(r),
 			Secrets:           secrets,
 			VolumeContext:     r.Context,
 		})
+		if err == nil {
+			c.giveToOwner(conn, r)
+		}
 		return err
 	})
 }
@@ -68,6 +72,7 @@ func (c *Client) Mount(ctx context.Context, r structs.NodeRequest) error {
 // removes the directories of the target that are empty.
 func (c *Client) Unmount(ctx context.Context, r structs.NodeRequest) error {
 	return c.tearDown(ctx, r, nodeUnpublish, r.TargetPath, func(conn *connection) error {
+		takeFromOwner(r)
 		_, err := conn.node.NodeUnpublishVolume(ctx, &spec.NodeUnpublishVolumeRequest{VolumeId: r.ExternalID, TargetPath: r.TargetPath})
 		return err
 	})
@@ -140,8 +145,8 @@ func (c *Client) openNode(ctx context.Context, r structs.NodeRequest, path strin
 	return conn, nil
 }
 
-// setUp makes a call that needs dir to exist.
-func (c *Client) setUp(ctx context.Context, conn *connection, r structs.NodeRequest, call rpc, dir string,
+// setUp makes a call on path that needs dir to exist.
+func (c *Client) setUp(ctx context.Context, conn *connection, r structs.NodeRequest, call rpc, path, dir string,
 	send func(*spec.VolumeCapability, map[string]string) error,
 ) error {
 	capability, err := conn.volumeCapability(r.Capability, r.FSType, r.MountFlags, conn.nodeCountsWriters())
@@ -152,10 +157,14 @@ func (c *Client) setUp(ctx context.Context, conn *connection, r structs.NodeRequ
 	if err != nil {
 		return err
 	}
+	conn.addGroup(capability, r)
 
 	dir = filepath.Clean(dir)
 	unpin := directories.pin(dir)
-	if err := mountdir.Make(dir); err != nil {
+	if err = mountdir.Make(dir); err == nil {
+		err = closeAbove(path, r.Owner)
+	}
+	if err != nil {
 		unpin()
 		directories.prune(dir, c.config.MountRoot) // no reverse call will come to do it
 		return unsent(err)
@@ -189,7 +198,7 @@ func (c *Client) tearDown(ctx context.Context, r structs.NodeRequest, call rpc, 
 	err = removeEmptyDir(path)
 	if errors.Is(err, errStillMounted) {
 		// Success would let the volume be detached beneath the mount.
-		return fmt.Errorf("%s succeeded, but %q is %w; unmount it by hand", call, path, err)
+		return mark(fmt.Errorf("%s succeeded, but %q is %w; if that lasts, unmount it by hand", call, path, err), structs.ErrFinished)
 	}
 	if err != nil {
 		c.config.Logger.Warn("CSI plugin left something behind; it is kept", "plugin", r.Plugin, "path", path, "error", err.Error())

@@ -1,4 +1,4 @@
-// Package mountdir makes the directories that lead to a mount.
+// Package mountdir makes the directories that lead to a mount, and closes them to other users.
 package mountdir
 
 import (
@@ -9,8 +9,7 @@ import (
 	"path/filepath"
 )
 
-// mode lets a workload that is not root reach its volume. What it may do there
-// is up to the volume's own permissions.
+// mode lets a workload that is not root pass through, as far as a directory that was closed.
 const mode = 0o755
 
 // Make makes dir and its parents, whatever the umask, so that any user can pass through
