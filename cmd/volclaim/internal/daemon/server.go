@@ -8,12 +8,12 @@ import (
 	"log/slog"
 	"net"
 	"path/filepath"
-	"sync"
+
+	"github.com/volclaim/volclaim/service"
 
 	"github.com/spf13/cobra"
 
 	"github.com/volclaim/volclaim"
-	"github.com/volclaim/volclaim/admin"
 	"github.com/volclaim/volclaim/cmd/volclaim/internal/cli"
 	"github.com/volclaim/volclaim/cmd/volclaim/internal/live"
 	"github.com/volclaim/volclaim/hub"
@@ -43,11 +43,10 @@ first also --bootstrap, and the others --join.`,
 		Example: `  volclaim server --dir s1 --tls-ca certs/ca.pem --tls-cert certs/server-127.0.0.1.pem`,
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			h, err := f.configure(slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil)))
-			if err != nil {
+			if err := f.configure(slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil))); err != nil {
 				return err
 			}
-			if err := f.serve(cmd.Context(), h, cmd.OutOrStdout()); err != nil {
+			if err := f.serve(cmd.Context(), cmd.OutOrStdout()); err != nil {
 				return cli.Exit(cli.Failed, err)
 			}
 			return nil
@@ -71,52 +70,35 @@ first also --bootstrap, and the others --join.`,
 	return cmd
 }
 
-// configure completes the server's configuration, and returns the hub that is its driver.
-func (f *serverFlags) configure(log *slog.Logger) (*hub.Hub, error) {
+// configure completes the server's configuration.
+func (f *serverFlags) configure(log *slog.Logger) (err error) {
 	if f.server.Dir == "" {
-		return nil, errors.New("a server needs --dir")
+		return errors.New("a server needs --dir")
 	}
 	if !f.noToken {
 		f.http.OwnTokenFile = filepath.Join(f.server.Dir, "operator.token")
 	}
-	secure, _, err := f.tls.loadFor(role.Server, log)
-	if err != nil {
-		return nil, err
-	}
-	f.hub.TLS, f.hub.InsecureAllowPlaintext, f.hub.Logger = secure, f.tls.plaintext, log
-	h, err := hub.New(f.hub)
-	if err != nil {
-		return nil, err
-	}
-	f.server.TLS, f.server.InsecureAllowPlaintext = secure, f.tls.plaintext
-	f.server.Config = volclaim.Config{ControllerDriver: h, NodeDriver: h, Logger: log}
-	return h, nil
+	f.server.InsecureAllowPlaintext, f.server.Logger = f.tls.plaintext, log
+	f.server.TLS, _, err = f.tls.loadFor(role.Server, log)
+	return err
 }
 
 // serve runs the server until ctx ends, or one of its parts fails.
-func (f *serverFlags) serve(ctx context.Context, h *hub.Hub, out io.Writer) error {
+func (f *serverFlags) serve(ctx context.Context, out io.Writer) error {
 	web, err := f.http.Listen()
 	if err != nil {
 		return err
 	}
-	agents, err := net.Listen("tcp", f.agents)
+	cfg := service.Config{Server: f.server, Hub: f.hub, HTTP: web}
+	if err := web.Protect(&cfg.Admin); err != nil {
+		return errors.Join(err, web.Close())
+	}
+	cfg.Agents, err = net.Listen("tcp", f.agents)
 	if err != nil {
 		return errors.Join(fmt.Errorf("listening for agents: %w", err), web.Close())
 	}
-	server, err := volclaim.Open(f.server)
-	if err != nil {
-		return errors.Join(err, agents.Close(), web.Close())
+	cfg.Started = func(server *volclaim.Server) {
+		fmt.Fprintf(out, "server %q takes agents at %s, and operators at %s\n", server.Self().ID, cfg.Agents.Addr(), web.URL())
 	}
-	fmt.Fprintf(out, "server %q takes agents at %s, and operators at %s\n", server.Self().ID, agents.Addr(), web.URL())
-
-	running, stop := context.WithCancelCause(ctx)
-	defer stop(nil)
-	var parts sync.WaitGroup
-	parts.Go(func() { stop(h.Serve(running, server.Engine, agents)) })
-	parts.Go(func() { stop(web.Serve(running, admin.Config{Server: server, Logger: f.server.Logger})) })
-	parts.Wait()
-	if ctx.Err() != nil {
-		return server.Close()
-	}
-	return errors.Join(context.Cause(running), server.Close())
+	return service.Run(ctx, cfg)
 }

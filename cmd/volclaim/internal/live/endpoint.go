@@ -11,7 +11,8 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
-	"time"
+
+	"github.com/volclaim/volclaim/internal/admin/web"
 
 	"github.com/spf13/cobra"
 
@@ -53,7 +54,7 @@ func (e *Endpoint) AddFlags(cmd *cobra.Command, addressFlag string) {
 
 // Listener is an endpoint whose port is open.
 type Listener struct {
-	listener net.Listener
+	net.Listener
 	scheme   string
 	endpoint Endpoint
 	token    string
@@ -95,54 +96,42 @@ func (e Endpoint) Listen() (*Listener, error) {
 			return nil, fmt.Errorf("the HTTP certificate: %w", err)
 		}
 	}
-	l.listener, err = net.Listen("tcp", address)
+	l.Listener, err = net.Listen("tcp", address)
 	if err != nil {
 		return nil, fmt.Errorf("listening for HTTP: %w", err)
 	}
 	if secure != nil {
-		l.listener, l.scheme = tls.NewListener(l.listener, secure), "https"
+		l.Listener, l.scheme = tls.NewListener(l.Listener, secure), "https"
 	}
 	return l, nil
 }
 
 // URL returns the address of the front page.
-func (l *Listener) URL() string { return l.scheme + "://" + l.listener.Addr().String() }
+func (l *Listener) URL() string { return l.scheme + "://" + l.Addr().String() }
 
-// Close frees the port of a listener that will not serve.
-func (l *Listener) Close() error { return l.listener.Close() }
-
-// Serve answers requests until ctx ends, and then frees the port and returns nil.
-// It sets who may do what in cfg.
-func (l *Listener) Serve(ctx context.Context, cfg admin.Config) (err error) {
+// Protect sets in cfg who may do what. It makes the endpoint's own token, if that is needed and missing.
+func (l *Listener) Protect(cfg *admin.Config) (err error) {
 	cfg.Token, cfg.Hosts = l.token, l.endpoint.Hosts
 	switch {
 	case l.token != "":
 	case l.endpoint.OwnTokenFile != "":
 		cfg.Token, err = OwnToken(l.endpoint.OwnTokenFile)
-		if err != nil {
-			return errors.Join(err, l.Close())
-		}
 	default:
 		cfg.Authorize = anyone
+	}
+	return err
+}
+
+// Serve answers requests as Protect has it until ctx ends, and then frees the port and returns nil.
+func (l *Listener) Serve(ctx context.Context, cfg admin.Config) error {
+	if err := l.Protect(&cfg); err != nil {
+		return errors.Join(err, l.Close())
 	}
 	handler, err := admin.NewHandler(cfg)
 	if err != nil {
 		return errors.Join(err, l.Close())
 	}
-	server := &http.Server{
-		Handler:           handler,
-		ReadHeaderTimeout: 10 * time.Second,
-		IdleTimeout:       2 * time.Minute,
-		MaxHeaderBytes:    64 << 10,
-		ErrorLog:          slog.NewLogLogger(cmp.Or(cfg.Logger, slog.Default()).Handler(), slog.LevelDebug),
-	}
-	// Streams never end by themselves, so there is no point in waiting for them.
-	stop := context.AfterFunc(ctx, func() { _ = server.Close() })
-	defer stop()
-	if err := server.Serve(l.listener); !errors.Is(err, http.ErrServerClosed) {
-		return fmt.Errorf("serving HTTP: %w", err)
-	}
-	return nil
+	return web.Serve(ctx, l, handler, cmp.Or(cfg.Logger, slog.Default()))
 }
 
 // anyone makes an operator of the sender of a request, under the name that they give.

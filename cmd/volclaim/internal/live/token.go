@@ -1,12 +1,14 @@
 package live
 
 import (
+	"cmp"
 	"crypto/rand"
 	"errors"
 	"fmt"
 	"io"
 	"io/fs"
 	"os"
+	"path/filepath"
 	"strings"
 
 	"github.com/volclaim/volclaim/cmd/volclaim/internal/cli"
@@ -43,7 +45,7 @@ func OwnToken(path string) (string, error) {
 		return token, err
 	}
 	token = rand.Text()
-	if err := cli.ReplaceFile(path, []byte(token+"\n")); err != nil {
+	if err := cmp.Or(os.MkdirAll(filepath.Dir(path), 0o700), cli.ReplaceFile(path, []byte(token+"\n"))); err != nil {
 		return "", fmt.Errorf("making the token: %w", err)
 	}
 	return token, nil
