@@ -50,20 +50,11 @@ func (e *epoch) monitor() {
 			continue
 		}
 		for rest := c.verdicts; len(rest) > 0; {
-			n := fitting(rest)
+			n := command.Fitting(rest)
 			e.pass(rest[:n])
 			rest = rest[n:]
 		}
 	}
-}
-
-// fitting returns how many of commands go into one entry of the log, which is at least one.
-func fitting(commands []structs.Command) int {
-	n := 1
-	for n < len(commands) && command.Weight(commands[:n+1]...) <= command.MaxWeight {
-		n++
-	}
-	return n
 }
 
 // nodeCheck is one look at all nodes.

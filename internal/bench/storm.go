@@ -5,8 +5,11 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 	"sync"
 	"time"
+
+	"github.com/volclaim/volclaim/internal/core/command"
 
 	"github.com/hashicorp/raft"
 
@@ -78,8 +81,7 @@ func startTimed(root string, watch *stopwatch) (_ host, stop func()) {
 	}
 }
 
-// measureStorm has the host report every node as down, its allocations as lost
-// and the node as fenced, all at the same moment.
+// measureStorm loses every node at the same moment, in three ways. The longest apply of any of them counts.
 func measureStorm(r *report, size sizes) {
 	root := must(os.MkdirTemp("", "volclaim-bench"))
 	defer func() { check(os.RemoveAll(root)) }()
@@ -95,19 +97,45 @@ func measureStorm(r *report, size sizes) {
 
 	before := base.latencies(size.samples)
 	watch.take()
+	var longest time.Duration
+	var details []string
+	wave := func(name string, mountedAfter int, report func()) {
+		report()
+		h.await(mountedAfter)
+		pause := watch.take()
+		longest, details = max(longest, pause), append(details, name+" "+short(pause))
+	}
+	decision, half := structs.Decision{By: "bench", Why: "a zone lost power"}, nodes/2
 	took := timed(func() {
-		together(nodes, nodes, func(node int) {
-			id := uuid("node", node)
-			commands := []structs.Command{structs.UpsertNode{ID: id, Down: true}}
-			for i := node; i < total; i += nodes {
-				commands = append(commands, newClaim(i, node, i).end(structs.AllocationLost))
-			}
-			h.apply(append(commands, structs.FenceNode{ID: id, Decision: structs.Decision{By: "bench", Why: "a zone lost power"}})...)
+		wave("down", total, func() {
+			together(nodes, nodes, func(node int) { h.apply(structs.SetNodeStatus{ID: uuid("node", node), Down: true}) })
 		})
-		h.await(0)
+		// The hub fences the nodes that fence themselves, with as many in each Apply as fit an entry.
+		wave("fenced by the hub", total-half*claimsPerNode, func() {
+			var fences []structs.Command
+			for node := range half {
+				fences = append(fences, structs.FenceNode{ID: uuid("node", node), Decision: decision})
+			}
+			for len(fences) > 0 {
+				n := command.Fitting(fences)
+				h.apply(fences[:n]...)
+				fences = fences[n:]
+			}
+		})
+		wave("by the host", 0, func() {
+			together(nodes-half, nodes-half, func(n int) {
+				node := half + n
+				commands := []structs.Command{structs.UpsertNode{ID: uuid("node", node), Down: true}}
+				for i := node; i < total; i += nodes {
+					commands = append(commands, newClaim(i, node, i).end(structs.AllocationLost))
+				}
+				h.apply(append(commands, structs.FenceNode{ID: uuid("node", node), Decision: decision})...)
+			})
+		})
 	})
 	stop()
-	longest, commit := watch.take(), median(append(before, base.latencies(size.samples)...))
+	longest = max(longest, watch.take()) // The followers may have been behind.
+	commit := median(append(before, base.latencies(size.samples)...))
 	r.add("storm_pause", float64(longest)/float64(commit), "≤ 100",
-		"%s ÷ %s; %d claims released in %s", short(longest), short(commit), total, short(took))
+		"%s (%s) ÷ %s; %d claims released in %s", short(longest), strings.Join(details, ", "), short(commit), total, short(took))
 }

@@ -177,6 +177,15 @@ func Weight(commands ...structs.Command) int {
 	return max(weight, 1)
 }
 
+// Fitting returns how many of the first commands go into one entry of the log, which is at least one.
+func Fitting(commands []structs.Command) int {
+	n := 1
+	for n < len(commands) && Weight(commands[:n+1]...) <= MaxWeight {
+		n++
+	}
+	return n
+}
+
 // SubjectsOf returns what c names.
 func SubjectsOf(c structs.Command) Subjects { return describe(c).subjectsOf(c) }
 
