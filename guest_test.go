@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"sync"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"github.com/hashicorp/raft"
 	"github.com/stretchr/testify/require"
@@ -267,5 +269,20 @@ func TestGuestIsToldOfAHalt(t *testing.T) {
 			require.ErrorIs(t, errorOf(h.propose(t.Context(), []byte("not an entry"))), state.ErrHalted)
 		}, state.ErrHalted)
 		require.ErrorIs(t, receive(t, done), state.ErrHalted)
+	})
+}
+
+func TestAClaimFromBeforeTheFirstLead(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		h := newHost(newSite(t), true)
+		h.apply(append(world(), structs.SetPolicy{SettleTime: time.Hour}, place("a1", "n1"))...)
+		time.Sleep(time.Minute)
+		view, _ := h.read().Volume(db)
+		require.Contains(t, view.WriteClaims[0].Blocker.Remedy, "Guest.Lead")
+
+		h.lead()
+		h.mounted("a1")
+		h.apply(structs.DeleteAllocation{ID: "a1"})
+		h.awaitFree() // long before the settle time
 	})
 }

@@ -15,7 +15,11 @@ func (tx *txn) lead(cmd work.Lead) {
 	if cmd.Epoch == tx.Epoch {
 		return
 	}
+	first := tx.Epoch == 0
 	tx.Epoch, tx.EpochIndex, tx.wake.Epoch = cmd.Epoch, tx.Index, true
+	if first && tx.Format().TrustsFirstWatcher() {
+		return // Only a watcher acts on an intent, and there has been none.
+	}
 	for _, old := range tx.Unfinished().List() {
 		site := old.Clone()
 		tx.updateAllSteps(site, func(step *tables.Step) {

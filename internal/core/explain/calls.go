@@ -62,6 +62,11 @@ func (v Viewer) pending(where string, call structs.Call, since tables.Time, a ta
 	case tables.CallDelayed:
 		b.Message, b.NextTry = fmt.Sprintf("%s has its turn in %v.", subject, v.until(a.NextTry)), a.NextTry.Std()
 	case tables.NoCall:
+		if v.T.Epoch == 0 && since != 0 && !v.brief(since) {
+			b.Message = subject + " is not being made, because no watcher runs: this cluster has never had one."
+			b.Remedy = "Have the leader run it: give the guest its Raft, or call Guest.Lead."
+			break
+		}
 		if since == 0 || v.brief(since) {
 			return nil
 		}

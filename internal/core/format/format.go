@@ -100,3 +100,7 @@ func (l Level) GuardsLostDisks() bool { return l >= Level3 }
 // AdoptsOverOtherCapabilities reports whether an attachment that an adoption takes over
 // becomes that of the adopted claim, read-only or not, whatever it was made as.
 func (l Level) AdoptsOverOtherCapabilities() bool { return l >= Level3 }
+
+// TrustsFirstWatcher reports whether a cluster's first watcher takes the intents that
+// it finds for untried, and so need not wait for them to settle.
+func (l Level) TrustsFirstWatcher() bool { return l >= Level3 }
