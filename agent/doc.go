@@ -1,7 +1,7 @@
 // Package agent is the part of volclaim that runs on each node. It dials out to
 // the servers' hub, finds the node's CSI plugins, makes the storage calls that the
-// leader asks for, and checks that what was mounted stays mounted. It runs on
-// Linux, and links neither raft nor the store.
+// leader asks for, and checks that what was mounted stays sound. It runs on
+// Linux 5.8 or later, and links neither raft nor the store.
 //
 // The host's runner, which starts and stops processes, needs two things of it:
 //
@@ -22,5 +22,5 @@
 //  4. After its own restart, know the allocations that still run before it calls [Start].
 //
 // With a [Watchdog], the node fences itself when it loses touch with the leader,
-// and its volumes move on with no operator. See docs/agents.md.
+// and its volumes move on with no operator. See docs/agents.md and docs/mounts.md.
 package agent
