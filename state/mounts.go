@@ -26,7 +26,7 @@ func (s *Snapshot) Mounts(allocation string) ([]structs.Mount, error) {
 		switch c := viewer.Claim(row); {
 		case c.State == structs.ClaimPast: // given up, or of an earlier allocation with this ID
 		case c.State == structs.ClaimMounted:
-			mounts = append(mounts, structs.Mount{Claim: c.ClaimKey, Path: c.TargetPath, Block: c.Capability.Block, ReadOnly: c.ReadOnly})
+			mounts = append(mounts, structs.Mount{Claim: c.ClaimKey, Path: c.TargetPath, Block: c.Capability.Block, ReadOnly: c.ReadOnly, Owner: c.Owner})
 		case c.Leaving:
 			return nil, never("it was told to stop")
 		default:

@@ -99,6 +99,9 @@ type Mount struct {
 	Path     string `json:"path"`
 	Block    bool   `json:"block,omitempty"`
 	ReadOnly bool   `json:"read_only,omitempty"`
+
+	// Owner is the one that the claim names, if any. Run the workload as that user.
+	Owner *Owner `json:"owner,omitempty"`
 }
 
 // Obstacle is the kind of thing that a claim waits for. It is an open set.

@@ -61,7 +61,7 @@ func packages(t *testing.T) map[string]listed {
 // import from its own layer and from earlier ones.
 var layers = strings.Fields(`
 	structs internal/core state scheduler internal/core/codec fsm
-	internal/server certs internal/agents/mountdir internal/agents/verb csi internal/agents agent watcher fsm/replay . hub internal/admin admin service
+	internal/server certs internal/agents/mountdir internal/agents/verb csi internal/agents agent runner watcher fsm/replay . hub internal/admin admin service
 	internal/sim volclaimtest cmd internal/bench docs/examples internal/test`)
 
 // layerOf returns the place of the longest entry of layers that holds a package.
