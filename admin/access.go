@@ -7,10 +7,8 @@ import (
 	"net/url"
 	"slices"
 	"strings"
-	"unicode/utf8"
 
 	"github.com/volclaim/volclaim/internal/admin/api"
-	"github.com/volclaim/volclaim/structs"
 )
 
 // ErrReadOnly is what [Config].Authorize returns for someone who may read, and may
@@ -51,27 +49,8 @@ func (h *handler) accessOf(r *http.Request) access {
 		refusal := failure(api.ReasonForbidden, "not authorized: %v", err)
 		return access{noRead: refusal, noChange: refusal}
 	}
-	return access{operator: operator, noChange: checkOperator(operator)}
+	return access{operator: operator, noChange: api.CheckOperator(operator)}
 }
-
-// ownNames are those under which volclaim records what it decides by itself.
-var ownNames = []string{"policy", "audit", "self-fencing"}
-
-// checkOperator refuses a name that would not say who decided.
-func checkOperator(name string) error {
-	name = strings.ToLower(strings.TrimSpace(name))
-	switch {
-	case name == "":
-		return failure(structs.ReasonInvalid, "the operator's name is blank")
-	case len(name) > maxNameBytes || !utf8.ValidString(name):
-		return failure(structs.ReasonInvalid, "the operator's name must be at most %d bytes of UTF-8", maxNameBytes)
-	case slices.Contains(ownNames, name):
-		return failure(structs.ReasonInvalid, "%q is the name under which volclaim records its own actions, so it is no operator's", name)
-	}
-	return nil
-}
-
-const maxNameBytes = 256
 
 // checkHost refuses a request that reached loopback under a foreign name. A web site can
 // point its own name at 127.0.0.1. The browser then takes this server for that site, and

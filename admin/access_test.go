@@ -57,11 +57,15 @@ func TestWhoMayReadAndWhoMayChange(t *testing.T) {
 	} {
 		f.serveWith(test.cfg)
 		status := (&api.Error{Reason: test.reason}).Status()
-		for _, w := range []*httptest.ResponseRecorder{f.post("v1/commands", pause), f.post("v1/preview", pause), f.post("v1/restore?why=x", ""), f.get("v1/backup")} {
+		for _, w := range []*httptest.ResponseRecorder{
+			f.post("v1/commands", pause), f.post("v1/preview", pause), f.post("v1/restore?why=x", ""), f.get("v1/backup"),
+			f.post("v1/members/remove?id=s1&why=x", ""), f.post("v1/members/transfer", ""),
+		} {
 			refused(t, w, status, test.reason)
 		}
 		assert.Equal(t, status, f.get(form).Code, name)
 		assert.Equal(t, status, f.post(form, "").Code, name)
+		assert.Equal(t, status, f.post("remove-server?id=s1", "").Code, name)
 		for _, link := range []string{"v1/volumes", "volumes", "search?q=d"} {
 			assert.Equal(t, test.reads, strings.Contains(f.get(link).Body.String(), "db"), "%s: %s", name, link)
 		}

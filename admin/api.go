@@ -19,6 +19,9 @@ const (
 
 	// cutOffAfter is how long a page or a scrape does, before it goes by this server's own state.
 	cutOffAfter = 2 * time.Second
+
+	// membersTimeout is how long a page waits for the list of servers, which waits 2 seconds for a silent one.
+	membersTimeout = 4 * time.Second
 )
 
 func (h *handler) routeAPI() {
@@ -39,6 +42,8 @@ func (h *handler) routeAPI() {
 	routeList(h, "search", "q kind", search)
 
 	h.route("GET /v1/members", h.serveMembers)
+	h.routeChange("POST /v1/members/remove", h.serveMemberChange(h.removeServer))
+	h.routeChange("POST /v1/members/transfer", h.serveMemberChange(h.transferLeadership))
 	h.route("GET /v1/events", h.serveEvents)
 	h.routeChange("GET /v1/backup", h.serveBackup)
 	h.routeChange("POST /v1/restore", h.serveRestore)
@@ -140,37 +145,4 @@ func (h *handler) readLatest(ctx context.Context) (snap *state.Snapshot, cutOff 
 	}
 	snap, err = h.engine.Read(ctx, volclaim.ReadOptions{Local: true})
 	return snap, true, err
-}
-
-func (h *handler) serveMembers(w http.ResponseWriter, r *http.Request) error {
-	if _, err := parseParams(r); err != nil {
-		return err
-	}
-	members, err := h.members(r.Context(), leaderTimeout)
-	if err != nil {
-		return err
-	}
-	snap, err := h.engine.Read(r.Context(), volclaim.ReadOptions{Local: true})
-	if err != nil {
-		return err
-	}
-	api.Write(w, http.StatusOK, api.List[api.Member]{AsOf: report.AsOf(snap), Items: members})
-	return nil
-}
-
-func (h *handler) members(ctx context.Context, timeout time.Duration) ([]api.Member, error) {
-	if h.cfg.Server == nil {
-		return nil, failure(api.ReasonNoServer, "volclaim runs on its host's raft here, so the host has the list of servers")
-	}
-	ctx, cancel := context.WithTimeout(ctx, timeout)
-	defer cancel()
-	found, err := h.cfg.Server.Members(ctx)
-	members := make([]api.Member, len(found))
-	for i, m := range found {
-		members[i] = api.Member{
-			ID: m.ID, Address: m.Address, Voter: m.Voter, Leader: m.Leader, Self: m.ID == h.cfg.Server.Self().ID,
-			Live: m.Live, Problem: m.Problem, FormatLevel: m.FormatLevel, LastContact: m.LastContact, Lag: m.Lag,
-		}
-	}
-	return members, err
 }

@@ -100,7 +100,8 @@ func TestListsFilterAndPage(t *testing.T) {
 	require.Equal(t, 2, pages)
 
 	for range 3 {
-		f.apply(structs.ForceRelease{Volume: structs.VolumeKey{ID: "a"}, Node: "n3", Decision: structs.Decision{By: "x", Why: "y"}})
+		f.register("old")
+		f.apply(structs.Deregister{Volume: structs.VolumeKey{ID: "old"}, Decision: &structs.Decision{By: "x", Why: "y", AsOf: f.index()}})
 	}
 	first := read[api.List[structs.ForcedAction]](f, "v1/forced-actions?limit=2")
 	rest := read[api.List[structs.ForcedAction]](f, "v1/forced-actions?limit=2&page="+first.Next)
@@ -110,7 +111,7 @@ func TestListsFilterAndPage(t *testing.T) {
 	for link, want := range map[string]int{
 		"claims": 4, "claims?name=b": 1, "claims?state=mounted": 4, "claims?state=past": 0, "volumes?name=c": 1, "claims?node=n2": 1, "claims?allocation=a-1": 1, "claims?stuck_for=1ns": 0, "allocations?job=job-d": 1,
 		"volumes?namespace=other": 0, "volumes?plugin=disks": 4, "nodes": 3, "plugins": 1, "leftovers": 0, "snapshots": 0, "drift": 0,
-		"forced-actions?id=a": 3, "forced-actions?node=n1": 0,
+		"forced-actions?id=old": 3, "forced-actions?node=n1": 0,
 	} {
 		items := read[api.List[json.RawMessage]](f, "v1/"+link).Items
 		assert.NotNil(t, items, link)

@@ -11,6 +11,7 @@ import (
 	"github.com/volclaim/volclaim/internal/admin/api"
 	"github.com/volclaim/volclaim/internal/admin/report"
 	"github.com/volclaim/volclaim/internal/core/command"
+	"github.com/volclaim/volclaim/internal/core/format"
 	"github.com/volclaim/volclaim/state"
 	"github.com/volclaim/volclaim/structs"
 )
@@ -34,23 +35,39 @@ func (o order) decided(snap *state.Snapshot) ([]structs.Command, error) {
 		return nil, failure(structs.ReasonInvalid, "the reason is longer than %d bytes", structs.MaxTextBytes)
 	}
 	var commands []structs.Command
-	for _, command := range o.commands {
-		// A termination has no decision of its own. The fence that it implies has one,
-		// which is refused if it is stale, and is kept on record.
-		if deletion, ok := command.(structs.DeleteNode); ok && terminatesNode(snap, deletion) {
-			commands = append(commands, structs.FenceNode{ID: deletion.ID})
-		}
-		commands = append(commands, command)
+	for _, c := range o.commands {
+		commands = append(commands, o.onRecord(snap, c)...)
 	}
 	return command.MapDecisions(commands, func(d structs.Decision) structs.Decision {
 		return structs.Decision{By: o.By, Why: cmp.Or(d.Why, o.Why), AsOf: cmp.Or(d.AsOf, o.AsOf, snap.Index())}
 	}), nil
 }
 
-// terminatesNode reports whether a deletion declares a node destroyed that is on record in snap.
-func terminatesNode(snap *state.Snapshot, deletion structs.DeleteNode) bool {
-	n, registered := snap.Node(deletion.ID)
-	return deletion.Terminated && registered && (deletion.Incarnation == 0 || deletion.Incarnation == n.Incarnation)
+// onRecord gives a decision to a command for which that is optional, since an operator's
+// word is always kept, and always refused if it is stale.
+func (o order) onRecord(snap *state.Snapshot, c structs.Command) []structs.Command {
+	canDecide := snap.FormatLevel() >= int(format.Level3)
+	routine := &structs.Decision{Why: cmp.Or(o.Why, "no reason was given")}
+	switch c := c.(type) {
+	case structs.Deregister:
+		if canDecide && c.Force == nil {
+			c.Decision = cmp.Or(c.Decision, routine)
+		}
+		return []structs.Command{c}
+	case structs.DeleteNode:
+		n, registered := snap.Node(c.ID)
+		switch {
+		case canDecide && c.Terminated:
+			c.Decision = cmp.Or(c.Decision, &structs.Decision{})
+		case canDecide:
+			c.Decision = cmp.Or(c.Decision, routine)
+		case c.Terminated && registered && cmp.Or(c.Incarnation, n.Incarnation) == n.Incarnation:
+			// At level 2 it cannot have a decision, but the fence that it implies can.
+			return []structs.Command{structs.FenceNode{ID: c.ID}, c}
+		}
+		return []structs.Command{c}
+	}
+	return []structs.Command{c}
 }
 
 func (o order) preview(snap *state.Snapshot) (api.Preview, error) {

@@ -178,3 +178,25 @@ func TestABackupIsRestoredIntoMaintenance(t *testing.T) {
 	press("There are no other nodes")
 	require.Nil(t, read[api.Status](f, "v1/status").Maintenance)
 }
+
+func TestADeregistrationIsADecision(t *testing.T) {
+	f := newIdleFixture(t)
+	f.register("db")
+	deregister, lookedAt := structs.Deregister{Volume: structs.VolumeKey{ID: "db"}}, f.index()
+	decode[structs.Result](t, f.post("v1/commands", request(t, "", lookedAt, deregister)), http.StatusOK)
+	record := read[api.List[structs.ForcedAction]](f, "v1/forced-actions").Items[0]
+	require.Equal(t, []string{string(structs.ActionDeregister), "on-call"}, []string{string(record.Action), record.By})
+
+	f.register("db")
+	refused(t, f.post("v1/commands", request(t, "", lookedAt, deregister)), http.StatusConflict, structs.ReasonStale)
+}
+
+func TestTheFormSaysWhenNothingChanged(t *testing.T) {
+	f := newIdleFixture(t)
+	f.apply(structs.UpsertNode{ID: "n1", Down: true})
+	form := link(t, f.get("node?id=n1"), "Fence the node")
+	for _, want := range []string{"<strong>Done.", "<strong>Nothing changed."} {
+		sent := f.submit(form, url.Values{"why": {"it is off"}, "vouch": {"on"}})
+		require.Contains(t, f.get(sent.Header().Get("Location")).Body.String(), want)
+	}
+}

@@ -41,8 +41,8 @@ type page struct {
 	// Source is the address from which the page updates itself.
 	Source string
 
-	// Done says that the operator's command has just been applied.
-	Done bool
+	// Done says that the operator's command has just been applied, and Unchanged that it found nothing to do.
+	Done, Unchanged bool
 
 	// It is what the template is about. Templates take one argument, of any type.
 	It any
@@ -97,6 +97,7 @@ func (p *page) turn(token string, back []string) string {
 	values.Set("page", token)
 	values.Set("back", strings.Join(back, " "))
 	values.Del("done")
+	values.Del("unchanged")
 	return "?" + values.Encode()
 }
 
@@ -120,7 +121,7 @@ func (p *page) Address() string {
 
 // routePage serves a page. Its section is the entry of the navigation that it belongs to.
 func (h *handler) routePage(name, section, parameters string, fill func(*page) error) {
-	allowed := slices.Concat(strings.Fields(parameters), []string{"done", "back"})
+	allowed := slices.Concat(strings.Fields(parameters), []string{"done", "unchanged", "back"})
 	h.mux.HandleFunc("GET /"+name, func(w http.ResponseWriter, r *http.Request) {
 		q, err := parseParams(r, allowed...)
 		h.servePage(w, r, h.accessOf(r), q, func(p *page) error {
@@ -135,6 +136,7 @@ func (h *handler) routePage(name, section, parameters string, fill func(*page) e
 
 func (h *handler) servePage(w http.ResponseWriter, r *http.Request, who access, q params, fill func(*page) error) {
 	values := r.URL.Query()
+	values.Del("unchanged")
 	values.Del("done") // The notice stays, as it lies outside what is updated.
 	p := &page{
 		Writable: who.noChange == nil, Source: "./" + url.PathEscape(strings.Trim(path.Base(r.URL.Path), "/")) + "?" + values.Encode(),
@@ -158,7 +160,7 @@ func (h *handler) servePage(w http.ResponseWriter, r *http.Request, who access, 
 	if err == nil {
 		p.AsOf, p.Maintenance = report.AsOf(p.snap), report.Maintenance(p.snap)
 		p.params.cutOff = p.CutOff
-		p.Done = q.done != 0 && q.done <= p.Index
+		p.Done, p.Unchanged = q.done != 0 && q.done <= p.Index, q.unchanged
 		err = fill(p)
 	}
 	if err != nil {

@@ -166,7 +166,7 @@ func showForm(p *page, why string, failed *api.Error) error {
 		Action: a, Operator: o.By, Shell: a.Shell(o.AsOf, "--address="+p.Address()), Why: why, Failure: failed,
 		LookedAt: o.AsOf, LookAgain: decideURL(p.params.command, p.Index), Back: "./",
 	}
-	_, f.InHistory = command.DecisionOf(o.commands[0])
+	_, f.InHistory = command.DecisionOf(o.onRecord(p.snap, o.commands[0])[0])
 	if a.Volume.ID != "" {
 		f.Back = volumeURL(a.Volume)
 	}
@@ -182,49 +182,63 @@ func showForm(p *page, why string, failed *api.Error) error {
 	return nil
 }
 
-// serveDecision applies a form. If that fails, or the operator only wants to look
-// again, it shows the form with the reason as it was typed.
-func (h *handler) serveDecision(w http.ResponseWriter, r *http.Request) {
-	who := h.accessOf(r)
-	q, err := parseParams(r, "command", "as_of")
-	err = cmp.Or(readForm(w, r), err)
-	if err == nil && !r.PostForm.Has("again") {
-		err = h.decide(w, r, who, q)
-		if err == nil {
-			return
+// routeForm takes a form that was sent. apply returns the address to go on to. If it fails,
+// or the operator only wants to look again, show presents the form with the reason as it was typed.
+func (h *handler) routeForm(name, parameters string,
+	apply func(*http.Request, access, params) (next string, _ error), show func(p *page, why string, failed *api.Error) error,
+) {
+	h.mux.HandleFunc("POST /"+name, func(w http.ResponseWriter, r *http.Request) {
+		who := h.accessOf(r)
+		q, err := parseParams(r, strings.Fields(parameters)...)
+		err = cmp.Or(readForm(w, r), who.noChange, err)
+		if err == nil && !r.PostForm.Has("again") {
+			var next string
+			if next, err = apply(r, who, q); err == nil {
+				redirect(w, http.StatusSeeOther, next)
+				return
+			}
 		}
-	}
-	h.servePage(w, r, who, q, func(p *page) error {
-		var failed *api.Error
-		if err != nil {
-			failed = asFailure(err)
-			p.status = failed.Status()
-		}
-		return showForm(p, r.PostForm.Get("why"), failed)
+		h.servePage(w, r, who, q, func(p *page) error {
+			var failed *api.Error
+			if err != nil {
+				failed = asFailure(err)
+				p.status = failed.Status()
+			}
+			return show(p, r.PostForm.Get("why"), failed)
+		})
 	})
 }
 
-func (h *handler) decide(w http.ResponseWriter, r *http.Request, who access, q params) error {
+// reasonOf returns the reason in a form, and checks that a dangerous one is complete.
+func reasonOf(r *http.Request, dangerous bool) (string, error) {
+	why := strings.TrimSpace(r.PostForm.Get("why"))
+	switch {
+	case dangerous && r.PostForm.Get("vouch") == "":
+		return "", failure(structs.ReasonInvalid, "tick the box, to say that you have made sure")
+	case dangerous && why == "":
+		return "", failure(structs.ReasonInvalid, "say why, for the record")
+	}
+	return why, nil
+}
+
+func (h *handler) decide(r *http.Request, who access, q params) (next string, _ error) {
 	o, a, err := orderOf(who, q)
 	if err != nil {
-		return err
+		return "", err
 	}
-	o.Why = strings.TrimSpace(r.PostForm.Get("why"))
-	switch {
-	case o.AsOf == 0:
-		return failure(structs.ReasonInvalid, "the form does not say which state you looked at")
-	case a.Vouch != "" && r.PostForm.Get("vouch") == "":
-		return failure(structs.ReasonInvalid, "tick the box, to say that you have made sure")
-	case a.Vouch != "" && o.Why == "":
-		return failure(structs.ReasonInvalid, "say why, for the record")
+	if o.AsOf == 0 {
+		return "", failure(structs.ReasonInvalid, "the form does not say which state you looked at")
+	}
+	if o.Why, err = reasonOf(r, a.Vouch != ""); err != nil {
+		return "", err
 	}
 	result, err := h.apply(r.Context(), o)
 	if err != nil {
-		return err
+		return "", err
 	}
 
 	// The volume's page shows it move, unless the command removes the volume.
-	next := "?"
+	next = "?"
 	switch o.commands[0].(type) {
 	case structs.Deregister, structs.DeleteVolume:
 	default:
@@ -232,6 +246,8 @@ func (h *handler) decide(w http.ResponseWriter, r *http.Request, who access, q p
 			next = volumeURL(a.Volume) + "&"
 		}
 	}
-	redirect(w, http.StatusSeeOther, fmt.Sprint(next, "done=", result.Index))
-	return nil
+	if result.Unchanged {
+		next += "unchanged=true&"
+	}
+	return fmt.Sprint(next, "done=", result.Index), nil
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/volclaim/volclaim/fsm"
 	"github.com/volclaim/volclaim/internal/admin/api"
 	"github.com/volclaim/volclaim/internal/admin/report"
 	"github.com/volclaim/volclaim/internal/sim/storagesim"
@@ -130,7 +131,8 @@ func TestTheFormAsksAndKeepsWhatWasTyped(t *testing.T) {
 	for _, want := range []string{"is switched off or cut off from storage", "db-2", "no longer waits for node-down", "history with your name, on-call"} {
 		require.Contains(t, page, want)
 	}
-	require.Contains(t, f.get(link(t, f.get("node?id=n1"), "The machine is destroyed")).Body.String(), "server's log with your name")
+	require.Contains(t, f.get(link(t, f.get("node?id=n1"), "The machine is destroyed")).Body.String(), "history with your name")
+	require.Contains(t, f.get(link(t, f.get("volume?id=db"), "Pause")).Body.String(), "server's log with your name")
 
 	require.Contains(t, f.submit(form, url.Values{"why": {"it is off"}}).Body.String(), "Tick the box")
 	require.Contains(t, f.submit(form, url.Values{"why": {" "}, "vouch": {"on"}}).Body.String(), "Say why")
@@ -175,6 +177,8 @@ func TestAReadOnlyPageOffersOnlyTheCommand(t *testing.T) {
 }
 
 func TestSteps(t *testing.T) {
+	empty, err := fsm.New().Store().Snapshot()
+	require.NoError(t, err)
 	full, blocked := structs.Plugin{Attach: true, Stage: true}, &structs.Blocker{Obstacle: structs.ObstacleNodeDown}
 	for _, test := range []struct {
 		claim  structs.ClaimView
@@ -188,8 +192,8 @@ func TestSteps(t *testing.T) {
 		{structs.ClaimView{State: structs.ClaimMounted, Leaving: true}, structs.Plugin{}, "[{stop current} {unmount ahead} {release ahead}]"},
 		{structs.ClaimView{State: structs.ClaimPast, Step: structs.CallDetach, TargetPath: "/left"}, full, "[{stop done} {unmount skipped} {unstage skipped} {detach current} {release ahead}]"},
 	} {
-		claim := report.Claim(new(state.Snapshot), test.claim)
-		skipped := skippedSteps(new(state.Snapshot), claim, []structs.LeftoverView{{Paths: []string{"/left"}}}, nil)
+		claim := report.Claim(empty, test.claim)
+		skipped := skippedSteps(empty, claim, []structs.LeftoverView{{Paths: []string{"/left"}}}, nil)
 		assert.Equal(t, test.want, fmt.Sprint(stepsOf(claim, test.plugin, skipped)))
 	}
 }

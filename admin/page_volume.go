@@ -45,7 +45,7 @@ func stepsOf(claim api.Claim, plugin structs.Plugin, skipped []string) []step {
 		names, current = []string{"stop", "unmount", "unstage", "detach", "release"}, "stop"
 	case claim.State == structs.ClaimWaiting:
 		current = "start"
-	case claim.Concern != nil:
+	case claim.State == structs.ClaimMounted && claim.Verdict != api.Fine:
 		current = "in use"
 	case claim.State == structs.ClaimMounted:
 		current = ""

@@ -39,7 +39,9 @@ func (h *handler) routePages() {
 	h.routePage("history", "history", "page", listPage("history", "History", forcedActions))
 	h.routePage("search", "", "q", listPage("search", "Search", search))
 	h.routePage("decide", "", "command as_of", decidePage)
-	h.mux.HandleFunc("POST /decide", h.serveDecision)
+	h.routeForm("decide", "command as_of", h.decide, showForm)
+	h.routePage("remove-server", "servers", "id", h.removeServerPage)
+	h.routeForm("remove-server", "id", h.removeByForm, h.showRemoval)
 	h.routePage("{other}", "", "", func(*page) error { return failure(api.ReasonNotFound, "there is no such page") })
 }
 
@@ -199,7 +201,7 @@ func (h *handler) serversPage(p *page) error {
 	if p.CutOff {
 		c.Problem = "the leader has the list of servers, and does not answer"
 	} else {
-		members, err := h.members(p.request.Context(), cutOffAfter)
+		members, err := h.members(p.request.Context(), membersTimeout)
 		c.Members = members
 		if err != nil {
 			c.Problem = asFailure(err).Message

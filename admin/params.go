@@ -27,9 +27,9 @@ type params struct {
 	namespace, id, plugin, node, allocation, job, text, kind, why, command string
 
 	// name is part of an ID.
-	name  string
-	state structs.ClaimState
-	all   bool
+	name           string
+	state          structs.ClaimState
+	all, unchanged bool
 
 	// cutOff is no parameter. It tells a reader that no leader has confirmed the state.
 	cutOff bool
@@ -72,7 +72,7 @@ func parseParams(r *http.Request, allowed ...string) (params, error) {
 		allocation: values.Get("allocation"), job: values.Get("job"), text: values.Get("q"),
 		kind: values.Get("kind"), why: values.Get("why"), command: values.Get("command"),
 		stuckFor: p.duration("stuck_for"), wait: cmp.Or(p.duration("wait"), defaultWait), local: p.flag("local"),
-		name: strings.TrimSpace(values.Get("name")), state: structs.ClaimState(values.Get("state")), all: p.flag("all"),
+		name: strings.TrimSpace(values.Get("name")), state: structs.ClaimState(values.Get("state")), all: p.flag("all"), unchanged: p.flag("unchanged"),
 		asOf: p.number("as_of"), done: p.number("done"),
 	}
 	if values.Has("after") {

@@ -99,7 +99,7 @@ func (h *handler) askToSignIn(w http.ResponseWriter, r *http.Request, form signI
 func (h *handler) serveSignIn(w http.ResponseWriter, r *http.Request) {
 	err := readForm(w, r)
 	form := signInForm{Name: strings.TrimSpace(r.PostForm.Get("name")), Next: r.PostForm.Get("next"), Why: r.PostForm.Get("why")}
-	err = cmp.Or(err, checkOperator(form.Name))
+	err = cmp.Or(err, api.CheckOperator(form.Name))
 	if err == nil && !hmac.Equal([]byte(strings.TrimSpace(r.PostForm.Get("token"))), []byte(h.cfg.Token)) {
 		err = failure(api.ReasonUnauthorized, "that is not this server's token")
 	}

@@ -167,3 +167,12 @@ func TestAListGoesBackAPage(t *testing.T) {
 	require.Contains(t, second.Body.String(), "default/v100")
 	require.Contains(t, turn(second, "Previous page").Body.String(), "default/v000")
 }
+
+func TestAMountWithAProblemIsStuck(t *testing.T) {
+	f := newFixture(t)
+	f.mount("n1", "db")
+	claim := read[api.List[api.Claim]](f, "v1/claims").Items[0]
+	f.apply(structs.SetMountProblem{Claim: claim.ClaimKey, TargetPath: claim.TargetPath, Problem: "it has turned read-only"})
+	require.Equal(t, []api.Verdict{api.Stuck, api.Stuck, api.Stuck}, f.verdicts("db"))
+	require.Regexp(t, `(?s)in use<span[^>]*>: blocked.*turned read-only`, f.get("volume?id=db").Body.String())
+}

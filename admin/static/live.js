@@ -98,7 +98,8 @@ document.addEventListener("keydown", (event) => {
 
 // A reload is not to say "Done" again.
 const address = new URL(location);
-if (address.searchParams.has("done")) {
+if (address.searchParams.has("done") || address.searchParams.has("unchanged")) {
+  address.searchParams.delete("unchanged");
   address.searchParams.delete("done");
   history.replaceState(null, "", address);
 }

@@ -43,12 +43,14 @@ func TestDemo(t *testing.T) {
 
 	for _, id := range []string{"s1", "s2", "s3"} {
 		cfg := volclaim.ServerConfig{Dir: filepath.Join(dir, id)}
-		require.NoError(t, volclaim.RecoverQuorumInMaintenance(cfg, structs.Decision{By: "ana", Why: "a test"}))
+		program.Printed(t, "cluster", "recover", "--dir", cfg.Dir, "--yes", "--why=the others are lost", "--operator=ann")
 		server, err := volclaim.Open(cfg)
 		require.NoError(t, err)
 		snap, err := server.Read(t.Context(), volclaim.ReadOptions{})
 		require.NoError(t, server.Close())
 		require.NoError(t, err)
+		maintenance, _ := snap.Maintenance()
+		require.Equal(t, "ann", maintenance.By)
 		node, _ := snap.Node("n1")
 		require.Equal(t, structs.NodeFenced, node.Status, "the directory of %s has the incident", id)
 	}

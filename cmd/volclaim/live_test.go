@@ -15,6 +15,7 @@ import (
 
 	"github.com/volclaim/volclaim/cmd/volclaim/internal/cli"
 	"github.com/volclaim/volclaim/cmd/volclaim/internal/cli/clitest"
+	"github.com/volclaim/volclaim/fsm"
 	"github.com/volclaim/volclaim/internal/admin/api"
 	"github.com/volclaim/volclaim/internal/test/testlog"
 	"github.com/volclaim/volclaim/structs"
@@ -79,6 +80,10 @@ func TestOperatingTheServedDemo(t *testing.T) {
 		require.Contains(t, program.Printed(t, "explain", backup, "shop/queue"), "node-down")
 		_, message := program.Refused(t, "backup", backup)
 		require.Contains(t, message, "needs a new file")
+
+		piped, _ := program.Exited(t, 0, "backup", "-")
+		_, err := fsm.ReadSnapshot(strings.NewReader(piped))
+		require.NoError(t, err)
 	})
 
 	t.Run("a dangerous command asks", func(t *testing.T) {
@@ -124,6 +129,10 @@ func TestOperatingTheServedDemo(t *testing.T) {
 		} {
 			require.Contains(t, program.Printed(t, strings.Fields(step[0])...), step[1])
 		}
+		created := clitest.Parsed[api.Item[api.Volume]](t, program.Printed(t, "volume", "create", "logs", "--plugin=disks", "--json"))
+		require.NotEmpty(t, created.Item.ExternalID)
+		deleted := program.Printed(t, "volume", "delete", "logs", "--yes", "--why=old", "--json")
+		require.Nil(t, clitest.Parsed[api.Item[*api.Volume]](t, deleted).Item)
 	})
 
 	t.Run("restore", func(t *testing.T) {
@@ -134,5 +143,21 @@ func TestOperatingTheServedDemo(t *testing.T) {
 		program.Printed(t, "restore", backup, "--yes", "--why=drill")
 		require.Equal(t, "drill", clitest.Parsed[api.Status](t, program.Printed(t, "status", "--json")).Maintenance.Why)
 		require.NotContains(t, program.Printed(t, "volume", "list"), "default/copy")
+	})
+
+	t.Run("servers", func(t *testing.T) {
+		members := func() []api.Member {
+			return clitest.Parsed[api.List[api.Member]](t, program.Printed(t, "cluster", "members", "--json")).Items
+		}
+		program.Printed(t, "cluster", "transfer", "s2")
+		require.True(t, members()[1].Leader)
+		output, _ := program.Exited(t, cli.Failed, "cluster", "remove", "s9", "--yes", "--why=a typo", "--json")
+		require.Equal(t, api.ReasonNotFound, clitest.Parsed[api.Error](t, output).Reason)
+		program.Printed(t, "cluster", "remove", "s3", "--dry-run")
+		clitest.GiveInput(t, nil)
+		program.Exited(t, cli.Failed, "cluster", "remove", "s3")
+		require.Len(t, members(), 3)
+		program.Printed(t, "cluster", "remove", "s3", "--yes", "--why=its disk has failed")
+		require.Len(t, members(), 2)
 	})
 }

@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -68,6 +69,9 @@ func TestTheTutorial(t *testing.T) {
 				}
 				return found != nil
 			})
+			if strings.HasPrefix(line, "volclaim server") {
+				require.NoError(t, cmd.Process.Signal(syscall.SIGHUP), "the rest shows that it lives on")
+			}
 		}
 	}
 	assert.Contains(t, output.String(), "\nwritten on n1\n")

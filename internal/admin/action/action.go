@@ -93,6 +93,8 @@ func Of(command structs.Command) (Action, bool) {
 		}, true
 	case structs.EndMaintenance:
 		return endMaintenance(c), true
+	case structs.AllowCreate:
+		return allowCreate(c), true
 	case structs.GiveUpMounts:
 		return giveUpMounts(c), true
 	case structs.SetAllocationStatus:

@@ -31,3 +31,13 @@ func giveUpMounts(c structs.GiveUpMounts) Action {
 		Node:  c.Node, verb: "node give-up-mounts", flags: []string{"--plugin=" + c.Plugin, "--external-id=" + c.ExternalID}, operands: []string{c.Node},
 	}
 }
+
+func allowCreate(c structs.AllowCreate) Action {
+	return Action{
+		Label: "Storage has no such disk", Title: fmt.Sprintf("Create an empty disk for volume %q", c.Volume),
+		Effect: "The create goes ahead, and the volume's claims get a new, empty disk.",
+		Vouch: fmt.Sprintf("Storage has no disk that volume %q got after the backup, or nobody needs its data. "+
+			"To keep such a disk, register the volume with it instead.", c.Volume),
+		Volume: c.Volume, verb: "volume allow-create", operands: []string{c.Volume.String()},
+	}
+}

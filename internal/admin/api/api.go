@@ -47,11 +47,18 @@ const (
 	ReasonForbidden      structs.Reason = "forbidden"
 	ReasonTooLarge       structs.Reason = "too-large"
 	ReasonNoServer       structs.Reason = "needs-server"
+	ReasonNoQuorum       structs.Reason = "no-quorum"
 	ReasonNotLeader      structs.Reason = "not-leader"
 	ReasonUnavailable    structs.Reason = "unavailable"
 	ReasonUnknownOutcome structs.Reason = "unknown-outcome"
 	ReasonGap            structs.Reason = "gap"
 	ReasonInternal       structs.Reason = "internal"
+)
+
+// The reasons that only the command gives.
+const (
+	ReasonUnreachable structs.Reason = "unreachable"
+	ReasonFailed      structs.Reason = "failed"
 )
 
 func (e *Error) Error() string { return e.Message }

@@ -30,6 +30,17 @@ type Volume struct {
 	Reason  string  `json:"reason,omitempty"`
 }
 
+// VolumeOf returns what may be shown of a view, with no claims yet, as those have to be judged.
+func VolumeOf(view structs.VolumeView) Volume {
+	spec := view.Volume
+	return Volume{
+		VolumeKey: spec.Key(), Plugin: spec.Plugin, ExternalID: spec.ExternalID,
+		Capabilities: spec.Capabilities, Topologies: spec.Topologies, FSType: spec.FSType,
+		Status: view.Status, Capability: view.Capability, Claims: []Claim{},
+		Leftovers: view.Leftovers, Findings: view.Findings, Provisioning: view.Provisioning, Verdict: Fine,
+	}
+}
+
 // Status answers the question "is anything stuck, and why?".
 type Status struct {
 	AsOf

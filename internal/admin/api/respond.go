@@ -3,8 +3,6 @@ package api
 import (
 	"encoding/json"
 	"net/http"
-	"net/netip"
-	"strings"
 
 	"github.com/volclaim/volclaim/structs"
 )
@@ -41,13 +39,4 @@ func Write[T any](w http.ResponseWriter, status int, body T) {
 	w.Header().Set("Content-Type", "application/json")
 	w.WriteHeader(status)
 	_ = json.NewEncoder(w).Encode(body) // It fails only if the client has gone.
-}
-
-// MinTokenBytes is the length of the shortest token. Nothing slows down guessing, so it has to be long.
-const MinTokenBytes = 16
-
-// IsLoopback reports whether a host's name or address means this machine alone.
-func IsLoopback(host string) bool {
-	address, err := netip.ParseAddr(host)
-	return strings.EqualFold(host, "localhost") || err == nil && address.IsLoopback()
 }

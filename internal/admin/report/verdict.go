@@ -52,13 +52,7 @@ func Claim(snap *state.Snapshot, view structs.ClaimView) api.Claim {
 
 // Volume judges a volume, and returns what may be shown of it.
 func Volume(snap *state.Snapshot, view structs.VolumeView) api.Volume {
-	spec := view.Volume
-	v := api.Volume{
-		VolumeKey: spec.Key(), Plugin: spec.Plugin, ExternalID: spec.ExternalID,
-		Capabilities: spec.Capabilities, Topologies: spec.Topologies, FSType: spec.FSType,
-		Status: view.Status, Capability: view.Capability, Claims: []api.Claim{},
-		Leftovers: view.Leftovers, Findings: view.Findings, Provisioning: view.Provisioning, Verdict: api.Fine,
-	}
+	v := api.VolumeOf(view)
 	consider := func(verdict api.Verdict, reason string) {
 		if v.Verdict.Or(verdict) != v.Verdict || verdict == v.Verdict && v.Reason == "" {
 			v.Verdict, v.Reason = verdict, reason

@@ -33,7 +33,7 @@ node-ID.pem. A server's lists the names and addresses that others dial.
 
 The first use in a directory also makes the authority that signs them: ca.pem, which
 every server and agent needs, and ca-key.pem, which none of them should have.
-No file is ever overwritten.`,
+Only "cert renew" replaces a file.`,
 		Example: `  volclaim cert server 127.0.0.1 --dir certs
   volclaim cert node n1 --dir certs`,
 		Args: cobra.MinimumNArgs(2),
@@ -58,8 +58,9 @@ No file is ever overwritten.`,
 			return nil
 		},
 	}
-	cmd.Flags().StringVar(&dir, "dir", "certs", "keep the authority and the certificates in `DIR`")
-	cmd.Flags().DurationVar(&validFor, "valid-for", year, "the certificate expires after `TIME`")
+	cmd.PersistentFlags().StringVar(&dir, "dir", "certs", "keep the authority and the certificates in `DIR`")
+	cmd.PersistentFlags().DurationVar(&validFor, "valid-for", year, "the certificate expires after `TIME`")
+	cmd.AddCommand(newRenewCommand(&dir, &validFor))
 	return cmd
 }
 

@@ -2,13 +2,18 @@ package daemon
 
 import (
 	"context"
+	"crypto/tls"
+	"crypto/x509"
 	"net"
+	"os"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/volclaim/volclaim/cmd/volclaim/internal/cli"
 	"github.com/volclaim/volclaim/cmd/volclaim/internal/cli/clitest"
 	"github.com/volclaim/volclaim/internal/test/testlog"
 )
@@ -57,4 +62,48 @@ func TestTheDaemonsNameWhatIsWrong(t *testing.T) {
 		assert.NotZero(t, status, line)
 		assert.Contains(t, out, want, line)
 	}
+}
+
+func TestRenewalKeepsTheHolderAndTheHosts(t *testing.T) {
+	t.Chdir(t.TempDir())
+	program.Printed(t, "cert", "server", "127.0.0.1", "s1.test", "--valid-for", "1h")
+	program.Printed(t, "cert", "node", "n1", "--valid-for", "1h")
+	paths := []string{"certs/server-127.0.0.1.pem", "certs/node-n1.pem"}
+	leaf := func(path string) *x509.Certificate {
+		cert, err := tls.LoadX509KeyPair(path, path)
+		require.NoError(t, err)
+		return cert.Leaf
+	}
+	before := []*x509.Certificate{leaf(paths[0]), leaf(paths[1])}
+	require.NoError(t, os.Chmod(paths[1], 0o640))
+
+	program.Printed(t, "cert", "renew")
+	for i, old := range before {
+		renewed := leaf(paths[i])
+		assert.Equal(t, []any{old.URIs, old.DNSNames, old.IPAddresses}, []any{renewed.URIs, renewed.DNSNames, renewed.IPAddresses})
+		assert.Greater(t, renewed.NotAfter.Sub(old.NotAfter), 300*24*time.Hour)
+	}
+	info, err := os.Stat(paths[1])
+	require.NoError(t, err)
+	assert.Equal(t, os.FileMode(0o640), info.Mode())
+
+	program.Printed(t, "cert", "node", "n1", "--dir", "foreign")
+	program.Exited(t, cli.Failed, "cert", "renew", "foreign/node-n1.pem")
+	program.Exited(t, cli.Failed, "cert", "renew", "certs/ca.pem")
+	program.Refused(t, "cert", "renew", "--dir", "missing")
+}
+
+func TestFlagsComeFromTheEnvironment(t *testing.T) {
+	t.Setenv("VOLCLAIM_DIR", "from the environment")
+	t.Setenv("VOLCLAIM_JOIN", "a:1,b:1\r")
+	t.Setenv("VOLCLAIM_ID", "overridden")
+	flags := newServerCommand().Flags()
+	require.NoError(t, flags.Parse([]string{"--id", "s1"}))
+	require.NoError(t, flagsFromEnvironment(flags))
+	for name, want := range map[string]string{"dir": "from the environment", "join": "[a:1,b:1]", "id": "s1"} {
+		assert.Equal(t, want, flags.Lookup(name).Value.String())
+	}
+
+	t.Setenv("VOLCLAIM_DOWN_AFTER", "soon")
+	assert.ErrorContains(t, flagsFromEnvironment(newServerCommand().Flags()), "VOLCLAIM_DOWN_AFTER")
 }

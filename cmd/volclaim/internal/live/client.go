@@ -113,7 +113,7 @@ func (c *Client) Open(ctx context.Context, method, name string, query url.Values
 	request.SetBasicAuth(c.operator, c.token)
 	answer, err := c.http.Do(request)
 	if err != nil {
-		return nil, fmt.Errorf("no answer from %s: %w", c.base, errors.Unwrap(err))
+		return nil, fmt.Errorf("%s is %w: %w", c.base, api.ReasonUnreachable, errors.Unwrap(err))
 	}
 	if answer.StatusCode == http.StatusOK {
 		return answer.Body, nil

@@ -10,8 +10,6 @@ import (
 	"github.com/volclaim/volclaim/cmd/volclaim/internal/history"
 	"github.com/volclaim/volclaim/cmd/volclaim/internal/nomad"
 	"github.com/volclaim/volclaim/internal/admin/api"
-	"github.com/volclaim/volclaim/internal/admin/report"
-	"github.com/volclaim/volclaim/state"
 	"github.com/volclaim/volclaim/structs"
 )
 
@@ -89,11 +87,13 @@ func reportVolume(judged api.Volume) volumeReport {
 
 // judgeNomad judges a volume of Nomad's. That state has no times, so whatever is past or waits counts as stuck.
 func judgeNomad(view structs.VolumeView) api.Volume {
-	v := report.Volume(new(state.Snapshot), view)
-	for i, c := range v.Claims {
+	v := api.VolumeOf(view)
+	for _, c := range view.Claims() {
+		claim := api.Claim{ClaimView: c, Verdict: api.Fine}
 		if c.State == structs.ClaimPast || c.Blocker != nil {
-			v.Claims[i].Verdict, v.Verdict = api.Stuck, api.Stuck
+			claim.Verdict, v.Verdict = api.Stuck, api.Stuck
 		}
+		v.Claims = append(v.Claims, claim)
 	}
 	return v
 }

@@ -41,7 +41,7 @@ The types are those of the Go package structs. It always previews and asks.`,
 		if err != nil || !sent {
 			return err
 		}
-		return answer(r, result, nil, func() { r.out.Line("Applied at index %d.", result.Index) })
+		return answer(r, result, nil, func() { r.out.Line("%s.", applied(result)) })
 	})
 }
 

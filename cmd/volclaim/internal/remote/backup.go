@@ -76,15 +76,21 @@ func newBackupCommand() *cobra.Command {
 		Use: "backup FILE", Short: "Save the cluster's state in a new file", Args: cobra.ExactArgs(1),
 		Long: `Backup saves the cluster's state, with every write that was acknowledged before, and
 verifies it. The file holds the volumes' mount flags, so only its owner may read it.
-It never replaces a file. "volclaim explain FILE" reads it, and "restore" puts it back.`,
+It never replaces a file. "volclaim explain FILE" reads it, and "restore" puts it back.
+
+With "-" for FILE, it writes to standard output. Check the exit status before you
+rely on what it wrote.`,
 	}
 	return connected(cmd, func(r *session, args []string) error {
+		if args[0] == "-" {
+			return r.backUpToOutput()
+		}
 		file, err := os.OpenFile(args[0], os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 		if err != nil {
 			return misuse("a backup needs a new file: %v", err)
 		}
 		saved, err := r.download(file)
-		err = cmp.Or(err, file.Close())
+		err = cmp.Or(err, file.Sync(), file.Close())
 		if err != nil {
 			_ = os.Remove(args[0]) // What is left if this fails has no valid checksum.
 			return err
@@ -93,7 +99,19 @@ It never replaces a file. "volclaim explain FILE" reads it, and "restore" puts i
 	})
 }
 
-func (r *session) download(file *os.File) (backupFile, error) {
+func (r *session) backUpToOutput() error {
+	if r.asJSON {
+		return misuse("a backup on standard output does not go with --json")
+	}
+	saved, err := r.download(r.cmd.OutOrStdout())
+	if err == nil {
+		r.out.Bar.Clear()
+		r.aside.Line("Wrote %v.", saved)
+	}
+	return err
+}
+
+func (r *session) download(file io.Writer) (backupFile, error) {
 	body, err := r.client.Open(r.ctx, http.MethodGet, "backup", nil, nil)
 	if err != nil {
 		return backupFile{}, err
@@ -104,7 +122,7 @@ func (r *session) download(file *os.File) (backupFile, error) {
 	if err != nil {
 		return backupFile{}, fmt.Errorf("no backup was saved: %w", err)
 	}
-	return describeBackup(snap, source.done), file.Sync()
+	return describeBackup(snap, source.done), nil
 }
 
 func newRestoreCommand() *cobra.Command {

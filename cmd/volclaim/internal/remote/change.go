@@ -52,7 +52,7 @@ func changing(cmd *cobra.Command, build func(args []string) (structs.Command, er
 		if err != nil || !sent {
 			return err
 		}
-		return answer(r, result, nil, func() { r.out.Line("Applied at index %d.", result.Index) })
+		return answer(r, result, nil, func() { r.out.Line("%s.", applied(result)) })
 	})
 }
 
@@ -105,10 +105,7 @@ func (r *session) send(c *consent, a action.Action, commands []structs.Command) 
 }
 
 func printPreview(out *cli.Printer, a action.Action, p api.Preview) {
-	out.Line("%s. %s", a.Title, a.Effect)
-	for _, part := range a.Parts {
-		out.Line("  %s", part)
-	}
+	printAction(out, a)
 	out.Line("")
 	affected := api.Count(p.Affected, "claim")
 	if p.Incomplete {
@@ -127,6 +124,17 @@ func printPreview(out *cli.Printer, a action.Action, p api.Preview) {
 	if p.InUse > 0 {
 		out.Line("WARNING: that takes in %s in use, mounted for allocations that have not ended.", api.Count(p.InUse, "claim"))
 	}
+	printVouch(out, a)
+}
+
+func printAction(out *cli.Printer, a action.Action) {
+	out.Line("%s. %s", a.Title, a.Effect)
+	for _, part := range a.Parts {
+		out.Line("  %s", part)
+	}
+}
+
+func printVouch(out *cli.Printer, a action.Action) {
 	if a.Vouch != "" {
 		out.Line("")
 		out.Line("You vouch for this: %s", a.Vouch)
@@ -178,4 +186,11 @@ func (r *session) ask(input *bufio.Scanner, question string) (string, error) {
 		}
 		return strings.TrimSpace(input.Text()), nil
 	}
+}
+
+func applied(result structs.Result) string {
+	if result.Unchanged {
+		return "Nothing changed, as there was nothing to do"
+	}
+	return fmt.Sprint("Applied at index ", result.Index)
 }

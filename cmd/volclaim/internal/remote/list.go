@@ -130,6 +130,7 @@ func newNodeListCommand() *cobra.Command {
 
 func nodeStatus(n structs.NodeView) string {
 	status := flagged(string(n.Status), n.Draining, "draining")
+	status = flagged(status, n.Silent, "silent")
 	status = flagged(status, n.Fencing, "being-fenced")
 	return flagged(status, len(n.ReplacedMachines) > 0, "machine-replaced")
 }
@@ -184,14 +185,4 @@ func newLeftoversCommand() *cobra.Command {
 			}
 			r.printAsOf(list.AsOf)
 		})
-}
-
-func newMembersCommand() *cobra.Command {
-	show := table("SERVER,ADDRESS,ROLE,HEALTH,ENTRIES BEHIND,UNDERSTANDS LEVEL", func(_ api.AsOf, m api.Member) []string {
-		return []string{m.ID, m.Address, m.Role(), cmp.Or(m.Problem, "healthy"), m.Behind(), fmt.Sprint(m.FormatLevel)}
-	})
-	return connected(&cobra.Command{Use: "members", Short: "List the servers"}, func(r *session, _ []string) error {
-		list, err := live.Get[api.List[api.Member]](r.ctx, r.client, "members", nil)
-		return answer(r, list, err, func() { show(r, list) })
-	})
 }

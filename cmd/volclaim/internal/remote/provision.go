@@ -2,6 +2,7 @@ package remote
 
 import (
 	"cmp"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"math/big"
@@ -212,8 +213,23 @@ func provisioning(cmd *cobra.Command, kind query.Kind, build func(args []string)
 		if *wait > 0 {
 			outcome, err = r.awaitStorage(kind, keyOf(args[0]), *wait)
 		}
-		return answer(r, result, err, func() { r.out.Line("Applied at index %d; %s.", result.Index, outcome) })
+		if err != nil || !r.asJSON {
+			return answer(r, result, err, func() { r.out.Line("%s; %s.", applied(result), outcome) })
+		}
+		found, err := live.Get[api.Item[json.RawMessage]](r.ctx, r.client, string(kind), keyQuery(keyOf(args[0])))
+		if errors.Is(err, api.ReasonNotFound) {
+			err = nil
+		}
+		return answer(r, provisioned{result, found.Item}, err, nil)
 	})
+}
+
+// provisioned is the JSON of a provisioning command.
+type provisioned struct {
+	structs.Result
+
+	// Item is the volume or the snapshot as it is now, or null once it is gone.
+	Item json.RawMessage `json:"item"`
 }
 
 // awaitStorage waits until a volume or a snapshot needs no more calls, and says how it ended up.

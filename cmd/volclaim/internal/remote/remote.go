@@ -67,6 +67,10 @@ type session struct {
 	out, aside *cli.Printer
 }
 
+func newSession(cmd *cobra.Command) *session {
+	return &session{ctx: cmd.Context(), cmd: cmd, out: cli.NewPrinter(cmd), aside: cli.NewAside(cmd)}
+}
+
 // connected gives a command the flags that name a cluster, and has it call run.
 func connected(cmd *cobra.Command, run func(r *session, args []string) error) *cobra.Command {
 	flags := cmd.Flags()
@@ -79,12 +83,13 @@ func connected(cmd *cobra.Command, run func(r *session, args []string) error) *c
 		cmd.Args = cobra.NoArgs
 	}
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		client, err := connect(cmd)
-		if err != nil {
-			return cli.Exit(cli.Misused, errors.New(cli.Visible(err.Error())))
+		r := newSession(cmd)
+		r.asJSON = *asJSON
+		var err error
+		if r.client, err = connect(cmd); err != nil {
+			return r.finish(misuse("%v", err))
 		}
-		defer client.Close()
-		r := &session{ctx: cmd.Context(), cmd: cmd, client: client, asJSON: *asJSON, out: cli.NewPrinter(cmd), aside: cli.NewAside(cmd)}
+		defer r.client.Close()
 		return r.finish(run(r, args))
 	}
 	return cmd
@@ -110,18 +115,17 @@ func connect(cmd *cobra.Command) (*live.Client, error) {
 	})
 }
 
-// finish ends the command. With --json, the server's error is also printed as it came.
+// finish ends the command. With --json, an error is also printed as JSON.
 func (r *session) finish(err error) error {
-	failure, typed := errors.AsType[*api.Error](err)
-	if typed && r.asJSON {
-		r.out.Line("%s", r.out.Compact(failure))
+	_, decided := errors.AsType[cli.ExitError](err)
+	if err != nil && !decided && r.asJSON {
+		r.out.Line("%s", r.out.Compact(asFailure(err)))
 	}
 	r.aside.Flush()
 	unwritten := r.out.Finish(nil)
 	if err == nil {
 		return unwritten
 	}
-	_, decided := errors.AsType[cli.ExitError](err)
 	switch {
 	case decided:
 		return err
@@ -135,6 +139,18 @@ func (r *session) finish(err error) error {
 		err = fmt.Errorf("%w; name a running server with --address or VOLCLAIM_ADDR", err)
 	}
 	return cli.Exit(cli.Failed, errors.New(cli.Visible(err.Error())))
+}
+
+// asFailure returns the server's error as it came, and gives any other the same form.
+func asFailure(err error) *api.Error {
+	if failure, ok := errors.AsType[*api.Error](err); ok {
+		return failure
+	}
+	reason, ok := errors.AsType[structs.Reason](err)
+	if !ok {
+		reason = api.ReasonFailed
+	}
+	return &api.Error{Reason: reason, Message: err.Error()}
 }
 
 // misuse is the error for arguments that make no sense.

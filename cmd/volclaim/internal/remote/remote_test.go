@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"net/http"
 	"net/http/httptest"
+	"path/filepath"
 	"strings"
 	"testing"
 	"time"
@@ -11,6 +12,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/volclaim/volclaim/cmd/volclaim/internal/cli"
 	"github.com/volclaim/volclaim/cmd/volclaim/internal/cli/clitest"
 	"github.com/volclaim/volclaim/internal/admin/action"
 	"github.com/volclaim/volclaim/internal/admin/api"
@@ -45,7 +47,7 @@ func TestAPrintedCommandSendsWhatItStandsFor(t *testing.T) {
 		structs.Pause(volume), structs.Resume(volume), structs.Deregister{Volume: volume}, structs.Deregister{Volume: volume, Force: &structs.Decision{}},
 		structs.DeleteVolume{Volume: volume}, structs.DeleteVolume{Volume: volume, Registered: true, Gone: true},
 		structs.DeleteSnapshot{Snapshot: structs.SnapshotKey(volume), Gone: true}, structs.StartMaintenance{}, structs.EndMaintenance{},
-		structs.EndMaintenance{NoOtherNodes: true}, structs.GiveUpMounts{Node: odd, Plugin: "p", ExternalID: odd},
+		structs.AllowCreate{Volume: volume}, structs.EndMaintenance{NoOtherNodes: true}, structs.GiveUpMounts{Node: odd, Plugin: "p", ExternalID: odd},
 		structs.SetAllocationStatus{ID: "a", Status: structs.AllocationComplete}, structs.RaiseFormat{Level: 2},
 	} {
 		a, known := action.Of(command)
@@ -65,8 +67,8 @@ func TestFlagsBecomeCommands(t *testing.T) {
 			Namespace: "prod", ID: "db", Plugin: "p", ExternalID: "e", Capabilities: []structs.Capability{{Mode: structs.MultiNodeReaderOnly, Block: true}},
 			MountFlags: structs.MountFlags{"a,b"}, Topologies: []structs.Topology{{"zone": "a", "rack": "1"}, {"zone": "b"}}, Context: map[string]string{"k": "v=w"},
 		},
-		"allocation place db-2 --node n2 --volume db --stop db-1 --read-only": structs.Plan{Stop: []string{"db-1"}, Place: []structs.Placement{{
-			Allocation: structs.Allocation{ID: "db-2", Node: "n2"}, Volumes: []structs.VolumeRequest{{Namespace: "default", ID: "db", ReadOnly: true}},
+		"allocation place db-2 --node n2 --volume db --stop db-1 --read-only --owner 70:71": structs.Plan{Stop: []string{"db-1"}, Place: []structs.Placement{{
+			Allocation: structs.Allocation{ID: "db-2", Node: "n2"}, Volumes: []structs.VolumeRequest{{Namespace: "default", ID: "db", ReadOnly: true, Owner: &structs.Owner{UID: 70, GID: 71}}},
 		}}},
 		"plugin settle-time p 45m": structs.SetSettleTime{Plugin: "p", SettleTime: 45 * time.Minute},
 		"apply " + file:            structs.CollectPlugins{},
@@ -83,7 +85,8 @@ func TestBadArgumentsSendNothing(t *testing.T) {
 		"volume force-release db": "either --node or --all-nodes", "node fence n1 --machine=": "is empty", "status --address=": "is empty",
 		"volume lst --json": `did you mean "list"`, "volume expand db --size 10XB": "not a size", "volume expand db --size 9999999PiB": "too large",
 		"node fence n1 --as-of 0x10": "log index", "volume create db --plugin p --parameter hush": "KEY=VALUE", "node drain \xff": "not UTF-8",
-		"apply " + clitest.File(t, []byte("{}")): "not a list of commands", "events a b": "at most 1",
+		"allocation place a --node n --volume v --owner postgres": "--owner",
+		"apply " + clitest.File(t, []byte("{}")):                  "not a list of commands", "events a b": "at most 1",
 		"apply " + clitest.File(t, []byte("[\n{},\n]")): "line 3",
 	} {
 		_, message := program.Refused(t, strings.Fields(line)...)
@@ -98,4 +101,14 @@ func TestParseSize(t *testing.T) {
 		require.NoError(t, err)
 		assert.Equal(t, want, size, text)
 	}
+}
+
+func TestAFailureToConnectIsJSONToo(t *testing.T) {
+	server := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) }))
+	defer server.Close()
+	clitest.UseServer(t, server.URL)
+	output, _ := program.Exited(t, cli.Failed, "status", "--json")
+	require.Equal(t, api.ReasonUnreachable, clitest.Parsed[api.Error](t, output).Reason)
+	output, _ = program.Refused(t, "status", "--json", "--token-file", filepath.Join(t.TempDir(), "missing"))
+	require.Equal(t, structs.ReasonInvalid, clitest.Parsed[api.Error](t, output).Reason)
 }

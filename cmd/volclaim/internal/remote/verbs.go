@@ -1,7 +1,6 @@
 package remote
 
 import (
-	"strconv"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -57,6 +56,8 @@ func newVolumeCommand() *cobra.Command {
 	cmd := noun("volume", "List, explain, mend and provision volumes",
 		newVolumeListCommand(), newVolumeExplainCommand(), release, repair, stray, deregister,
 		newVolumeRegisterCommand(), newVolumeCreateCommand(), newVolumeExpandCommand(), newVolumeDeleteCommand(),
+		verb(query.KindVolume, "allow-create VOLUME", "After a restore, vouch that storage has no earlier disk of a volume",
+			func(name string) structs.Command { return structs.AllowCreate{Volume: keyOf(name)} }),
 		verb(query.KindVolume, "pause VOLUME", "Refuse new claims on a volume", func(name string) structs.Command { return structs.Pause(keyOf(name)) }),
 		verb(query.KindVolume, "resume VOLUME", "Take new claims again", func(name string) structs.Command { return structs.Resume(keyOf(name)) }),
 	)
@@ -115,7 +116,8 @@ func newNodeCommand() *cobra.Command {
 func newAllocationCommand() *cobra.Command {
 	var allocation structs.Allocation
 	var volumes, stop []string
-	var readOnly bool
+	var request structs.VolumeRequest
+	var owner string
 	place := changing(&cobra.Command{
 		Use: "place ALLOCATION --node=NODE --volume=VOLUME", Short: "Place an allocation on a node, with claims on volumes", Args: cobra.ExactArgs(1),
 		Example: `  volclaim allocation place db-1 --node=n1 --volume=db
@@ -123,9 +125,17 @@ func newAllocationCommand() *cobra.Command {
 	}, func(args []string) (structs.Command, error) {
 		placement := structs.Placement{Allocation: allocation}
 		placement.Allocation.ID = args[0]
+		if owner != "" {
+			parsed, err := structs.ParseOwner(owner)
+			if err != nil {
+				return nil, misuse("--owner: %v", err)
+			}
+			request.Owner = parsed
+		}
 		for _, name := range volumes {
 			key := keyOf(name)
-			placement.Volumes = append(placement.Volumes, structs.VolumeRequest{Namespace: key.Namespace, ID: key.ID, ReadOnly: readOnly})
+			request.Namespace, request.ID = key.Namespace, key.ID
+			placement.Volumes = append(placement.Volumes, request)
 		}
 		return structs.Plan{Stop: stop, Place: []structs.Placement{placement}}, nil
 	})
@@ -133,7 +143,8 @@ func newAllocationCommand() *cobra.Command {
 	place.Flags().StringVar(&allocation.Job, "job", "", "it belongs to `JOB`")
 	place.Flags().StringArrayVar(&volumes, "volume", nil, "claim `VOLUME`; may be repeated")
 	place.Flags().StringArrayVar(&stop, "stop", nil, "tell `ALLOCATION` to stop in the same plan; may be repeated")
-	place.Flags().BoolVar(&readOnly, "read-only", false, "claim the volumes for reading only")
+	place.Flags().BoolVar(&request.ReadOnly, "read-only", false, "claim the volumes for reading only")
+	place.Flags().StringVar(&owner, "owner", "", "let the user `UID:GID` reach the volumes (default: only the agent's user)")
 	place.MarkFlagsOneRequired("node")
 
 	return noun("allocation", "List allocations, or play the orchestrator's part by hand",
@@ -174,16 +185,4 @@ neither reported nor been fenced, or a mount is neither adopted nor given up.
 	end.Flags().BoolVar(&ending.NoOtherNodes, "no-other-nodes", false, "vouch that no machine has a volume, bar the nodes that are listed")
 
 	return noun("maintenance", "Stop all action on storage, or let it go on", start, end)
-}
-
-func newClusterCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "raise-format LEVEL", Short: "Raise the format level, once every server is upgraded", Args: cobra.ExactArgs(1)}
-	raise := changing(cmd, func(args []string) (structs.Command, error) {
-		level, err := strconv.Atoi(args[0])
-		if err != nil {
-			return nil, misuse("%q is not a level, such as %d", args[0], structs.FormatLevel)
-		}
-		return structs.RaiseFormat{Level: level}, nil
-	})
-	return noun("cluster", "List the servers, and raise the format level", newMembersCommand(), raise)
 }
