@@ -94,6 +94,17 @@ func (tx *txn) makeWayForAdoption(cmd structs.Adopt, key structs.VolumeKey, node
 	return true
 }
 
+// namesReplacedMachine reports whether a site's key has the external ID of a machine that the node was, and is no longer.
+func (tx *txn) namesReplacedMachine(node *tables.Node, key tables.SiteKey) bool {
+	instance := node.Instance(key.Plugin)
+	if instance == nil || instance.Spec.ExternalNodeID == key.ExternalNodeID {
+		return false
+	}
+	return slices.ContainsFunc(tx.SitesOnNode(node.Ref), func(site *tables.Site) bool {
+		return site.Volume.Plugin == key.Plugin && site.ExternalNodeID == key.ExternalNodeID && node.Replaces(site)
+	})
+}
+
 // adoptSite returns the site that an adopted claim joins, as stored and as a
 // copy to change. The stored one is nil if the claim is the first there.
 func (tx *txn) adoptSite(cmd structs.Adopt, c *tables.Claim, node *tables.Node, takeover bool) (old, site *tables.Site, _ *structs.Refusal) {
@@ -108,6 +119,10 @@ func (tx *txn) adoptSite(cmd structs.Adopt, c *tables.Claim, node *tables.Node, 
 		return nil, nil, refuse(structs.ReasonPluginMissing,
 			"volume %q cannot be adopted on node %q: plugin %q does not run there, so give the external node ID",
 			c.Key.Volume, node.Ref.ID, plugin.ID)
+	case tx.Format().KnowsIdentities() && tx.namesReplacedMachine(node, key):
+		return nil, nil, refuse(structs.ReasonInvalid,
+			"volume %q cannot be adopted on node %q: machine %q has been replaced, and the mount could never be undone through its successor",
+			c.Key.Volume, node.Ref.ID, key.ExternalNodeID)
 	case plugin.Stage != (cmd.StagingPath != ""):
 		return nil, nil, refuse(structs.ReasonInvalid,
 			"volume %q cannot be adopted: a staging path is needed if and only if plugin %q stages", c.Key.Volume, plugin.ID)

@@ -157,9 +157,11 @@ func TestAReportedMountIsCleanedUpBeforeAnotherNodeGetsItsDisk(t *testing.T) {
 
 func TestAReportedMountOnASilentNodeHoldsUntilSomeoneDecides(t *testing.T) {
 	for name, decide := range map[string]func(*records) structs.Command{
-		"fence":         func(r *records) structs.Command { return structs.FenceNode{ID: "n2", Decision: r.decision()} },
-		"force-release": func(r *records) structs.Command { return structs.ForceRelease{Volume: db, Node: "n2", Decision: r.decision()} },
-		"termination":   func(*records) structs.Command { return structs.DeleteNode{ID: "n2", Terminated: true} },
+		"fence": func(r *records) structs.Command { return structs.FenceNode{ID: "n2", Decision: r.decision()} },
+		"force-release": func(r *records) structs.Command {
+			return structs.ForceRelease{Volume: db, Node: "n2", Decision: r.decision()}
+		},
+		"termination": func(*records) structs.Command { return structs.DeleteNode{ID: "n2", Terminated: true} },
 	} {
 		t.Run(name, func(t *testing.T) {
 			r := idleVolume(t, "")
@@ -269,7 +271,7 @@ func TestAnOpenMountEndsWhenItIsAdoptedOrGone(t *testing.T) {
 
 func TestWhereTheLaterStateIsLostSomeoneVouchesForTheNodes(t *testing.T) {
 	for name, goBack := range map[string]func(*records){
-		"a restore with no state": func(r *records) { r.restore(r.Snapshot, nil) },
+		"a restore with no state":  func(r *records) { r.restore(r.Snapshot, nil) },
 		"a state that was rewound": func(r *records) { r.apply(work.Rewound{Decision: r.decision()}) },
 		"another machine reports": func(r *records) {
 			r.boot("n1", "b1", structs.Identity{Directory: "d1"})
@@ -314,6 +316,27 @@ func TestARebootIsToldFromAnotherMachine(t *testing.T) {
 			n, _ := r.Node("n1")
 			assert.Equal(t, tc.replaced, len(n.ReplacedMachines) > 0)
 		})
+	}
+}
+
+func TestAMountOnAReplacedMachineIsNotAdopted(t *testing.T) {
+	for boot, replaced := range map[string]bool{"b1": false, "b2": true} {
+		r := idleVolume(t, "volume logs\n")
+		r.boot("n1", "b1", structs.Identity{})
+		r.place("a1", "n1")
+		r.run()
+		before := r.ghost("n1")
+		r.boot("n1", boot, structs.Identity{})
+		r.apply(structs.UpsertNodePlugin{Plugin: before.Volume.Plugin, Node: "n1", Healthy: true, ExternalNodeID: "another"})
+
+		_, err := r.Check(structs.UpsertAllocation{ID: "a2", Node: "n1"}, structs.Adopt{
+			Allocation: "a2", Volume: structs.VolumeRequest{ID: "logs"}, ExternalNodeID: before.ExternalNodeID, TargetPath: "/logs", StagingPath: "/stage",
+		})
+		if replaced {
+			assert.ErrorIs(t, err, structs.ReasonInvalid)
+		} else {
+			assert.NoError(t, err, "the first ID is an earlier name of the same machine")
+		}
 	}
 }
 

@@ -67,8 +67,8 @@ type Adopt struct {
 	PublishContext map[string]string `json:"publish_context,omitempty" cbor:"5,keyasint,omitempty"`
 
 	// ExternalNodeID defaults to that of the node's plugin instance. Another one is
-	// taken for an earlier name of the node's present machine, so do not adopt a mount
-	// on a machine that has since been replaced.
+	// taken for an earlier name of the node's present machine, unless the records know
+	// it as that of a machine which has been replaced. The adoption is then refused.
 	ExternalNodeID string `json:"external_node_id,omitempty" cbor:"6,keyasint,omitempty"`
 }
 
