@@ -23,9 +23,9 @@ func (s *Server) Backup(ctx context.Context, w io.Writer) error { return s.node.
 // [ErrNotLeader]. The backup is verified first, and a bad one changes nothing: it
 // is refused as [structs.ReasonInvalid].
 //
-// Storage is not taken back in time. Wait for the settle time, as earlier calls may
-// still take effect. Then sync the allocations, adopt what was mounted since the
-// backup, and apply [structs.EndMaintenance].
+// Storage is not taken back in time. So [structs.EndMaintenance] is refused until every
+// node has reported its mounts or been fenced, those of the state that is replaced too,
+// and each of those mounts is adopted or given up. See [state.Snapshot.Maintenance].
 //
 // The cluster's format level rises to the backup's, if that is higher. That is refused
 // as [structs.ReasonFormatLevel] unless every member understands the level. The

@@ -47,8 +47,8 @@
 //
 // # A lost quorum
 //
-//  1. Stop every surviving server, and make sure that the lost ones never return with their directories.
+//  1. Stop every surviving server.
 //  2. Copy the survivors' directories.
 //  3. Call [Recover] on each, with the same list of the survivors.
-//  4. Open them. The one with the most recent log leads, and new servers can join.
+//  4. Open them. The one with the most recent log leads, and new servers can join. The lost ones are refused.
 package raftnode

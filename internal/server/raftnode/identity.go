@@ -3,8 +3,10 @@ package raftnode
 import (
 	"cmp"
 	"crypto/rand"
+	"crypto/sha256"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"sync"
 
@@ -104,6 +106,21 @@ func (id *identity) enter(cluster wire.ClusterID) error {
 		return id.save(cluster)
 	}
 	return errOtherCluster
+}
+
+// secede takes this server into the cluster that some survivors make of its present one, so that they refuse
+// the servers that were lost. Each survivor comes to the same ID by itself, also if it does this twice.
+func (id *identity) secede(survivors []raft.Server) error {
+	id.mu.Lock()
+	defer id.mu.Unlock()
+	var names []string
+	for _, s := range survivors {
+		names = append(names, string(s.ID))
+	}
+	slices.Sort(names)
+	cluster, sum := id.cluster, sha256.Sum256([]byte(strings.Join(names, "\n")))
+	copy(cluster[len(cluster)/2:], sum[:])
+	return id.save(cluster)
 }
 
 func (id *identity) save(cluster wire.ClusterID) error {

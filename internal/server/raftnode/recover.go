@@ -47,7 +47,10 @@ func recoverDir(cfg Config, voters []Server) (err error) {
 		return raft.RecoverCluster(cfg.raftConfig(store.identity.server, log.forRaft()),
 			store.machine, store.logs, store.stable, skippingAhead{store.snapshots}, transport, members)
 	})
-	return cmp.Or(store.failStop.err(), err)
+	if err := cmp.Or(store.failStop.err(), err); err != nil {
+		return err
+	}
+	return store.identity.secede(members.Servers)
 }
 
 // skippingAhead gives the recovered snapshot a later index. The FSM's snapshot may differ from what the log

@@ -2,6 +2,7 @@ package raftnode
 
 import (
 	"context"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -67,4 +68,19 @@ func TestAWipedVoterConfirmsNoLeader(t *testing.T) {
 	require.NoError(t, b.Close())
 	c.wiped(t)
 	require.ErrorIs(t, a.VerifyLeader(shortly(t)), context.DeadlineExceeded)
+}
+
+func TestLostServersCannotTakeASurvivorBack(t *testing.T) {
+	a, b, survivor := trio(t)
+	a.write(t, "one")
+	survivor.requireState(t, "one")
+	require.NoError(t, survivor.Close())
+	require.NoError(t, Recover(Config{Dir: survivor.dir, FSM: new(listFSM)}, []Server{survivor.self()}))
+
+	survivor = ready(t, func(c *Config) { c.Dir, c.Listen = survivor.dir, survivor.Address() })
+	b.write(t, "theirs")
+	eventually(t, "it refuses them", func() bool { return strings.Contains(survivor.logs.String(), "different clusters") })
+	survivor.write(t, "ours")
+	survivor.requireState(t, "one", "ours")
+	survivor.requireVoters(t, survivor)
 }
