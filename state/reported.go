@@ -32,7 +32,7 @@ func (tx *txn) reportMounts(cmd structs.ReportMounts) *structs.Refusal {
 	listed := map[string]bool{}
 	for _, m := range cmd.Mounts {
 		listed[m.TargetPath] = true
-		tx.noteMount(n, m)
+		tx.noteMount(tx.Node(cmd.Node), m)
 	}
 	for _, f := range tx.OpenMountsOn(cmd.Node) {
 		// A report says nothing of another machine, nor of what was reported after it was made.
@@ -62,6 +62,8 @@ func (tx *txn) noteMount(n *tables.Node, m structs.ReportedMount) {
 	old := tx.Finding(f)
 	switch {
 	case tx.answersFor(n, f):
+	case old == nil && m.TargetPath == "":
+		tx.leaveReportedMount(n, *f)
 	case old == nil:
 		tx.PutFinding(nil, f)
 	case !old.Mount.GivenUp && !reflect.DeepEqual(old.Mount.Spec, m):
@@ -78,6 +80,9 @@ func (tx *txn) answersFor(n *tables.Node, f *tables.Finding) bool {
 		}
 	}
 	site := tx.siteOfMount(n, f)
+	if site != nil && f.Mount.Spec.TargetPath == "" {
+		return site.Stage.MayExist()
+	}
 	return site != nil && site.HasLeftMount(f.Mount.Spec.TargetPath)
 }
 
@@ -150,7 +155,7 @@ func (tx *txn) leaveReportedMount(n *tables.Node, f tables.Finding) {
 		site.Attach.Attempt()
 		site.Attach.Withdraw()
 	}
-	if !site.HasLeftMount(m.TargetPath) {
+	if m.TargetPath != "" && !site.HasLeftMount(m.TargetPath) {
 		site.LeftoverMounts = append(site.LeftoverMounts, tables.LeftMount{
 			Claim:      structs.ClaimKey{Volume: m.Volume.Key(), Allocation: m.Allocation, Generation: tx.NextSerial()},
 			TargetPath: m.TargetPath, ReadOnly: m.ReadOnly, Mount: tables.Step{Progress: tables.Maybe},

@@ -155,6 +155,17 @@ func TestAReportedMountIsCleanedUpBeforeAnotherNodeGetsItsDisk(t *testing.T) {
 	}
 }
 
+func TestAStageWithNoMountIsCleanedUpWithNoDecision(t *testing.T) {
+	r := idleVolume(t, "maintenance on\n")
+	stage := r.ghost("n2")
+	stage.Allocation, stage.TargetPath = "", ""
+	r.report("n2", stage)
+	r.place("a1", "n1")
+	r.apply(structs.EndMaintenance{Decision: r.decision()})
+	assert.Empty(t, r.MustStop("n2"))
+	assert.Equal(t, append([]string{"unstage n2", "detach n2"}, setUpOnN1...), r.run())
+}
+
 func TestAReportedMountOnASilentNodeHoldsUntilSomeoneDecides(t *testing.T) {
 	for name, decide := range map[string]func(*records) structs.Command{
 		"fence": func(r *records) structs.Command { return structs.FenceNode{ID: "n2", Decision: r.decision()} },

@@ -20,7 +20,9 @@ type ReportMounts struct {
 	Mounts []ReportedMount `json:"mounts,omitempty" cbor:"4,keyasint,omitempty"`
 }
 
-// ReportedMount is a mount, with the values of the [NodeRequest] that made it.
+// ReportedMount is a mount, with the values of the [NodeRequest] that made it. One with no
+// TargetPath and no Allocation is a stage that has no mount on it. Nothing uses that, so it
+// is cleaned up with no decision.
 type ReportedMount struct {
 	Allocation string `json:"allocation" cbor:"1,keyasint,omitempty"`
 
@@ -67,15 +69,15 @@ func (c ReportMounts) Validate() error {
 }
 
 func (f *faults) reportedMount(m ReportedMount) {
-	f.id("Allocation", m.Allocation)
+	f.optionalID("Allocation", m.Allocation)
 	f.volumeKey(VolumeKey{m.Volume.Namespace, m.Volume.ID})
 	f.id("Plugin", m.Volume.Plugin)
 	f.id("ExternalID", m.Volume.ExternalID)
 	f.volumeOptions(m.Volume)
 	f.id("ExternalNodeID", m.ExternalNodeID)
 	f.mode("Capability.Mode", m.Capability.Mode)
-	if m.TargetPath == "" {
-		f.malformed("TargetPath", "is empty")
+	if (m.TargetPath == "") != (m.Allocation == "") || m.TargetPath == "" && m.StagingPath == "" {
+		f.malformed("TargetPath and Allocation", "must both be given, unless there is only a StagingPath")
 	}
 	f.optionalPath("TargetPath", m.TargetPath)
 	f.optionalPath("StagingPath", m.StagingPath)

@@ -41,6 +41,11 @@ func describeReportedMount(view *structs.Finding, f *tables.Finding) {
 		view.Message = fmt.Sprintf("Allocation %q on node %q has disk %q mounted with no record, and may be writing to it.",
 			m.Spec.Allocation, f.Node, f.ExternalID)
 	}
+	if view.GivenUp && view.TargetPath == "" {
+		view.Message = fmt.Sprintf("Node %q has disk %q staged with no record.", f.Node, f.ExternalID)
+		view.Remedy = "Outside maintenance, the watcher cleans that up."
+		return
+	}
 	if view.GivenUp {
 		view.Remedy = "Outside maintenance, the allocation is stopped and the watcher cleans up after it."
 		return

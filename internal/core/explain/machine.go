@@ -63,6 +63,9 @@ func (v Viewer) mayStillWrite(s *work.Survey, allocation string) *structs.Blocke
 	}
 	b.Since, b.Remedies = n.Since.Std(), []structs.Remedy{{Action: structs.ActionFence, Node: id}, release}
 	b.Message = fmt.Sprintf("%s, and allocation %q may still be writing.", v.downFor(n), allocation)
+	if allocation == "" {
+		b.Message = v.downFor(n) + ", and has the disk staged."
+	}
 	if other := v.fencingOf(n).rejoined; other != nil {
 		b.Message += fmt.Sprintf(" Its machine is now node %q, so no fencer is called.", other.Ref.ID)
 		b.Remedy = fmt.Sprintf("Once you know that the allocation has stopped there, force-release the volume on %q.", id)
