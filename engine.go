@@ -93,6 +93,9 @@ type replicatedLog interface {
 
 	// readIndex returns an index at which the store has every acknowledged write.
 	readIndex(ctx context.Context) (uint64, error)
+
+	// requestLeadership asks the leader to hand over to this server.
+	requestLeadership(ctx context.Context) error
 }
 
 func newEngine(store *state.Store, log replicatedLog, cfg Config) (*Engine, error) {

@@ -29,6 +29,10 @@ func (l *ownLog) propose(ctx context.Context, entry []byte) ([]state.Outcome, er
 
 func (l *ownLog) verify(ctx context.Context) error { return l.node.VerifyLeader(ctx) }
 
+func (l *ownLog) requestLeadership(ctx context.Context) error {
+	return l.node.TransferLeadership(ctx, l.node.ID())
+}
+
 func (l *ownLog) submit(ctx context.Context, commands []structs.Command, batch []byte) (state.Outcome, error) {
 	level := raisedLevel(commands)
 	if level == 0 { // A raise always goes through handle, which checks it against the members.

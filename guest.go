@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"github.com/volclaim/volclaim/internal/core/command"
 	"runtime/debug"
 	"sync"
 
@@ -13,6 +12,7 @@ import (
 
 	"github.com/volclaim/volclaim/fsm"
 	"github.com/volclaim/volclaim/internal/core/codec"
+	"github.com/volclaim/volclaim/internal/core/command"
 	"github.com/volclaim/volclaim/state"
 	"github.com/volclaim/volclaim/structs"
 )
@@ -53,6 +53,10 @@ type GuestConfig struct {
 	// so does a command that is refused or has nothing to do. Its ctx is derived
 	// from the caller's.
 	Barrier func(ctx context.Context) error
+
+	// RequestLeadership, which may be nil, asks the host's leader to hand over to
+	// this server. A hub calls it when most agents reach this server and not the leader.
+	RequestLeadership func(ctx context.Context) error
 }
 
 // Guest is an engine that uses the host's raft.
@@ -172,6 +176,13 @@ func (l *hostLog) submit(ctx context.Context, commands []structs.Command, batch 
 
 // verify fails with no barrier, which sends the command to the log. A deposed
 // leader could otherwise acknowledge a write as having nothing to do, and lose it.
+func (l *hostLog) requestLeadership(ctx context.Context) error {
+	if l.cfg.RequestLeadership == nil {
+		return fmt.Errorf("the guest was given no RequestLeadership: %w", errors.ErrUnsupported)
+	}
+	return l.cfg.RequestLeadership(ctx)
+}
+
 func (l *hostLog) verify(ctx context.Context) error {
 	if l.cfg.Barrier == nil {
 		return ErrNotLeader

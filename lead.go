@@ -77,6 +77,14 @@ func (e *Engine) WaitLeading(ctx context.Context) (_ *Leadership, err error) {
 	}
 }
 
+// RequestLeadership asks the leader to hand over to this server. A [Guest] can do so only
+// through [GuestConfig].RequestLeadership.
+func (e *Engine) RequestLeadership(ctx context.Context) (err error) {
+	ctx, leave := e.enter(ctx)
+	defer leave(&err)
+	return e.log.requestLeadership(ctx)
+}
+
 // Context returns a context that ends with the leadership, or with the engine. A
 // leader that is cut off learns of that late: see [Leadership.Verify].
 func (l *Leadership) Context() context.Context { return l.ctx }

@@ -50,6 +50,7 @@ func (a *Agent) handlers() map[string]handler {
 	handle(h, verb.NodeExpandVolume, noResult(a.nodeExpand))
 	handle(h, link.Adopt, noResult(a.adopt))
 	handle(h, link.Track, a.track)
+	handle(h, link.Idle, a.idle)
 	handle(h, link.Describe, a.describe)
 	handle(h, link.Stop, noResult(a.stopAll))
 	return h
@@ -82,7 +83,11 @@ func (a *Agent) passOn(received *link.Call) (task, error) {
 		if err != nil {
 			return err
 		}
-		return call.Make(ctx, plugin)
+		if call.Verb == verb.Inventory.Name {
+			return call.Make(ctx, plugin) // it changes nothing
+		}
+		entry := journal.Call{Plugin: call.Plugin, ExternalID: call.Disk, OnController: call.OnController, SettleTime: received.SettleTime}
+		return a.tracked(entry, nil, func(error) error { return call.Make(ctx, plugin) }, nil)
 	}), err
 }
 
@@ -147,8 +152,8 @@ func (a *Agent) accept(s *session, call *link.Call) {
 }
 
 func (a *Agent) read(s *session, call *link.Call) (task, error) {
-	if call.Epoch < s.epoch {
-		return task{}, refused(fmt.Errorf("the call is from the leader of epoch %d, and epoch %d has begun", call.Epoch, s.epoch))
+	if call.Epoch < s.welcome.Epoch {
+		return task{}, refused(fmt.Errorf("the call is from the leader of epoch %d, and epoch %d has begun", call.Epoch, s.welcome.Epoch))
 	}
 	handler := a.verbs[call.Verb]
 	if handler == nil {
@@ -221,6 +226,18 @@ func (a *Agent) track(_ context.Context, r link.TrackRequest, settleTime time.Du
 		// An attachment that is older than the journal may have had calls that are not in it.
 		complete := r.Serial >= s.FirstSerial || serving > settleTime
 		return complete && !s.Unanswered(r.TrackRequest)
+	}), nil
+}
+
+// idle serves [link.Idle].
+func (a *Agent) idle(_ context.Context, _ verb.None, settleTime time.Duration) (bool, error) {
+	a.mu.Lock()
+	serving := time.Since(a.firstWelcome)
+	a.mu.Unlock()
+	alone := len(a.callSlots) == 1 // a call that waits for its turn is not in the journal yet
+	return alone && journal.View(a.journal, func(s *journal.State) bool {
+		complete := s.FirstSerial == link.FirstSerial || serving > settleTime
+		return complete && s.AllAnswered()
 	}), nil
 }
 

@@ -27,14 +27,14 @@ type plugins struct {
 	surveyed chan struct{}
 
 	mu        sync.Mutex
-	clients   map[string]machine.Plugin // by socket
-	described chan struct{}             // closed and replaced at each report
+	clients   map[string]instance // by socket
+	described chan struct{}       // closed and replaced at each report
 }
 
 func newPlugins(cfg Config, log *slog.Logger, changed func()) *plugins {
 	return &plugins{
 		cfg: cfg, machine: *machine.Of(&cfg), log: log, changed: changed,
-		surveyed: make(chan struct{}), clients: map[string]machine.Plugin{}, described: make(chan struct{}),
+		surveyed: make(chan struct{}), clients: map[string]instance{}, described: make(chan struct{}),
 	}
 }
 
@@ -42,12 +42,13 @@ func newPlugins(cfg Config, log *slog.Logger, changed func()) *plugins {
 func (p *plugins) watch(ctx context.Context) {
 	var followers, firstTries sync.WaitGroup
 	defer followers.Wait()
-	followed := map[string]context.CancelFunc{}
+	followed := map[string]func(){} // stops the socket's follower, and waits for that
 	for first := true; first || pause(ctx, p.cfg.CheckInterval); first = false {
 		sockets := p.machine.Sockets(p.cfg.PluginDir)
 		for socket, stop := range followed {
 			if !slices.Contains(sockets, socket) {
 				stop()
+				p.remove(socket)
 				delete(followed, socket)
 			}
 		}
@@ -55,17 +56,20 @@ func (p *plugins) watch(ctx context.Context) {
 			if followed[socket] != nil {
 				continue
 			}
-			present, stop := context.WithCancel(ctx)
-			followed[socket] = stop
+			present, gone := context.WithCancel(ctx)
+			stopped := make(chan struct{})
+			followed[socket] = func() {
+				gone()
+				<-stopped
+			}
 			tried := func() {}
 			if first {
 				firstTries.Add(1)
 				tried = sync.OnceFunc(firstTries.Done)
 			}
 			followers.Go(func() {
-				if client := p.follow(present, socket, tried); client != nil && ctx.Err() == nil {
-					p.remove(socket, client)
-				}
+				defer close(stopped)
+				p.follow(present, socket, tried)
 			})
 		}
 		if first {
@@ -75,23 +79,46 @@ func (p *plugins) watch(ctx context.Context) {
 	}
 }
 
-// follow connects to a socket, and watches its plugin's health until ctx ends. It
-// returns the client that it added, if any.
-func (p *plugins) follow(ctx context.Context, socket string, tried func()) machine.Plugin {
+// instance is the client of a socket.
+type instance struct {
+	machine.Plugin
+	stopWatch context.CancelFunc
+}
+
+// follow keeps a client for a socket, and watches its plugin's health, until ctx ends.
+// While that is bad it dials anew, as what returns there may be another plugin, or have other roles.
+func (p *plugins) follow(ctx context.Context, socket string, tried func()) {
 	var warner warner
-	for {
-		client, err := p.add(ctx, socket)
-		tried()
+	var watching sync.WaitGroup
+	defer watching.Wait()
+	for first := true; first || pause(ctx, p.cfg.CheckInterval); first = false {
+		p.mu.Lock()
+		present, has := p.clients[socket]
+		p.mu.Unlock()
+		if has && present.Info().Problem == "" {
+			continue
+		}
+		client, err := p.machine.DialPlugin(ctx, p.configFor(socket))
+		if err == nil && has && sameRoles(client.Info(), present.Info()) {
+			_ = client.Close() // the present one's watch sees to its return
+			continue
+		}
 		if err == nil {
-			p.log.Info("found a plugin", "plugin", client.Info().Plugin.ID, "socket", socket)
-			client.Watch(ctx, p.awaitReport)
-			return client
+			watched, stopWatch := context.WithCancel(ctx)
+			if err = p.add(socket, instance{client, stopWatch}); err == nil {
+				p.log.Info("found a plugin", "plugin", client.Info().Plugin.ID, "socket", socket)
+				watching.Go(func() { client.Watch(watched, p.awaitReport) })
+			}
 		}
-		if !pause(ctx, p.cfg.CheckInterval) {
-			return nil
+		tried()
+		if !has && !first && ctx.Err() == nil {
+			warner.warn(p.log, "a socket in the plugin directory cannot be used", err)
 		}
-		warner.warn(p.log, "a socket in the plugin directory cannot be used", err)
 	}
+}
+
+func sameRoles(a, b csi.Info) bool {
+	return a.Plugin.ID == b.Plugin.ID && (a.Node == nil) == (b.Node == nil) && (a.Controller == nil) == (b.Controller == nil)
 }
 
 // awaitReport holds a plugin's watch until the hub has seen the change. The leader
@@ -108,7 +135,7 @@ func (p *plugins) awaitReport(ctx context.Context, _ []structs.Command) error {
 	return nil
 }
 
-func (p *plugins) add(ctx context.Context, socket string) (machine.Plugin, error) {
+func (p *plugins) configFor(socket string) csi.Config {
 	config := csi.Config{
 		Endpoint: socket, Node: p.cfg.Node, Controller: p.cfg.Node, BootID: p.cfg.BootID,
 		MountRoot: p.cfg.MountRoot, Secrets: p.cfg.Secrets, Logger: p.log,
@@ -119,39 +146,60 @@ func (p *plugins) add(ctx context.Context, socket string) (machine.Plugin, error
 	if strings.HasSuffix(name, ".node.sock") {
 		config.Controller = ""
 	}
-	client, err := p.machine.DialPlugin(ctx, config)
-	if err != nil {
-		return nil, err
-	}
-
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	info := client.Info()
-	for other, rival := range p.clients {
-		has := rival.Info()
-		sameRole := has.Node != nil && info.Node != nil || has.Controller != nil && info.Controller != nil
-		if other == socket || has.Plugin.ID == info.Plugin.ID && sameRole {
-			_ = client.Close()
-			return nil, fmt.Errorf("%q serves plugin %q in a role that %q has already", socket, info.Plugin.ID, other)
-		}
-	}
-	p.clients[socket] = client
-	return client, nil
+	return config
 }
 
-func (p *plugins) remove(socket string, client machine.Plugin) {
-	p.log.Info("a plugin's socket is gone", "plugin", client.Info().Plugin.ID, "socket", socket)
+// add takes a healthy client into use, in place of its socket's last one and of unhealthy
+// ones that have a role of its. If a healthy one has such a role, it closes the client instead.
+func (p *plugins) add(socket string, client instance) error {
 	p.mu.Lock()
-	delete(p.clients, socket)
-	p.mu.Unlock()
-	_ = client.Close()
+	defer p.mu.Unlock()
+	info, replaced := client.Info(), []string{socket}
+	for other, rival := range p.clients {
+		has := rival.Info()
+		sharesRole := has.Node != nil && info.Node != nil || has.Controller != nil && info.Controller != nil
+		if other == socket || has.Plugin.ID != info.Plugin.ID || !sharesRole {
+			continue
+		}
+		if has.Problem == "" {
+			client.close()
+			return fmt.Errorf("%q serves plugin %q in a role that %q has already", socket, info.Plugin.ID, other)
+		}
+		replaced = append(replaced, other)
+	}
+	for _, old := range replaced {
+		p.drop(old)
+	}
+	p.clients[socket] = client
+	return nil
+}
+
+// remove follows the end of a socket.
+func (p *plugins) remove(socket string) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.drop(socket)
 	p.changed()
+}
+
+// drop needs the mutex.
+func (p *plugins) drop(socket string) {
+	if client, has := p.clients[socket]; has {
+		p.log.Info("a plugin is gone from its socket", "plugin", client.Info().Plugin.ID, "socket", socket)
+		client.close()
+		delete(p.clients, socket)
+	}
+}
+
+func (i instance) close() {
+	i.stopWatch()
+	_ = i.Close() // it never fails
 }
 
 // close is for when watch has returned, and no call is under way.
 func (p *plugins) close() {
 	for _, client := range p.clients {
-		_ = client.Close()
+		client.close()
 	}
 }
 
@@ -185,7 +233,7 @@ func (p *plugins) find(plugin, role string, hasRole func(csi.Info) bool) (machin
 	defer p.mu.Unlock()
 	for _, client := range p.clients {
 		if info := client.Info(); info.Plugin.ID == plugin && hasRole(info) {
-			return client, nil
+			return client.Plugin, nil
 		}
 	}
 	return nil, refused(fmt.Errorf("node %q has no %s of plugin %.200q in %q", p.cfg.Node, role, plugin, p.cfg.PluginDir))

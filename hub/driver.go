@@ -1,6 +1,7 @@
 package hub
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -22,9 +23,15 @@ func (h *Hub) carry(ctx context.Context, call verb.Call) error {
 	if call.OnController {
 		node = call.Controller
 	}
-	s, snap, err := h.reach(ctx, node, call.Epoch)
+	s, first, snap, err := h.reach(ctx, node, call.Epoch)
 	if err != nil {
 		return err
+	}
+	// What an agent has to say when it connects can overturn a call that was waiting for it.
+	_, inMaintenance := snap.Maintenance()
+	newMount := query.UnadoptedMounts(snap, call.Plugin, call.Disk) > query.UnadoptedMounts(first, call.Plugin, call.Disk)
+	if call.Verb != verb.Inventory.Name && (inMaintenance || newMount) {
+		return unsent("maintenance has begun, or a node has reported a mount of the disk, since the call was decided on")
 	}
 	if err := holdUnadopted(snap, call); err != nil {
 		return err
@@ -66,7 +73,7 @@ func (h *Hub) CallsFinished(ctx context.Context, r structs.TrackRequest) (bool, 
 	}
 	serial, nodes := query.Callees(snap, r, time.Now())
 	for _, node := range nodes {
-		s, _, err := h.reach(ctx, node, r.Epoch)
+		s, _, _, err := h.reach(ctx, node, r.Epoch)
 		if err != nil {
 			return false, err
 		}
@@ -78,43 +85,66 @@ func (h *Hub) CallsFinished(ctx context.Context, r structs.TrackRequest) (bool, 
 	return len(nodes) > 0, nil
 }
 
-// reach returns the session of a ready node, and the state that shows it ready. It waits
-// for an agent that has yet to find this leader, for as long as the node may stay silent.
-func (h *Hub) reach(ctx context.Context, node string, epoch uint64) (*session, *state.Snapshot, error) {
+// EarlierCallsFinished says whether no call from before a restore can still land. It asks
+// every node's agent, and says no if one of them cannot be asked.
+func (h *Hub) EarlierCallsFinished(ctx context.Context, _ uint64) (bool, error) {
+	e, _ := h.current()
+	if e == nil {
+		return false, errNotLeading
+	}
+	snap, err := e.snapshot()
+	if err != nil {
+		return false, err
+	}
+	nodes, settleTime, known := query.AllCallees(snap, time.Now())
+	if !known {
+		return false, nil
+	}
+	for _, node := range nodes {
+		s, _, _, err := h.reach(ctx, node, e.number)
+		if err != nil || s.hello.Version == link.Version1 {
+			return false, err
+		}
+		if idle, err := ask(ctx, s, link.Idle, verb.None{}, settleTime); !idle {
+			return false, err
+		}
+	}
+	return true, nil
+}
+
+// reach returns the session of a ready node. It waits for an agent that has yet to find this
+// leader, for as long as the node may stay silent. first and last are the states before and after that.
+func (h *Hub) reach(ctx context.Context, node string, epoch uint64) (_ *session, first, last *state.Snapshot, _ error) {
 	ctx, cancel := context.WithTimeout(ctx, h.cfg.DownAfter)
 	defer cancel()
 	e, err := h.awaitEpoch(ctx, epoch)
 	if err != nil {
-		return nil, nil, err
+		return nil, nil, nil, err
 	}
-	var first query.Liveness
 	for {
 		e.mu.Lock()
 		n := e.node(node)
 		s, admitted, changed := n.session, n.admitted, n.changed
 		e.mu.Unlock()
 
-		snap, err := e.snapshot()
+		last, err = e.snapshot()
 		if err != nil {
-			return nil, nil, unsent("%v: %v", errNotLeading, err)
+			return nil, nil, nil, unsent("%v: %v", errNotLeading, err)
 		}
-		record := query.LivenessOf(snap, node)
-		if first.ID == "" {
-			first = record
-		}
+		first = cmp.Or(first, last)
 		// A node that has been down meanwhile may have been fenced, and the call's volume have moved on.
-		if !record.Ready() || record.RevivedIndex != first.RevivedIndex {
-			return nil, nil, unsent("node %q is not ready, or has not been so all along", node)
+		if record := query.LivenessOf(last, node); !record.Ready() || record.RevivedIndex != query.LivenessOf(first, node).RevivedIndex {
+			return nil, nil, nil, unsent("node %q is not ready, or has not been so all along", node)
 		}
 		if admitted && s.ctx.Err() == nil {
-			return s, snap, nil
+			return s, first, last, nil
 		}
 		select {
 		case <-changed:
 		case <-e.ctx.Done():
-			return nil, nil, unsent("%v", errNotLeading)
+			return nil, nil, nil, unsent("%v", errNotLeading)
 		case <-ctx.Done():
-			return nil, nil, unsent("the agent of node %q is not connected", node)
+			return nil, nil, nil, unsent("the agent of node %q is not connected", node)
 		}
 	}
 }

@@ -33,9 +33,10 @@ type epoch struct {
 
 	verifications chan chan<- error
 
-	mu    sync.Mutex
-	nodes map[string]*node
-	sides map[string]pluginSides
+	mu       sync.Mutex
+	nodes    map[string]*node
+	sides    map[string]pluginSides
+	refusals map[string]refusal // by node
 }
 
 // node is what the hub knows of a node's agent. Its fields are guarded by the epoch's mutex.
@@ -49,6 +50,15 @@ type node struct {
 	admitted bool
 
 	changed chan struct{} // closed and replaced when a session is admitted
+
+	// greeted says that it has had a session in this epoch, and turnedAway is when
+	// another agent first asked for the present one's place.
+	greeted    bool
+	turnedAway time.Time
+
+	// replaced is the process whose session another has last taken over, and copy
+	// is one that has turned out to run on a copy of the directory.
+	replaced, copy string
 }
 
 func newEpoch(ctx context.Context, h *Hub, engine *volclaim.Engine, leadership *volclaim.Leadership) (*epoch, error) {
@@ -58,7 +68,7 @@ func newEpoch(ctx context.Context, h *Hub, engine *volclaim.Engine, leadership *
 	}
 	e := &epoch{
 		hub: h, engine: engine, leadership: leadership, number: query.Epoch(snap), began: time.Now(),
-		verifications: make(chan chan<- error), nodes: map[string]*node{}, sides: map[string]pluginSides{},
+		verifications: make(chan chan<- error), nodes: map[string]*node{}, sides: map[string]pluginSides{}, refusals: map[string]refusal{},
 	}
 	e.ctx, e.end = context.WithCancel(leadership.Context())
 	unhook := context.AfterFunc(ctx, e.end)

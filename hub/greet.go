@@ -12,13 +12,11 @@ import (
 	"github.com/volclaim/volclaim"
 	"github.com/volclaim/volclaim/internal/agents/link"
 	"github.com/volclaim/volclaim/internal/core/query"
+	"github.com/volclaim/volclaim/internal/core/work"
 	"github.com/volclaim/volclaim/internal/server/role"
+	"github.com/volclaim/volclaim/state"
 	"github.com/volclaim/volclaim/structs"
 )
-
-// mountsPoll is the longest that a query for mounts is held back. The agent then
-// asks again, so that it has a recent obstacle to show when its caller gives up.
-const mountsPoll = 2 * time.Second
 
 var errNotLeading = errors.New("this server does not lead")
 
@@ -37,7 +35,7 @@ func (h *Hub) authorize(ctx context.Context, node string) error {
 }
 
 // serveSession serves one agent until either side gives up. Its error is shown in the agent's log.
-func (h *Hub) serveSession(stream link.HubStream) error {
+func (h *Hub) serveSession(engine *volclaim.Engine, stream link.HubStream) error {
 	hello, err := h.awaitHello(stream)
 	if err != nil {
 		return err
@@ -48,6 +46,9 @@ func (h *Hub) serveSession(stream link.HubStream) error {
 	}
 	e, _ := h.current()
 	if e == nil {
+		if hello.Stranded {
+			h.considerLeading(stream.Context(), engine, hello)
+		}
 		return errNotLeading
 	}
 	s := newSession(e, stream, *hello, received)
@@ -55,11 +56,11 @@ func (h *Hub) serveSession(stream link.HubStream) error {
 	unhook := context.AfterFunc(e.ctx, func() { s.end(errNotLeading) })
 	defer unhook()
 
-	if err := e.add(s); err != nil {
-		return err
-	}
 	defer e.remove(s)
 	if err := s.welcome(); err != nil {
+		if why, refused := errors.AsType[link.Refusal](err); refused {
+			e.noteRefusal(s.ctx, hello.Node, why)
+		}
 		return err
 	}
 	// Neither is waited for: each may be blocked on the stream, which ends only when this returns.
@@ -86,34 +87,14 @@ func (h *Hub) awaitHello(stream link.HubStream) (*link.Hello, error) {
 	if hello == nil {
 		return nil, errors.New("a session must begin with a hello")
 	}
-	if hello.Version != link.Version {
-		return nil, fmt.Errorf("the agent speaks version %d of the protocol, and this server only version %d", hello.Version, link.Version)
+	if hello.Version < link.Version1 || hello.Version > link.Version {
+		return nil, link.Refusal(fmt.Sprintf("the agent speaks version %d of the protocol, and this server only versions %d to %d",
+			hello.Version, link.Version1, link.Version))
 	}
-	return hello, structs.ArmNode{ID: hello.Node, BootID: hello.BootID, SelfFenceTime: hello.SelfFenceTime}.Validate()
-}
-
-// add makes s the node's session, in place of an earlier one.
-func (e *epoch) add(s *session) error {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	n := e.node(s.hello.Node)
-	if old := n.session; old != nil {
-		// Taking this for a reboot would mount the first machine's volumes on the second.
-		if old.hello.BootID != s.hello.BootID && time.Since(n.heard) < e.hub.quietAfter() {
-			return fmt.Errorf("an agent with another boot ID is in touch as node %q: do two machines have that ID?", s.hello.Node)
-		}
-		old.end(errors.New("the node has opened another session"))
-	}
-	n.session, n.admitted, n.heard = s, false, time.Now()
-	return nil
-}
-
-func (e *epoch) remove(s *session) {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	if n := e.nodes[s.hello.Node]; n != nil && n.session == s {
-		n.session, n.admitted = nil, false
-	}
+	return hello, errors.Join(
+		structs.ArmNode{ID: hello.Node, BootID: hello.BootID, SelfFenceTime: hello.SelfFenceTime}.Validate(),
+		structs.SetNodeStatus{ID: hello.Node, BootID: hello.BootID, Identity: hello.Identity}.Validate(),
+	)
 }
 
 // admit lets storage calls through to s.
@@ -134,9 +115,9 @@ func (e *epoch) noteHeard(node string) {
 	e.node(node).heard = time.Now()
 }
 
-// welcome accepts the session, if this server still leads.
+// welcome accepts the session, if this server still leads and the agent is the node's.
 func (s *session) welcome() error {
-	e, hello := s.epoch, s.hello
+	e, hello := s.epoch, &s.hello
 	if err := e.verify(s.ctx); err != nil {
 		return fmt.Errorf("%w: %w", errNotLeading, err)
 	}
@@ -144,46 +125,52 @@ func (s *session) welcome() error {
 	if err != nil {
 		return err
 	}
-	// A promise that this agent would not keep goes off the record before it gets a lease.
+	if err := checkCluster(snap, hello); err != nil {
+		return err
+	}
 	record := query.LivenessOf(snap, hello.Node)
+	if err := e.add(s, record); err != nil {
+		return err
+	}
+	// Before its mounts are looked at: the records would have them stopped for being unknown.
+	wentBack := hello.Seen != (link.Position{}) && !positionOf(snap).Follows(hello.Seen)
+	if wentBack {
+		if err := s.distrustRecords(snap); err != nil {
+			return err
+		}
+	}
+	// A promise that this agent would not keep goes off the record before it gets a lease.
 	armed := record.BootID == hello.BootID && record.SelfFenceTime != 0
 	if armed && (record.SelfFenceTime != hello.SelfFenceTime || hello.NewJournal) {
 		if err := e.apply(s.ctx, structs.ArmNode{ID: hello.Node, BootID: hello.BootID}); err != nil {
 			return err
 		}
 	}
+	welcome := &link.Welcome{Cluster: snap.Cluster(), Epoch: e.number, Heartbeat: e.hub.heartbeat(), NextSerial: query.Serial(snap) + 1}
+	if _, inMaintenance := snap.Maintenance(); record.ID == "" && !inMaintenance && !wentBack {
+		welcome.NextSerial = link.FirstSerial
+	}
 	e.noteHeard(hello.Node)
-	s.outbox <- outgoing{message: link.FromHub{Welcome: &link.Welcome{
-		Epoch: e.number, Heartbeat: e.hub.heartbeat(), NextSerial: query.NextSerial(snap),
-	}}}
+	s.outbox <- outgoing{message: link.FromHub{Welcome: welcome}}
 	return nil
 }
 
-// serveMounts tells an agent of the mounts of an allocation on its node.
-func (h *Hub) serveMounts(ctx context.Context, q link.MountsQuery) (link.MountsAnswer, error) {
-	if err := h.authorize(ctx, q.Node); err != nil {
-		return link.MountsAnswer{}, err
+func positionOf(snap *state.Snapshot) link.Position {
+	return link.Position{Index: snap.Index(), EpochIndex: query.Epoch(snap), Serial: query.Serial(snap), RestoreIndex: query.RestoredIndex(snap)}
+}
+
+// distrustRecords enters maintenance for a state that has gone back in time with no restore,
+// as when a server starts on an old copy of its directory.
+func (s *session) distrustRecords(snap *state.Snapshot) error {
+	node := s.hello.Node
+	decision := structs.Decision{
+		By: "hub", AsOf: snap.Index(),
+		Why: fmt.Sprintf("the state has gone back in time: the agent of node %q has seen a later one, at index %d", node, s.hello.Seen.Index),
 	}
-	e, _ := h.current()
-	if e == nil {
-		return link.MountsAnswer{}, errNotLeading
+	s.epoch.hub.cfg.Logger.Error("the state has gone back in time, so no storage is called until an operator ends the maintenance",
+		"node", node, "index", snap.Index(), "seen_index", s.hello.Seen.Index)
+	if !atLevel3(snap) {
+		return s.epoch.applyIfNews(s.ctx, structs.StartMaintenance{Decision: decision})
 	}
-	if q.Wait {
-		poll, cancel := context.WithTimeout(ctx, mountsPoll)
-		_, _ = e.engine.WaitMounted(poll, volclaim.MountQuery{Allocation: q.Allocation, ReadOptions: volclaim.ReadOptions{Local: true}})
-		cancel() // whatever came of it is read again below
-	}
-	// The first answer must know of an allocation that was placed through a later leader.
-	snap, err := e.engine.Read(ctx, volclaim.ReadOptions{Local: q.Wait})
-	if err != nil {
-		return link.MountsAnswer{}, err
-	}
-	if allocation, _ := snap.Allocation(q.Allocation); allocation.Node != q.Node {
-		return link.MountsAnswer{Never: fmt.Sprintf("it is not placed on node %q", q.Node)}, nil
-	}
-	mounts, err := snap.Mounts(q.Allocation)
-	if notMounted, ok := errors.AsType[*structs.NotMountedError](err); ok {
-		return link.MountsAnswer{Pending: notMounted.Claim, Never: notMounted.Cause}, nil
-	}
-	return link.MountsAnswer{Mounts: mounts}, err
+	return s.epoch.apply(s.ctx, work.Rewound{Decision: decision, Nodes: []string{node}})
 }

@@ -60,6 +60,9 @@ type Hub struct {
 	cfg     Config
 	serving atomic.Bool
 
+	stranded       stranded
+	warnOfStranded sync.Once
+
 	mu    sync.Mutex
 	epoch *epoch        // the latest, which may be over; nil before the first
 	next  chan struct{} // closed and replaced when epoch is
@@ -106,7 +109,8 @@ func (h *Hub) Serve(ctx context.Context, engine *volclaim.Engine, listener net.L
 
 	running, stop := context.WithCancelCause(ctx)
 	refusals := role.RefusalLog{Logger: h.cfg.Logger.With("port", "agents")}
-	server := link.NewServer(link.Service{Session: h.serveSession, Mounts: h.serveMounts, Refused: refusals.Note}, h.cfg.TLS)
+	serveSession := func(stream link.HubStream) error { return h.serveSession(engine, stream) }
+	server := link.NewServer(link.Service{Session: serveSession, Mounts: h.serveMounts, Refused: refusals.Note}, h.cfg.TLS)
 	var accepting sync.WaitGroup
 	accepting.Go(func() { stop(server.Serve(listener)) })
 	stop(h.followLeadership(running, engine))

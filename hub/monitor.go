@@ -36,6 +36,7 @@ func (e *epoch) monitor() {
 			continue
 		}
 		e.dropOrphanedFindings(snap)
+		e.showRefusals()
 		c := e.checkNodes(snap, graceFrom)
 		if c.doubtful() && !doubting {
 			log.Warn("most nodes are silent at once, so the fault may be this server's: none is marked down or fenced",
@@ -101,7 +102,7 @@ func (e *epoch) checkNodes(snap *state.Snapshot, graceFrom time.Time) nodeCheck 
 		switch {
 		case n.session != nil && now.Sub(n.heard) > e.hub.cfg.DownAfter:
 			n.session.end(fmt.Errorf("the agent of node %q has been silent for %v", id, e.hub.cfg.DownAfter))
-		case n.session != nil && n.session.inSync.Load() && !n.session.agreesWith(record):
+		case n.session != nil && n.session.fallenBehind(snap, record):
 			n.session.askForSync()
 		case n.session == nil && record.ID == "" && now.Sub(n.heard) > e.hub.cfg.DownAfter:
 			delete(e.nodes, id)

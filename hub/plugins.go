@@ -12,6 +12,9 @@ import (
 	"github.com/volclaim/volclaim/structs"
 )
 
+// maxPlugins is the limit of a node's plugin sockets.
+const maxPlugins = 64
+
 // pluginSides holds the latest that any agent has said of each side of a plugin.
 // A plugin's record takes both, and they may run on different nodes.
 type pluginSides struct{ node, controller *csi.Info }
@@ -57,14 +60,21 @@ func (s *session) recordNode(infos []csi.Info) (done bool, _ error) {
 	return done, s.showRefusedPlugins(refusals)
 }
 
-// bootCommands record a node that is new, or in a new boot.
+// bootCommands record a node that is new, in a new boot, or has a new identity.
 func (s *session) bootCommands(snap *state.Snapshot) []structs.Command {
 	id, boot := s.hello.Node, s.hello.BootID
+	var identity structs.Identity
+	if atLevel3(snap) {
+		identity = s.hello.Identity
+	}
 	switch record := query.LivenessOf(snap, id); {
 	case record.ID == "":
-		return []structs.Command{structs.UpsertNode{ID: id, Down: true, BootID: boot}}
+		return []structs.Command{structs.UpsertNode{ID: id, Down: true, BootID: boot, Identity: identity}}
 	case record.BootID != boot:
-		return []structs.Command{structs.SetNodeStatus{ID: id, Down: true, BootID: boot}}
+		return []structs.Command{structs.SetNodeStatus{ID: id, Down: true, BootID: boot, Identity: identity}}
+	case identity != (structs.Identity{}) && identity != record.Identity:
+		// An upgrade brings this about beneath running workloads, so a ready node stays ready.
+		return []structs.Command{structs.SetNodeStatus{ID: id, Down: !record.Ready(), BootID: boot, Identity: identity, AsOf: snap.Index()}}
 	}
 	return nil
 }

@@ -33,7 +33,9 @@ type session struct {
 
 	outbox    chan outgoing
 	syncAsked chan struct{}
-	inSync    atomic.Bool // the last sync left nothing to do, and no other has begun
+
+	// synced is the state that the last sync began with, if that left nothing to do and no other has begun.
+	synced atomic.Pointer[syncBasis]
 
 	// refusedPlugins is what the last sync found. Only a sync uses it.
 	refusedPlugins map[string]string
@@ -72,7 +74,12 @@ func (s *session) send() {
 			if out.taken != nil && out.taken.Swap(true) {
 				continue
 			}
-			if err := s.stream.Send(&out.message); err != nil {
+			snap, err := s.epoch.snapshot()
+			if err == nil {
+				out.message.Position = positionOf(snap)
+				err = s.stream.Send(&out.message)
+			}
+			if err != nil {
 				s.end(err)
 			}
 		case <-s.ctx.Done():

@@ -9,17 +9,18 @@ import (
 	"github.com/volclaim/volclaim/internal/agents/link"
 	"github.com/volclaim/volclaim/internal/agents/verb"
 	"github.com/volclaim/volclaim/internal/core/query"
+	"github.com/volclaim/volclaim/state"
 	"github.com/volclaim/volclaim/structs"
 )
 
-// The limits of a report.
 const (
-	maxPlugins = 64
-	maxMounts  = 16_384
-)
+	// maxStops is how many allocations a runner is asked to stop at once.
+	maxStops = 64
 
-// maxStops is how many allocations a runner is asked to stop at once.
-const maxStops = 64
+	// heartbeatsPerSync is how often a node is compared with the records although neither is
+	// known to have changed. The records can lose a mount on an operator's word, which may be wrong.
+	heartbeatsPerSync = 30
+)
 
 // askForSync has the node compared with the records soon.
 func (s *session) askForSync() {
@@ -35,22 +36,26 @@ func (s *session) askForSync() {
 func (s *session) keepInSync() {
 	var lastFailure string
 	for {
-		s.inSync.Store(false)
-		done, err := s.sync()
+		s.synced.Store(nil)
+		// Read before the report is made: a mount that these records have and the report lacks is really gone.
+		before, err := s.epoch.snapshot()
+		if err != nil {
+			s.end(err)
+			return
+		}
+		done, err := s.sync(before)
 		if err != nil && s.ctx.Err() == nil && err.Error() != lastFailure {
 			lastFailure = err.Error()
 			s.epoch.hub.cfg.Logger.Warn("the records of a node cannot be brought up to date", "node", s.hello.Node, "error", lastFailure)
 		}
-		var retry <-chan time.Time
+		pause := s.epoch.hub.heartbeat()
 		if done && err == nil {
-			s.inSync.Store(true)
-			lastFailure = ""
-		} else {
-			retry = time.After(s.epoch.hub.heartbeat())
+			s.synced.Store(new(basisOf(before, query.LivenessOf(before, s.hello.Node))))
+			lastFailure, pause = "", heartbeatsPerSync*pause
 		}
 		select {
 		case <-s.syncAsked:
-		case <-retry:
+		case <-time.After(pause):
 		case <-s.ctx.Done():
 			return
 		}
@@ -58,18 +63,13 @@ func (s *session) keepInSync() {
 }
 
 // sync compares the node with the records once, and writes only what differs.
-func (s *session) sync() (done bool, _ error) {
-	// Read before the report is made: a mount that these records have and the report lacks is really gone.
-	before, err := s.epoch.snapshot()
-	if err != nil {
-		return false, err
-	}
+func (s *session) sync(before *state.Snapshot) (done bool, _ error) {
 	report, err := ask(s.ctx, s, link.Describe, verb.None{}, 0)
 	if err != nil {
 		return false, err
 	}
-	if len(report.Mounts) > maxMounts {
-		return false, fmt.Errorf("it reports %d mounts, and the limit is %d", len(report.Mounts), maxMounts)
+	if len(report.Mounts) > structs.MaxReportedMounts {
+		return false, fmt.Errorf("it reports %d mounts, and the limit is %d", len(report.Mounts), structs.MaxReportedMounts)
 	}
 	if s.hello.Version == link.Version1 {
 		for i := range report.Mounts {
@@ -93,13 +93,13 @@ func (s *session) sync() (done bool, _ error) {
 
 	// What goes wrong with these must not keep the node from serving its other volumes.
 	knowsAll, repairErr := mounts.findMissing(report.Partial)
-	armed, armErr := s.arm(report.Guarded && knowsAll)
+	armed, armErr := s.arm(report.Guarded && knowsAll, before)
 	return recorded && adopted && armed, errors.Join(repairErr, armErr, s.makeReady())
 }
 
-// arm puts the node's self-fencing on record once the agent can answer for every mount.
-// Until then, it keeps any other promise off the record.
-func (s *session) arm(answersForAll bool) (done bool, _ error) {
+// arm puts the node's self-fencing on record once the agent can answer for every mount
+// of the state asOf. Until then, it keeps any other promise off the record.
+func (s *session) arm(answersForAll bool, asOf *state.Snapshot) (done bool, _ error) {
 	snap, err := s.epoch.snapshot()
 	if err != nil {
 		return false, err
@@ -112,6 +112,9 @@ func (s *session) arm(answersForAll bool) (done bool, _ error) {
 	if answersForAll {
 		promise.SelfFenceTime = s.hello.SelfFenceTime
 	}
+	if answersForAll && atLevel3(snap) {
+		promise.AsOf = asOf.Index()
+	}
 	done = promise.SelfFenceTime == s.hello.SelfFenceTime
 	if promise.SelfFenceTime == record.SelfFenceTime {
 		return done, nil
@@ -119,10 +122,25 @@ func (s *session) arm(answersForAll bool) (done bool, _ error) {
 	return done, s.epoch.apply(s.ctx, promise)
 }
 
-// agreesWith reports whether a node's record is as a finished sync leaves it.
-// Someone else may have changed it since, or a write of an earlier session may have landed late.
-func (s *session) agreesWith(record query.Liveness) bool {
-	return record.Ready() && record.BootID == s.hello.BootID && record.SelfFenceTime == s.hello.SelfFenceTime
+// syncBasis is what, beside the node's own record, calls for another sync when it changes.
+type syncBasis struct {
+	formatLevel                 int
+	restoredIndex, adoptedIndex uint64
+}
+
+func basisOf(snap *state.Snapshot, record query.Liveness) syncBasis {
+	return syncBasis{snap.FormatLevel(), query.RestoredIndex(snap), record.AdoptedIndex}
+}
+
+// fallenBehind reports whether the records are no longer as a finished sync has left them.
+// Someone else may have changed them, or a write of an earlier session may have landed late.
+func (s *session) fallenBehind(snap *state.Snapshot, record query.Liveness) bool {
+	synced := s.synced.Load()
+	if synced == nil {
+		return false
+	}
+	agrees := record.Ready() && record.BootID == s.hello.BootID && record.SelfFenceTime == s.hello.SelfFenceTime
+	return !agrees || *synced != basisOf(snap, record)
 }
 
 // makeReady has the agent stop what must not run, and then marks the node ready. On

@@ -274,6 +274,16 @@ func (s *State) Unanswered(r structs.TrackRequest) bool {
 	return false
 }
 
+// AllAnswered reports whether no call may still take effect.
+func (s *State) AllAnswered() bool {
+	for _, c := range s.calls {
+		if !c.settled() {
+			return false
+		}
+	}
+	return true
+}
+
 // MayWrite reports whether the machine has, or may yet get, a way to write to a volume.
 func (s *State) MayWrite() bool {
 	for _, m := range s.mounts {

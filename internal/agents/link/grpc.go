@@ -9,9 +9,11 @@ import (
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/backoff"
+	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/keepalive"
+	"google.golang.org/grpc/status"
 )
 
 const (
@@ -35,6 +37,17 @@ type HubStream = grpc.BidiStreamingServer[FromAgent, FromHub]
 
 // AgentStream is the agent's end of a session.
 type AgentStream = grpc.BidiStreamingClient[FromAgent, FromHub]
+
+// Refusal is a leader's reason not to serve an agent, which another try will not change.
+type Refusal string
+
+func (r Refusal) Error() string { return string(r) }
+
+// GRPCStatus lets a refusal be told from other errors at the agent's end.
+func (r Refusal) GRPCStatus() *status.Status { return status.New(codes.FailedPrecondition, string(r)) }
+
+// IsRefusal reports whether a session ended with a [Refusal].
+func IsRefusal(err error) bool { return status.Code(err) == codes.FailedPrecondition }
 
 // Service is what the hub serves.
 type Service struct {

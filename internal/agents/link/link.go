@@ -7,8 +7,12 @@
 //	agent: Heartbeat   regularly; the hub answers each with an Ack
 //	hub:   Call        at any time; the agent answers each with a Reply, in any order
 //
-// An agent has one session at a time, and says Hello only once the last has ended.
-// So each of its sessions is with a leader at least as new as the one before.
+// An agent has one session at a time. Only once that has ended does it say Hello again, to all
+// servers at once, and it takes the first Welcome. So each of its sessions is with a leader at
+// least as new as the one before.
+//
+// Version 2 adds the agent's cluster, its identity and the position that it has seen, more
+// in a report of mounts, and the verbs Adopt and Idle.
 package link
 
 import (
@@ -20,7 +24,7 @@ import (
 
 const (
 	// Version is the version of the protocol that an agent speaks. A hub also serves Version1.
-	Version  = 1
+	Version  = 2
 	Version1 = 1
 
 	// MaxBody is the limit of a call's request and of its result, in bytes.
@@ -28,6 +32,9 @@ const (
 
 	// MaxCalls is how many calls one agent can have under way.
 	MaxCalls = 512
+
+	// MaxRedial is the longest that an agent without a leader waits before it tries a server again.
+	MaxRedial = time.Second
 )
 
 // Stamp is a reading of an agent's monotonic clock. Only that agent knows when it was.
@@ -40,8 +47,11 @@ type FromAgent struct {
 	Reply     *Reply     `json:"reply,omitempty"`
 }
 
-// FromHub is a message with one field set.
+// FromHub is a message with one field set, beside Position.
 type FromHub struct {
+	// Position is how far the leader's state had come when it sent the message.
+	Position Position `json:"position,omitzero"`
+
 	Welcome *Welcome `json:"welcome,omitempty"`
 	Ack     *Ack     `json:"ack,omitempty"`
 	Call    *Call    `json:"call,omitempty"`
@@ -54,6 +64,20 @@ type Hello struct {
 	BootID  string `json:"boot_id"`
 	Sent    Stamp  `json:"sent"`
 
+	// Cluster is the one that the agent belongs to, or empty if it has yet to join one.
+	// Seen is the latest position that a leader of that cluster has told it of.
+	Cluster string   `json:"cluster,omitempty"`
+	Seen    Position `json:"seen,omitzero"`
+
+	Identity structs.Identity `json:"identity,omitzero"`
+
+	// Process is a random ID of this run of the agent, and Search counts its searches for a leader.
+	Process string `json:"process,omitempty"`
+	Search  uint64 `json:"search,omitempty"`
+
+	// Stranded says that this search has failed at every server, and that none of those gave a [Refusal].
+	Stranded bool `json:"stranded,omitempty"`
+
 	// NewJournal says that the agent remembers no earlier session, and so no promise that it made in one.
 	NewJournal bool `json:"new_journal,omitempty"`
 
@@ -64,14 +88,19 @@ type Hello struct {
 
 // Welcome accepts a session.
 type Welcome struct {
-	Epoch uint64 `json:"epoch"`
+	Cluster string `json:"cluster"`
+	Epoch   uint64 `json:"epoch"`
 
 	// Heartbeat is the longest time that may pass between two heartbeats.
 	Heartbeat time.Duration `json:"heartbeat"`
 
-	// NextSerial is higher than the ID of every attachment made so far.
+	// NextSerial is higher than the ID of every attachment for which the node can have had
+	// a call. It is [FirstSerial] for a node that is new to the cluster.
 	NextSerial uint64 `json:"next_serial"`
 }
+
+// FirstSerial is lower than or equal to the ID of any attachment.
+const FirstSerial = 1
 
 // Heartbeat shows that an agent is alive.
 type Heartbeat struct {

@@ -24,6 +24,9 @@ var (
 	// calls no plugin, and fails unless the machine has the mount. It needs version 2.
 	Adopt = verb.Verb[MountRequest, verb.None]{Name: "adopt", Address: MountRequest.address}
 
+	// Idle is true if no call that the agent has ever passed on can still take effect. It needs version 2.
+	Idle = verb.Verb[verb.None, bool]{Name: "idle", Address: toAgent[verb.None]}
+
 	// Track is true if the plugin has answered every call of the kind in question. As it
 	// names the disk, it waits for the calls that are under way.
 	Track = verb.Verb[TrackRequest, bool]{Name: "track", Address: func(r TrackRequest) verb.Address {

@@ -99,6 +99,16 @@ func VolumeOfDisk(snap tables.Carrier, plugin, externalID string) (key structs.V
 	return v.Spec.Key(), true
 }
 
+// UnadoptedMounts counts the findings of a disk's mounts that no claim answers for.
+func UnadoptedMounts(snap tables.Carrier, plugin, externalID string) (n int) {
+	for f := range tables.Of(snap).FindingsOfDisk(tables.Disk{Plugin: plugin, ExternalID: externalID}).All {
+		if f.Kind == structs.FindingUnadoptedMount {
+			n++
+		}
+	}
+	return n
+}
+
 // UnadoptedAtResume returns a node that may be writing to a disk through a mount that the
 // last maintenance ended without adopting, or "".
 func UnadoptedAtResume(snap tables.Carrier, plugin, externalID string) string {

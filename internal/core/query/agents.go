@@ -13,8 +13,11 @@ import (
 // Epoch returns the epoch that the present leader's requests carry.
 func Epoch(snap tables.Carrier) uint64 { return tables.Of(snap).EpochIndex }
 
-// NextSerial is higher than the ID of every attachment made so far.
-func NextSerial(snap tables.Carrier) uint64 { return tables.Of(snap).Serial + 1 }
+// Serial returns the last number that the store has handed out.
+func Serial(snap tables.Carrier) uint64 { return tables.Of(snap).Serial }
+
+// RestoredIndex returns where the state last went back in time, or zero.
+func RestoredIndex(snap tables.Carrier) uint64 { return tables.Of(snap).RestoredIndex }
 
 // SettleTime returns a plugin's own settle time, or else the policy's.
 func SettleTime(snap tables.Carrier, plugin string) time.Duration {
@@ -27,10 +30,14 @@ type Liveness struct {
 	ID            string
 	Status        structs.NodeStatus
 	BootID        string
+	Identity      structs.Identity
 	SelfFenceTime time.Duration
 
 	// RevivedIndex is when it last turned ready, or reported a new boot.
 	RevivedIndex uint64
+
+	// AdoptedIndex is when the host last adopted a mount there that the node had not reported.
+	AdoptedIndex uint64
 }
 
 // Ready reports whether the node can take calls.
@@ -52,7 +59,10 @@ func liveness(n *tables.Node) Liveness {
 	if n == nil {
 		return Liveness{}
 	}
-	return Liveness{ID: n.Ref.ID, Status: n.Status, BootID: n.BootID, SelfFenceTime: n.SelfFenceTime, RevivedIndex: n.RevivedIndex}
+	return Liveness{
+		ID: n.Ref.ID, Status: n.Status, BootID: n.BootID, Identity: n.Identity, SelfFenceTime: n.SelfFenceTime,
+		RevivedIndex: n.RevivedIndex, AdoptedIndex: n.AdoptedIndex,
+	}
 }
 
 // ControllersOn lists the controllers that run on a node, by plugin and ID.
@@ -97,6 +107,26 @@ func Callees(snap tables.Carrier, r structs.TrackRequest, now time.Time) (serial
 		return 0, nil
 	}
 	return site.ID, nodes
+}
+
+// AllCallees lists the nodes whose agents may have had any call that can still land, and gives the
+// longest settle time. known is false if there may be others, or if one of them cannot be asked.
+func AllCallees(snap tables.Carrier, now time.Time) (nodes []string, settleTime time.Duration, known bool) {
+	t := tables.Of(snap)
+	known, settleTime = !t.MayBeOtherNodes, t.SettleTime()
+	for p := range t.Plugins().All {
+		settleTime = max(settleTime, t.SettleTimeOf(p.Spec.ID))
+		known = known && !work.RemovedControllerMayAct(t, p.Spec.ID, tables.At(now))
+		for c := range t.ControllersOf(p.Spec.ID).All {
+			known = known && c.ID == c.Node
+		}
+	}
+	// A fence stops a node's own calls, but not those that its controllers have sent to storage.
+	for n := range t.Nodes().All {
+		nodes = append(nodes, n.Ref.ID)
+		known = known && n.Ready() && !n.Awaited
+	}
+	return nodes, settleTime, known
 }
 
 // machineCallees lists the site's own node and, since any of them may undo a leftover,

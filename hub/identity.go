@@ -1,0 +1,136 @@
+package hub
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"time"
+
+	"google.golang.org/grpc/peer"
+
+	"github.com/volclaim/volclaim/internal/agents/link"
+	"github.com/volclaim/volclaim/internal/core/query"
+	"github.com/volclaim/volclaim/state"
+	"github.com/volclaim/volclaim/structs"
+)
+
+const (
+	// longestHeadStart bounds how long a new leader keeps a node's name free for the machine on record.
+	longestHeadStart = 10 * time.Second
+
+	// maxRefusals bounds the refused agents that are remembered and shown.
+	maxRefusals = 256
+)
+
+// checkCluster refuses an agent of another cluster. Its leases would keep that agent's
+// writers running, on disks that this cluster knows nothing of.
+func checkCluster(snap *state.Snapshot, hello *link.Hello) error {
+	if hello.Cluster == "" || hello.Cluster == snap.Cluster() {
+		return nil
+	}
+	return link.Refusal(fmt.Sprintf("the agent belongs to cluster %.64q, and this is cluster %q: restore that cluster's backup here, "+
+		"or stop the agent and its workloads and run \"volclaim agent leave\"", hello.Cluster, snap.Cluster()))
+}
+
+// add makes s the node's session, in place of an earlier one. Of several agents that have
+// one name, it decides which is served. Whether that is another machine is the store's to say.
+func (e *epoch) add(s *session, record query.Liveness) error {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	n, hello := e.node(s.hello.Node), &s.hello
+	old, inTouch := n.session, time.Since(n.heard) < e.hub.quietAfter()
+	switch {
+	case old == nil && !n.greeted:
+		// Who reaches a new leader first is a matter of chance.
+		if record.Ready() && record.Identity.Differs(hello.Identity) && time.Since(e.began) < min(e.hub.quietAfter(), longestHeadStart) {
+			return errors.New("the leader is new, and waits a moment for the machine that is on record as this node")
+		}
+	case old == nil || !inTouch:
+	case old.hello.BootID != hello.BootID:
+		return n.turnAway("another boot ID")
+	case old.hello.Identity != hello.Identity:
+		return n.turnAway("the same boot ID and another directory")
+	case hello.Process == "": // version 1 says no more
+	case hello.Process == old.hello.Process && hello.Search <= old.hello.Search:
+		return errors.New("the agent has reached this server by another address already")
+	case hello.Process == old.hello.Process:
+	case hello.Process == n.copy:
+		return n.turnAway("the same boot ID and a copy of its directory")
+	case hello.Process == n.replaced:
+		// A directory has one agent at a time, so the one that took its place has a copy.
+		n.copy = old.hello.Process
+	default:
+		n.replaced = old.hello.Process
+	}
+	if old != nil {
+		old.end(errors.New("the node has opened another session"))
+	}
+	n.session, n.admitted, n.greeted, n.heard, n.turnedAway = s, false, true, time.Now(), time.Time{}
+	return nil
+}
+
+// turnAway returns the error for an agent that finds another in its place. That is a
+// conflict once the other has been heard from again: until then it may be dead, as after a reboot.
+func (n *node) turnAway(difference string) error {
+	message := fmt.Sprintf("an agent with %s is in touch as this node: do two machines have that ID?", difference)
+	if n.turnedAway.IsZero() {
+		n.turnedAway = time.Now()
+	}
+	if n.heard.After(n.turnedAway) {
+		return link.Refusal(message)
+	}
+	return errors.New(message)
+}
+
+func (e *epoch) remove(s *session) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if n := e.nodes[s.hello.Node]; n != nil && n.session == s {
+		n.session, n.admitted = nil, false
+	}
+}
+
+// refusal is why an agent keeps being turned away, and when that last happened.
+type refusal struct {
+	why  string
+	last time.Time
+}
+
+// noteRefusal logs a new refusal. The monitor shows it for as long as it is repeated.
+func (e *epoch) noteRefusal(ctx context.Context, node string, why link.Refusal) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	r, known := e.refusals[node]
+	if !known && len(e.refusals) == maxRefusals {
+		return
+	}
+	if !known {
+		caller, _ := peer.FromContext(ctx) // gRPC always sets it
+		host, _, _ := net.SplitHostPort(caller.Addr.String())
+		e.hub.cfg.Logger.Warn("an agent is turned away", "node", node, "from", host, "error", string(why))
+		r.why = clip(fmt.Sprintf("%s (it calls from %s)", why, cmp.Or(host, "this machine")))
+	}
+	r.last = time.Now()
+	e.refusals[node] = r
+}
+
+// showRefusals keeps a finding for each agent that is being turned away. If that fails, the next look tries again.
+func (e *epoch) showRefusals() {
+	const forgetAfter = 5 * link.MaxRedial
+	var findings []query.Finding
+	e.mu.Lock()
+	for node, r := range e.refusals {
+		if time.Since(r.last) > forgetAfter {
+			delete(e.refusals, node)
+		} else {
+			findings = append(findings, query.Finding{Kind: structs.FindingRefusedAgent, Node: node, Detail: r.why})
+		}
+	}
+	e.mu.Unlock()
+	// Those that the last leader has shown stay until their agents have had time to come here.
+	if len(findings) > 0 || time.Since(e.began) > forgetAfter {
+		_ = e.show(e.ctx, "", structs.FindingRefusedAgent, findings)
+	}
+}
