@@ -79,8 +79,7 @@ func (a *Agent) clearStage(ctx context.Context, stage journal.Mount) error {
 	return a.undo(ctx, stage)
 }
 
-func (a *Agent) mount(ctx context.Context, request link.MountRequest, settleTime time.Duration) error {
-	r := request.NodeRequest
+func (a *Agent) mount(ctx context.Context, r structs.NodeRequest, settleTime time.Duration) error {
 	plugin, err := a.pluginToUse(r)
 	if err != nil {
 		return err
@@ -108,9 +107,7 @@ func (a *Agent) mount(ctx context.Context, request link.MountRequest, settleTime
 			return refused(fmt.Errorf("the volume is staged at %q, but %s", r.StagingPath, trouble))
 		}
 	}
-	entry := entryFor(r, settleTime)
-	entry.Job, entry.Index = request.Job, request.Index
-	return a.setUp(ctx, entry, func() error { return plugin.Mount(ctx, r) })
+	return a.setUp(ctx, entryFor(r, settleTime), func() error { return plugin.Mount(ctx, r) })
 }
 
 // setUp stages or mounts, and verifies the result.
@@ -126,7 +123,7 @@ func (a *Agent) setUp(ctx context.Context, entry journal.Mount, send func() erro
 	before := func(s *journal.State) {
 		old, repeat = s.Mount(path)
 		m := old
-		m.Request, m.ReadOnlyFlag, m.SettleTime, m.Job, m.Index = r, entry.ReadOnlyFlag, entry.SettleTime, entry.Job, entry.Index
+		m.Request, m.ReadOnlyFlag, m.SettleTime = r, entry.ReadOnlyFlag, entry.SettleTime
 		s.Put(m)
 		s.Change(r.StagingPath, func(stage *journal.Mount) { stage.Vacated = false })
 	}

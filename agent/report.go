@@ -17,7 +17,7 @@ import (
 // reportMounts lists every mount that may exist, as last checked. It waits for none.
 func (a *Agent) reportMounts() (report []link.ReportedMount) {
 	for _, m := range a.mounts(func(m *journal.Mount) bool { return m.Request.TargetPath != "" }) {
-		reported := link.ReportedMount{MountRequest: link.MountRequest{NodeRequest: m.Request, Job: m.Job, Index: m.Index}, Ready: m.Ready}
+		reported := link.ReportedMount{NodeRequest: m.Request, Ready: m.Ready}
 		if m.Health != "" {
 			m.Health = "its plugin reports " + m.Health
 		}
@@ -30,15 +30,13 @@ func (a *Agent) reportMounts() (report []link.ReportedMount) {
 }
 
 // adopt serves [link.Adopt]. From then on the mount is checked, and self-fencing covers it.
-func (a *Agent) adopt(ctx context.Context, r link.MountRequest, settleTime time.Duration) error {
-	if err := a.checkBoot(r.NodeRequest); err != nil {
+func (a *Agent) adopt(ctx context.Context, r structs.NodeRequest, settleTime time.Duration) error {
+	if err := a.checkBoot(r); err != nil {
 		return err
 	}
-	target := entryFor(r.NodeRequest, settleTime)
-	target.Job, target.Index = r.Job, r.Index
-	entries := []journal.Mount{target}
+	entries := []journal.Mount{entryFor(r, settleTime)}
 	if r.StagingPath != "" {
-		entries = append(entries, entryFor(stageOf(r.NodeRequest), settleTime))
+		entries = append(entries, entryFor(stageOf(r), settleTime))
 	}
 	for i := range entries {
 		m, path := &entries[i], journal.Path(entries[i].Request)
@@ -65,7 +63,7 @@ func (a *Agent) adopt(ctx context.Context, r link.MountRequest, settleTime time.
 	})
 	a.seal(r.TargetPath)
 	a.noteChange()
-	if journal.Writable(r.NodeRequest) {
+	if journal.Writable(r) {
 		return a.guard.permitWriter()
 	}
 	return nil

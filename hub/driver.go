@@ -36,17 +36,14 @@ func (h *Hub) carry(ctx context.Context, call verb.Call) error {
 	if err := holdUnadopted(snap, call); err != nil {
 		return err
 	}
-	if r, onNode := call.Request.(structs.NodeRequest); onNode && call.Verb == verb.Mount.Name {
-		call.Request = mountRequest(snap, r)
-	} else if onNode && call.Verb == verb.Unmount.Name {
+	r, _ := call.Request.(structs.NodeRequest)
+	switch {
+	case call.Verb == verb.Unmount.Name:
 		call.Request = unmountRequest(snap, r)
+	case call.Verb == verb.Mount.Name && r.Owner != nil && s.hello.Version == link.Version1:
+		return unsent("the agent of node %q is too old to keep a mount to its owner; upgrade it", node)
 	}
 	return s.call(ctx, call, query.SettleTime(snap, call.Plugin))
-}
-
-func mountRequest(snap *state.Snapshot, r structs.NodeRequest) link.MountRequest {
-	a, _ := snap.Allocation(r.Allocation)
-	return link.MountRequest{NodeRequest: r, Job: a.Job, Index: a.Index}
 }
 
 // unmountRequest has the agent first stop the allocation, if it must not run.

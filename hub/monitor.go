@@ -37,78 +37,101 @@ func (e *epoch) monitor() {
 		}
 		e.dropOrphanedFindings(snap)
 		e.showRefusals()
-		c := e.checkNodes(snap, graceFrom)
-		if c.doubtful() && !doubting {
-			log.Warn("most nodes are silent at once, so the fault may be this server's: none is marked down or fenced",
-				"silent", c.quiet, "ready", c.ready)
+		e.tendSessions(snap)
+
+		silences := e.silences(snap)
+		quiet, expected := e.hub.countQuiet(silences)
+		// If most are, the leader is likelier to be cut off than they are to be dead.
+		doubtful := quiet > 1 && 2*quiet > expected
+		if doubtful && !doubting {
+			log.Warn("most nodes are silent at once, so the fault may be this server's: none is fenced", "silent", quiet, "nodes", expected)
 		}
-		if !c.doubtful() && doubting {
+		if !doubtful && doubting {
 			log.Info("most nodes are in touch again")
-			graceFrom, c.verdicts = time.Now(), nil
+			graceFrom = time.Now()
 		}
-		doubting = c.doubtful()
-		if doubting {
-			continue
+		doubting = doubtful
+
+		var verdicts []structs.Command
+		for _, s := range silences {
+			if verdict := e.hub.judge(snap, s, doubting, time.Since(graceFrom)); verdict != nil {
+				verdicts = append(verdicts, verdict)
+			}
 		}
-		for rest := c.verdicts; len(rest) > 0; {
-			n := command.Fitting(rest)
-			e.pass(rest[:n])
-			rest = rest[n:]
+		for len(verdicts) > 0 {
+			n := command.Fitting(verdicts)
+			e.pass(verdicts[:n])
+			verdicts = verdicts[n:]
 		}
 	}
 }
 
-// nodeCheck is one look at all nodes.
-type nodeCheck struct {
-	// quiet counts those of the ready nodes that have missed several heartbeats.
-	// Nodes that went silent together have all done so before the first is due to be marked down.
-	ready, quiet int
-
-	verdicts []structs.Command
+// silence is how long a node has not been heard from.
+type silence struct {
+	query.Liveness
+	length time.Duration
 }
 
-// doubtful reports whether the leader is likelier to be cut off than the nodes are to be dead.
-func (c nodeCheck) doubtful() bool { return c.quiet > 1 && 2*c.quiet > c.ready }
-
-func (e *epoch) checkNodes(snap *state.Snapshot, graceFrom time.Time) nodeCheck {
+func (e *epoch) silences(snap *state.Snapshot) (all []silence) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	var c nodeCheck
 	now := time.Now()
-	_, inMaintenance := snap.Maintenance()
 	for record := range query.AllLiveness(snap) {
-		id := record.ID
-		silence := now.Sub(e.node(id).heard)
-		if record.Ready() {
-			c.ready++
-			if silence > e.hub.quietAfter() {
-				c.quiet++
+		all = append(all, silence{record, now.Sub(e.node(record.ID).heard)})
+	}
+	return all
+}
+
+// countQuiet counts the nodes that are not known to be away, and those of them that have missed several
+// heartbeats. Nodes that went silent together have all done so before the first is due to be marked down.
+func (h *Hub) countQuiet(silences []silence) (quiet, expected int) {
+	for _, s := range silences {
+		if s.Ready() || s.Silent {
+			expected++
+			if s.length > h.quietAfter() {
+				quiet++
 			}
-			if min(silence, now.Sub(graceFrom)) > e.hub.cfg.DownAfter {
-				c.verdicts = append(c.verdicts, structs.SetNodeStatus{ID: id, Down: true})
-			}
-		}
-		// Only a node that is down is fenced: should it return, turning ready makes a
-		// fence that is still on its way stale. In maintenance the records may be an old backup's.
-		wait := record.SelfFenceTime + record.SelfFenceTime/clockMargin
-		if record.Status == structs.NodeDown && record.SelfFenceTime != 0 && silence > wait && !inMaintenance {
-			why := fmt.Sprintf("it fences itself within %v, and has had no lease for %v", record.SelfFenceTime, silence.Round(time.Millisecond))
-			c.verdicts = append(c.verdicts, structs.FenceNode{ID: id, Decision: structs.Decision{By: "self-fencing", Why: why, AsOf: snap.Index()}})
 		}
 	}
+	return quiet, expected
+}
 
+// judge returns what follows from a node's silence, or nil. doubting says that the fault
+// may be this leader's, and trusted is how long ago that was last so, or it began to lead.
+func (h *Hub) judge(snap *state.Snapshot, s silence, doubting bool, trusted time.Duration) structs.Command {
+	away := min(s.length, trusted) > h.cfg.DownAfter
+	_, inMaintenance := snap.Maintenance() // in which the records may be an old backup's
+	leaseOver := s.SelfFenceTime != 0 && s.length > s.SelfFenceTime+s.SelfFenceTime/clockMargin
+	switch {
+	case doubting && s.Ready() && away && atLevel3(snap):
+		return structs.SetNodeStatus{ID: s.ID, Down: true, Silent: true}
+	case doubting:
+		return nil
+	case (s.Ready() || s.Silent) && away:
+		return structs.SetNodeStatus{ID: s.ID, Down: true}
+	case s.Status == structs.NodeDown && !s.Silent && leaseOver && !inMaintenance:
+		// Only a node that is down is fenced: should it return, turning ready makes a fence that is still on its way stale.
+		why := fmt.Sprintf("it fences itself within %v, and has had no lease for %v", s.SelfFenceTime, s.length.Round(time.Millisecond))
+		return structs.FenceNode{ID: s.ID, Decision: structs.Decision{By: "self-fencing", Why: why, AsOf: snap.Index()}}
+	}
+	return nil
+}
+
+// tendSessions ends the sessions that are silent, and has those synced whose records have changed.
+func (e *epoch) tendSessions(snap *state.Snapshot) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
 	for id, n := range e.nodes {
-		record := query.LivenessOf(snap, id)
+		record, silent := query.LivenessOf(snap, id), time.Since(n.heard) > e.hub.cfg.DownAfter
 		switch {
-		case n.session != nil && now.Sub(n.heard) > e.hub.cfg.DownAfter:
+		case n.session != nil && silent:
 			n.session.end(fmt.Errorf("the agent of node %q has been silent for %v", id, e.hub.cfg.DownAfter))
 		case n.session != nil && n.session.fallenBehind(snap, record):
 			n.session.askForSync()
-		case n.session == nil && record.ID == "" && now.Sub(n.heard) > e.hub.cfg.DownAfter:
+		case n.session == nil && record.ID == "" && silent:
 			delete(e.nodes, id)
 		}
 	}
-	return c
 }
 
 // pass commits verdicts. If it fails, the next check comes to them again, or to better ones.

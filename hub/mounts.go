@@ -23,29 +23,30 @@ type mountSync struct {
 	before, now *state.Snapshot
 }
 
-// findMissing deals with the mounts that the records have and the agent has not found in
-// place. It tells the agent of those that it has never heard of, as when the host has adopted
-// them or the journal was lost, and has the rest repaired.
+// checkRecorded goes through the mounts that the records have. It tells the agent of those that it
+// has never heard of, as when the host has adopted them or the journal was lost. It has those
+// repaired that are not in place, and records the trouble of those that are.
 //
 // knowsAll says that the agent knows of every mount that may be in use. partial is [link.Report].Partial.
-func (m mountSync) findMissing(partial bool) (knowsAll bool, _ error) {
+func (m mountSync) checkRecorded(partial bool) (knowsAll bool, _ error) {
 	node := m.hello.Node
 	if query.LivenessOf(m.before, node).BootID != m.hello.BootID {
 		return true, nil // a new boot has all of them mounted again anyway
 	}
-	ready := make(map[string]bool, len(m.reported))
+	reported := make(map[string]link.ReportedMount, len(m.reported))
 	for _, mount := range m.reported {
-		ready[mount.TargetPath] = mount.Ready
+		reported[mount.TargetPath] = mount
 	}
 	// A disk whose calls hang must not hold up the node.
 	ctx, cancel := context.WithTimeout(m.ctx, m.epoch.hub.quietAfter())
 	defer cancel()
 
 	knowsAll = true
+	var commands []structs.Command
 	damaged := map[structs.VolumeKey]bool{}
 	before := query.NodeMounts(m.before, node)
 	for path, mount := range query.NodeMounts(m.now, node) {
-		inPlace, known := ready[path]
+		found, known := reported[path]
 		earlier, existed := before[path]
 		if !known && earlier.InUse && m.tellOf(ctx, mount.Request) {
 			continue
@@ -53,16 +54,18 @@ func (m mountSync) findMissing(partial bool) (knowsAll bool, _ error) {
 		if !known && (earlier.InUse || existed && partial) {
 			knowsAll = false
 		}
-		if !inPlace && earlier.Mounted && mount.Mounted {
-			damaged[mount.Volume] = true
+		if !found.Ready && earlier.Mounted && mount.Mounted {
+			damaged[mount.Claim.Volume] = true
+		}
+		if trouble := clip(found.Trouble); found.Ready && mount.Mounted && trouble != mount.Problem && atLevel3(m.now) {
+			commands = append(commands, structs.SetMountProblem{Claim: mount.Claim, TargetPath: path, Problem: trouble})
 		}
 	}
-	var repairs []structs.Command
 	for volume := range damaged {
 		m.epoch.hub.cfg.Logger.Warn("a node lacks a mount that is on record; repairing it", "node", node, "volume", volume.String())
-		repairs = append(repairs, structs.Repair{Volume: volume, Node: node})
+		commands = append(commands, structs.Repair{Volume: volume, Node: node})
 	}
-	return knowsAll, m.epoch.applyEach(m.ctx, repairs)
+	return knowsAll, m.epoch.applyEach(m.ctx, commands)
 }
 
 // tellOf reports whether the agent has found a mount on its machine, and taken it on.
@@ -70,7 +73,7 @@ func (m mountSync) tellOf(ctx context.Context, r structs.NodeRequest) bool {
 	if m.hello.Version == link.Version1 {
 		return false
 	}
-	_, err := ask(ctx, m.session, link.Adopt, mountRequest(m.now, r), query.SettleTime(m.now, r.Plugin))
+	_, err := ask(ctx, m.session, link.Adopt, r, query.SettleTime(m.now, r.Plugin))
 	return err == nil
 }
 
@@ -117,7 +120,7 @@ func (m mountSync) adoptUnrecorded() (left []unrecorded, _ error) {
 		case !mount.Ready:
 			problem = "it is not in place, or not yet"
 		default:
-			err := m.adopt(mount.MountRequest)
+			err := m.adopt(mount.NodeRequest)
 			refusal, refused := errors.AsType[*structs.Refusal](err)
 			if err == nil {
 				continue
@@ -134,7 +137,7 @@ func (m mountSync) adoptUnrecorded() (left []unrecorded, _ error) {
 
 // adopt records a mount that was made after the backup from which the records come, along
 // with all that the records lack and the agent knows of its volume and its allocation.
-func (m mountSync) adopt(mount link.MountRequest) error {
+func (m mountSync) adopt(mount structs.NodeRequest) error {
 	refuse := func(format string, args ...any) error {
 		return &structs.Refusal{Reason: structs.ReasonInvalid, Message: fmt.Sprintf(format, args...)}
 	}
@@ -155,7 +158,7 @@ func (m mountSync) adopt(mount link.MountRequest) error {
 	allocation, known := snap.Allocation(mount.Allocation)
 	if !known {
 		commands = append(commands, structs.UpsertAllocation{
-			ID: mount.Allocation, Namespace: mount.Volume.Namespace, Job: mount.Job, Index: mount.Index,
+			ID: mount.Allocation, Namespace: cmp.Or(mount.AllocationNamespace, mount.Volume.Namespace), Job: mount.Job, Index: mount.Index,
 			Node: m.hello.Node, Status: structs.AllocationUnknown,
 		})
 	} else if allocation.Node != m.hello.Node {
@@ -163,7 +166,7 @@ func (m mountSync) adopt(mount link.MountRequest) error {
 	}
 	return m.epoch.apply(m.ctx, append(commands, structs.Adopt{
 		Allocation: mount.Allocation,
-		Volume:     structs.VolumeRequest{Namespace: key.Namespace, ID: key.ID, Capability: mount.Capability, ReadOnly: mount.ReadOnly},
+		Volume:     structs.VolumeRequest{Namespace: key.Namespace, ID: key.ID, Capability: mount.Capability, ReadOnly: mount.ReadOnly, Owner: mount.Owner},
 		TargetPath: mount.TargetPath, StagingPath: mount.StagingPath, PublishContext: mount.PublishContext, ExternalNodeID: mount.ExternalNodeID,
 	})...)
 }

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/volclaim/volclaim/csi"
+	"github.com/volclaim/volclaim/internal/agents/link"
 	"github.com/volclaim/volclaim/internal/core/query"
 	"github.com/volclaim/volclaim/state"
 	"github.com/volclaim/volclaim/structs"
@@ -87,6 +88,9 @@ func (s *session) sift(snap *state.Snapshot, infos []csi.Info) (accepted []csi.I
 	for _, info := range infos {
 		if len(allowed) > 0 && !slices.Contains(allowed, s.hello.Node) {
 			info.Controller = nil
+		}
+		if info.Node != nil {
+			info.Node.Owners = s.hello.Version > link.Version1 && atLevel3(snap)
 		}
 		err := s.checkInstance(snap, info)
 		if len(accepted) == maxPlugins {

@@ -78,10 +78,6 @@ type Mount struct {
 	// ReadOnlyFlag says that "ro" was among the mount flags.
 	ReadOnlyFlag bool `json:"read_only_flag,omitempty"`
 
-	// Job and Index are those of the allocation.
-	Job   string `json:"job,omitempty"`
-	Index int    `json:"index,omitempty"`
-
 	// SettleTime is the plugin's, for the calls with which the agent undoes the mount by itself.
 	SettleTime time.Duration `json:"settle_time"`
 

@@ -6,11 +6,10 @@ import (
 	"github.com/volclaim/volclaim/structs"
 )
 
-// The storage verbs that have more in their requests than a plugin needs. The others travel as they stand.
-var (
-	Mount   = verb.Verb[MountRequest, verb.None]{Name: verb.Mount.Name, Address: MountRequest.address}
-	Unmount = verb.Verb[UnmountRequest, verb.None]{Name: verb.Unmount.Name, Address: UnmountRequest.address}
-)
+// Unmount has more in its request than a plugin needs. The other storage verbs travel as they stand.
+var Unmount = verb.Verb[UnmountRequest, verb.None]{
+	Name: verb.Unmount.Name, Address: func(r UnmountRequest) verb.Address { return verb.OnNode(r.NodeRequest) },
+}
 
 // The verbs that the agent answers itself.
 var (
@@ -22,7 +21,7 @@ var (
 
 	// Adopt makes a mount known that the records have and the agent's journal lacks. It
 	// calls no plugin, and fails unless the machine has the mount. It needs version 2.
-	Adopt = verb.Verb[MountRequest, verb.None]{Name: "adopt", Address: MountRequest.address}
+	Adopt = verb.Verb[structs.NodeRequest, verb.None]{Name: "adopt", Address: verb.OnNode}
 
 	// Idle is true if no call that the agent has ever passed on can still take effect. It needs version 2.
 	Idle = verb.Verb[verb.None, bool]{Name: "idle", Address: toAgent[verb.None]}
@@ -36,18 +35,6 @@ var (
 
 func toAgent[Request any](Request) verb.Address { return verb.Address{} }
 
-// MountRequest asks for a mount. The agent keeps it, so that the mount can be adopted
-// whole by records that have lost it.
-type MountRequest struct {
-	structs.NodeRequest
-
-	// Job and Index are the allocation's.
-	Job   string `json:"job,omitempty"`
-	Index int    `json:"index,omitempty"`
-}
-
-func (r MountRequest) address() verb.Address { return verb.OnNode(r.NodeRequest) }
-
 // UnmountRequest asks for an unmount.
 type UnmountRequest struct {
 	structs.NodeRequest
@@ -59,8 +46,6 @@ type UnmountRequest struct {
 	// Lost says that nobody has seen the allocation end, and that no operator has vouched for that.
 	Lost bool `json:"lost,omitempty"`
 }
-
-func (r UnmountRequest) address() verb.Address { return verb.OnNode(r.NodeRequest) }
 
 // TrackRequest asks about the calls for one attachment.
 type TrackRequest struct {
@@ -88,7 +73,7 @@ type Report struct {
 
 // ReportedMount is a mount that a node may have. Its request has no mount flags, which may hold a secret.
 type ReportedMount struct {
-	MountRequest
+	structs.NodeRequest
 
 	// Ready says that the mount was made, and is still in place.
 	Ready bool `json:"ready,omitempty"`

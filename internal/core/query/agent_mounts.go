@@ -10,7 +10,10 @@ import (
 
 // NodeMount is what a claim has on its node, or may have.
 type NodeMount struct {
-	Volume structs.VolumeKey
+	Claim structs.ClaimKey
+
+	// Problem is that of the last [structs.SetMountProblem].
+	Problem string
 
 	// Mounted says that the claim counts as mounted, and InUse that its allocation may
 	// be using the mount even if it does not.
@@ -37,17 +40,24 @@ func NodeMounts(snap tables.Carrier, node string) map[string]NodeMount {
 			continue
 		}
 		v := cmp.Or(c.Volume, site.Volume)
-		mounts[c.TargetPath] = NodeMount{
-			Volume: c.Key.Volume, Mounted: c.Class() == tables.Mounted, InUse: c.InUse(),
+		m := NodeMount{
+			Claim: c.Key, Mounted: c.Class() == tables.Mounted, InUse: c.InUse(),
 			Request: structs.NodeRequest{
 				Attachment: structs.Attachment{
 					Volume: v.Key(), Plugin: v.Plugin, ExternalID: v.ExternalID, ExternalNodeID: site.ExternalNodeID,
 					Capability: site.Capability, FSType: v.FSType, Context: v.Context, SecretRef: work.SecretRef(t, site),
 				},
 				Node: node, BootID: n.BootID, Epoch: t.EpochIndex, PublishContext: site.PublishContext, StagingPath: site.StagingPath,
-				Allocation: c.Key.Allocation, TargetPath: c.TargetPath, ReadOnly: c.ReadOnly,
+				Allocation: c.Key.Allocation, TargetPath: c.TargetPath, ReadOnly: c.ReadOnly, Owner: c.Owner,
 			},
 		}
+		if c.Problem != nil {
+			m.Problem = c.Problem.Text
+		}
+		if a := t.Allocation(c.Key.Allocation); a != nil {
+			m.Request.AllocationNamespace, m.Request.Job, m.Request.Index = a.Spec.Namespace, a.Spec.Job, a.Spec.Index
+		}
+		mounts[c.TargetPath] = m
 	}
 	return mounts
 }

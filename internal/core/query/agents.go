@@ -29,6 +29,7 @@ func SettleTime(snap tables.Carrier, plugin string) time.Duration {
 type Liveness struct {
 	ID            string
 	Status        structs.NodeStatus
+	Silent        bool
 	BootID        string
 	Identity      structs.Identity
 	SelfFenceTime time.Duration
@@ -60,7 +61,7 @@ func liveness(n *tables.Node) Liveness {
 		return Liveness{}
 	}
 	return Liveness{
-		ID: n.Ref.ID, Status: n.Status, BootID: n.BootID, Identity: n.Identity, SelfFenceTime: n.SelfFenceTime,
+		ID: n.Ref.ID, Status: n.Status, Silent: n.Silent, BootID: n.BootID, Identity: n.Identity, SelfFenceTime: n.SelfFenceTime,
 		RevivedIndex: n.RevivedIndex, AdoptedIndex: n.AdoptedIndex,
 	}
 }

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"log/slog"
 	"net"
+	"os"
 	"path/filepath"
 	"strings"
 	"sync"
@@ -54,6 +55,9 @@ type cluster struct {
 
 	// configure has the last word on each hub's configuration.
 	configure func(*hub.Config)
+
+	// level, unless it is zero, is the format level at which the cluster is founded and held.
+	level int
 
 	servers sync.Map // *server by ID, while it runs
 	writers writers
@@ -148,6 +152,10 @@ func (c *cluster) start(id string) *server {
 	}
 	if id != "s0" {
 		cfg.Join = []string{"s0:1"}
+	}
+	cfg.HoldFormatLevel = c.level != 0
+	if _, err := os.Stat(cfg.Dir); err != nil {
+		raftnode.HooksOf(&cfg).Level = c.level
 	}
 	raftnode.HooksOf(&cfg).Dial = func(ctx context.Context, address string) (net.Conn, error) {
 		to, _, _ := net.SplitHostPort(address)

@@ -108,19 +108,24 @@ func TestARestartUnderTheWatchdogDisturbsNoWorkload(t *testing.T) {
 	assert.Zero(t, n1.boots())
 }
 
-func TestALeaderThatHearsFromFewNodesJudgesNone(t *testing.T) {
+func TestALeaderThatHearsFromFewNodesFencesNone(t *testing.T) {
 	t.Parallel()
 	times := times{DownAfter: 3 * time.Second, Lease: 2 * time.Second, Watchdog: 100 * time.Millisecond}
 	c := newCluster(t, 1, times)
 	for i := range 3 {
 		c.addMachine(fmt.Sprint("n", i), machineKind{fencing: true})
 	}
-	index := c.read().Index()
 	c.isolate("n1", true)
 	c.isolate("n2", true)
-	c.awaitLog("most nodes are silent at once")
-	time.Sleep(times.DownAfter)
-	assert.Equal(t, index, c.read().Index())
+	for _, id := range []string{"n1", "n2"} {
+		c.awaitNode(id, "silent", func(node structs.NodeView) bool { return node.Silent })
+	}
+	index := c.read().Index()
+	c.addVolume(structs.Volume{ID: "db"})
+	_, err := c.read().Try(placement("a1", "n1", "db"))
+	assert.ErrorIs(t, err, structs.ReasonNodeUnavailable)
+	time.Sleep(times.Lease)
+	assert.Equal(t, index+1, c.read().Index(), "nothing but the volume")
 
 	c.isolate("n1", false)
 	c.awaitStatus("n2", structs.NodeFenced)

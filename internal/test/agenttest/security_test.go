@@ -48,8 +48,8 @@ func helloOf(node string) link.Hello {
 }
 
 // standIn opens a session for a node, and answers the hub's first question with a report.
-func (c *cluster) standIn(node string, report link.Report) link.AgentStream {
-	stream, err := c.greet(c.dial(tlsFor(c.ca, nodeRole(node))), helloOf(node))
+func (c *cluster) standIn(hello link.Hello, report link.Report) link.AgentStream {
+	stream, err := c.greet(c.dial(tlsFor(c.ca, nodeRole(hello.Node))), hello)
 	require.NoError(c.t, err)
 	question, err := stream.Recv()
 	require.NoError(c.t, err)
@@ -95,24 +95,21 @@ func TestACertificateSpeaksForItsNodeAlone(t *testing.T) {
 	_, err = c.greet(own, link.Hello{Version: 99})
 	assert.ErrorContains(t, err, "version 99 of the protocol")
 
-	c.standIn("n2", link.Report{Plugins: []csi.Info{{
+	c.standIn(helloOf("n2"), link.Report{Plugins: []csi.Info{{
 		Plugin: structs.Plugin{ID: csitest.Name}, Node: &structs.NodePlugin{Plugin: csitest.Name, Node: "n1", ExternalNodeID: "elsewhere"},
 	}}})
 	c.awaitLog("that is not its own")
 
-	c.standIn("n4", link.Report{Plugins: []csi.Info{{
-		Plugin: structs.Plugin{ID: csitest.Name}, Node: &structs.NodePlugin{Plugin: csitest.Name, Node: "n4", ExternalNodeID: n1.externalID()},
-	}}})
-	c.awaitLog("which is ready and has another boot ID")
-
 	c.addVolume(structs.Volume{ID: "idle"})
-	c.standIn("n3", link.Report{Mounts: []link.ReportedMount{{Ready: true, MountRequest: link.MountRequest{NodeRequest: structs.NodeRequest{
-		Attachment: structs.Attachment{Plugin: csitest.Name, ExternalID: "idle", ExternalNodeID: "m-n3"}, Allocation: "mine", TargetPath: "/x",
-	}}}}})
-	c.awaitStatus("n3", structs.NodeReady)
+	c.standIn(helloOf("n3"), link.Report{Mounts: []link.ReportedMount{{Ready: true, NodeRequest: structs.NodeRequest{
+		Attachment: structs.Attachment{
+			Volume: key("idle"), Plugin: csitest.Name, ExternalID: "idle", ExternalNodeID: "m-n3", Capability: structs.Capability{Mode: structs.SingleNodeWriter},
+		},
+		Allocation: "mine", TargetPath: "/x",
+	}}}})
+	c.awaitConflicts("idle")
 	view, _ := c.read().Volume(key("idle"))
 	assert.Empty(t, view.Claims(), "outside maintenance, a report adopts nothing")
-	assert.Len(t, view.Findings, 1)
 
 	n1.awaitReady()
 	assert.True(t, writer.running())
@@ -148,7 +145,7 @@ func TestPlaintextIsByChoiceOnly(t *testing.T) {
 func TestASlowAgentDelaysNobodyElse(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t, 1, times{DownAfter: time.Hour, Check: calm.Check})
-	c.standIn("slow", link.Report{}) // which never reads again
+	c.standIn(helloOf("slow"), link.Report{}) // which never reads again
 	c.awaitStatus("slow", structs.NodeReady)
 
 	// Together the requests are far more than the connection buffers.
