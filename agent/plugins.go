@@ -9,6 +9,10 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 
 	"github.com/volclaim/volclaim/csi"
 	"github.com/volclaim/volclaim/internal/agents/machine"
@@ -86,28 +90,37 @@ type instance struct {
 }
 
 // follow keeps a client for a socket, and watches its plugin's health, until ctx ends.
-// While that is bad it dials anew, as what returns there may be another plugin, or have other roles.
+// Once that has been bad it dials anew, as what returns there may be another plugin, or have other roles.
 func (p *plugins) follow(ctx context.Context, socket string, tried func()) {
 	var warner warner
 	var watching sync.WaitGroup
 	defer watching.Wait()
+	var wasUnwell atomic.Bool
 	for first := true; first || pause(ctx, p.cfg.CheckInterval); first = false {
 		p.mu.Lock()
 		present, has := p.clients[socket]
 		p.mu.Unlock()
-		if has && present.Info().Problem == "" {
+		if has && !wasUnwell.Load() && present.Info().Problem == "" {
 			continue
 		}
-		client, err := p.machine.DialPlugin(ctx, p.configFor(socket))
+		client, err := p.dial(ctx, socket)
 		if err == nil && has && sameRoles(client.Info(), present.Info()) {
 			_ = client.Close() // the present one's watch sees to its return
+			wasUnwell.Store(false)
 			continue
 		}
 		if err == nil {
 			watched, stopWatch := context.WithCancel(ctx)
 			if err = p.add(socket, instance{client, stopWatch}); err == nil {
 				p.log.Info("found a plugin", "plugin", client.Info().Plugin.ID, "socket", socket)
-				watching.Go(func() { client.Watch(watched, p.awaitReport) })
+				wasUnwell.Store(false)
+				watching.Go(func() {
+					client.Watch(watched, func(ctx context.Context, _ []structs.Command) error {
+						wasUnwell.CompareAndSwap(false, client.Info().Problem != "")
+						p.awaitReport(ctx)
+						return nil
+					})
+				})
 			}
 		}
 		tried()
@@ -123,7 +136,7 @@ func sameRoles(a, b csi.Info) bool {
 
 // awaitReport holds a plugin's watch until the hub has seen the change. The leader
 // must see even a brief restart, which ends the backoff of the plugin's calls.
-func (p *plugins) awaitReport(ctx context.Context, _ []structs.Command) error {
+func (p *plugins) awaitReport(ctx context.Context) {
 	p.mu.Lock()
 	described := p.described
 	p.mu.Unlock()
@@ -132,21 +145,30 @@ func (p *plugins) awaitReport(ctx context.Context, _ []structs.Command) error {
 	case <-described:
 	case <-ctx.Done(): // there is no leader, and the next one asks anyway
 	}
-	return nil
 }
 
-func (p *plugins) configFor(socket string) csi.Config {
-	config := csi.Config{
+// dial connects to a socket, in the roles that its name gives it and that it serves.
+func (p *plugins) dial(ctx context.Context, socket string) (client machine.Plugin, err error) {
+	both := csi.Config{
 		Endpoint: socket, Node: p.cfg.Node, Controller: p.cfg.Node, BootID: p.cfg.BootID,
 		MountRoot: p.cfg.MountRoot, Secrets: p.cfg.Secrets, Logger: p.log,
 	}
+	node, controller := both, both
+	node.Controller, controller.ControllerOnly = "", true
+
 	// The name has to tell: a plugin that was started for one role often answers for both.
-	name := "." + filepath.Base(socket)
-	config.ControllerOnly = strings.HasSuffix(name, ".controller.sock")
-	if strings.HasSuffix(name, ".node.sock") {
-		config.Controller = ""
+	choices := []csi.Config{both, node, controller}
+	if name := "." + filepath.Base(socket); strings.HasSuffix(name, ".node.sock") {
+		choices = []csi.Config{node}
+	} else if strings.HasSuffix(name, ".controller.sock") {
+		choices = []csi.Config{controller}
 	}
-	return config
+	for _, config := range choices {
+		if client, err = p.machine.DialPlugin(ctx, config); status.Code(err) != codes.Unimplemented {
+			break
+		}
+	}
+	return client, err
 }
 
 // add takes a healthy client into use, in place of its socket's last one and of unhealthy

@@ -138,11 +138,12 @@ func TestANodeThatWasDeclaredDestroyedIsCleanedUpWhenItReturns(t *testing.T) {
 	c := newCluster(t, 1, calm)
 	n1, writer := c.withWriter(machineKind{})
 	n1.stopAgent()
+	// That is a lie, so the detach that it allows must not reach the strict plugin.
+	n1.plugin.On("ControllerUnpublishVolume", csitest.Fail(errors.New("not now")))
 	c.apply(structs.DeleteNode{ID: "n1", Terminated: true})
 	n1.startAgent()
-	c.awaitStorage()
+	c.awaitStorage("db attached on m-n1")
 	assert.False(t, writer.running())
-	c.awaitConflicts()
 }
 
 func TestAnAgentNoticesThatTheStateHasGoneBackInTime(t *testing.T) {
