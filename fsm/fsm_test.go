@@ -111,7 +111,7 @@ func TestAnEntryThatCannotBeUnderstoodHalts(t *testing.T) {
 			require.ErrorIs(t, halt, state.ErrHalted)
 			require.ErrorIs(t, halt, tc.is)
 			require.ErrorContains(t, halt, tc.want)
-			assert.Equal(t, []any{[]state.Outcome{{Result: structs.Result{Index: 11}}}, halt, nil, halt}, responses)
+			assert.Equal(t, []any{[]state.Outcome{{Result: structs.Result{Index: 11, Unchanged: true}}}, halt, nil, halt}, responses)
 			assert.True(t, closed(machine.Store().Halted()))
 			assert.True(t, closed(blocked))
 
