@@ -44,7 +44,7 @@ func apply(t *testing.T, machine *fsm.FSM, index uint64, commands ...structs.Com
 	t.Helper()
 	outcomes, err := machine.ApplyAt(index, encode(t, commands...))
 	require.NoError(t, err)
-	require.Equal(t, []state.Outcome{{Result: structs.Result{Index: index}}}, outcomes)
+	require.Equal(t, []state.Outcome{{Result: structs.Result{Index: index, Unchanged: len(commands) == 0}}}, outcomes)
 }
 
 // claimed returns an FSM at index 10, in which an allocation holds "db".

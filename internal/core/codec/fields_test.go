@@ -49,7 +49,7 @@ func (f *filler) fill(v reflect.Value, field string) {
 		v.SetBool(field != "Stop" || !f.placing)
 	case reflect.Uint8: // an enumeration
 		v.SetUint(1)
-	case reflect.Uint64:
+	case reflect.Uint32, reflect.Uint64:
 		v.SetUint(uint64(f.serial))
 	case reflect.Int, reflect.Int64:
 		if v.SetInt(int64(f.serial) * int64(time.Second)); field == "Level" {
@@ -112,6 +112,10 @@ func wellFormed(full structs.Command) []structs.Command {
 		clone := c
 		clone.FromSnapshot, c.FromVolume = structs.SnapshotKey{}, structs.VolumeKey{}
 		return []structs.Command{c, clone}
+	case structs.Deregister:
+		forced := c
+		forced.Decision, c.Force = nil, nil
+		return []structs.Command{c, forced}
 	case work.ResourceCheckpoint:
 		c.Result.Call = structs.CallCreate
 	}
