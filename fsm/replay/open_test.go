@@ -73,7 +73,7 @@ func TestARealServer(t *testing.T) {
 
 	r := open(t, cfg.Dir, replay.Config{Unapplied: true})
 	all := steps(t, r)
-	assert.Equal(t, 32, nodeCount(t, all[len(all)-1].State))
+	assert.Equal(t, 35, nodeCount(t, all[len(all)-1].State), "the restore keeps the three later nodes, to await their reports")
 	assert.NoError(t, open(t, cfg.Dir, replay.Config{}).Verify(t.Context()))
 
 	path := filepath.Join(t.TempDir(), "monday")

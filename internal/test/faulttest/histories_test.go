@@ -110,7 +110,7 @@ func (tr *trial) restore() {
 	survivor := tr.others(deposed)[0]
 	tr.apply(survivor, structs.StartMaintenance{Decision: operator})
 	tr.restoreOnLeader(tr.others(deposed), tr.backup(survivor))
-	tr.apply(survivor, structs.EndMaintenance{Decision: operator})
+	tr.resume(survivor)
 }
 
 func (tr *trial) shuffled() []string {

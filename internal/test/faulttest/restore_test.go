@@ -36,6 +36,17 @@ func (c *cluster) restoreOnLeader(ids []string, backup []byte) {
 	}
 }
 
+// resume ends the maintenance after a restore, when no node has a mount that the records lack.
+func (c *cluster) resume(id string) {
+	c.t.Helper()
+	restored := c.read(id)
+	maintenance, _ := restored.Maintenance()
+	for _, node := range maintenance.AwaitedNodes {
+		c.apply(id, structs.ReportMounts{Node: node, AsOf: restored.Index()})
+	}
+	c.apply(id, structs.EndMaintenance{Decision: operator})
+}
+
 func TestALeaderThatWasCutOffCatchesUpWithARestore(t *testing.T) {
 	t.Parallel()
 	for name, restart := range map[string]bool{"when the network heals": false, "after a restart": true} {
@@ -60,12 +71,7 @@ func TestALeaderThatWasCutOffCatchesUpWithARestore(t *testing.T) {
 				c.start("s0")
 			}
 			c.split(nil)
-			restored := c.read("s1")
-			maintenance, _ := restored.Maintenance()
-			for _, node := range maintenance.AwaitedNodes {
-				c.apply("s1", structs.ReportMounts{Node: node, AsOf: restored.Index()})
-			}
-			c.apply("s1", structs.EndMaintenance{Decision: operator})
+			c.resume("s1")
 			c.apply("s1", place("a", "n1", "db"))
 			c.waitMounted("s0", "a")
 			snap := c.agreed()
