@@ -172,7 +172,7 @@ func (tx *txn) againstAdoption(site *tables.Site, cmd structs.Adopt, c *tables.C
 			return "another claim has that path"
 		}
 	}
-	busy := func(step tables.Step) bool { return step.Intent != tables.Idle || step.DownUntil > tx.Now }
+	busy := func(step tables.Step) bool { return step.Intent != tables.Idle || tx.Unsettled(step.DownUntil, tx.Now) }
 	calls := busy(site.Attach) || busy(site.Stage) || slices.ContainsFunc(site.FormerMounts, func(m tables.LeftMount) bool { return busy(m.Mount) })
 
 	switch wider := tx.Format().AdoptsOverPastClaims(); {

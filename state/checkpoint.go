@@ -45,7 +45,11 @@ func (tx *txn) checkpoint(cmd work.Checkpoint) {
 	current := cmd.Epoch == tx.Epoch && cmd.Turn == site.Turn
 	if current && cmd.Settled != (work.Settled{}) {
 		site.Attach.EndDeadlines(cmd.Settled.Controller)
-		tx.updateNodeSteps(site, tables.UnfinishedClasses, func(step *tables.Step) { step.EndDeadlines(cmd.Settled.Node) })
+		classes := tables.UnfinishedClasses
+		if tx.Format().CountsSettleTime() && cmd.Settled.Node != 0 {
+			classes = tables.StartedClasses // a mount that has succeeded since has its deadline still
+		}
+		tx.updateNodeSteps(site, classes, func(step *tables.Step) { step.EndDeadlines(cmd.Settled.Node) })
 	}
 
 	// Even a stale result can tell of a call that may still land.
@@ -83,7 +87,7 @@ func (tx *txn) checkpoint(cmd work.Checkpoint) {
 	if s.Releasable() {
 		tx.release(s)
 	}
-	if at, ok := s.ExpiresAt(); ok && at <= tx.Now {
+	if at, ok := s.ExpiresAt(); ok && !tx.Unsettled(at, tx.Now) {
 		tx.putSite(old, nil)
 		return
 	}

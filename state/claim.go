@@ -118,7 +118,7 @@ func (tx *txn) unpublish(u structs.Unpublish) {
 		tx.demote(c, tables.Past, tables.GivenUp)
 	}
 	if c := tx.Claim(u.Claim); c != nil && u.Unmounted {
-		tx.updateMount(c, func(mount *tables.Step) { mount.Vouch(tx.Now) })
+		tx.updateMount(c, func(mount *tables.Step) { mount.Vouch(&tx.Meta) })
 		tx.touched.add(c.Site)
 	}
 }

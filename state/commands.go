@@ -228,6 +228,7 @@ func init() {
 		Number: 70, Level: 2, FieldLevel: func(c work.ReportFindings) format.Level { return format.Level3.If(c.OfNodes()) },
 	})
 	define(neverRefused((*txn).resourceCheckpoint), command.Descriptor[work.ResourceCheckpoint]{Number: 71, Level: 2})
+	define(neverRefused((*txn).restoreSettled), command.Descriptor[work.RestoreSettled]{Number: 75, Level: 3})
 	define(neverRefused((*txn).rewound), command.Descriptor[work.Rewound]{
 		Number: 72, Level: 3,
 		Weight:   func(work.Rewound) int { return command.MaxWeight },

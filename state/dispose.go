@@ -125,7 +125,7 @@ func (tx *txn) checkNoCopy(source tables.ResourceKey, done string) *structs.Refu
 
 func (tx *txn) beginDeletion(old, r *tables.Resource, gone bool, forced tables.Forced, d structs.Decision) *structs.Refusal {
 	switch {
-	case gone && r.MayYetBeMade(tx.Now):
+	case gone && r.MayYetBeMade(&tx.Meta, tx.Now):
 		return refuse(structs.ReasonInUse,
 			"nobody can vouch that %v is gone while a call may still make it; try again once that call is answered, or its settle time is over", r.Key)
 	case r.Deleting && (!gone || r.Step.Vouched):
@@ -134,7 +134,7 @@ func (tx *txn) beginDeletion(old, r *tables.Resource, gone bool, forced tables.F
 		r.Deleting, r.Since, r.Step.Failure = true, tx.Now, nil
 	}
 	if gone {
-		r.Step.Vouch(tx.Now)
+		r.Step.Vouch(&tx.Meta)
 	}
 	tx.recordForced(forced, d)
 	tx.reviewResource(old, r, tx.Now)

@@ -140,7 +140,7 @@ func (tx *txn) fenceFailed(cmd work.FenceFailed) {
 func (tx *txn) beginFence(cmd work.BeginFence) *structs.Refusal {
 	old := tx.Record(cmd.Node)
 	next := work.NextFence(&tx.Tables, old)
-	if cmd.Epoch != tx.Epoch || next.At == 0 || next.ExternalNodeID != cmd.ExternalNodeID || old.RevivedIndex > cmd.AsOf {
+	if cmd.Epoch != tx.Epoch || next.Until == 0 || next.ExternalNodeID != cmd.ExternalNodeID || old.RevivedIndex > cmd.AsOf {
 		return refuse(structs.ReasonStale, "node %q is no longer to be fenced", cmd.Node.ID)
 	}
 	call := tables.FenceCall{Since: tx.Now}

@@ -143,13 +143,13 @@ func (tx *txn) isMachineOf(node string, site *tables.Site) bool {
 // vouchFor takes the operator's word for a whole site, or for its leftover only.
 func (tx *txn) vouchFor(site *tables.Site, whole bool) {
 	if whole {
-		site.Attach.Vouch(tx.Now)
+		site.Attach.Vouch(&tx.Meta)
 	}
 	if site.Skipped {
-		site.Stage.Vouch(tx.Now)
+		site.Stage.Vouch(&tx.Meta)
 	}
 	for i := range site.LeftoverMounts {
-		site.LeftoverMounts[i].Mount.Vouch(tx.Now)
+		site.LeftoverMounts[i].Mount.Vouch(&tx.Meta)
 	}
 }
 

@@ -217,7 +217,7 @@ func (tx *txn) supplyDisk(v *tables.Volume, disk tables.Disk) *structs.Refusal {
 	key := v.Spec.Key()
 	old, twin := tx.Resource(tables.VolumeResource(key)), tx.VolumeOfDisk(disk)
 	switch {
-	case tx.Maintenance == nil && !old.MayHaveDisk, !old.Restored || old.Deleting || old.MayYetBeMade(tx.Now):
+	case tx.Maintenance == nil && !old.MayHaveDisk, !old.Restored || old.Deleting || old.MayYetBeMade(&tx.Meta, tx.Now):
 		return refuse(structs.ReasonVolumeUnavailable, "volume %q is being created; register changes to it once it has its disk. "+
 			"Only after a restore can it be given a disk, once no create is under way", key)
 	case disk.Plugin != old.Plugin:

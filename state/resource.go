@@ -30,16 +30,16 @@ func (tx *txn) reviewResource(old, r *tables.Resource, now tables.Time) {
 	if r.Source.ID != "" && r.SourceID == "" {
 		tx.readSource(r)
 	}
-	if r.Expand.UpUntil <= now {
+	if !tx.Unsettled(r.Expand.UpUntil, now) {
 		r.Expand.UpUntil = 0
 	}
 	op := work.NextOperation(&tx.Tables, r)
 	idle := r.Step.Intent == tables.Idle && r.Expand.Intent == tables.Idle
 	switch {
-	case idle && op.Over() && op.SettleUntil <= now:
+	case idle && op.Over() && !tx.Unsettled(op.SettleUntil, now):
 		tx.removeResource(old, r)
 		return
-	case idle && op.Call != "" && op.Obstacle == "" && op.Due() <= now:
+	case idle && op.Callable() && op.Due() <= now:
 		stepOf(r, op.Call).Intend(work.Direction(op.Call))
 	}
 	tx.PutResource(old, r)
@@ -93,6 +93,10 @@ func (tx *txn) resourceCheckpoint(cmd work.ResourceCheckpoint) {
 	}
 	r, result := new(*old), cmd.Result
 	current := cmd.Epoch == tx.Epoch && cmd.Turn == r.Turn
+	if current && tx.Format().CountsSettleTime() {
+		r.Step.EndDeadlines(cmd.Settled)
+		r.Expand.EndDeadlines(cmd.Settled)
+	}
 	if result != nil && result.Outcome == work.Unknown {
 		tx.mayLand(r.Plugin, stepOf(r, result.Call), work.Direction(result.Call), result.Began)
 	}
@@ -133,10 +137,15 @@ func (tx *txn) resourceCheckpoint(cmd work.ResourceCheckpoint) {
 		tx.reviewCopies(r.Key)
 	}
 	tx.forgetFirstClaim(r.Key.VolumeKey())
-	if !cmd.Resign {
-		r = tx.Resource(r.Key)
-		tx.reviewResource(r, new(*r), max(tx.Now, cmd.Settled))
+	if cmd.Resign {
+		return
 	}
+	r = tx.Resource(r.Key)
+	if op := work.NextOperation(&tx.Tables, r); op.Over() && op.SettleUntil <= cmd.Settled && tx.Format().CountsSettleTime() {
+		tx.removeResource(r, r) // The watcher has also waited for the calls at its sites and copies.
+		return
+	}
+	tx.reviewResource(r, new(*r), max(tx.Now, cmd.Settled))
 }
 
 // reviewCopies follows a source's becoming ready.

@@ -43,6 +43,9 @@ func (s *Snapshot) ForRestore(present *Snapshot, now time.Time, decision *struct
 	}
 	tx.raiseFormat(structs.RaiseFormat{Level: int(max(backup.Format(), replaced.Format(), format.Level2))})
 	tx.Serial = max(backup.Serial, replaced.Serial)
+	if present != nil {
+		tx.awaitEarlierCalls(max(replaced.RestoreSettleTime, replaced.LongestSettleTime()))
+	}
 	tx.distrustRecords(d)
 	if tx.Format().ChecksRestores() {
 		tx.awaitNodes()
@@ -81,7 +84,22 @@ func (tx *txn) distrustRecords(d structs.Decision) {
 	}
 	tx.enterMaintenance(d)
 	tx.doubtAllRecords()
+	tx.awaitEarlierCalls(tx.LongestSettleTime())
 	tx.RestoredIndex = tx.Index
+}
+
+// awaitEarlierCalls holds back every call for at least a settle time.
+func (tx *txn) awaitEarlierCalls(settleTime time.Duration) {
+	if tx.Format().CountsSettleTime() {
+		tx.RestoreSettleTime, tx.wake.Epoch = max(tx.RestoreSettleTime, settleTime), true
+	}
+}
+
+func (tx *txn) restoreSettled(cmd work.RestoreSettled) {
+	if cmd.Index == tx.RestoredIndex && tx.RestoreSettleTime != 0 {
+		tx.RestoreSettleTime = 0
+		tx.wakeAll()
+	}
 }
 
 // awaitNodes makes the maintenance last until every node has reported, and someone has

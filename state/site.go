@@ -50,7 +50,7 @@ func (tx *txn) review(old, site *tables.Site) {
 
 	// Recording the intent in the transaction that makes the call due saves the
 	// watcher an entry for each step.
-	task, found, _ := s.Next(tx.Now)
+	task, found := s.Next(tx.Now)
 	if found && task.Step.Intent == tables.Idle {
 		tx.updateStep(site, task.Call, task.Claim, func(step *tables.Step) { step.Intend(work.Direction(task.Call)) })
 	}

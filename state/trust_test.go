@@ -48,15 +48,23 @@ func (r *records) decision() structs.Decision {
 // step lets one site go on, and returns the call that succeeded there, if it made one.
 func (r *records) step() (call string, moved bool) {
 	t := tables.Of(r.Snapshot)
+	if t.RestoreSettleTime != 0 {
+		r.apply(work.RestoreSettled{Index: t.RestoredIndex})
+		return "", true
+	}
 	for site := range t.Unfinished().All {
 		checkpoint := work.Checkpoint{Site: site.Key(), SiteID: site.ID, Epoch: t.Epoch, Turn: site.Turn, Boots: site.Boots}
+		deadline, _ := work.NewSurvey(t, site).ExpiresAt()
+		if deadline <= t.Now {
+			checkpoint.Settled = work.Settled{Controller: deadline, Node: deadline}
+		}
 		s := work.NewSurvey(t, site)
-		task, found, _ := s.Next(t.Now)
+		task, found := s.Next(t.Now)
 		if found && task.Intended() {
 			checkpoint.Result = &work.Result{Call: task.Call, Claim: task.Claim, Outcome: work.Succeeded, Began: t.Now}
 			call = string(task.Call) + " " + site.Node.ID
 		}
-		if found || s.ReviewAt(t.Now) == t.Now {
+		if wait, needed := s.Review(); found || needed && wait.Until <= t.Now {
 			r.apply(checkpoint)
 			return call, true
 		}
@@ -194,7 +202,7 @@ func TestThePolicyFencesASilentNodeWithAReportedMount(t *testing.T) {
 	r.report("n2", r.ghost("n2"))
 	r.apply(structs.SetPolicy{FenceAfter: time.Minute}, structs.SetNodeStatus{ID: "n2", Down: true})
 	rows := tables.Of(r.Snapshot)
-	assert.Equal(t, r.Time().Add(time.Minute), work.NextFence(rows, rows.Node("n2")).At.Std())
+	assert.Equal(t, r.Time().Add(time.Minute), work.NextFence(rows, rows.Node("n2")).Until.Std())
 }
 
 func TestADiskIsNeitherDetachedNorDeletedBeneathAReportedMount(t *testing.T) {

@@ -51,6 +51,14 @@ type CallTracker interface {
 	CallsFinished(context.Context, TrackRequest) (bool, error)
 }
 
+// EpochTracker is a driver that knows when all calls of earlier epochs are over. If both
+// drivers say so, that saves the wait for the settle time after a restore.
+type EpochTracker interface {
+	// EarlierCallsFinished returns true only if no call of any kind that was sent with
+	// a lower epoch than this can still take effect.
+	EarlierCallsFinished(ctx context.Context, epoch uint64) (bool, error)
+}
+
 // PluginRequest is the part that all requests to a plugin's controller share,
 // beside attach and detach.
 type PluginRequest struct {

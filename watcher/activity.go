@@ -2,7 +2,6 @@ package watcher
 
 import (
 	"context"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -39,14 +38,14 @@ func (a *activity) AtSite(k tables.SiteKey) tables.CallActivity { return a.at(si
 func (a *activity) AtResource(k tables.ResourceKey) tables.CallActivity { return a.at(resourceKey(k)) }
 
 func (a *activity) at(k key) tables.CallActivity {
-	if call, ok := a.running.get(k); ok && call.overdue && call.report == nil {
+	if call, ok := a.running.get(k); ok && call.overdue && call.answer == nil {
 		return tables.CallActivity{State: tables.CallOverdue, Call: call.call, Since: call.began}
 	}
 	w := a.newest.Load()
 	if w == nil || w.ctx.Err() != nil {
 		return tables.CallActivity{}
 	}
-	s, now := w.statuses.get(k), w.clock.now()
+	s, now := w.records.peek(k).currentStatus(), w.clock.now()
 	return tables.CallActivity{State: s.state, Call: s.call, Since: now.wallAt(s.since), NextTry: now.wallAt(s.nextTry)}
 }
 
@@ -57,28 +56,21 @@ type status struct {
 	since, nextTry time.Time
 }
 
-// statuses has the status of each key that makes a call or waits to.
-type statuses struct {
-	mu    sync.Mutex
-	byKey map[key]status
+func (r *record) setStatus(s status) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	last := r.status
+	switch {
+	case s.state == tables.NoCall || s.call == "":
+		s = status{}
+	case last.state == s.state && last.call == s.call && s.state != tables.CallRunning:
+		s.since = last.since // A key that is looked at again goes on with the same wait.
+	}
+	r.status = s
 }
 
-func (ss *statuses) set(k key, s status) {
-	ss.mu.Lock()
-	defer ss.mu.Unlock()
-	if s.state == tables.NoCall || s.call == "" {
-		delete(ss.byKey, k)
-		return
-	}
-	// A key that is looked at again goes on with the same wait.
-	if last := ss.byKey[k]; last.state == s.state && last.call == s.call && s.state != tables.CallRunning {
-		s.since = last.since
-	}
-	put(&ss.byKey, k, s)
-}
-
-func (ss *statuses) get(k key) status {
-	ss.mu.Lock()
-	defer ss.mu.Unlock()
-	return ss.byKey[k]
+func (r *record) currentStatus() status {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.status
 }

@@ -122,28 +122,28 @@ func (w *Watcher) planAuditRound(t *tables.Tables, now moment) plan {
 	return plan{lookAgain: w.nextAudit}
 }
 
-func (w *Watcher) planAudit(t *tables.Tables, k key) plan {
+func (w *Watcher) planAudit(t *tables.Tables, k key, r *record) plan {
 	plugin, due := k.name, w.auditDue[k.name]
 	delete(w.auditDue, plugin)
 	if !due || t.NextController(plugin, "") == nil {
 		return plan{}
 	}
 	return plan{routes: openRoutes, do: func() structs.Command {
-		w.audit(t, k)
+		w.audit(t, k, r)
 		return nil
 	}}
 }
 
 // audit compares one plugin's listing with the records, and commits what has changed.
-func (w *Watcher) audit(before *tables.Tables, k key) {
+func (w *Watcher) audit(before *tables.Tables, k key, r *record) {
 	plugin := k.name
-	request := structs.PluginRequest{Plugin: plugin, Controller: w.controllers.choose(before, k, plugin, "", nil), Epoch: before.EpochIndex}
+	request := structs.PluginRequest{Plugin: plugin, Controller: r.chooseController(before, plugin, "", nil), Epoch: before.EpochIndex}
 	in := invocation{key: k, call: callAudit, timeout: before.CallTimeoutOf(plugin, w.cfg.CallTimeout)}
 	w.audits.begin(plugin)
 	inventory, a := invoke(w, in, func(ctx context.Context) (structs.Inventory, error) {
 		return w.cfg.ControllerDriver.(structs.Auditor).Inventory(ctx, request)
 	})
-	w.controllers.note(k, plugin, request.Controller, a, w.clock.now().steady)
+	w.noteAnswer(attempt{record: r, call: callAudit, plugin: plugin, controller: request.Controller}, a)
 	t, err := w.read()
 	if err != nil || a.is(errors.ErrUnsupported) {
 		w.audits.abandon(plugin)

@@ -11,27 +11,30 @@ import (
 	"github.com/volclaim/volclaim/structs"
 )
 
-// callStorage makes a task's call, and returns the checkpoint with its result.
-func (w *Watcher) callStorage(t *tables.Tables, site *tables.Site, task work.Task) structs.Command {
-	plugin := site.Volume.Plugin
+// call makes a task's call, and returns the checkpoint with its result.
+func (p sitePlan) call(task work.Task) structs.Command {
+	w, t, site, plugin := p.w, p.t, p.Site, p.Site.Volume.Plugin
+	id, settleTime := callID{task.Call, task.TargetPath}, t.SettleTimeOf(plugin)
+	undoable := work.KindOf(task.Call).Opposite != ""
 	at := attempt{
-		key: siteKey(site.Key()), call: task.Call, claim: task.Claim, began: w.clock.now(), last: task.Step.Failure,
+		record: p.record, call: task.Call, claim: task.Claim, began: w.clock.now(), last: task.Step.Failure,
 		plugin: plugin, node: site.Node.ID, volume: site.Volume.Key(), flags: task.Volume.MountFlags,
 	}
 	if task.Node != nil {
 		at.node = task.Node.Ref.ID
 	}
 	if task.OnController() {
-		at.controller = w.controllers.choose(t, at.key, plugin, site.Node.ID, task.Step.Failure)
+		at.controller = p.record.chooseController(t, plugin, site.Node.ID, task.Step.Failure)
 		defer w.audits.during(plugin, auditSubject{externalID: site.Volume.ExternalID, externalNodeID: site.ExternalNodeID})()
 	}
-	in := invocation{key: at.key, call: task.Call, timeout: t.CallTimeoutOf(plugin, w.cfg.CallTimeout)}
-	in.late = func(a answer) structs.Command {
-		if a.is(structs.ErrNoEffect) || task.Call == structs.CallNodeExpand {
-			return nil // there is nothing to undo
+	in := invocation{key: p.key, call: task.Call, timeout: t.CallTimeoutOf(plugin, w.cfg.CallTimeout)}
+	in.late = func(a answer, r *record, now moment) structs.Command {
+		if a.is(structs.ErrNoEffect) || !undoable {
+			return nil
 		}
-		checkpoint := w.checkpoint(site)
-		checkpoint.Turn, checkpoint.Result = staleTurn, w.lateResult(at, in.timeout)
+		checkpoint, began := w.checkpoint(site), now.before(in.timeout)
+		checkpoint.Turn, checkpoint.Result = staleTurn, at.lateResult(began)
+		r.unanswered(id, began, settleTime)
 		return checkpoint
 	}
 
@@ -39,19 +42,16 @@ func (w *Watcher) callStorage(t *tables.Tables, site *tables.Site, task work.Tas
 		return w.send(ctx, t, site, task, at.controller)
 	})
 	result := w.conclude(at, a)
-	if result.Outcome == work.Unknown {
-		w.waits.extend(at.key, deadline{call: task.Call, path: task.TargetPath}.id(), at.began.steady.Add(t.SettleTimeOf(plugin)))
+	if result.Outcome == work.Unknown && undoable {
+		p.record.unanswered(id, at.began, settleTime)
 	}
 	if result.Outcome == work.Succeeded {
 		result.PublishContext = attached.PublishContext
 		if task.Call == structs.CallNodeExpand {
 			result.Made = &work.Made{Bytes: site.ExpandTo}
 		}
-		// The call began after the deadline before it, even if the wall clock has
-		// stepped back since. The store would not believe the success otherwise.
-		result.Began = max(result.Began, task.SettleUntil())
 	}
-	checkpoint := w.checkpoint(site)
+	checkpoint := p.checkpoint()
 	checkpoint.Result = &result
 	return checkpoint
 }

@@ -17,6 +17,9 @@ type moment struct {
 	steady time.Time
 }
 
+// before returns the moment that was d earlier.
+func (m moment) before(d time.Duration) moment { return moment{m.wall.Add(-d), m.steady.Add(-d)} }
+
 // steadyAt converts a time of the wall clock as it stands at m.
 func (m moment) steadyAt(t tables.Time) time.Time { return m.steady.Add(time.Duration(t - m.wall)) }
 
@@ -55,10 +58,6 @@ func (c *clock) now() moment {
 	}
 	return moment{tables.At(t), t}
 }
-
-// longAgo is the time to give a rule that answers with no less than the time it
-// is given, to learn the time that it is really waiting for.
-const longAgo tables.Time = 1
 
 // earlier returns the earlier of two times, where zero means never.
 func earlier(a, b time.Time) time.Time {

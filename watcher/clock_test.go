@@ -94,8 +94,8 @@ func TestAStepForwardCutsNoDeadlineShort(t *testing.T) {
 			h.expectDetachAfter(settle)
 		})
 	})
-	t.Run("of a detach", func(t *testing.T) {
-		bubble(t, func(t *testing.T, h *host) {
+	t.Run("of a detach, at level 2, whose store forgets it", func(t *testing.T) {
+		bubbleAt(t, 2, func(t *testing.T, h *host) {
 			h.lead(func(_ context.Context, c call) error {
 				if c.kind == structs.CallDetach && len(h.callsOf(c.kind)) == 1 {
 					h.stepClock(24 * time.Hour)
@@ -114,6 +114,56 @@ func TestAStepForwardCutsNoDeadlineShort(t *testing.T) {
 			h.expect("v@n", structs.ClaimMounted)
 		})
 	})
+}
+
+func TestNoClockShortensAWaitAcrossAnElection(t *testing.T) {
+	for name, unanswered := range map[string]structs.Call{"an attach": structs.CallAttach, "a mount": structs.CallMount} {
+		t.Run(name, func(t *testing.T) {
+			bubble(t, func(_ *testing.T, h *host) {
+				h.lead(failing(unanswered))
+				h.place("p", "v", "n")
+				synctest.Wait()
+				h.stepClock(time.Hour)
+				h.end("v@n") // The last entry is now dated long after the deadline.
+				synctest.Wait()
+				h.depose()
+				h.lead(healthy)
+				h.expectDetachAfter(settle)
+			})
+		})
+	}
+}
+
+func TestNobodyVouchesForAnAttachThatMayLand(t *testing.T) {
+	bubble(t, func(t *testing.T, h *host) {
+		abandonAttach(h)
+		h.stepClock(time.Hour)
+		h.commit(structs.ForceRelease{Volume: structs.VolumeKey{ID: "v"}, Node: "n", Detached: true, Decision: h.decision()})
+		synctest.Wait()
+		blocker := h.claim("v@n").Blocker
+		assert.Equal(t, structs.ObstacleSettling, blocker.Obstacle)
+		assert.WithinDuration(t, h.now().Add(settle), blocker.NextTry, 0)
+		h.expectDetachAfter(settle)
+	})
+}
+
+func TestADeadlineThatIsOverCostsALaterLeaderNothing(t *testing.T) {
+	for _, unanswered := range []structs.Call{structs.CallAttach, structs.CallMount} {
+		bubble(t, func(_ *testing.T, h *host) {
+			h.lead(func(_ context.Context, c call) error {
+				if c.kind == unanswered && len(h.callsOf(c.kind)) == 1 {
+					return errors.New("connection reset")
+				}
+				return nil
+			})
+			h.place("p", "v", "n")
+			pass(settle)
+			h.depose()
+			h.lead(healthy)
+			h.end("v@n")
+			h.expect("v@n", structs.ClaimGone)
+		})
+	}
 }
 
 func TestAStepBackDoesNotStopATeardownThatHasBegun(t *testing.T) {

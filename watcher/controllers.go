@@ -2,10 +2,9 @@ package watcher
 
 import (
 	"cmp"
-	"sync"
-	"time"
 
 	"github.com/volclaim/volclaim/internal/core/tables"
+	"github.com/volclaim/volclaim/internal/core/work"
 	"github.com/volclaim/volclaim/structs"
 )
 
@@ -17,18 +16,7 @@ const (
 	// stayAttempts is how often in a row a controller that does not answer is called
 	// before another gets a try.
 	stayAttempts = 10
-
-	// oneAtATimeFor is how long a plugin's word that it is busy is remembered.
-	oneAtATimeFor = time.Hour
 )
-
-// controllers chooses among a plugin's controllers, and remembers what the
-// answers to calls have shown.
-type controllers struct {
-	mu        sync.Mutex
-	failed    map[key]failedCall
-	busyUntil map[string]time.Time // by plugin
-}
 
 // failedCall is what is known of a key's last call, if that failed.
 type failedCall struct {
@@ -41,13 +29,11 @@ type failedCall struct {
 	turn string
 }
 
-// choose returns the controller for a call that concerns a node, which may be
+// chooseController returns the controller for a call that concerns a node, which may be
 // empty. The plugin must have a healthy one. failure may be nil.
-func (c *controllers) choose(t *tables.Tables, k key, plugin, node string, failure *tables.Failure) string {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	last, known := c.failed[k]
-	if !known && failure != nil {
+func (r *record) chooseController(t *tables.Tables, plugin, node string, failure *tables.Failure) string {
+	last := r.lastCall
+	if last == (failedCall{}) && failure != nil {
 		last.controller = failure.Controller // an earlier leader's choice
 		if failure.Unanswered {
 			last.unanswered = 1
@@ -71,21 +57,19 @@ func (c *controllers) choose(t *tables.Tables, k key, plugin, node string, failu
 	}
 
 	last.turn = t.NextController(plugin, cmp.Or(last.turn, last.controller)).ID
-	put(&c.failed, k, last)
+	r.lastCall = last
 	return last.turn
 }
 
-// note takes in how a call ended. controller is empty for a call to a node.
-func (c *controllers) note(k key, plugin, controller string, a answer, now time.Time) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
+// noteAnswer takes in how a call ended.
+func (w *Watcher) noteAnswer(at attempt, a answer) {
+	last := &at.record.lastCall
 	if a.err == nil {
-		delete(c.failed, k)
+		*last = failedCall{}
 		return
 	}
-	last := c.failed[k]
-	if controller != last.controller {
-		last.controller, last.unanswered = controller, 0
+	if at.controller != last.controller {
+		last.controller, last.unanswered = at.controller, 0
 	}
 	busy := a.is(structs.ErrBusy)
 	switch {
@@ -93,38 +77,12 @@ func (c *controllers) note(k key, plugin, controller string, a answer, now time.
 		last.unanswered++
 	case busy && last.unanswered > 0:
 		last.unanswered++ // with this very key's last call, which says nothing of others
-	case busy && controller != "" && k.kind == siteKind:
-		put(&c.busyUntil, plugin, now.Add(oneAtATimeFor))
+	case busy && work.KindOf(at.call).Subject == work.SiteAttach:
+		w.pacing.noteBusy(at.plugin, w.clock.now().steady)
 	default:
 		last.unanswered = 0
 	}
-	put(&c.failed, k, last)
 }
 
-// timedOut reports whether a key's last call did.
-func (c *controllers) timedOut(k key) bool {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return c.failed[k].unanswered > 0
-}
-
-// oneAtATime reports whether a plugin takes only one call for a disk at once.
-func (c *controllers) oneAtATime(plugin string, now time.Time) bool {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return c.busyUntil[plugin].After(now)
-}
-
-func (c *controllers) forget(k key) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	delete(c.failed, k)
-}
-
-// put writes to a map, which it makes if need be.
-func put[K comparable, V any](m *map[K]V, k K, v V) {
-	if *m == nil {
-		*m = map[K]V{}
-	}
-	(*m)[k] = v
-}
+// timedOut reports whether the key's last call did.
+func (r *record) timedOut() bool { return r.lastCall.unanswered > 0 }

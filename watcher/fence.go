@@ -11,7 +11,7 @@ import (
 
 func fenceKey(n *tables.Node) key { return key{kind: fenceKind, name: n.Ref.ID} }
 
-var fenceDeadline = waitID{kind: deadlineWait, call: structs.CallFence}
+var fenceCall = callID{call: structs.CallFence}
 
 // fenceBasis is what the time to fence a node was worked out from. That takes a
 // look at all of the node's claims, so it is not done again for each one that
@@ -50,7 +50,7 @@ func (w *Watcher) watchForFence(t *tables.Tables, s *work.Survey) {
 func (w *Watcher) nextFence(t *tables.Tables, id string, n *tables.Node) work.Fence {
 	next := work.NextFence(t, n)
 	delete(w.fences, id)
-	if next.At != 0 {
+	if next.Until != 0 {
 		w.fences[id] = basisOf(t, n, nil)
 	} else if n.Down() && t.Maintenance == nil {
 		if rejoined := work.Rejoined(t, n); rejoined != nil {
@@ -60,42 +60,42 @@ func (w *Watcher) nextFence(t *tables.Tables, id string, n *tables.Node) work.Fe
 	return next
 }
 
-func (w *Watcher) planFence(t *tables.Tables, k key, now moment) plan {
+func (w *Watcher) planFence(t *tables.Tables, k key, r *record, now moment) plan {
 	n := t.Node(k.name)
 	next := w.nextFence(t, k.name, n)
-	if next.At == 0 && (n == nil || n.Fence == nil) {
-		w.forget(k, now)
-		return plan{}
+	if next.Until == 0 && (n == nil || n.Fence == nil) {
+		return w.retire(k, r, now)
 	}
 
 	// An intent on record is acted on, or withdrawn if the call is no longer needed.
 	if n.Fence != nil && n.Fence.ID != 0 {
-		if next.At == 0 || next.ExternalNodeID != n.Fence.ExternalNodeID {
+		if next.Until == 0 || next.ExternalNodeID != n.Fence.ExternalNodeID {
 			return commitPlan(work.EndFence{Node: n.Ref, ID: n.Fence.ID})
 		}
 		return plan{
 			call: structs.CallFence, retry: n.FenceFailure != nil, routes: fenceRoutes,
-			do: func() structs.Command { return w.callFencer(t, n, next) },
+			do: func() structs.Command { return w.callFencer(t, r, n, next) },
 		}
 	}
 
 	// Nothing starts on the node until the deadline of an unanswered call is ended.
 	var idle plan
 	if n.Fence != nil {
-		idle.lookAgain = w.waitEnds(k, fenceDeadline, n.Fence.Until, t.SettleTime(), now)
+		w.seeDeadline(r, fenceCall, n.Fence.Until, t.SettleTime())
+		idle.lookAgain = r.deadlineOf(fenceCall)
 		if !idle.lookAgain.After(now.steady) {
 			return commitPlan(work.EndFence{Node: n.Ref, Settled: n.Fence.Until})
 		}
 	}
-	if next.At == 0 {
+	if next.Until == 0 {
 		return idle
 	}
 
-	id, limit := waitID{kind: policyWait}, t.Policy.FenceAfter
-	if n.FenceFailure != nil && next.At == n.FenceFailure.NextTry {
-		id, limit = waitID{kind: backoffWait, call: structs.CallFence}, longestDelay
+	id, limit := timerID{kind: next.Kind, call: structs.CallFence}, t.Policy.FenceAfter
+	if next.Kind == work.Backoff {
+		limit = longestDelay
 	}
-	idle.due = w.waitEnds(k, id, next.At, limit, now)
+	idle.due = r.timerEnds(id, next.Until, limit, now)
 	if idle.due.After(now.steady) {
 		return idle
 	}
@@ -104,14 +104,17 @@ func (w *Watcher) planFence(t *tables.Tables, k key, now moment) plan {
 
 // callFencer fences a node's machine, or the one that it replaced if that is
 // named. It returns the command that records the call.
-func (w *Watcher) callFencer(t *tables.Tables, n *tables.Node, fence work.Fence) structs.Command {
-	at := attempt{key: fenceKey(n), call: structs.CallFence, began: w.clock.now(), last: n.FenceFailure, node: n.Ref.ID}
-	in := invocation{key: at.key, call: structs.CallFence, timeout: t.CallTimeout(w.cfg.CallTimeout)}
-	in.late = func(a answer) structs.Command {
-		result := w.lateResult(at, in.timeout)
-		result.NextTry = w.clock.now().wall
+func (w *Watcher) callFencer(t *tables.Tables, r *record, n *tables.Node, fence work.Fence) structs.Command {
+	at := attempt{record: r, call: structs.CallFence, began: w.clock.now(), last: n.FenceFailure, node: n.Ref.ID}
+	in := invocation{key: fenceKey(n), call: structs.CallFence, timeout: t.CallTimeout(w.cfg.CallTimeout)}
+	in.late = func(a answer, r *record, now moment) structs.Command {
+		began := now.before(in.timeout)
+		result := at.lateResult(began)
+		result.NextTry = now.wall
 		if a.err == nil {
 			result.Outcome, result.Error = work.Succeeded, ""
+		} else {
+			r.unanswered(fenceCall, began, t.SettleTime())
 		}
 		return work.EndFence{Node: n.Ref, ID: n.Fence.ID, Result: result}
 	}
@@ -126,7 +129,7 @@ func (w *Watcher) callFencer(t *tables.Tables, n *tables.Node, fence work.Fence)
 		return nil // The intent stays until the call returns, so that its success counts.
 	}
 	if result.Outcome == work.Unknown && fence.ExternalNodeID == "" {
-		w.waits.extend(at.key, fenceDeadline, at.began.steady.Add(t.SettleTime()))
+		r.unanswered(fenceCall, at.began, t.SettleTime())
 	}
 	return work.EndFence{Node: n.Ref, ID: n.Fence.ID, Result: &result}
 }

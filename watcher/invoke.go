@@ -18,10 +18,13 @@ type invocation struct {
 	call    structs.Call
 	timeout time.Duration
 
-	// late is called if the driver returns after its job has given up on it. It
-	// returns the command that tells the log, or nil. It may be nil itself.
-	late func(answer) structs.Command
+	// late is for a driver that returns after its job has given up on it. It may be nil.
+	late lateReport
 }
+
+// lateReport returns the command that tells the log of a late answer, or nil. It is
+// given the key's record and the time, as the watcher that is in charge by then has them.
+type lateReport func(a answer, r *record, now moment) structs.Command
 
 // answer is how a call ended. It keeps nothing of the driver's own, whose error
 // values are code that may panic too.

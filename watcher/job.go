@@ -1,6 +1,7 @@
 package watcher
 
 import (
+	"cmp"
 	"errors"
 	"time"
 
@@ -23,8 +24,10 @@ const (
 	siteKind  keyKind = iota
 	fenceKind         // of the node that the key names
 	resourceKind
-	trackKind // never queued as work: it names a question about a site's calls
-	auditKind // of the plugin that the key names
+	questionKind  // a question to a tracker, which must hold up nothing if it never returns
+	restoreKind   // the calls from before a restore
+	inheritedKind // the deadlines of earlier watchers
+	auditKind     // of the plugin that the key names
 	auditRoundKind
 	sweepKind
 	summaryKind // of the failures that were not logged singly
@@ -60,40 +63,45 @@ func commitPlan(c structs.Command) plan {
 	return plan{routes: commitRoutes, do: func() structs.Command { return c }}
 }
 
-func (w *Watcher) plan(t *tables.Tables, k key, now moment) plan {
+func (w *Watcher) plan(t *tables.Tables, k key, r *record, now moment) plan {
 	// Until the log has the last result, no other call may be made for the key.
-	if r, ok := w.unsentReport(k); ok {
-		if r.retryAt.After(now.steady) {
-			return plan{call: w.statuses.get(k).call, due: r.retryAt}
+	if r.unsent != nil {
+		if r.unsent.retryAt.After(now.steady) {
+			return plan{call: r.currentStatus().call, due: r.unsent.retryAt}
 		}
-		return commitPlan(r.command)
+		return commitPlan(r.unsent.command)
 	}
 	if call, ok := w.running.await(k); ok {
-		if call.report == nil {
+		if call.answer == nil {
 			return plan{} // its return queues the key again
 		}
 		return plan{routes: commitRoutes, do: func() structs.Command {
 			w.running.forget(k)
-			return call.report
+			return call.late(*call.answer, r, now)
 		}}
 	}
 
 	switch k.kind {
 	case siteKind:
-		return w.planSite(t, k, now)
+		return w.planSite(t, k, r, now)
 	case fenceKind:
-		return w.planFence(t, k, now)
+		return w.planFence(t, k, r, now)
 	case resourceKind:
-		return w.planResource(t, k, now)
+		return w.planResource(t, k, r, now)
 	case auditKind:
-		return w.planAudit(t, k)
+		return w.planAudit(t, k, r)
 	case auditRoundKind:
 		return w.planAuditRound(t, now)
 	case sweepKind:
 		return w.planSweep(t, now)
 	case summaryKind:
 		w.failures.flush()
-	case trackKind:
+	case restoreKind:
+		return w.planRestore(t, k, r, now)
+	case inheritedKind:
+		return w.planInherited(t, now)
+	case questionKind:
+		w.records.drop(k)
 	}
 	return plan{}
 }
@@ -101,12 +109,18 @@ func (w *Watcher) plan(t *tables.Tables, k key, now moment) plan {
 // jobFor returns the job that a key needs now. If there is none, it has arranged
 // for the key to come back when there may be.
 func (w *Watcher) jobFor(t *tables.Tables, k key, now moment) func() {
-	p := w.plan(t, k, now)
+	r := w.records.open(k)
+	p := w.plan(t, k, r, now)
 	priority := queue.Normal
 	if p.retry {
 		priority = queue.Low
-		if turn := w.retries.turn(k, p.plugin, now.steady); turn.After(now.steady) {
-			p.do, p.due = nil, turn
+		// A key keeps its turn, so a long line is not sorted again at every turn, and
+		// the time that an explanation shows stays true.
+		if r.turn.IsZero() {
+			r.turn = w.pacing.takeTurn(p.plugin, now.steady)
+		}
+		if r.turn.After(now.steady) {
+			p.do, p.due = nil, r.turn
 		}
 	}
 
@@ -115,28 +129,20 @@ func (w *Watcher) jobFor(t *tables.Tables, k key, now moment) func() {
 	if p.do == nil {
 		w.gates.Cancel(k)
 	} else if route, ok := w.gates.Enter(k, priority, p.routes...); ok {
-		w.retries.forget(k)
-		job, s.state = func() { w.finish(k, route, p.do()) }, tables.CallRunning
+		r.turn = time.Time{}
+		job, s.state = func() { w.finish(k, r, route, p.do()) }, tables.CallRunning
 	} else {
 		s.state = tables.CallQueued
 	}
 	if !p.due.IsZero() {
 		s.state, s.nextTry = tables.CallDelayed, p.due
 	}
-	w.statuses.set(k, s)
+	r.setStatus(s)
 
 	if wake := earlier(p.due, p.lookAgain); job == nil && !wake.IsZero() {
 		w.queue.AddAt(k, wake)
 	}
 	return job
-}
-
-// forget drops what is remembered of a key that needs nothing more.
-func (w *Watcher) forget(k key, now moment) {
-	w.retries.forget(k)
-	w.controllers.forget(k)
-	w.polls.forget(k)
-	w.waits.prune(k, now)
 }
 
 // report is a command that could not be written to the log.
@@ -148,7 +154,7 @@ type report struct {
 
 // finish commits what a job has to report, or keeps it to try again; the store
 // takes a second copy as stale.
-func (w *Watcher) finish(k key, route queue.Route, c structs.Command) {
+func (w *Watcher) finish(k key, r *record, route queue.Route, c structs.Command) {
 	err := w.ctx.Err()
 	if err == nil && c != nil {
 		err = w.commit(w.ctx, c)
@@ -156,13 +162,11 @@ func (w *Watcher) finish(k key, route queue.Route, c structs.Command) {
 	_, refused := errors.AsType[*structs.Refusal](err)
 	switch {
 	case err == nil || refused:
-		w.mu.Lock()
-		delete(w.unsent, k)
-		w.mu.Unlock()
+		r.unsent = nil
 	case w.ctx.Err() != nil:
 		return // The key stays busy, which tells Resign that the log does not know all.
 	default:
-		w.keepUnsent(k, c, err)
+		w.keepUnsent(r, c, err)
 	}
 	w.gates.Leave(route)
 	if refused {
@@ -175,21 +179,12 @@ func (w *Watcher) finish(k key, route queue.Route, c structs.Command) {
 	w.queue.Done(k)
 }
 
-func (w *Watcher) keepUnsent(k key, c structs.Command, err error) {
-	last, _ := w.unsentReport(k)
-	delay := w.retries.delay(last.attempts + 1)
+func (w *Watcher) keepUnsent(r *record, c structs.Command, err error) {
+	attempts := cmp.Or(r.unsent, new(report)).attempts + 1
+	delay := w.pacing.delay(attempts)
 	w.logFailure(event{
 		message: "the watcher cannot write to the log", cause: err.Error(),
 		details: []any{"command", c.String(), "error", err, "retry_in", delay},
 	})
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	w.unsent[k] = report{c, last.attempts + 1, w.clock.now().steady.Add(delay)}
-}
-
-func (w *Watcher) unsentReport(k key) (report, bool) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	r, ok := w.unsent[k]
-	return r, ok
+	r.unsent = &report{c, attempts, w.clock.now().steady.Add(delay)}
 }

@@ -3,7 +3,6 @@ package watcher
 import (
 	"slices"
 
-	"github.com/volclaim/volclaim/internal/core/tables"
 	"github.com/volclaim/volclaim/internal/core/work"
 	"github.com/volclaim/volclaim/structs"
 	"github.com/volclaim/volclaim/watcher/internal/queue"
@@ -48,8 +47,9 @@ func sideOf(onController bool) string {
 	return "node"
 }
 
-// siteRoutes returns the limits that a task's call counts against, the narrowest first.
-func (w *Watcher) siteRoutes(site *tables.Site, task work.Task, now moment) []queue.Route {
+// routes returns the limits that a task's call counts against, the narrowest first.
+func (p sitePlan) routes(task work.Task) []queue.Route {
+	site := p.Site
 	plugin, disk, retry := site.Volume.Plugin, site.Volume.ExternalID, task.Step.Failure != nil
 	side, machine := sideOf(task.OnController()), site.ExternalNodeID
 	if !task.OnController() {
@@ -62,7 +62,7 @@ func (w *Watcher) siteRoutes(site *tables.Site, task work.Task, now moment) []qu
 	route := make(queue.Route, 0, 5)
 	switch {
 	case !task.OnController():
-	case !shared(site.Capability.Mode) || w.controllers.oneAtATime(plugin, now.steady):
+	case !shared(site.Capability.Mode) || p.w.pacing.oneAtATime(plugin, p.now.steady):
 		route = append(route, gate("disk", disk, 1))
 	case retry:
 		route = append(route, gate("retries of a shared disk", disk, retriesPerSharedDisk))
@@ -77,7 +77,7 @@ func (w *Watcher) siteRoutes(site *tables.Site, task work.Task, now moment) []qu
 
 	if retry {
 		pool := gate("retries", "", retriesPerPlugin)
-		if w.controllers.timedOut(siteKey(site.Key())) {
+		if p.record.timedOut() {
 			pool = gate("hung retries", "", hungRetriesPerPlugin)
 		}
 		return []queue.Route{append(route, gate("retries of a machine", machine, retriesPerMachine), pool)}
@@ -93,10 +93,10 @@ func (w *Watcher) siteRoutes(site *tables.Site, task work.Task, now moment) []qu
 }
 
 // operationRoutes returns the limit that an operation's call counts against.
-func (w *Watcher) operationRoutes(k key, op work.Operation) []queue.Route {
+func operationRoutes(r *record, op work.Operation) []queue.Route {
 	pool := queue.Gate{Kind: "operations", Plugin: op.Resource.Plugin, Width: operationsPerPlugin}
 	switch {
-	case w.controllers.timedOut(k):
+	case r.timedOut():
 		pool.Kind = "hung operations"
 	case op.Step.Failure != nil:
 		pool.Kind = "retried operations"

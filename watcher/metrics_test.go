@@ -63,7 +63,7 @@ func TestGaugesCoverEveryBlockedClaimAndDoNotLinger(t *testing.T) {
 		h.commit(structs.UpsertNode{ID: "dead", Down: true}, structs.UpsertAllocation{ID: "leaving@dead", Node: "dead", Stop: true})
 		pass(time.Minute)
 		h.depose()
-		h.lead(failing(structs.CallMount))
+		h.lead(failing(structs.CallAttach))
 		h.place("p", "starting", "n")
 		pass(time.Minute)
 		assert.Equal(t, map[string]float32{

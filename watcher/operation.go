@@ -12,55 +12,69 @@ import (
 )
 
 // planResource plans the next call that makes, grows or deletes a disk or a snapshot.
-func (w *Watcher) planResource(t *tables.Tables, k key, now moment) plan {
+func (w *Watcher) planResource(t *tables.Tables, k key, rec *record, now moment) plan {
 	r := t.Resource(k.resource)
-	if r == nil || !r.Unfinished() {
-		w.forget(k, now)
-		return plan{}
+	if r == nil {
+		return w.retire(k, rec, now)
 	}
-	op, settleTime := work.NextOperation(t, r), t.SettleTimeOf(r.Plugin)
+	settleTime := t.SettleTimeOf(r.Plugin)
+	w.seeDeadline(rec, callID{call: structs.CallExpand}, r.Expand.UpUntil, settleTime)
+	if t.Format().CountsSettleTime() { // level 2 never ends this deadline
+		w.seeDeadline(rec, callID{call: structs.CallCreate}, r.Step.UpUntil, settleTime)
+	}
 
-	// A create is repeated at once, so this watcher's own unanswered calls count
-	// only where the store has a deadline to wait for too.
-	var due time.Time
+	// review is the plan for a checkpoint with no call, which says that a date has passed.
+	review := func(passed tables.Time) plan {
+		return plan{routes: commitRoutes, do: func() structs.Command {
+			checkpoint := w.resourceCheckpoint(r)
+			checkpoint.Settled = max(passed, rec.settle(true, now.steady))
+			return checkpoint
+		}}
+	}
+	op, deadlines := work.NextOperation(t, r), rec.settlement(true, "", now.steady)
+	switch {
+	case deadlines.due || op.Untidy():
+		return review(0)
+	case !r.Unfinished() && deadlines.last == 0:
+		return w.retire(k, rec, now)
+	case !op.Callable() && !op.Over():
+		return plan{lookAgain: deadlines.next}
+	}
+
+	due := rec.timerEnds(timerID{kind: work.Backoff, call: op.Call}, op.RetryAt(), settleTime+work.LongestOperationDelay, now)
 	if op.SettleUntil != 0 {
-		due = w.waitEnds(k, waitID{kind: deadlineWait}, op.SettleUntil, settleTime, now)
-	}
-	due = later(due, w.waitEnds(k, waitID{kind: backoffWait, call: op.Call}, op.RetryAt(), settleTime+work.LongestOperationDelay, now))
-
-	if review := op.ReviewAt(longAgo); review != 0 {
-		ends, checkpoint := now.steady, w.resourceCheckpoint(r)
-		switch review { // any other time is longAgo
-		case op.Due():
-			ends = due
-		case r.Expand.UpUntil:
-			ends = w.waitEnds(k, waitID{kind: deadlineWait, call: structs.CallExpand}, review, settleTime, now)
-		}
-		switch {
-		case ends.After(now.steady) && due.After(now.steady):
-			return plan{call: op.Call, due: due, lookAgain: ends}
-		case ends.After(now.steady):
-			return plan{lookAgain: ends} // the call's time has come, but something is in its way
-		}
-		if review > now.wall {
-			checkpoint.Settled = review
-		}
-		return commitPlan(checkpoint)
-	}
-
-	if op.Obstacle != "" || !op.Intended() {
-		return plan{}
+		due = later(due, w.lastDeadlineAround(t, r))
 	}
 	if op.Polling() {
-		due = later(due, w.polls.next(k))
+		due = later(due, rec.controllerPoll.next)
 	}
-	if due.After(now.steady) {
-		return plan{call: op.Call, due: due}
+	passed := op.SettleUntil
+	if !op.Intended() && op.RetryAt() > now.wall && !due.After(now.steady) {
+		// The wall clock is behind. To tell the store that the backoff is over ends deadlines too.
+		passed, due = op.Due(), later(due, rec.lastDeadline())
+	}
+	switch {
+	case due.After(now.steady):
+		return plan{call: op.Call, due: due, lookAgain: deadlines.next}
+	case !op.Intended():
+		return review(passed)
 	}
 	return plan{
-		call: op.Call, plugin: r.Plugin, retry: op.Step.Failure != nil, routes: w.operationRoutes(k, op),
-		do: func() structs.Command { return w.operate(t, k, op) },
+		call: op.Call, plugin: r.Plugin, retry: op.Step.Failure != nil, routes: operationRoutes(rec, op),
+		do: func() structs.Command { return w.operate(t, k, rec, op) },
 	}
+}
+
+// lastDeadlineAround returns when no call can land any more that makes, uses or copies a resource.
+func (w *Watcher) lastDeadlineAround(t *tables.Tables, r *tables.Resource) time.Time {
+	ends := later(w.tookOver.Add(t.SettleTimeOf(r.Plugin)), w.records.peek(resourceKey(r.Key)).lastDeadline())
+	for site := range t.UnfinishedOfDisk(r.Disk()).All {
+		ends = later(ends, w.records.peek(siteKey(site.Key())).lastDeadline())
+	}
+	for other := range t.UnsettledCopiesOf(r.Key).All {
+		ends = later(ends, w.records.peek(resourceKey(other.Key)).lastDeadline())
+	}
+	return ends
 }
 
 func (w *Watcher) resourceCheckpoint(r *tables.Resource) work.ResourceCheckpoint {
@@ -69,40 +83,42 @@ func (w *Watcher) resourceCheckpoint(r *tables.Resource) work.ResourceCheckpoint
 
 // operate makes an operation's call, and returns the checkpoint with its result.
 // It returns nil for a poll that has shown nothing new.
-func (w *Watcher) operate(t *tables.Tables, k key, op work.Operation) structs.Command {
-	r := op.Resource
+func (w *Watcher) operate(t *tables.Tables, k key, rec *record, op work.Operation) structs.Command {
+	r, settleTime := op.Resource, t.SettleTimeOf(op.Resource.Plugin)
+	settingUp := work.Direction(op.Call) == tables.Up // nothing waits for a delete to settle
 	at := attempt{
-		key: k, call: op.Call, began: w.clock.now(), last: op.Step.Failure,
-		plugin: r.Plugin, controller: w.controllers.choose(t, k, r.Plugin, "", op.Step.Failure),
+		record: rec, call: op.Call, began: w.clock.now(), last: op.Step.Failure,
+		plugin: r.Plugin, controller: rec.chooseController(t, r.Plugin, "", op.Step.Failure),
 		volume: r.Key.VolumeKey(), snapshot: r.Key.SnapshotKey(),
 	}
 	if r.Request != nil {
 		at.flags = r.Request.Volume.MountFlags
 	}
 	in := invocation{key: k, call: op.Call, timeout: t.CallTimeoutOf(r.Plugin, w.cfg.CallTimeout)}
-	in.late = func(a answer) structs.Command {
+	in.late = func(a answer, rec *record, now moment) structs.Command {
 		if a.is(structs.ErrNoEffect) {
 			return nil
 		}
-		checkpoint := w.resourceCheckpoint(r)
-		checkpoint.Turn, checkpoint.Result = staleTurn, w.lateResult(at, in.timeout)
+		checkpoint, began := w.resourceCheckpoint(r), now.before(in.timeout)
+		checkpoint.Turn, checkpoint.Result = staleTurn, at.lateResult(began)
+		if settingUp {
+			rec.unanswered(callID{call: op.Call}, began, settleTime)
+		}
 		return checkpoint
 	}
 
 	subject := auditSubject{externalID: r.ExternalID, snapshot: r.Key.Snapshot}
-	if work.Direction(op.Call) == tables.Down {
+	if !settingUp {
 		defer w.audits.during(r.Plugin, subject)()
 	}
 	made, a := invoke(w, in, func(ctx context.Context) (*work.Made, error) { return w.sendOperation(ctx, op, at.controller) })
 	if a.err == nil && op.Call == structs.CallSnapshot && !made.Ready {
-		w.polls.asked(k, w.clock.now().steady)
+		rec.controllerPoll.asked(w.clock.now().steady)
 	}
 	result := w.conclude(at, a)
 	result.Made = made
-	if result.Outcome == work.Unknown && work.Direction(op.Call) == tables.Up {
-		until := at.began.steady.Add(t.SettleTimeOf(r.Plugin))
-		w.waits.extend(k, waitID{kind: deadlineWait}, until)
-		w.waits.extend(k, waitID{kind: deadlineWait, call: op.Call}, until)
+	if result.Outcome == work.Unknown && settingUp {
+		rec.unanswered(callID{call: op.Call}, at.began, settleTime)
 	}
 	if op.Polling() && a.err == nil && !made.Ready && op.Step.Failure == nil {
 		return nil

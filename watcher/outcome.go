@@ -2,7 +2,6 @@ package watcher
 
 import (
 	"math"
-	"time"
 
 	"github.com/volclaim/volclaim/internal/core/redact"
 	"github.com/volclaim/volclaim/internal/core/tables"
@@ -12,11 +11,11 @@ import (
 
 // attempt describes a call for its result, the log and the metrics.
 type attempt struct {
-	key   key
-	call  structs.Call
-	claim structs.ClaimKey
-	began moment
-	last  *tables.Failure // of the attempt before, or nil
+	record *record
+	call   structs.Call
+	claim  structs.ClaimKey
+	began  moment
+	last   *tables.Failure // of the attempt before, or nil
 
 	// Those that do not apply are empty.
 	plugin, controller, node string
@@ -39,7 +38,7 @@ func (w *Watcher) conclude(at attempt, a answer) work.Result {
 		return r // the epoch is over, and the result goes nowhere
 	}
 	countCall(at.call, a.err != nil)
-	w.controllers.note(at.key, at.plugin, at.controller, a, w.clock.now().steady)
+	w.noteAnswer(at, a)
 	number := attempts(at.last) + 1
 	if a.err == nil {
 		r.Outcome = work.Succeeded
@@ -66,9 +65,9 @@ func (w *Watcher) conclude(at attempt, a answer) work.Result {
 		t, err := w.read()
 		r.Permanent = err == nil && t.Format().MendsAtOnce() && work.KindOf(at.call).AtSite()
 	}
-	now, delay := w.clock.now(), w.retries.delay(doublings)
+	now, delay := w.clock.now(), w.pacing.delay(doublings)
 	r.NextTry = now.wall.Add(delay)
-	w.waits.set(at.key, waitID{kind: backoffWait, call: at.call, claim: at.claim}, r.NextTry, now.steady.Add(delay))
+	at.record.timerEnds(timerID{work.Backoff, at.call, at.claim}, r.NextTry, delay, now) // starts it
 
 	r.Error = redact.Text(a.err.Message, nil, at.flags)
 	w.logFailure(event{
@@ -82,12 +81,12 @@ func (w *Watcher) conclude(at attempt, a answer) work.Result {
 // deadline, and does nothing else.
 const staleTurn = math.MaxUint64
 
-// lateResult is for a call that has returned long after it was reported as
-// unanswered. It may have taken effect just now, so it is reported again, as a
-// call that has only now timed out.
-func (w *Watcher) lateResult(at attempt, timeout time.Duration) *work.Result {
+// lateResult is for a call that has returned long after it was reported as unanswered.
+// It may have taken effect just now, so it is reported again, as a call that began at a
+// time which makes it time out only now.
+func (at attempt) lateResult(began moment) *work.Result {
 	return &work.Result{
-		Call: at.call, Claim: at.claim, Outcome: work.Unknown, Began: w.clock.now().wall.Add(-timeout),
+		Call: at.call, Claim: at.claim, Outcome: work.Unknown, Began: began.wall,
 		Error: "the call returned long after its timeout",
 	}
 }

@@ -115,7 +115,7 @@ func TestNoCallBeginsInMaintenance(t *testing.T) {
 		synctest.Wait()
 		h.commit(structs.StartMaintenance{Decision: h.decision()})
 		h.place("p", "new", "n")
-		synctest.Wait()
+		pass(settle) // which ends the deadlines of the mounts
 
 		calls := len(h.calls())
 		assert.Zero(t, h.entries(func() { pass(time.Hour) }))

@@ -52,9 +52,6 @@ func (w *Watcher) resignations(t *tables.Tables) (all []structs.Command) {
 
 // mayHaveCalled reports whether a call was made for k that the log does not know all about.
 func (w *Watcher) mayHaveCalled(k key) bool {
-	w.mu.Lock()
-	_, unsent := w.unsent[k]
-	w.mu.Unlock()
 	_, running := w.running.get(k)
-	return unsent || running || w.queue.Busy(k)
+	return running || w.queue.Busy(k) || w.records.peek(k).unsent != nil
 }

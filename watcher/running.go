@@ -30,8 +30,9 @@ type runningCall struct {
 	// watcher has to be told when it returns.
 	overdue, awaited bool
 
-	// report is set once an overdue call has returned, if the log has to hear of that.
-	report structs.Command
+	// These are set once an overdue call has returned, if the log has to hear of that.
+	answer *answer
+	late   lateReport
 }
 
 // announceTo has the keys of calls that return queued for a new watcher.
@@ -65,16 +66,15 @@ func (r *runningCalls) giveUp(k key, answered <-chan answer) bool {
 	return true
 }
 
-// end hands the answer to the call's job. If that has given up, it keeps what
-// late returns, for the newest watcher to commit.
-func (r *runningCalls) end(k key, a answer, answered chan<- answer, late func(answer) structs.Command) {
+// end hands the answer to the call's job. If that has given up, it keeps the answer,
+// for the newest watcher to report.
+func (r *runningCalls) end(k key, a answer, answered chan<- answer, late lateReport) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	call := r.calls[k]
 	if call.overdue && late != nil {
-		call.report = late(a)
-	}
-	if call.report == nil {
+		call.answer, call.late = &a, late
+	} else {
 		delete(r.calls, k)
 	}
 	if call.awaited {
@@ -95,11 +95,11 @@ func (r *runningCalls) await(k key) (runningCall, bool) {
 	return *call, true
 }
 
-// forget drops a call whose report a watcher has taken.
+// forget drops a call whose answer a watcher has taken.
 func (r *runningCalls) forget(k key) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if call := r.calls[k]; call != nil && call.report != nil {
+	if call := r.calls[k]; call != nil && call.answer != nil {
 		delete(r.calls, k)
 	}
 }
@@ -117,7 +117,7 @@ func (r *runningCalls) countOverdue() (n int) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for _, call := range r.calls {
-		if call.overdue && call.report == nil {
+		if call.overdue && call.answer == nil {
 			n++
 		}
 	}

@@ -20,7 +20,7 @@ var seeds = flag.Int("seeds", 24, "how many histories TestSeededRuns plays")
 
 // simulate has the host's watchers call simulated storage, which judges them.
 func (h *host) simulate() *storagesim.Storage {
-	storage := storagesim.New(storagesim.Config{})
+	storage := storagesim.New(storagesim.Config{HandsOver: true})
 	h.configure = func(cfg *Config) { cfg.ControllerDriver, cfg.NodeDriver, cfg.Fencer = storage, storage, storage }
 	return storage
 }
@@ -82,10 +82,10 @@ func playSeed(t *testing.T, h *host, seed uint64) {
 			h.logIsDown.Store(true)
 			pass(time.Duration(random.IntN(20)) * time.Second)
 			h.logIsDown.Store(false)
-		case seed%4 < 2:
-			// Only the leader that saw a step knows of it, so a history has steps or elections.
+		case n < 18 && (seed%2 == 0 || seed%4 == 1):
+			// At level 2, only the leader that saw a step knows of it.
 			h.stepClock(time.Duration(random.IntN(21)-10) * time.Minute)
-		default:
+		case seed%4 != 1:
 			h.depose()
 			for range random.IntN(3) {
 				require.NoError(t, h.watcher.Resign(t.Context()))
@@ -114,10 +114,9 @@ func playSeed(t *testing.T, h *host, seed uint64) {
 	}
 
 	h.depose()
-	assert.Empty(t, h.watcher.statuses.byKey, "nothing is remembered of finished work")
-	assert.Empty(t, h.watcher.controllers.failed)
-	assert.Empty(t, h.watcher.polls.byKey)
-	assert.Empty(t, h.watcher.retries.turns)
+	for k := range h.watcher.records.byKey {
+		assert.NotEqual(t, siteKind, k.kind, "nothing is remembered of finished work")
+	}
 	assert.Empty(t, h.watcher.running.calls)
 	assert.Zero(t, h.watcher.gates.Waiting())
 }

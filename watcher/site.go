@@ -11,96 +11,116 @@ import (
 // sitePlan decides what one site needs at one moment.
 type sitePlan struct {
 	*work.Survey
-	w   *Watcher
-	t   *tables.Tables
-	key key
-	now moment
+	w      *Watcher
+	t      *tables.Tables
+	key    key
+	record *record
+	now    moment
 }
 
-func (w *Watcher) planSite(t *tables.Tables, k key, now moment) plan {
+func (w *Watcher) planSite(t *tables.Tables, k key, r *record, now moment) plan {
 	site := t.Site(k.site)
-	if site == nil || !site.Unfinished {
-		w.forget(k, now)
-		w.polls.forget(trackKey(k.site, true), trackKey(k.site, false))
-		return plan{}
+	if site == nil {
+		return w.retire(k, r, now)
 	}
-	p := sitePlan{work.NewSurvey(t, site), w, t, k, now}
+	p := sitePlan{&work.Survey{Site: site}, w, t, k, r, now}
+	p.seeDeadlines(site.Attach, structs.CallAttach, "")
+	p.seeDeadlines(site.Stage, structs.CallStage, "")
+	if !site.Unfinished {
+		if r.lastDeadline().IsZero() {
+			return w.retire(k, r, now)
+		}
+		return p.endDeadlines(plan{})
+	}
+	p.Survey = work.NewSurvey(t, site)
 	w.watchForFence(t, p.Survey)
 
 	// The store records an intent only in answer to a checkpoint, and only for the
 	// task that it picks itself.
 	review := p.reviewAt()
-	storesChoice, found, _ := p.Next(now.wall)
+	storesChoice, found := p.Next(now.wall)
 	if !review.IsZero() && !review.After(now.steady) || found && !storesChoice.Intended() {
-		return commitPlan(w.checkpoint(site))
+		return p.review()
 	}
 
-	task, found, due := p.pick()
-	if !found {
-		return p.endDeadlines(plan{call: task.Call, due: due, lookAgain: review})
+	task, due := p.Choose(now.wall, p.dueAt)
+	switch {
+	case task.Call == "":
+		return p.idle(plan{lookAgain: review})
+	case due > now.wall:
+		return p.idle(plan{call: task.Call, due: now.steadyAt(due), lookAgain: review})
+	case task.SettleUntil() != 0 || !task.Intended():
+		// The store has to hear that the deadline is over, or it would not believe the result.
+		return p.endDeadlines(plan{lookAgain: earlier(review, now.steady.Add(recheckInterval))})
 	}
 	return plan{
-		call: task.Call, plugin: site.Volume.Plugin, retry: task.Step.Failure != nil,
-		routes: w.siteRoutes(site, task, now), lookAgain: review,
-		do: func() structs.Command { return w.callStorage(t, site, task) },
+		call: task.Call, plugin: site.Volume.Plugin, retry: task.Step.Failure != nil, routes: p.routes(task), lookAgain: review,
+		do: func() structs.Command { return p.call(task) },
 	}
+}
+
+// seeDeadlines notes the deadlines of a step, one of whose two calls is given.
+func (p sitePlan) seeDeadlines(step tables.Step, call structs.Call, path string) {
+	up, down := call, work.KindOf(call).Opposite
+	if work.Direction(call) == tables.Down {
+		up, down = down, up
+	}
+	settleTime := p.t.SettleTimeOf(p.key.site.Plugin)
+	p.w.seeDeadline(p.record, callID{up, path}, step.UpUntil, settleTime)
+	p.w.seeDeadline(p.record, callID{down, path}, step.DownUntil, settleTime)
+}
+
+// reviewAt returns when the site needs a checkpoint with no call, or zero.
+func (p sitePlan) reviewAt() time.Time {
+	wait, needed := p.Review()
+	switch {
+	case !needed, wait.Kind == work.Settling: // endDeadlines sees to that
+		return time.Time{}
+	case wait.Kind == work.Patience:
+		ends := p.record.timerEnds(timerID{kind: wait.Kind}, wait.Until, p.t.Policy.ForceDetachAfter, p.now)
+		return byBothClocks(ends, wait.Until, p.now)
+	}
+	return p.now.steady
+}
+
+// dueAt is [work.Task.Due] as the monotonic clock has it, in terms of the wall clock now.
+func (p sitePlan) dueAt(task work.Task) tables.Time {
+	p.seeDeadlines(task.Step, task.Call, task.TargetPath)
+	retry := p.record.timerEnds(timerID{work.Backoff, task.Call, task.Claim}, task.RetryAt(), longestDelay, p.now)
+	if !task.Intended() {
+		retry = byBothClocks(retry, task.RetryAt(), p.now)
+	}
+	return p.now.wallAt(later(retry, p.record.deadlineOf(opposite(task))))
+}
+
+// opposite names the call that a task must not overtake.
+func opposite(task work.Task) callID { return callID{work.KindOf(task.Call).Opposite, task.TargetPath} }
+
+// review is the plan for a checkpoint with no call.
+func (p sitePlan) review() plan {
+	return plan{routes: commitRoutes, do: func() structs.Command { return p.checkpoint() }}
+}
+
+// checkpoint returns one that ends the deadlines that are over by now.
+func (p sitePlan) checkpoint() work.Checkpoint {
+	checkpoint, now := p.w.checkpoint(p.Site), p.w.clock.now().steady
+	checkpoint.Settled = work.Settled{Controller: p.record.settle(true, now), Node: p.record.settle(false, now)}
+	return checkpoint
 }
 
 func (w *Watcher) checkpoint(site *tables.Site) work.Checkpoint {
 	return work.Checkpoint{Site: site.Key(), SiteID: site.ID, Epoch: w.epoch, Turn: site.Turn, Boots: site.Boots}
 }
 
-// reviewAt returns when the site needs a checkpoint with no call, or zero.
-func (p sitePlan) reviewAt() time.Time {
-	// All of the site's own deadlines start to run now, and not one after another
-	// as each comes to matter.
-	var deadlines time.Time
-	for _, d := range siteDeadlines(p.Site) {
-		deadlines = later(deadlines, p.deadlineEnds(d))
-	}
-
-	at := p.ReviewAt(longAgo)
-	_, expires := p.ExpiresAt()
-	switch {
-	case at == 0:
-		return time.Time{}
-	case at == longAgo:
-		return p.now.steady
-	case expires:
-		return byBothClocks(deadlines, at, p.now)
-	}
-	return byBothClocks(p.w.waitEnds(p.key, waitID{kind: policyWait}, at, p.t.Policy.ForceDetachAfter, p.now), at, p.now)
-}
-
-// pick is [work.Survey.Next] on the monotonic clock, among the tasks whose intent
-// is on record. With none due, it returns the one that will be due first, and when.
-func (p sitePlan) pick() (next work.Task, found bool, wake time.Time) {
-	for task := range p.Tasks {
-		if task.Obstacle != "" || task.AwaitsCheckpoint {
-			continue
+// endDeadlines returns the plan for a site that has no call to make now. It is idle,
+// but for telling the store of each deadline that is over.
+func (p sitePlan) endDeadlines(idle plan) plan {
+	for _, onController := range []bool{true, false} {
+		s := p.record.settlement(onController, idle.call, p.now.steady)
+		if s.due {
+			return p.review()
 		}
-		due := p.dueAt(task)
-		switch {
-		case due.After(p.now.steady):
-			if !found && (wake.IsZero() || due.Before(wake)) {
-				next, wake = task, due
-			}
-		case !task.Intended():
-		case task.Step.Failure == nil:
-			return task, true, time.Time{}
-		case !found || task.Step.Failure.Index < next.Step.Failure.Index:
-			next, found = task, true
-		}
+		idle.lookAgain = earlier(idle.lookAgain, s.next)
 	}
-	return next, found, wake
-}
-
-// dueAt returns the earliest time for a task's call.
-func (p sitePlan) dueAt(task work.Task) time.Time {
-	due := later(p.deadlineEnds(deadlineBefore(task)),
-		p.w.waitEnds(p.key, waitID{kind: backoffWait, call: task.Call, claim: task.Claim}, task.RetryAt(), longestDelay, p.now))
-	if !task.Intended() {
-		return byBothClocks(due, task.Due(), p.now)
-	}
-	return due
+	return idle
 }

@@ -12,8 +12,10 @@ func (w *Watcher) planSweep(t *tables.Tables, now moment) plan {
 		return plan{lookAgain: w.nextSweep}
 	}
 	w.nextSweep = now.steady.Add(w.cfg.SweepInterval)
-	w.waits.pruneAll(now)
 	return plan{routes: openRoutes, do: func() structs.Command {
+		for _, r := range w.records.list() {
+			r.dropOldTimers(now)
+		}
 		w.sweep(t)
 		return nil
 	}}

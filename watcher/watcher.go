@@ -72,7 +72,7 @@ type Watcher struct {
 	replaced atomic.Bool
 
 	clock    *clock
-	tookOver moment
+	tookOver time.Time
 
 	queue *queue.Queue[key]
 	gates queue.Gates[key]
@@ -80,22 +80,18 @@ type Watcher struct {
 	// running is shared with the store's earlier and later watchers.
 	running *runningCalls
 
-	waits       waits
-	retries     retries
-	controllers controllers
-	failures    failureLog
-	polls       polls
-	audits      audits
-	statuses    statuses
+	records  records
+	pacing   pacing
+	failures failureLog
+	audits   audits
 
 	// These belong to Pull.
-	fences    map[string]fenceBasis // by node
-	auditDue  map[string]bool       // by plugin
-	nextAudit time.Time
-	nextSweep time.Time
-
-	mu     sync.Mutex
-	unsent map[key]report // results that the log has not acknowledged
+	fences      map[string]fenceBasis // by node
+	auditDue    map[string]bool       // by plugin
+	restore     restoreWait
+	inheritedAt format.Level // at which the inherited deadlines were last queued
+	nextAudit   time.Time
+	nextSweep   time.Time
 }
 
 // Start opens an epoch, which lasts until ctx ends. It commits one entry, which is
@@ -127,8 +123,8 @@ func Start(ctx context.Context, cfg Config) (*Watcher, error) {
 	random, activity := rand.New(cfg.Random), activityOf(before)
 	w := &Watcher{
 		cfg: cfg, epoch: random.Uint64() | 1, clock: newClock(cfg.Now, cfg.Monotonic), queue: queue.New[key](),
-		running: &activity.running, retries: retries{random: random}, failures: failureLog{logger: cfg.Logger},
-		fences: map[string]fenceBasis{}, auditDue: map[string]bool{}, unsent: map[key]report{},
+		running: &activity.running, pacing: pacing{random: random}, failures: failureLog{logger: cfg.Logger},
+		fences: map[string]fenceBasis{}, auditDue: map[string]bool{},
 	}
 	w.ctx, w.cancel = context.WithCancelCause(ctx)
 	context.AfterFunc(w.ctx, before.Notifier.Listen(w.wake))
@@ -147,14 +143,13 @@ func Start(ctx context.Context, cfg Config) (*Watcher, error) {
 	}
 
 	t := tables.Of(snap)
-	w.tookOver = w.clock.now()
-	w.inheritDeadlines(t, before.Now)
+	w.tookOver = w.clock.now().steady
 	w.queueUnfinished(t)
 	activity.passTo(w)
-	w.nextSweep = w.tookOver.steady.Add(cfg.SweepInterval)
+	w.nextSweep = w.tookOver.Add(cfg.SweepInterval)
 	w.queue.AddAt(key{kind: sweepKind}, w.nextSweep)
 	if _, audits := cfg.ControllerDriver.(structs.Auditor); audits {
-		w.nextAudit = w.tookOver.steady.Add(min(cfg.AuditInterval, firstAuditDelay))
+		w.nextAudit = w.tookOver.Add(min(cfg.AuditInterval, firstAuditDelay))
 		w.queue.AddAt(key{kind: auditRoundKind}, w.nextAudit)
 	}
 	return w, nil
@@ -172,7 +167,7 @@ func (w *Watcher) wake(wake tables.Wake) {
 		w.queue.Add(resourceKey(resource))
 	}
 	if wake.Replaced || wake.Epoch {
-		w.queue.Add() // no key, but Run looks up
+		w.queue.Add(key{kind: restoreKind}, key{kind: inheritedKind}) // which also makes Run look up
 	}
 }
 

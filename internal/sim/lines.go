@@ -200,11 +200,11 @@ func (g *generator) forceRelease() string {
 	return "force-release " + g.pick(g.volumes...) + g.maybe(2, " node="+g.pick(g.nodes...)) + g.maybe(2, " detached")
 }
 
-// clockStep goes forward only while no call is on its way. Deadlines are dates, so
-// a step forward shortens them, and a host must not let one pass a call that may land.
+// clockStep goes either way at any time, except that level 2 ends deadlines by their
+// dates. There a host must not let a step forward pass a call that may land.
 func (g *generator) clockStep() string {
 	sign := g.pick("", "-")
-	if g.rig.Storage.Busy() {
+	if g.rig.Storage.Busy() && g.rig.Snapshot().FormatLevel() < 3 {
 		sign = "-"
 	}
 	return "clock-step " + sign + g.pick("1m", "1h", "24h")

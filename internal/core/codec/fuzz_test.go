@@ -41,7 +41,7 @@ func (w world) nextReports() (reports []structs.Command) {
 	t := w.tables()
 	for site := range t.Unfinished().All {
 		c := work.Checkpoint{Site: site.Key(), SiteID: site.ID, Epoch: t.Epoch, Turn: site.Turn, Boots: site.Boots}
-		if task, found, _ := work.NewSurvey(t, site).Next(tables.At(noon.Add(time.Hour))); found && task.Intended() {
+		if task, found := work.NewSurvey(t, site).Next(tables.At(noon.Add(time.Hour))); found && task.Intended() {
 			c.Result = &work.Result{Call: task.Call, Claim: task.Claim, Outcome: work.Succeeded, Began: tables.At(noon)}
 		}
 		reports = append(reports, c)

@@ -108,3 +108,19 @@ func times(n int) string {
 	}
 	return fmt.Sprintf("%d times", n)
 }
+
+// settlesAt returns when a deadline will be over. Its date is only an estimate: the watcher decides.
+func (v Viewer) settlesAt(date tables.Time, a tables.CallActivity) tables.Time {
+	if a.State == tables.CallDelayed {
+		date = a.NextTry
+	}
+	return max(date, v.Now)
+}
+
+func (v Viewer) settlingAfterRestore() *structs.Blocker {
+	return &structs.Blocker{
+		Obstacle: structs.ObstacleSettling, Remedy: waitRemedy,
+		Message: fmt.Sprintf("A call from before the restore may still take effect. No call begins until one leader has waited %v for that.",
+			max(v.T.RestoreSettleTime, v.T.LongestSettleTime())),
+	}
+}

@@ -115,8 +115,8 @@ func (v Viewer) addPolicy(b *structs.Blocker, s *work.Survey, machine string) {
 		return
 	}
 	at := s.ForceDetachAt()
-	if next := v.fencingOf(s.Node).next; next.ExternalNodeID == machine {
-		at = work.Earliest(at, next.At)
+	if next := v.fencingOf(s.Node).next; next.ExternalNodeID == machine && next.Until != 0 && (at == 0 || next.Until < at) {
+		at = next.Until
 	}
 	if at != 0 {
 		b.NextTry = max(at, v.Now).Std()

@@ -75,7 +75,7 @@ func (v Viewer) toldToStop(c *tables.Claim) *structs.Blocker {
 
 func (v Viewer) leftoverBlocker(s *work.Survey) *structs.Blocker {
 	site := s.Site
-	if at, ok := s.ExpiresAt(); ok && at > v.Now {
+	if at, ok := s.ExpiresAt(); ok && v.T.Unsettled(at, v.Now) {
 		return v.settling(site, "detach or unstage", at)
 	}
 	task, ok := s.LeftoverTask()
@@ -134,7 +134,9 @@ func (v Viewer) task(s *work.Survey, task work.Task, c *tables.Claim) *structs.B
 	case task.Obstacle == structs.ObstacleControllerUnhealthy:
 		b = v.noController(plugin, fmt.Sprintf("The %s for node %q", task.Call, node))
 		v.offerWayAround(b, "Bring a controller back", s, task, node)
-	case task.SettleUntil() > v.Now:
+	case task.Obstacle == structs.ObstacleSettling:
+		b = v.settlingAfterRestore()
+	case v.T.Unsettled(task.SettleUntil(), v.Now):
 		return v.settling(site, string(kind.Opposite), task.SettleUntil())
 	case kind.Direction == tables.Down && task.Step.Intent == tables.Up:
 		return &structs.Blocker{
@@ -181,7 +183,7 @@ func (v Viewer) offerWayAround(b *structs.Blocker, mend string, s *work.Survey, 
 		b.Remedies = []structs.Remedy{release, detached}
 	}
 	// Nobody can vouch for a step that an unanswered call may still do.
-	if task.Step.UpUntil > v.Now && len(b.Remedies) > 0 {
+	if v.T.Unsettled(task.Step.UpUntil, v.Now) && len(b.Remedies) > 0 {
 		b.Remedies = b.Remedies[:len(b.Remedies)-1]
 	}
 	if !v.canForce(volume, node) {
@@ -229,6 +231,7 @@ func problem(text string) string {
 }
 
 func (v Viewer) settling(site *tables.Site, call string, until tables.Time) *structs.Blocker {
+	until = v.settlesAt(until, v.siteActivity(site))
 	return &structs.Blocker{
 		Obstacle: structs.ObstacleSettling, Node: site.Node.ID, Plugin: site.Volume.Plugin, NextTry: until.Std(), Remedy: waitRemedy,
 		Message: fmt.Sprintf("An unanswered %s for node %q may still take effect, for %v more.", call, site.Node.ID, v.until(until)),

@@ -68,10 +68,13 @@ func (v Viewer) operation(op work.Operation) *structs.Blocker {
 		b = lostDisk(r)
 	case op.Obstacle == structs.ObstacleControllerUnhealthy:
 		b = v.noController(r.Plugin, subject)
-	case op.SettleUntil > v.Now:
+	case op.Obstacle == structs.ObstacleSettling:
+		b = v.settlingAfterRestore()
+	case v.T.Unsettled(op.SettleUntil, v.Now):
+		until := v.settlesAt(op.SettleUntil, v.resourceActivity(r))
 		b = &structs.Blocker{
-			Obstacle: structs.ObstacleSettling, NextTry: op.SettleUntil.Std(), Remedy: waitRemedy,
-			Message: fmt.Sprintf("%s waits %v more, as an unanswered call may still take effect.", subject, v.until(op.SettleUntil)),
+			Obstacle: structs.ObstacleSettling, NextTry: until.Std(), Remedy: waitRemedy,
+			Message: fmt.Sprintf("%s waits %v more, as an unanswered call may still take effect.", subject, v.until(until)),
 		}
 	case op.Step.Failure != nil:
 		b = v.failing(subject, op.Step.Failure, op.Due(), v.resourceActivity(r))
@@ -116,7 +119,7 @@ func (v Viewer) offerForResource(b *structs.Blocker, op work.Operation) {
 		if r.Key.Snapshot {
 			forget.Action = structs.ActionForgetSnapshot
 		}
-		if r.MayYetBeMade(v.Now) {
+		if r.MayYetBeMade(&v.T.Meta, v.Now) {
 			b.Remedy += " That has to wait until no create can still take effect."
 		} else {
 			b.Remedies = []structs.Remedy{forget}

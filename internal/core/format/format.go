@@ -104,3 +104,7 @@ func (l Level) AdoptsOverOtherCapabilities() bool { return l >= Level3 }
 // TrustsFirstWatcher reports whether a cluster's first watcher takes the intents that
 // it finds for untried, and so need not wait for them to settle.
 func (l Level) TrustsFirstWatcher() bool { return l >= Level3 }
+
+// CountsSettleTime reports whether a deadline lasts until the watcher says that it is
+// over, and not only until its date, and whether calls wait for the settle time after a restore.
+func (l Level) CountsSettleTime() bool { return l >= Level3 }

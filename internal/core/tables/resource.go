@@ -139,8 +139,8 @@ func (r *Resource) Copying() bool {
 }
 
 // MayYetBeMade reports whether a create is in flight, or got no answer and may still land.
-func (r *Resource) MayYetBeMade(now Time) bool {
-	return r.Step.Intent == Up && r.ExternalID == "" || r.Step.UpUntil > now
+func (r *Resource) MayYetBeMade(m *Meta, now Time) bool {
+	return r.Step.Intent == Up && r.ExternalID == "" || m.Unsettled(r.Step.UpUntil, now)
 }
 
 // Disk is the backend's name for r.

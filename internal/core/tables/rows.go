@@ -76,6 +76,22 @@ type Meta struct {
 
 	// MayBeOtherNodes is that of [structs.Maintenance].
 	MayBeOtherNodes bool `cbor:"30,keyasint,omitempty"`
+
+	// RestoreSettleTime is how long the calls of a replaced state may take to land, until
+	// the watcher says that they cannot.
+	//
+	// Invariant: no call begins before then. The records know nothing of those calls, so a
+	// late attach could otherwise land beside a new writer.
+	RestoreSettleTime time.Duration `cbor:"55,keyasint,omitempty"`
+}
+
+// LongestSettleTime returns the longest of the policy's and every plugin's.
+func (t *Tables) LongestSettleTime() time.Duration {
+	longest := t.SettleTime()
+	for p := range t.Plugins().All {
+		longest = max(longest, p.SettleTime)
+	}
+	return longest
 }
 
 // Format returns the level, to ask what it does.

@@ -164,8 +164,8 @@ func (s *Step) Suspect() {
 
 // Vouch takes someone's word that the step is undone. Nobody can know that while an
 // unanswered call may still do it again.
-func (s *Step) Vouch(now Time) {
-	if s.MayExist() && s.UpUntil <= now {
+func (s *Step) Vouch(m *Meta) {
+	if s.MayExist() && !m.Unsettled(s.UpUntil, m.Now) {
 		s.Vouched = true
 	}
 }
@@ -207,4 +207,14 @@ type Failure struct {
 	// that no rebuild has followed those repeats yet.
 	MendedAt Time `cbor:"8,keyasint,omitempty"`
 	Mending  bool `cbor:"9,keyasint,omitempty"`
+}
+
+// Unsettled reports whether the call that a deadline stands for may still take effect.
+// Its date proves nothing, as a clock can step: the watcher counts the settle time on
+// its monotonic clock, and then ends the deadline with a checkpoint.
+func (m *Meta) Unsettled(deadline, now Time) bool {
+	if m.Format().CountsSettleTime() {
+		return deadline != 0
+	}
+	return deadline > now
 }

@@ -9,8 +9,8 @@ import (
 
 // Fence is a call to the fencer that the policy asks for.
 type Fence struct {
-	// At is when it is due, its backoff included, or zero if none is.
-	At tables.Time
+	// Wait is what is left before it. Until is zero if there is no call to make.
+	Wait
 
 	// ExternalNodeID is empty for the node's present machine. Otherwise it names one
 	// that was replaced.
@@ -23,7 +23,7 @@ func NextFence(t *tables.Tables, n *tables.Node) Fence {
 	if t.Policy.FenceAfter == 0 || t.Maintenance != nil || n == nil || !n.Down() && n.ChangedAt == 0 {
 		return Fence{}
 	}
-	if HasTwin(t, n) {
+	if t.RestoreSettleTime != 0 || HasTwin(t, n) {
 		return Fence{}
 	}
 	fenceable := map[string]bool{"": n.Down() && !n.Silent && Rejoined(t, n) == nil}
@@ -42,8 +42,8 @@ func NextFence(t *tables.Tables, n *tables.Node) Fence {
 			continue // its claims wait for the controller, not for this node
 		}
 		waitsSince := func(since tables.Time) {
-			if at := since.Add(t.Policy.FenceAfter); next.At == 0 || at < next.At {
-				next = Fence{At: at, ExternalNodeID: machine}
+			if at := since.Add(t.Policy.FenceAfter); next.Until == 0 || at < next.Until {
+				next = Fence{Wait{Patience, at}, machine}
 			}
 		}
 		for _, c := range s.List(tables.Ending...) {
@@ -53,14 +53,14 @@ func NextFence(t *tables.Tables, n *tables.Node) Fence {
 			waitsSince(s.SilentSince())
 		}
 	}
-	if next.At != 0 {
-		next.At = max(next.At, RetryAt(n.FenceFailure, t.EpochIndex))
+	if retry := RetryAt(n.FenceFailure, t.EpochIndex); next.Until != 0 && retry >= next.Until {
+		next.Wait = Wait{Backoff, retry}
 	}
 	return next
 }
 
 // FenceAt returns when [NextFence] is due.
-func FenceAt(t *tables.Tables, n *tables.Node) tables.Time { return NextFence(t, n).At }
+func FenceAt(t *tables.Tables, n *tables.Node) tables.Time { return NextFence(t, n).Until }
 
 // HasTwin reports whether a node has a site on a replaced machine with the external ID
 // of its present one. A fencer could not tell the two apart.

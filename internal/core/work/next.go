@@ -117,23 +117,31 @@ func (s *Survey) HasExtras() bool {
 	return false
 }
 
-// Next picks the call to make now: a first attempt before a retry, and the
-// retry that has waited longest, so that one failing step starves no other.
-// With none, wake is when time alone will bring one, or zero.
-func (s *Survey) Next(now tables.Time) (next Task, found bool, wake tables.Time) {
+// Next returns the call to make now, going by the dates on record.
+func (s *Survey) Next(now tables.Time) (next Task, found bool) {
+	next, due := s.Choose(now, Task.Due)
+	return next, next.Call != "" && due <= now
+}
+
+// Choose picks among the calls that can be made, given when each is due. Of those that
+// are due now it takes a first attempt before a retry, and the retry that has waited
+// longest, so that one failing step starves no other. If none is due yet, it takes the one
+// that will be first. With no call to make at all, it returns the zero task.
+func (s *Survey) Choose(now tables.Time, dueAt func(Task) tables.Time) (best Task, bestDue tables.Time) {
 	for task := range s.Tasks {
-		due := task.Due()
-		switch {
-		case task.Obstacle != "" || task.AwaitsCheckpoint:
-		case due > now:
-			wake = Earliest(wake, due)
-		case task.Step.Failure == nil:
-			return task, true, 0
-		case !found || task.Step.Failure.Index < next.Step.Failure.Index:
-			next, found = task, true
+		if task.Obstacle != "" || task.AwaitsCheckpoint {
+			continue
+		}
+		due := max(dueAt(task), now)
+		if due == now && task.Step.Failure == nil {
+			return task, now
+		}
+		first, sooner := best.Call == "", due < bestDue
+		if first || sooner || due == now && task.Step.Failure.Index < best.Step.Failure.Index {
+			best, bestDue = task, due
 		}
 	}
-	return next, found, wake
+	return best, bestDue
 }
 
 // TaskFor returns the one of [Survey.Tasks] that a starting or past claim waits

@@ -15,8 +15,8 @@ const LongestOperationDelay = time.Hour
 // Operation is the one call that a resource needs next.
 //
 // The watcher makes the call if it is Intended and has no Obstacle, and sends a
-// [ResourceCheckpoint] with the result. Otherwise it sends one without a result at
-// ReviewAt, and the store records the intent. Unlike at a site, a result ends the
+// [ResourceCheckpoint] with the result. Otherwise it sends one without a result when
+// it is Due, and the store records the intent. Unlike at a site, a result ends the
 // intent, so that a request which storage has only refused can be corrected.
 type Operation struct {
 	Resource *tables.Resource
@@ -72,6 +72,8 @@ func NextOperation(t *tables.Tables, r *tables.Resource) Operation {
 		op.Obstacle = structs.ObstacleMaintenance
 	case op.Obstacle == "" && t.NextController(r.Plugin, "") == nil:
 		op.Obstacle = structs.ObstacleControllerUnhealthy
+	case op.Obstacle == "" && t.RestoreSettleTime != 0:
+		op.Obstacle = structs.ObstacleSettling
 	}
 	return op
 }
@@ -168,24 +170,11 @@ func (op Operation) Due() tables.Time { return max(op.SettleUntil, op.RetryAt())
 // was never made or is vouched to be gone. Its record then goes at SettleUntil.
 func (op Operation) Over() bool { return op.Resource.Deleting && op.Call == "" && op.Obstacle == "" }
 
-// ReviewAt returns when the resource needs a checkpoint without a result: a time no
-// later than now if it does already, zero if it never will or if the call is to be made.
-func (op Operation) ReviewAt(now tables.Time) tables.Time {
+// Callable reports whether there is a call to make, and nothing but time in its way.
+func (op Operation) Callable() bool { return op.Call != "" && op.Obstacle == "" }
+
+// Untidy reports whether the resource has an intent that has lost its purpose.
+func (op Operation) Untidy() bool {
 	r := op.Resource
-	callable := op.Call != "" && op.Obstacle == ""
-	var at tables.Time
-	switch {
-	case callable && op.Intended():
-		return 0
-	case r.Step.Intent != tables.Idle || r.Expand.Intent != tables.Idle:
-		return now // an intent that has lost its purpose
-	case callable:
-		at = max(op.Due(), now)
-	case op.Over():
-		at = max(op.SettleUntil, now)
-	}
-	if r.Expand.UpUntil != 0 {
-		at = Earliest(at, max(r.Expand.UpUntil, now)) // claims may be waiting for that deadline
-	}
-	return at
+	return (r.Step.Intent != tables.Idle || r.Expand.Intent != tables.Idle) && !(op.Callable() && op.Intended())
 }

@@ -49,3 +49,15 @@ func AfterRewind(t *tables.Tables) []structs.Command {
 	// The backup may be from before the level was raised, which every server has understood once.
 	return []structs.Command{structs.RaiseFormat{Level: int(r.Level)}, Rewound{Decision: noticed, Nodes: r.LostNodes}}
 }
+
+// RestoreSettled says that no call from before a restore can land any more. The watcher has
+// counted the settle time on its monotonic clock, or has the drivers' word.
+type RestoreSettled struct {
+	// Index is that of the restore.
+	Index uint64 `json:"index" cbor:"1,keyasint,omitempty"`
+}
+
+func (RestoreSettled) String() string { return "the calls from before the restore are over" }
+
+// Validate implements [structs.Command].
+func (RestoreSettled) Validate() error { return nil }

@@ -114,16 +114,18 @@ func (s *Survey) ExpiresAt() (tables.Time, bool) {
 	return max(a.UpUntil, a.DownUntil, b.UpUntil, b.DownUntil), s.Site.Phase == tables.Released && s.Site.NodeClean()
 }
 
-// ReviewAt returns when the site needs a checkpoint even though no call was
-// made: a time no later than now if it does already, zero if it never will.
-func (s *Survey) ReviewAt(now tables.Time) tables.Time {
-	if s.Releasable() || s.needsTidying() || s.NeedsCorrection() {
-		return now
+// Review reports whether the site needs a checkpoint even though no call was made, and
+// what that has to wait for.
+func (s *Survey) Review() (wait Wait, needed bool) {
+	deadline, expires := s.ExpiresAt()
+	switch {
+	case s.Releasable() || s.needsTidying() || s.NeedsCorrection(), expires && deadline == 0:
+		return Wait{}, true
+	case expires:
+		return Wait{Settling, deadline}, true
 	}
-	if at, ok := s.ExpiresAt(); ok {
-		return max(at, now)
-	}
-	return s.ForceDetachAt()
+	at := s.ForceDetachAt()
+	return Wait{Patience, at}, at != 0
 }
 
 // Untidy reports whether one of the site's own steps, its attach or its stage, has
@@ -169,12 +171,4 @@ func (s *Survey) HasUntriedIntent() bool {
 	return untried(s.Site.Attach) || untried(s.Site.Stage) ||
 		slices.ContainsFunc(s.Site.LeftoverMounts, untriedMount) || slices.ContainsFunc(s.Site.FormerMounts, untriedMount) ||
 		slices.ContainsFunc(s.List(tables.UnfinishedClasses...), func(c *tables.Claim) bool { return untried(c.Mount) })
-}
-
-// Earliest returns the earlier of two times, where zero means never.
-func Earliest(a, b tables.Time) tables.Time {
-	if a == 0 || b != 0 && b < a {
-		return b
-	}
-	return a
 }

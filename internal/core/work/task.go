@@ -139,6 +139,8 @@ func (s *Survey) toNode(task Task) Task {
 	case task.Obstacle != "":
 	case !serves(task.Node):
 		task.Obstacle = structs.ObstaclePluginUnhealthy
+	case s.t.RestoreSettleTime != 0:
+		task.Obstacle = structs.ObstacleSettling
 	default:
 		task.revived = max(s.t.EpochIndex, task.Node.RevivedIndex, task.Node.Instance(plugin).RevivedIndex)
 	}
@@ -153,6 +155,8 @@ func (s *Survey) toController(task Task) Task {
 	case task.Obstacle != "":
 	case s.t.NextController(plugin.Spec.ID, "") == nil:
 		task.Obstacle = structs.ObstacleControllerUnhealthy
+	case s.t.RestoreSettleTime != 0:
+		task.Obstacle = structs.ObstacleSettling
 	default:
 		task.revived = max(s.t.EpochIndex, plugin.RevivedIndex)
 		if task.Call == structs.CallAttach {

@@ -56,7 +56,7 @@ func TestWhichCallsASiteNeeds(t *testing.T) {
 
 func TestAFirstAttemptGoesBeforeARetry(t *testing.T) {
 	w, now := world(t, mounted+"place a2 node=n1 volumes=db\nrun\nfail unmount\nexit a1\nrun\nplace a3 node=n1 volumes=db")
-	task, found, _ := work.NewSurvey(w, w.Sites().First()).Next(now.Add(time.Hour))
+	task, found := work.NewSurvey(w, w.Sites().First()).Next(now.Add(time.Hour))
 	require.True(t, found)
 	assert.Equal(t, "a3", task.Claim.Allocation)
 }
@@ -64,10 +64,11 @@ func TestAFirstAttemptGoesBeforeARetry(t *testing.T) {
 func TestTeardownWaitsForAnUnansweredCall(t *testing.T) {
 	w, now := world(t, "settle-time ebs 43m\nfail attach how=late:1m\n"+mounted+"gc a1\nrun")
 	s := work.NewSurvey(w, w.Sites().First())
-	_, found, wake := s.Next(now)
+	_, wake := s.Choose(now, work.Task.Due)
+	_, found := s.Next(now)
 	assert.False(t, found)
 	assert.Equal(t, now.Add(43*time.Minute), wake)
-	task, found, _ := s.Next(wake)
+	task, found := s.Next(wake)
 	assert.True(t, found)
 	assert.Equal(t, structs.CallDetach, task.Call)
 }
@@ -89,8 +90,8 @@ func TestWhenTheFencerIsDue(t *testing.T) {
 	} {
 		w, now := world(t, statements)
 		var got *due
-		if next := work.NextFence(w, w.Node("n1")); next.At != 0 {
-			got = &due{time.Duration(next.At - now), next.ExternalNodeID}
+		if next := work.NextFence(w, w.Node("n1")); next.Until != 0 {
+			got = &due{time.Duration(next.Until - now), next.ExternalNodeID}
 		}
 		assert.Equal(t, want, got, statements)
 	}

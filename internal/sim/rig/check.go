@@ -57,10 +57,10 @@ func (r *Rig) checkNothingOverlooked() error {
 	t, now := r.tables(), tables.At(r.wallClock())
 	for site := range t.Unfinished().All {
 		s := work.NewSurvey(t, site)
-		task, due, _ := s.Next(now)
-		review := s.ReviewAt(now)
-		overdue := review != 0 && review <= now || due && task.Step.Failure == nil
-		if overdue && !r.waitsLongerThanRecorded(site, task) {
+		task, due := s.Next(now)
+		review, needed := s.Review()
+		overdue := needed && review.Until <= now || due && task.Step.Failure == nil
+		if overdue && !r.waitsLongerThanRecorded(s, task) {
 			return fmt.Errorf("the watcher overlooked volume %q on node %q", site.Volume.Key(), site.Node.ID)
 		}
 		if at := work.FenceAt(t, s.Node); at != 0 && at <= now && s.Node.FenceFailure == nil {
@@ -71,14 +71,13 @@ func (r *Rig) checkNothingOverlooked() error {
 }
 
 // waitsLongerThanRecorded reports whether the watcher is waiting for an unanswered call
-// although the records no longer do. A new leader does, as it cannot know that its clock
-// agrees with the last leader's. So does one whose own call went to a machine that was
-// declared terminated, and has come back all the same.
-func (r *Rig) waitsLongerThanRecorded(site *tables.Site, task work.Task) bool {
-	t := r.tables()
-	activity, settleTime := t.Notifier.Activity().AtSite(site.Key()), t.SettleTimeOf(site.Volume.Plugin)
-	hasCause := task.SettleUntil() != 0 || r.Storage.TerminatedWithin(settleTime)
-	return hasCause && activity.State == tables.CallDelayed && activity.NextTry <= tables.At(r.wallClock()).Add(settleTime)
+// although the dates on record are over. A new leader does, as it believes no clock. So does
+// one whose own call went to a machine that was declared terminated, and has come back.
+func (r *Rig) waitsLongerThanRecorded(s *work.Survey, task work.Task) bool {
+	settleTime := r.tables().SettleTimeOf(s.Site.Volume.Plugin)
+	deadline, expires := s.ExpiresAt()
+	awaits := max(task.Step.UpUntil, task.Step.DownUntil) != 0 || expires && deadline != 0
+	return awaits && r.now.Sub(r.elected) < settleTime || r.Storage.TerminatedWithin(settleTime)
 }
 
 // CheckSettled demands that nothing is left to do: no claim is past, every

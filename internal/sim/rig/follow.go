@@ -21,6 +21,7 @@ func (r *Rig) follow(snap *state.Snapshot, commands []structs.Command) {
 		r.followHost(before, command)
 		r.followOperator(snap, command)
 	}
+	r.followGivenUpMounts()
 }
 
 // followHost follows what a host reports.

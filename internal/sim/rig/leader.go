@@ -20,6 +20,7 @@ type leader struct {
 	watcher *watcher.Watcher // nil during an election
 	ctx     context.Context  // ends with the leadership
 	end     context.CancelFunc
+	elected time.Time
 	active  *job
 	jobs    []*job
 
@@ -31,7 +32,7 @@ type leader struct {
 type job struct{ parked, done chan struct{} }
 
 func (r *Rig) elect() {
-	r.logFailed = false
+	r.logFailed, r.elected = false, r.now
 	ctx, end := context.WithCancel(context.Background())
 	w, err := watcher.Start(ctx, watcher.Config{
 		Store: r.machine.Store(), Propose: r.proposeForWatcher,

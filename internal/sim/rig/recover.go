@@ -20,10 +20,7 @@ func (r *Rig) Recover() error {
 	}
 	truth := tables.Of(r.overwritten)
 	r.overwritten = nil
-	settleTime := max(truth.SettleTime(), r.tables().SettleTime())
-	for p := range truth.Plugins().All {
-		settleTime = max(settleTime, p.SettleTime)
-	}
+	settleTime := max(truth.LongestSettleTime(), r.tables().LongestSettleTime())
 
 	steps := []func() error{
 		func() error { return r.Wait(settleTime) },
@@ -33,6 +30,7 @@ func (r *Rig) Recover() error {
 		func() error { return r.Wait(settleTime) },
 		func() error { return r.registerAgain(truth) },
 		r.adoptRunning,
+		r.accountForNodes,
 	}
 	for _, step := range steps {
 		if err := step(); err != nil {
@@ -189,6 +187,18 @@ func (r *Rig) adoptRunning() error {
 			}
 		}
 		r.Storage.Remove(disk, func(e storagesim.Effect) bool { return e.Unrecorded && e.Call != structs.CallAttach })
+	}
+	return nil
+}
+
+// accountForNodes reports for every node that is awaited. The operator has looked at
+// those that are not ready.
+func (r *Rig) accountForNodes() error {
+	m, _ := r.Snapshot().Maintenance()
+	for _, id := range m.AwaitedNodes {
+		if err := r.ReportMounts(id); err != nil {
+			return err
+		}
 	}
 	return nil
 }

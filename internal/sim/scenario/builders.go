@@ -84,11 +84,11 @@ func sync(a *args) action {
 	return func(r *rig.Rig) error { return r.Sync(nodes, allocations) }
 }
 
-func maintenance(a *args) structs.Command {
+func maintenance(a *args) action {
 	if oneOf(a, "setting", a.words[0], []string{"on", "off"}) == "on" {
-		return structs.StartMaintenance{}
+		return func(r *rig.Rig) error { return r.Do(structs.StartMaintenance{}) }
 	}
-	return structs.EndMaintenance{}
+	return (*rig.Rig).EndMaintenance
 }
 
 func place(a *args) action {

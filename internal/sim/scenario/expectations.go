@@ -43,9 +43,8 @@ func expectBlocked(a *args) action {
 	want := oneOf(a, "obstacle", a.text("by"), []structs.Obstacle{
 		structs.ObstacleClaim, structs.ObstacleNodeDown, structs.ObstaclePluginUnhealthy, structs.ObstacleControllerUnhealthy,
 		structs.ObstacleCallFailing, structs.ObstacleSettling, structs.ObstacleVolumeLimit, structs.ObstacleLeftover,
-		structs.ObstacleCallPending, structs.ObstacleMachineReplaced, structs.ObstacleStrayAttachment, structs.ObstacleLostDisk, structs.ObstacleMountProblem,
-		structs.ObstacleMaintenance,
-		structs.ObstacleProvisioning,
+		structs.ObstacleCallPending, structs.ObstacleMachineReplaced, structs.ObstacleStrayAttachment, structs.ObstacleMaintenance,
+structs.ObstacleProvisioning, structs.ObstacleLostDisk, structs.ObstacleMountProblem, structs.ObstacleReportedMount,
 	})
 	return func(r *rig.Rig) error { return r.ExpectBlocked(a.words[0], rig.Key(a.words[1]), want) }
 }

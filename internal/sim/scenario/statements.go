@@ -77,7 +77,9 @@ var statements = map[string]form{
 	"backup":          simply((*rig.Rig).Backup),
 	"restore":         {commits: true, build: func(*args) action { return (*rig.Rig).Restore }},
 	"recover":         {build: func(*args) action { return (*rig.Rig).Recover }},
-	"maintenance":     command("SETTING", "", maintenance),
+	"maintenance":     {args: "SETTING", commits: true, build: maintenance},
+	"report":          committing("NODE", "", func(r *rig.Rig, a *args) error { return r.ReportMounts(a.words[0]) }),
+	"give-up":         drift((*rig.Rig).GiveUpMounts),
 	"policy":          {options: "fence-after= force-detach-after= settle=", commits: true, build: policy},
 
 	"create": {args: "VOLUME", options: "plugin= size= modes= topology=* flags= secret= on-first-claim from= snapshot=", commits: true, introduces: true, build: create},
@@ -124,7 +126,7 @@ var (
 		structs.ReasonModeConflict, structs.ReasonInUse, structs.ReasonNodeUnavailable, structs.ReasonPluginMissing,
 		structs.ReasonPluginUnhealthy, structs.ReasonControllerUnhealthy, structs.ReasonTopologyMismatch,
 		structs.ReasonVolumeLimit, structs.ReasonDuplicateExternalID, structs.ReasonInvalid, structs.ReasonStale,
-		structs.ReasonFormatLevel, structs.ReasonSnapshotNotFound,
+		structs.ReasonFormatLevel, structs.ReasonSnapshotNotFound, structs.ReasonUnaccounted,
 	}
 
 	// Calls lists those that can be made to fail.

@@ -50,3 +50,15 @@ func (s *Storage) CallsFinished(_ context.Context, r structs.TrackRequest) (bool
 		return c.disk == Disk{r.Plugin, r.ExternalID} && c.machine == r.ExternalNodeID && c.onAttachment() == r.OnController && !c.lost
 	}), nil
 }
+
+// EarlierCallsFinished implements [structs.EpochTracker], if every plugin's [Behavior] says
+// so. It takes every call that is on its way for one of an earlier epoch.
+func (s *Storage) EarlierCallsFinished(context.Context, uint64) (bool, error) {
+	defer s.lock()()
+	for _, p := range s.plugins {
+		if !p.TracksCalls {
+			return false, fmt.Errorf("%w: %w", errors.ErrUnsupported, structs.ErrNoEffect)
+		}
+	}
+	return len(s.plugins) > 0 && len(s.underway) == 0, nil
+}

@@ -18,6 +18,7 @@ type machine struct{ plugin, externalID string }
 type effect struct {
 	kind       structs.Call
 	tick       uint64 // when the last call that made it began
+	volume     structs.VolumeKey
 	disk       Disk
 	node       *node
 	machine    string
@@ -25,6 +26,7 @@ type effect struct {
 	flags      []string
 	path       string
 	readOnly   bool
+	owner      string // the ID of a mount's allocation
 	allocation *allocation
 
 	// unrecorded says that the records cannot know of it: it was made behind

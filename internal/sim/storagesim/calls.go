@@ -12,9 +12,7 @@ import (
 // call is a call on its way, with the effect that it makes or undoes.
 type call struct {
 	effect
-	volume      structs.VolumeKey
 	stagingPath string
-	owner       string // the allocation's ID
 	secret      string
 
 	// lost says that its machine rebooted, or was terminated or replaced.
@@ -50,8 +48,8 @@ func (c *call) String() string {
 }
 
 func (s *Storage) newCall(kind structs.Call, r structs.NodeRequest) *call {
-	c := &call{volume: r.Volume, stagingPath: r.StagingPath, secret: r.SecretRef, effect: effect{
-		kind: kind, tick: s.tick, disk: Disk{r.Plugin, r.ExternalID}, node: s.node(r.Node).known(r.ExternalNodeID),
+	c := &call{stagingPath: r.StagingPath, secret: r.SecretRef, effect: effect{
+		kind: kind, volume: r.Volume, tick: s.tick, disk: Disk{r.Plugin, r.ExternalID}, node: s.node(r.Node).known(r.ExternalNodeID),
 		machine: r.ExternalNodeID, capability: r.Capability, flags: r.MountFlags,
 	}}
 	if kind == structs.CallStage || kind == structs.CallUnstage {

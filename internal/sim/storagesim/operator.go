@@ -52,6 +52,7 @@ func (s *Storage) Clean(d Disk, id string, shown structs.VolumeView) {
 // Effect is an attachment, a staging or a mount, as an operator finds it.
 type Effect struct {
 	Call       structs.Call
+	Volume     structs.VolumeKey // the name that it was made under
 	Disk       Disk
 	Node       string // the one that it was made under
 	Machine    string
@@ -59,6 +60,7 @@ type Effect struct {
 	Flags      []string
 	Path       string
 	ReadOnly   bool
+	Owner      string // the allocation that a mount was made for
 
 	// Allocation is the one that may be writing through a mount, if there is one
 	// and no other has taken its ID.
@@ -88,13 +90,19 @@ func (s *Storage) Effects(d Disk) []Effect {
 
 func (s *Storage) describe(e *effect) Effect {
 	found := Effect{
-		Call: e.kind, Disk: e.disk, Node: e.node.id, Machine: e.machine, Capability: e.capability, Flags: slices.Clone(e.flags),
+		Call: e.kind, Volume: e.volume, Owner: e.owner, Disk: e.disk, Node: e.node.id, Machine: e.machine, Capability: e.capability, Flags: slices.Clone(e.flags),
 		Path: e.path, ReadOnly: e.readOnly, Unrecorded: e.unrecorded, Damaged: e.damaged, Replaced: e.node.replacedAt != 0,
 	}
 	if s.writing(e) && s.allocations[e.allocation.id] == e.allocation {
 		found.Allocation = e.allocation.id
 	}
 	return found
+}
+
+// IsOn reports whether an effect is on the machine that a node is now.
+func (s *Storage) IsOn(id string, e Effect) bool {
+	defer s.lock()()
+	return e.Node == id && !e.Replaced || slices.Contains(s.node(id).machines, e.Machine)
 }
 
 // Remove says that an operator has stopped whatever used some of a disk's effects,

@@ -106,6 +106,7 @@ var _ interface {
 	structs.Fencer
 	structs.Auditor
 	structs.CallTracker
+	structs.EpochTracker
 	structs.Provisioner
 	structs.Expander
 	structs.NodeExpander
