@@ -109,8 +109,8 @@ func (g *generator) advance() string {
 	if other := g.pick(g.volumes...); other != id && g.IntN(3) == 0 {
 		line = strings.Replace(line, "volumes=", "volumes="+other+",", 1)
 	}
-	verdict, _ := g.rig.Verdict(p)
-	if verdict.Refusal() == nil {
+	verdict, err := g.rig.Verdict(p)
+	if err != nil || verdict.Refusal() == nil {
 		return line
 	}
 	switch verdict.Refusal().Reason {

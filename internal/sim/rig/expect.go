@@ -51,7 +51,7 @@ func (r *Rig) ExpectClaim(allocation string, volume structs.VolumeKey, want stru
 	}
 }
 
-// ExpectBlocked checks the obstacle of a claim.
+// ExpectBlocked checks the obstacle of a claim, or that of the provisioning which it waits for.
 func (r *Rig) ExpectBlocked(allocation string, volume structs.VolumeKey, want structs.Obstacle) error {
 	c, err := r.KnownClaim(allocation, volume)
 	switch {
@@ -59,6 +59,7 @@ func (r *Rig) ExpectBlocked(allocation string, volume structs.VolumeKey, want st
 		return err
 	case c.Blocker == nil:
 		return fmt.Errorf("wanted the obstacle %s, found none: the claim is %s", want, c.State)
+	case c.Blocker.Obstacle == structs.ObstacleProvisioning && c.Blocker.Root().Obstacle == want:
 	case c.Blocker.Obstacle != want:
 		return fmt.Errorf("wanted the obstacle %s, found %s: %v", want, c.Blocker.Obstacle, c.Blocker)
 	}
@@ -79,11 +80,15 @@ func (r *Rig) ExpectAttached(volume structs.VolumeKey, machines []string) error 
 // ExpectVerdict checks the scheduler's answer: "ready", "waiting" or a reason.
 func (r *Rig) ExpectVerdict(p structs.Placement, stop []string, want string) error {
 	verdict, err := r.Verdict(p, stop...)
-	found, detail := string(verdict.Fit), verdict.String()
+	var found, detail string
 	if malformed, ok := errors.AsType[*structs.Refusal](err); ok {
 		found, detail = string(malformed.Reason), malformed.Message
+	} else if err != nil {
+		return err
 	} else if refusal := verdict.Refusal(); refusal != nil {
-		found = string(refusal.Reason)
+		found, detail = string(refusal.Reason), verdict.String()
+	} else {
+		found, detail = string(verdict.Fit), verdict.String()
 	}
 	if found != want {
 		return fmt.Errorf("wanted %s, found %s", want, detail)
