@@ -14,9 +14,16 @@ import (
 	"github.com/volclaim/volclaim/structs"
 )
 
-// reportMounts lists every mount that may exist, as last checked. It waits for none.
+// reportMounts lists every mount that may exist, as last checked, and every stage that has none. It waits for none.
 func (a *Agent) reportMounts() (report []link.ReportedMount) {
-	for _, m := range a.mounts(func(m *journal.Mount) bool { return m.Request.TargetPath != "" }) {
+	all, used := a.mounts(func(*journal.Mount) bool { return true }), map[string]bool{}
+	for _, m := range all {
+		used[m.Request.StagingPath] = used[m.Request.StagingPath] || m.Request.TargetPath != ""
+	}
+	for _, m := range all {
+		if m.Request.TargetPath == "" && used[m.Request.StagingPath] {
+			continue
+		}
 		reported := link.ReportedMount{NodeRequest: m.Request, Ready: m.Ready}
 		if m.Health != "" {
 			m.Health = "its plugin reports " + m.Health

@@ -114,6 +114,8 @@ func (m mountSync) adoptUnrecorded() (left []unrecorded, _ error) {
 		switch {
 		case query.MountOnRecord(m.before, mount.NodeRequest), query.MountOnRecord(m.now, mount.NodeRequest):
 			continue
+		case mount.TargetPath == "":
+			problem = "it is only staged"
 		case !wasInMaintenance || !inMaintenance:
 			// Or a node could take whatever volume it likes by reporting it.
 			problem = "mounts are adopted only during maintenance"
@@ -164,11 +166,20 @@ func (m mountSync) adopt(mount structs.NodeRequest) error {
 	} else if allocation.Node != m.hello.Node {
 		return refuse("the records have that allocation on node %q", allocation.Node)
 	}
-	return m.epoch.apply(m.ctx, append(commands, structs.Adopt{
+	commands = append(commands, structs.Adopt{
 		Allocation: mount.Allocation,
 		Volume:     structs.VolumeRequest{Namespace: key.Namespace, ID: key.ID, Capability: mount.Capability, ReadOnly: mount.ReadOnly, Owner: mount.Owner},
 		TargetPath: mount.TargetPath, StagingPath: mount.StagingPath, PublishContext: mount.PublishContext, ExternalNodeID: mount.ExternalNodeID,
-	})...)
+	})
+	// The store takes the adoption of a path that any claim has for a repeat.
+	after, err := snap.Try(commands...)
+	if err != nil {
+		return err
+	}
+	if !query.MountOnRecord(after, mount) {
+		return refuse("the records have it as unmounted")
+	}
+	return m.epoch.apply(m.ctx, commands...)
 }
 
 // completed fills in what a volume lacks of the values with which it was mounted. Whoever

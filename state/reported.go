@@ -75,7 +75,7 @@ func (tx *txn) noteMount(n *tables.Node, m structs.ReportedMount) {
 // answersFor reports whether a claim or a leftover has the mount of a finding.
 func (tx *txn) answersFor(n *tables.Node, f *tables.Finding) bool {
 	for c := range tx.ClaimsOfAllocation(f.Mount.Spec.Allocation).All {
-		if c.TargetPath == f.Mount.Spec.TargetPath && c.Site.Disk() == f.Disk() && (c.Node == n.Ref || c.Site == f.Site()) {
+		if c.AnswersFor(f.Mount.Spec.TargetPath) && c.Site.Disk() == f.Disk() && (c.Node == n.Ref || c.Site == f.Site()) {
 			return true
 		}
 	}

@@ -59,7 +59,8 @@ type TrackRequest struct {
 type Report struct {
 	Plugins []csi.Info `json:"plugins,omitempty"`
 
-	// Mounts are all that may exist. Version 1 lists only those that are ready, and does not say so.
+	// Mounts are all that may exist, and the stages that have none, with no target path.
+	// Version 1 lists only the mounts that are ready, and does not say that they are.
 	Mounts []ReportedMount `json:"mounts,omitempty"`
 
 	// Partial says that the agent's journal is younger than this boot, so the

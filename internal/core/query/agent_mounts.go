@@ -62,14 +62,14 @@ func NodeMounts(snap tables.Carrier, node string) map[string]NodeMount {
 	return mounts
 }
 
-// MountOnRecord reports whether a claim or a leftover answers for a mount.
+// MountOnRecord reports whether a claim or a leftover answers for a mount, or for a stage if m has no target.
 func MountOnRecord(snap tables.Carrier, m structs.NodeRequest) bool {
 	t := tables.Of(snap)
-	if claimOfMount(t, m) != nil {
-		return true
-	}
 	site := t.Site(siteOf(m))
-	return site != nil && site.HasLeftMount(m.TargetPath)
+	if m.TargetPath == "" {
+		return site != nil && site.Stage.MayExist()
+	}
+	return claimOfMount(t, m) != nil || site != nil && site.HasLeftMount(m.TargetPath)
 }
 
 func siteOf(m structs.NodeRequest) tables.SiteKey {
@@ -78,7 +78,7 @@ func siteOf(m structs.NodeRequest) tables.SiteKey {
 
 func claimOfMount(t *tables.Tables, m structs.NodeRequest) *tables.Claim {
 	for c := range t.ClaimsOfAllocation(m.Allocation).All {
-		if c.TargetPath == m.TargetPath && c.Site == siteOf(m) {
+		if c.AnswersFor(m.TargetPath) && c.Site == siteOf(m) {
 			return c
 		}
 	}

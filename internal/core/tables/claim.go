@@ -86,6 +86,12 @@ func (c *Claim) OwnedBy(o *structs.Owner) bool {
 // Started reports whether c holds anything.
 func (c *Claim) Started() bool { return c.TargetPath != "" }
 
+// AnswersFor reports whether the claim will see to the unmount of a path. A past one whose
+// unmount was done, or vouched for, will not.
+func (c *Claim) AnswersFor(targetPath string) bool {
+	return c.TargetPath == targetPath && (c.Standing != Past || c.Mount.MayExist())
+}
+
 // InUse reports whether the allocation may have been given its mount.
 func (c *Claim) InUse() bool { return c.Mount.Progress == Done || c.MayBeUsed }
 

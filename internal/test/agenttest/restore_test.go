@@ -146,6 +146,24 @@ func TestANodeThatWasDeclaredDestroyedIsCleanedUpWhenItReturns(t *testing.T) {
 	assert.False(t, writer.running())
 }
 
+func TestAStageThatTheRecordsLackIsCleanedUp(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t, 1, calm)
+	n1 := c.addMachine("n1", machineKind{})
+	c.addVolume(structs.Volume{ID: "db"})
+	restore := c.backUp()
+	n1.plugin.On("NodeUnstageVolume", csitest.Fail(errors.New("not now")))
+	c.apply(placement("a1", "n1", "db"))
+	n1.mounted("a1")
+	c.apply(lost("a1"))
+	c.awaitFailure("db", "not now")
+	restore()
+	n1.plugin.On("NodeUnstageVolume", nil)
+	c.awaitReports()
+	c.apply(structs.EndMaintenance{Decision: operator})
+	c.awaitStorage() // with no wait for the settle time, as the agent knows that no call is in flight
+}
+
 func TestAnAgentNoticesThatTheStateHasGoneBackInTime(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t, 1, calm)
