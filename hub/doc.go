@@ -16,7 +16,7 @@
 // # Who writes what
 //
 // The hub registers nodes, marks them ready, down and fenced, and records their
-// plugins and controllers. It takes every node on record for one with an agent, and
+// plugins, their controllers, and the mounts that the records lack. It takes every node on record for one with an agent, and
 // marks any other down. The host registers volumes, places allocations and reports
 // their status, and drains and deletes nodes. See docs/agents.md.
 package hub
