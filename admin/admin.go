@@ -2,6 +2,7 @@ package admin
 
 import (
 	"cmp"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -33,6 +34,10 @@ type Config struct {
 	// Hosts are the names, beside those of loopback, that a request may have in its Host
 	// header if it arrives on loopback without TLS, as it does from a proxy on this machine.
 	Hosts []string
+
+	// WatchTLS lists this server's configurations whose certificates are to be warned about before
+	// they expire. The handler serves with none of them. Agents report their own.
+	WatchTLS []*tls.Config
 
 	// Logger is told who sent which command, and why. It defaults to [slog.Default].
 	Logger *slog.Logger

@@ -3,7 +3,6 @@ package admin
 import (
 	"context"
 	"net/http"
-	"slices"
 	"strings"
 	"time"
 
@@ -25,7 +24,7 @@ const (
 )
 
 func (h *handler) routeAPI() {
-	routeRead(h, "status", "all", status)
+	h.route("GET /v1/status", h.serveStatus)
 	routeList(h, "volumes", "namespace plugin node name", volumes)
 	routeItem(h, "volume", "namespace id", volume)
 	routeList(h, "claims", "allocation node stuck_for state name", claims)
@@ -83,37 +82,34 @@ func (h *handler) routeChange(pattern string, serve func(w http.ResponseWriter, 
 // reader answers a query from a snapshot.
 type reader[T any] func(*state.Snapshot, params) (T, error)
 
-// routeRead serves a read, which may block and may be local.
+// readFor returns the state that a read asks for. That may block, and may be local.
+func (h *handler) readFor(r *http.Request, parameters string) (*state.Snapshot, params, error) {
+	q, err := parseParams(r, strings.Fields(parameters+" after wait local")...)
+	if err != nil {
+		return nil, q, err
+	}
+	if q.after != nil {
+		// When the wait is over, the answer is the state as it is. Any other
+		// failure will be that of the read below too.
+		ctx, cancel := context.WithTimeout(r.Context(), q.wait)
+		_, _ = h.engine.Read(ctx, volclaim.ReadOptions{Local: true, MinIndex: *q.after + 1})
+		cancel()
+	}
+	snap, err := h.read(r.Context(), leaderTimeout, volclaim.ReadOptions{Local: q.local})
+	return snap, q, err
+}
+
 func routeRead[T any](h *handler, name, parameters string, read reader[T]) {
-	allowed := slices.Concat(strings.Fields(parameters), []string{"after", "wait", "local"})
 	h.route("GET /v1/"+name, func(w http.ResponseWriter, r *http.Request) error {
-		q, err := parseParams(r, allowed...)
+		snap, q, err := h.readFor(r, parameters)
 		if err != nil {
 			return err
-		}
-		if q.after != nil {
-			// When the wait is over, the answer is the state as it is. Any other
-			// failure will be that of the read below too.
-			ctx, cancel := context.WithTimeout(r.Context(), q.wait)
-			_, _ = h.engine.Read(ctx, volclaim.ReadOptions{Local: true, MinIndex: *q.after + 1})
-			cancel()
-		}
-		snap, err := h.read(r.Context(), leaderTimeout, volclaim.ReadOptions{Local: q.local})
-		if err != nil {
-			return err
-		}
-		if q.local && name == "status" { // A verdict on a state of any age would mislead.
-			snap, q.cutOff, err = h.readLatest(r.Context())
-			if err != nil {
-				return err
-			}
 		}
 		answer, err := read(snap, q)
-		if err != nil {
-			return err
+		if err == nil {
+			api.Write(w, http.StatusOK, answer)
 		}
-		api.Write(w, http.StatusOK, answer)
-		return nil
+		return err
 	})
 }
 

@@ -8,7 +8,6 @@ import (
 	"slices"
 
 	"github.com/volclaim/volclaim/internal/admin/api"
-	"github.com/volclaim/volclaim/internal/admin/report"
 	"github.com/volclaim/volclaim/internal/core/query"
 )
 
@@ -20,7 +19,7 @@ func (h *handler) serveMetrics(w http.ResponseWriter, r *http.Request) error {
 		return err
 	}
 	sum := query.BacklogOf(snap)
-	s, err := report.Status(snap, 1)
+	s, err := h.status(r.Context(), snap, cutOff, false)
 	if err != nil {
 		return err
 	}

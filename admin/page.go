@@ -159,7 +159,6 @@ func (h *handler) servePage(w http.ResponseWriter, r *http.Request, who access, 
 	}
 	if err == nil {
 		p.AsOf, p.Maintenance = report.AsOf(p.snap), report.Maintenance(p.snap)
-		p.params.cutOff = p.CutOff
 		p.Done, p.Unchanged = q.done != 0 && q.done <= p.Index, q.unchanged
 		err = fill(p)
 	}

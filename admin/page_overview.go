@@ -19,8 +19,8 @@ type overview struct {
 	Mounted, ReadyNodes, AllNodes int
 }
 
-func overviewPage(p *page) error {
-	s, err := status(p.snap, p.params)
+func (h *handler) overviewPage(p *page) error {
+	s, err := h.status(p.request.Context(), p.snap, p.CutOff, p.params.all)
 	o := overview{Status: s, Mounted: s.Claims[structs.ClaimMounted], ReadyNodes: s.Nodes[structs.NodeReady]}
 	for _, n := range s.Nodes {
 		o.AllNodes += n

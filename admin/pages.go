@@ -23,9 +23,9 @@ func (h *handler) routePages() {
 	h.mux.HandleFunc("GET /static/{file}", func(w http.ResponseWriter, r *http.Request) {
 		http.ServeFileFS(w, r, files, "static/"+r.PathValue("file"))
 	})
-	h.routePage("{$}", "overview", "all", overviewPage)
+	h.routePage("{$}", "overview", "all", h.overviewPage)
 	h.routePage("cause", "overview", "id volumes", causePage)
-	h.routePage("drift", "overview", "plugin page", listPage("drift", "Drift", drift))
+	h.routePage("drift", "overview", "plugin page", listPage("drift", "Findings", drift))
 	h.routePage("volumes", "volumes", "namespace plugin node name page", listPage("volumes", "Volumes", volumes))
 	h.routePage("volume", "volumes", "namespace id", h.volumePage)
 	h.routePage("claims", "volumes", "allocation node stuck_for state name page", listPage("claims", "Claims", claims))

@@ -31,9 +31,6 @@ type params struct {
 	state          structs.ClaimState
 	all, unchanged bool
 
-	// cutOff is no parameter. It tells a reader that no leader has confirmed the state.
-	cutOff bool
-
 	stuckFor time.Duration
 	paging   state.Paging
 

@@ -14,22 +14,6 @@ import (
 
 // The readers in this file serve both the API and the page.
 
-// statusSample is how many claims of each cause, findings and operations a status shows.
-const statusSample = 10
-
-// status says "unknown" if no leader has confirmed the state.
-func status(snap *state.Snapshot, q params) (api.Status, error) {
-	limit := statusSample
-	if q.all {
-		limit = maxPageSize
-	}
-	s, err := report.Status(snap, limit)
-	if q.cutOff {
-		s.Verdict = api.Unknown
-	}
-	return s, err
-}
-
 // judged returns a page with each item as judge makes it.
 func judged[V, T any](snap *state.Snapshot, views state.Page[V], judge func(*state.Snapshot, V) T) state.Page[T] {
 	page := state.Page[T]{Next: views.Next}

@@ -1,6 +1,7 @@
 package admin
 
 import (
+	"crypto/tls"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
@@ -13,6 +14,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/volclaim/volclaim/internal/admin/api"
+	"github.com/volclaim/volclaim/internal/server/authority"
+	"github.com/volclaim/volclaim/internal/server/role"
 	"github.com/volclaim/volclaim/internal/sim/storagesim"
 	"github.com/volclaim/volclaim/structs"
 )
@@ -175,4 +178,21 @@ func TestAMountWithAProblemIsStuck(t *testing.T) {
 	f.apply(structs.SetMountProblem{Claim: claim.ClaimKey, TargetPath: claim.TargetPath, Problem: "it has turned read-only"})
 	require.Equal(t, []api.Verdict{api.Stuck, api.Stuck, api.Stuck}, f.verdicts("db"))
 	require.Regexp(t, `(?s)in use<span[^>]*>: blocked.*turned read-only`, f.get("volume?id=db").Body.String())
+}
+
+func TestACertificateIsWarnedAboutWellAhead(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const day = 24 * time.Hour
+		ca, err := authority.New("test", 1000*day)
+		require.NoError(t, err)
+		cert, err := ca.Issue(role.Role{Kind: role.Server}, 365*day, "localhost")
+		require.NoError(t, err)
+		f, secure := newIdleFixture(t), authority.MutualTLS(cert, nil)
+		f.serveWith(Config{WatchTLS: []*tls.Config{secure, nil, secure}})
+		time.Sleep(334 * day)
+		require.Equal(t, api.Fine, read[api.Status](f, "v1/status").Verdict)
+		time.Sleep(2 * day)
+		require.Equal(t, api.Attention, read[api.Status](f, "v1/status").Verdict)
+		require.Contains(t, f.get("metrics").Body.String(), `volclaim_attention{kind="expiring-certificate"} 1`)
+	})
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/volclaim/volclaim/agent/internal/journal"
 	"github.com/volclaim/volclaim/internal/agents/link"
 	"github.com/volclaim/volclaim/internal/agents/verb"
+	"github.com/volclaim/volclaim/internal/server/role"
 )
 
 // A leader is given up after missedAcks heartbeats with no answer, which leaves most of a lease for finding the next.
@@ -69,6 +70,7 @@ func (a *Agent) serve(s *session) error {
 	var sender sync.WaitGroup
 	defer sender.Wait()
 	sender.Go(func() { a.send(s, interval) })
+	sender.Go(func() { a.watchCertificate(s.ctx, interval) })
 	silence := time.AfterFunc(missedAcks*interval, func() { s.end(errors.New("it does not answer")) })
 	defer silence.Stop()
 	for {
@@ -112,13 +114,25 @@ func (a *Agent) send(s *session, interval time.Duration) {
 	}
 }
 
+// watchCertificate has the hub fetch a report when the certificate nears its end, or is renewed.
+// It reads a file, so it is kept apart from the heartbeats.
+func (a *Agent) watchCertificate(ctx context.Context, interval time.Duration) {
+	var reported time.Time
+	for ; a.cfg.TLS != nil && ctx.Err() == nil; pause(ctx, interval) {
+		if expiring := role.Expiring(a.cfg.TLS, time.Now()); !expiring.Equal(reported) {
+			reported = expiring
+			a.noteChange()
+		}
+	}
+}
+
 // describe serves [link.Describe].
 func (a *Agent) describe(ctx context.Context, _ verb.None, _ time.Duration) (link.Report, error) {
 	plugins, err := a.plugins.describe(ctx)
 	if err != nil {
 		return link.Report{}, err
 	}
-	report := link.Report{Plugins: plugins, Guarded: a.guard.guarding()}
+	report := link.Report{Plugins: plugins, Guarded: a.guard.guarding(), Expiring: role.Expiring(a.cfg.TLS, time.Now())}
 	report.Partial = journal.View(a.journal, func(s *journal.State) bool { return s.Partial })
 	report.Mounts = a.reportMounts()
 	return report, nil

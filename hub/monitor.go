@@ -157,4 +157,5 @@ func (e *epoch) dropOrphanedFindings(snap *state.Snapshot) {
 		kind = structs.FindingUnadoptedMount // from then on, those are the store's
 	}
 	_ = e.applyEach(e.ctx, query.DropOrphanedFindings(snap, kind))
+	_ = e.applyEach(e.ctx, query.DropOrphanedFindings(snap, structs.FindingExpiringCertificate))
 }

@@ -77,6 +77,9 @@ func (s *session) sync(before *state.Snapshot) (done bool, _ error) {
 		}
 	}
 	recorded, err := s.recordNode(report.Plugins)
+	if err == nil {
+		err = s.showExpiring(report.Expiring)
+	}
 	if err != nil {
 		return false, err
 	}
@@ -166,4 +169,13 @@ func (s *session) makeReady() error {
 	}
 	e.hub.cfg.Logger.Info("a node is ready", "node", id)
 	return nil
+}
+
+// showExpiring keeps a finding for as long as the node's certificate is near its end.
+func (s *session) showExpiring(at time.Time) error {
+	var findings []query.Finding
+	if !at.IsZero() {
+		findings = []query.Finding{{Kind: structs.FindingExpiringCertificate, Node: s.hello.Node, Detail: at.UTC().Format(time.RFC3339)}}
+	}
+	return s.epoch.show(s.ctx, s.hello.Node, structs.FindingExpiringCertificate, findings)
 }

@@ -11,6 +11,7 @@ package service
 import (
 	"cmp"
 	"context"
+	"crypto/tls"
 	"errors"
 	"log/slog"
 	"net"
@@ -71,6 +72,7 @@ func Run(ctx context.Context, cfg Config) error {
 	if cfg.Hub.TLS == nil && !cfg.Hub.InsecureAllowPlaintext {
 		cfg.Hub.TLS, cfg.Hub.InsecureAllowPlaintext = cfg.Server.TLS, cfg.Server.InsecureAllowPlaintext
 	}
+	cfg.Admin.WatchTLS = append([]*tls.Config{cfg.Server.TLS, cfg.Hub.TLS}, cfg.Admin.WatchTLS...)
 	h, err := hub.New(cfg.Hub)
 	if err != nil {
 		return err

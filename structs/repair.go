@@ -112,6 +112,9 @@ const (
 	// These are about a node, and name no disk. The agent is turned away, or one of its plugins is not used.
 	FindingRefusedAgent  FindingKind = "refused-agent"
 	FindingRefusedPlugin FindingKind = "refused-plugin"
+
+	// FindingExpiringCertificate is about a node too. Its certificate is near its end, or past it.
+	FindingExpiringCertificate FindingKind = "expiring-certificate"
 )
 
 // Finding is a difference between storage and the records that is left to an

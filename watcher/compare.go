@@ -200,7 +200,7 @@ func (c *comparison) findOutdated() {
 			continue
 		}
 		switch f.Kind {
-		case structs.FindingUnadoptedMount, structs.FindingRefusedAgent, structs.FindingRefusedPlugin:
+		case structs.FindingUnadoptedMount, structs.FindingRefusedAgent, structs.FindingRefusedPlugin, structs.FindingExpiringCertificate:
 			continue // an agent's, of which a listing says nothing
 		case structs.FindingStrayAttachment:
 			if !c.inventory.ListsAttachments && c.isVolume(f.ExternalID) {

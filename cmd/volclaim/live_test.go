@@ -1,7 +1,6 @@
 package main
 
 import (
-	"context"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -17,35 +16,11 @@ import (
 	"github.com/volclaim/volclaim/cmd/volclaim/internal/cli/clitest"
 	"github.com/volclaim/volclaim/fsm"
 	"github.com/volclaim/volclaim/internal/admin/api"
-	"github.com/volclaim/volclaim/internal/test/testlog"
 	"github.com/volclaim/volclaim/structs"
 )
 
-// ongoing is a command that runs until the test ends, and must then succeed.
-type ongoing struct{ testlog.Buffer }
-
-func startOngoing(t *testing.T, args ...string) *ongoing {
-	o, done := new(ongoing), make(chan int, 1)
-	ctx, cancel := context.WithCancel(context.WithoutCancel(t.Context()))
-	go func() { done <- program.Execute(ctx, args, o, o) }()
-	t.Cleanup(func() {
-		cancel()
-		assert.Zero(t, <-done, o.String())
-	})
-	return o
-}
-
-func (o *ongoing) await(t *testing.T, pattern string) (match string) {
-	t.Helper()
-	require.EventuallyWithT(t, func(t *assert.CollectT) {
-		match = regexp.MustCompile(pattern).FindString(o.String())
-		assert.NotEmpty(t, match, o.String())
-	}, 2*time.Minute, 20*time.Millisecond)
-	return match
-}
-
 func TestOperatingTheServedDemo(t *testing.T) {
-	clitest.UseServer(t, startOngoing(t, "demo", "--serve", "127.0.0.1:0").await(t, `http://127\.0\.0\.1:\d+`))
+	clitest.UseServer(t, program.Start(t, "demo", "--serve", "127.0.0.1:0").Await(t, `http://127\.0\.0\.1:\d+`))
 	remedy := func(prefix string) []string {
 		line := regexp.MustCompile("volclaim " + prefix + ".*").FindString(program.Printed(t, "status"))
 		require.NotEmpty(t, line, prefix)
@@ -56,11 +31,11 @@ func TestOperatingTheServedDemo(t *testing.T) {
 	t.Run("reading", func(t *testing.T) {
 		output, _ := program.Exited(t, cli.Failed, "status", "--check")
 		require.Contains(t, output, `STUCK: Node "n3" is down (6 claims on 3 volumes`)
-		require.Contains(t, output, "Times count to ")
+		require.Regexp(t, `(?s)ATTENTION: Node "n3" is down.*"shop/sessions"`, output)
 		for line, want := range map[string]string{
 			"volume list --node n3": `shop/queue +active +2 +disks +vol-\w+ +- +node-down`, "volume explain shop/queue": `volclaim node fence n3 --as-of=\d+\n`,
 			"claim list --stuck-for 1ms": `analytics-2 +n6 +waiting .* call-failing`, "claim explain queue-2": `waits for claim(?s:.*)waits for node-down`,
-			"node list": `n3 +down`, "node explain n3": `node "n3": down for .*, 3 claims`, "allocation list --job queue": `queue-2 +shop +queue +n6`,
+			"node list": `n3 +down`, "node explain n3": `node "n3": down for .*, 4 claims`, "allocation list --job queue": `queue-2 +shop +queue +n6`,
 			"plugin list": `disks +1 of 1 +5 of 6`, "drift": `volclaim volume detach-stray shop/media`, "cluster members": `s3 .* healthy`,
 		} {
 			args := strings.Fields(line)
@@ -91,17 +66,17 @@ func TestOperatingTheServedDemo(t *testing.T) {
 		for _, input := range []string{"", "\nyes\n", "it is off\ny\n", "it is off\n"} {
 			clitest.GiveInput(t, []byte(input))
 			_, message := program.Exited(t, cli.Failed, fence...)
-			require.Regexp(t, `(?s)affects 6 claims.*"queue-2".*You vouch for this.*nothing was changed`, message)
+			require.Regexp(t, `(?s)affects 7 claims.*"queue-2".*You vouch for this.*nothing was changed`, message)
 		}
 		program.Refused(t, append(fence, "--yes")...)
-		require.Equal(t, 6, clitest.Parsed[api.Preview](t, program.Printed(t, append(fence, "--dry-run", "--json")...)).Affected)
+		require.Equal(t, 7, clitest.Parsed[api.Preview](t, program.Printed(t, append(fence, "--dry-run", "--json")...)).Affected)
 		require.Empty(t, clitest.Parsed[api.List[structs.ForcedAction]](t, program.Printed(t, "forced-actions", "--json")).Items)
 
 		index := clitest.Parsed[api.AsOf](t, program.Printed(t, "status", "--json")).Index
-		events := startOngoing(t, "events", "shop/queue", fmt.Sprint("--after=", index))
+		events := program.Start(t, "events", "shop/queue", fmt.Sprint("--after=", index))
 		clitest.GiveInput(t, []byte("it is off\r\nyes\r\n"))
 		program.Exited(t, 0, fence...)
-		events.await(t, `claim of "queue-2" on node "n6" is mounted`)
+		events.Await(t, `claim of "queue-2" on node "n6" is mounted`)
 		require.Regexp(t, `fence +- +n3 +on-call +it is off`, program.Printed(t, "forced-actions"))
 		require.Contains(t, program.Printed(t, "leftovers"), "volclaim node terminate n3 --incarnation=")
 	})

@@ -17,7 +17,7 @@ groups:
       - alert: VolclaimNeedsOperator
         expr: >-
           max by (job, obstacle) (
-            volclaim_blocked_claims{obstacle=~"node-down|machine-replaced|stray-attachment|plugin-unhealthy|controller-unhealthy|call-failing"}
+            volclaim_blocked_claims{obstacle!~"claim|leftover|settling|call-pending|provisioning|maintenance"}
             unless on (job, instance) volclaim_cut_off == 1
           ) > 0
         for: 5m
@@ -25,25 +25,46 @@ groups:
         annotations:
           summary: "{{ $value }} claims wait for {{ $labels.obstacle }}."
 
-      - alert: VolclaimProvisioningStuck
-        expr: max by (job) (volclaim_oldest_operation_seconds unless on (job, instance) volclaim_cut_off == 1) > 3600
+      - alert: VolclaimNodeDownWithVolumes
+        expr: max by (job) (volclaim_attention{kind="node-down"} unless on (job, instance) volclaim_cut_off == 1) > 0
+        for: 2m
+        labels: { severity: page }
+        annotations:
+          summary: "{{ $value }} nodes are down with volumes mounted."
+
+      - alert: VolclaimPluginUnhealthy
+        expr: max by (job, kind) (volclaim_attention{kind=~".*-unhealthy"} unless on (job, instance) volclaim_cut_off == 1) > 0
+        for: 10m
         labels: { severity: ticket }
         annotations:
-          summary: A volume or a snapshot has waited an hour to be created, expanded or deleted.
+          summary: "A plugin takes no calls: {{ $labels.kind }}."
 
-      - alert: VolclaimDrift
-        expr: max by (job, kind) (volclaim_findings unless on (job, instance) volclaim_cut_off == 1) > 0
+      - alert: VolclaimCertificateExpires
+        expr: volclaim_attention{kind="expiring-certificate"} > 0 or max by (job) (volclaim_findings{kind="expiring-certificate"}) > 0
+        labels: { severity: ticket }
+        annotations:
+          summary: The certificate of a server or a node has to be renewed.
+
+      - alert: VolclaimProvisioningStuck
+        expr: max by (job) (volclaim_stuck_operations unless on (job, instance) volclaim_cut_off == 1) > 0
         for: 30m
         labels: { severity: ticket }
         annotations:
-          summary: "Storage differs from the records: {{ $labels.kind }}."
+          summary: A volume or a snapshot cannot be created, expanded or deleted.
+
+      - alert: VolclaimDrift
+        expr: max by (job, kind) (volclaim_findings{kind!="expiring-certificate"} unless on (job, instance) volclaim_cut_off == 1) > 0
+        for: 30m
+        labels: { severity: ticket }
+        annotations:
+          summary: "A finding stands: {{ $labels.kind }}."
 
       - alert: VolclaimLeftInMaintenance
         expr: max by (job) (volclaim_maintenance) == 1
         for: 1h
         labels: { severity: page }
         annotations:
-          summary: The cluster has been in maintenance for an hour, so nothing is mounted or released.
+          summary: The cluster has been in maintenance for an hour, so no new mount or release begins.
 
       - alert: VolclaimServerCutOff
         expr: volclaim_cut_off == 1 or up{job=~"volclaim.*"} == 0

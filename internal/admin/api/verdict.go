@@ -38,6 +38,8 @@ type ConcernKind string
 // The kinds of concern.
 const (
 	ConcernMaintenance         ConcernKind = "maintenance"
+	ConcernServerDown          ConcernKind = "server-down"
+	ConcernExpiringCertificate ConcernKind = "expiring-certificate"
 	ConcernNodeDown            ConcernKind = "node-down"
 	ConcernPluginUnhealthy     ConcernKind = "plugin-unhealthy"
 	ConcernControllerUnhealthy ConcernKind = "controller-unhealthy"

@@ -24,12 +24,12 @@ func (s Status) Headline() string {
 		return Count(s.Stuck, "claim") + " are stuck"
 	case s.Verdict == Stuck:
 		return "Provisioning is stuck"
-	case len(s.Attention) == 1:
+	case len(s.Attention) == 1 && s.DriftCount == 0:
 		return s.Attention[0].Title
-	case len(s.Attention) > 1:
-		return Count(len(s.Attention), "thing") + " need attention"
-	case s.DriftCount > 0:
-		return "Storage differs from the records"
+	case len(s.Attention)+s.DriftCount > 1:
+		return Count(len(s.Attention)+s.DriftCount, "thing") + " need attention"
+	case s.DriftCount == 1:
+		return "1 finding needs attention"
 	case s.Unexamined > 0:
 		return "The oldest claims are not stuck"
 	}

@@ -26,12 +26,12 @@ const (
 func AsOf(snap *state.Snapshot) api.AsOf { return api.AsOf{Index: snap.Index(), Time: snap.Time()} }
 
 // Status sums up a state. Each list in it has at most limit items, except for
-// those of causes and of concerns.
-func Status(snap *state.Snapshot, limit int) (api.Status, error) {
+// those of causes and of concerns. others are the concerns that no state shows.
+func Status(snap *state.Snapshot, limit int, others ...api.Concern) (api.Status, error) {
 	counts := query.Count(snap)
 	s := api.Status{
 		AsOf: AsOf(snap), FormatLevel: snap.FormatLevel(), Maintenance: Maintenance(snap),
-		Claims: counts.Claims, Nodes: counts.Nodes, DriftCount: counts.Findings, Attention: concerns(snap, limit),
+		Claims: counts.Claims, Nodes: counts.Nodes, DriftCount: counts.Findings, Attention: append(concerns(snap, limit), others...),
 	}
 	waiting, unexamined := query.ClaimsUnderWay(snap, maxExplained)
 	s.Causes, s.UnderWay, s.Unexamined = causes(snap, waiting, limit), len(waiting)+unexamined, unexamined

@@ -4,6 +4,7 @@ import (
 	"github.com/volclaim/volclaim/csi"
 	"github.com/volclaim/volclaim/internal/agents/verb"
 	"github.com/volclaim/volclaim/structs"
+	"time"
 )
 
 // Unmount has more in its request than a plugin needs. The other storage verbs travel as they stand.
@@ -70,6 +71,10 @@ type Report struct {
 	// Guarded says that from now on, the watchdog runs whenever a mount that the
 	// agent knows of can be written to.
 	Guarded bool `json:"guarded,omitempty"`
+
+	// Expiring is when the node's certificate expires, if that is soon. The session's own
+	// certificate would not tell, as it may have been renewed since.
+	Expiring time.Time `json:"expiring,omitzero"`
 }
 
 // ReportedMount is a mount that a node may have. Its request has no mount flags, which may hold a secret.

@@ -34,6 +34,9 @@ func (v Viewer) Finding(f *tables.Finding) structs.Finding {
 	case structs.FindingRefusedPlugin:
 		view.Message = fmt.Sprintf("Plugin %q is not used on node %q: %q.", f.Plugin, f.Node, f.Detail)
 		view.Remedy = "Correct the plugin's configuration there, and restart it."
+	case structs.FindingExpiringCertificate:
+		view.Message = fmt.Sprintf("The certificate of node %q is valid until %s. After that, its agent cannot connect again.", f.Node, f.Detail)
+		view.Remedy = "Renew it, and replace its file on the node. The agent picks it up by itself."
 	case structs.FindingUnadoptedMount:
 		describeReportedMount(&view, f)
 	}

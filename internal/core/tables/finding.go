@@ -61,7 +61,7 @@ func (f *Finding) Key() Finding {
 
 // OfNode reports whether f is about a node, and not about a disk.
 func (f *Finding) OfNode() bool {
-	return f.Kind == structs.FindingRefusedAgent || f.Kind == structs.FindingRefusedPlugin
+	return f.Kind == structs.FindingRefusedAgent || f.Kind == structs.FindingRefusedPlugin || f.Kind == structs.FindingExpiringCertificate
 }
 
 // StrayAt returns the finding that a site with no record would be.

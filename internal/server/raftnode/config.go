@@ -136,7 +136,7 @@ func (c Config) validate() error {
 	refuse(c.Dir == "", "Dir is empty")
 	refuse(c.FSM == nil, "FSM is nil")
 	refuse(c.Listen != "" && c.Listener != nil, "both Listen and Listener are set")
-	refuse(!c.listens() && (c.Advertise != "" || len(c.Join) > 0), "Advertise and Join need Listen or Listener")
+	refuse(!c.listens() && (c.Advertise != "" || len(c.Join) > 0), "Advertise and Join need Listen, or a listener")
 	refuse(c.Bootstrap && len(c.Join) > 0, "both Bootstrap and Join are set: a server founds a cluster or joins one")
 	refuse(c.ElectionTimeout < minElectionTimeout, fmt.Sprintf("ElectionTimeout is %v, below %v", c.ElectionTimeout, minElectionTimeout))
 	if c.ID != "" {

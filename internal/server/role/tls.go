@@ -4,6 +4,7 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"errors"
+	"time"
 )
 
 // CheckListener refuses a configuration under which a caller would go unverified.
@@ -77,4 +78,17 @@ func Harden(c *tls.Config) *tls.Config {
 		}
 	}
 	return c
+}
+
+// Expiring returns when the certificate that c would show expires, if that is soon: within
+// 30 days, and in the last third of its life. Otherwise, and for a nil c, it returns zero.
+func Expiring(c *tls.Config, now time.Time) time.Time {
+	if c == nil {
+		return time.Time{}
+	}
+	own := Own(c)
+	if own == nil || own.NotAfter.Sub(now) > min(30*24*time.Hour, own.NotAfter.Sub(own.NotBefore)/3) {
+		return time.Time{}
+	}
+	return own.NotAfter
 }

@@ -75,7 +75,7 @@ func TestAnOperatorFindsAStuckClaimAndMovesItsVolume(t *testing.T) {
 	b.click(linkTo("Detach the stray"))
 	b.decide("nothing has it open")
 	b.click(linkTo("Overview"))
-	b.waitFor(`Nothing is stuck(?s:.*)\b0\s+found by the audit`)
+	b.waitFor(`Nothing is stuck(?s:.*)\b0\s+findings`)
 	require.Empty(t, b.errors())
 
 	stop()

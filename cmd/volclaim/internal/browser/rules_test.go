@@ -48,14 +48,18 @@ func TestTheAlertRulesFireOnTheEndpoint(t *testing.T) {
 	const (
 		stuck, provisioning = `alertname="VolclaimClaimStuck"`, `alertname="VolclaimProvisioningStuck"`
 		down, failing       = `alertname="VolclaimNeedsOperator",obstacle="node-down"`, `alertname="VolclaimNeedsOperator",obstacle="call-failing"`
-		drift               = `alertname="VolclaimDrift"`
+		drift, dead         = `alertname="VolclaimDrift"`, `alertname="VolclaimNodeDownWithVolumes"`
 	)
 	rules, err := filepath.Abs("../../../../docs/examples/prometheus/rules.yml")
 	require.NoError(t, err)
 	tests, err := json.Marshal(object{"rule_files": []string{rules}, "tests": []object{
 		expectAlerts(incidents, "1m"),
-		expectAlerts(incidents, "11m", stuck, down, failing),
-		expectAlerts(incidents, "2h", stuck, down, failing, drift, provisioning),
+		expectAlerts(incidents, "11m", stuck, dead, down, failing),
+		expectAlerts(incidents, "2h", stuck, dead, down, failing, drift),
+		expectAlerts("volclaim_stuck_operations 1", "31m", provisioning),
+		expectAlerts(`volclaim_attention{kind="plugin-unhealthy"} 1`, "11m", `alertname="VolclaimPluginUnhealthy"`),
+		expectAlerts(`volclaim_attention{kind="expiring-certificate"} 1`, "1m", `alertname="VolclaimCertificateExpires"`),
+		expectAlerts(`volclaim_findings{kind="expiring-certificate"} 1`, "2h", `alertname="VolclaimCertificateExpires"`),
 		expectAlerts(strings.Replace(incidents, "\nvolclaim_cut_off 0", "\nvolclaim_cut_off 1", 1), "2h", `alertname="VolclaimServerCutOff"`),
 		expectAlerts(regexp.MustCompile(`(?m)^volclaim_maintenance .*`).FindString(scrape()), "2h", `alertname="VolclaimLeftInMaintenance"`),
 	}})

@@ -76,9 +76,10 @@ func startBrowser(t *testing.T) *browser {
 		args = append(args, "--no-sandbox") // Chromium does not start as root without it.
 	}
 	session := call[struct{ SessionID string }](b, "", object{"capabilities": object{"alwaysMatch": object{
-		"goog:chromeOptions": object{"binary": chromium, "args": args},
-		"goog:loggingPrefs":  object{"browser": "SEVERE"},
-		"timeouts":           object{"implicit": patience.Milliseconds()},
+		"goog:chromeOptions":  object{"binary": chromium, "args": args},
+		"goog:loggingPrefs":   object{"browser": "SEVERE"},
+		"acceptInsecureCerts": true, // those that the tests make
+		"timeouts":            object{"implicit": patience.Milliseconds()},
 	}}})
 	b.url += "/" + session.SessionID
 	t.Cleanup(func() { assert.NoError(t, b.send(http.MethodDelete, "", object{}, new(any))) })

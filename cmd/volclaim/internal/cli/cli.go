@@ -42,11 +42,11 @@ func Execute(ctx context.Context, root *cobra.Command, args []string, stdout, st
 	}
 	exit, ok := errors.AsType[ExitError](err)
 	if !ok {
-		fmt.Fprintf(stderr, "volclaim: %v\nSee '%s --help'.\n", err, command.CommandPath())
+		fmt.Fprintf(stderr, "volclaim: %v\nSee '%s --help'.\n", InFlags(command, err.Error()), command.CommandPath())
 		return Misused
 	}
 	if exit.Err != nil {
-		fmt.Fprintf(stderr, "volclaim: %v\n", exit.Err)
+		fmt.Fprintf(stderr, "volclaim: %v\n", InFlags(command, exit.Err.Error()))
 	}
 	return exit.Status
 }

@@ -16,7 +16,7 @@ import (
 
 const welcome = `A simulated cluster is running, and some things in it have gone wrong:
 
-  - Node n3 is dead, and three volumes wait to move away from it.
+  - Node n3 is dead, and three volumes wait to move away from it. A fourth is still mounted there.
   - The detach of shop/analytics keeps failing, although the disk is detached.
   - Someone has attached shop/media to a machine by hand.
   - A volume is being created, slowly, while the web servers roll on.

@@ -84,7 +84,7 @@ func (s *shop) register(ctx context.Context) error {
 		commands = append(commands, structs.UpsertNode{ID: node},
 			structs.UpsertNodePlugin{Plugin: shopPlugin.ID, Node: node, ExternalNodeID: externalID("i", node), Healthy: true, MaxVolumes: 39})
 	}
-	for _, job := range []string{"orders-db", "search", "queue", "analytics", "media", "users-db", "web[0]", "web[1]", "web[2]", "web[3]"} {
+	for _, job := range []string{"orders-db", "search", "queue", "sessions", "analytics", "media", "users-db", "web[0]", "web[1]", "web[2]", "web[3]"} {
 		s.storage.SetVolume(volumeOf(job), diskOf(job))
 		commands = append(commands, structs.Register{
 			Namespace: shopNamespace, ID: job, Plugin: shopPlugin.ID, ExternalID: diskOf(job).ExternalID, FSType: "ext4",
@@ -95,7 +95,8 @@ func (s *shop) register(ctx context.Context) error {
 
 func (s *shop) startJobs(ctx context.Context) error {
 	for _, start := range []struct{ job, node string }{
-		{"orders-db", deadNode}, {"search", deadNode}, {"queue", deadNode}, {"analytics", "n2"}, {"users-db", "n1"},
+		{"orders-db", deadNode}, {"search", deadNode}, {"queue", deadNode}, {"sessions", deadNode},
+		{"analytics", "n2"}, {"users-db", "n1"},
 		{"web[0]", "n1"}, {"web[1]", "n2"}, {"web[2]", "n4"}, {"web[3]", "n5"},
 	} {
 		if err := s.place(ctx, start.job, start.node); err != nil {
@@ -123,7 +124,8 @@ func (s *shop) place(ctx context.Context, job, node string) error {
 	}}})
 }
 
-// killNode switches the machine off, which only an operator can tell volclaim.
+// killNode switches the machine off, which only an operator can tell volclaim. The host
+// replaces all of its allocations but that of "sessions".
 func (s *shop) killNode(ctx context.Context) error {
 	s.storage.NodeFenced(deadNode)
 	if err := s.cluster.apply(ctx, structs.UpsertNode{ID: deadNode, Down: true}); err != nil {

@@ -12,13 +12,12 @@ import (
 	"net"
 	"net/http"
 
-	"github.com/volclaim/volclaim/internal/admin/web"
-
 	"github.com/spf13/cobra"
 
 	"github.com/volclaim/volclaim/admin"
 	"github.com/volclaim/volclaim/certs"
 	"github.com/volclaim/volclaim/internal/admin/api"
+	"github.com/volclaim/volclaim/internal/admin/web"
 )
 
 // DefaultAddress is where a server listens, and where the commands look for it.
@@ -58,6 +57,7 @@ type Listener struct {
 	scheme   string
 	endpoint Endpoint
 	token    string
+	secure   *tls.Config
 }
 
 // check returns the address to listen on, unless that would be unsafe.
@@ -89,9 +89,8 @@ func (e Endpoint) Listen() (*Listener, error) {
 			return nil, err
 		}
 	}
-	var secure *tls.Config
 	if e.CertFile != "" {
-		secure, err = certs.Load(certs.Files{Cert: e.CertFile, Key: e.KeyFile})
+		l.secure, err = certs.Load(certs.Files{Cert: e.CertFile, Key: e.KeyFile})
 		if err != nil {
 			return nil, fmt.Errorf("the HTTP certificate: %w", err)
 		}
@@ -100,8 +99,8 @@ func (e Endpoint) Listen() (*Listener, error) {
 	if err != nil {
 		return nil, fmt.Errorf("listening for HTTP: %w", err)
 	}
-	if secure != nil {
-		l.Listener, l.scheme = tls.NewListener(l.Listener, secure), "https"
+	if l.secure != nil {
+		l.Listener, l.scheme = tls.NewListener(l.Listener, l.secure), "https"
 	}
 	return l, nil
 }
@@ -111,7 +110,7 @@ func (l *Listener) URL() string { return l.scheme + "://" + l.Addr().String() }
 
 // Protect sets in cfg who may do what. It makes the endpoint's own token, if that is needed and missing.
 func (l *Listener) Protect(cfg *admin.Config) (err error) {
-	cfg.Token, cfg.Hosts = l.token, l.endpoint.Hosts
+	cfg.Token, cfg.Hosts, cfg.WatchTLS = l.token, l.endpoint.Hosts, append(cfg.WatchTLS, l.secure)
 	switch {
 	case l.token != "":
 	case l.endpoint.OwnTokenFile != "":

@@ -155,7 +155,11 @@ func (e *explanation) print(out *cli.Printer) {
 		out.Line("")
 	}
 	for _, f := range e.Drift {
-		out.Line("plugin %q has %q, which no volume answers for", f.Plugin, f.ExternalID)
+		if f.ExternalID == "" {
+			out.Line("node %q", f.Node)
+		} else {
+			out.Line("plugin %q has %q, which no volume answers for", f.Plugin, f.ExternalID)
+		}
 		p.drift(f)
 		out.Line("")
 	}

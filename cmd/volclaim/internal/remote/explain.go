@@ -181,7 +181,7 @@ func (r *session) printLeftover(at api.AsOf, l structs.LeftoverView) {
 }
 
 func (r *session) printFinding(at api.AsOf, f structs.Finding) {
-	r.out.Line("drift: %s (for %s)", f.Kind, at.Age(f.Since))
+	r.out.Line("FINDING: %s (for %s)", f.Kind, at.Age(f.Since))
 	r.out.Line("    %s", f.Message)
 	r.explaining(at).Remedy(f.Remedy, f.Remedies)
 }

@@ -168,7 +168,7 @@ func newForcedActionsCommand() *cobra.Command {
 }
 
 func newDriftCommand() *cobra.Command {
-	return listing("drift", "List the ways in which storage differs from the records", "drift", "plugin",
+	return listing("drift", "List the findings: how storage differs from the records, and what nodes report", "drift", "plugin",
 		func(r *session, list api.List[structs.Finding]) {
 			for _, finding := range list.Items {
 				r.printFinding(list.AsOf, finding)

@@ -8,14 +8,17 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/spf13/cobra"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/volclaim/volclaim/cmd/volclaim/internal/cli"
+	"github.com/volclaim/volclaim/internal/test/testlog"
 )
 
 // Program makes a new root command for each run.
@@ -100,4 +103,29 @@ func Pasted(t *testing.T, line string) []string {
 	out, err := exec.CommandContext(t.Context(), "bash", "-c", `volclaim() { printf '%s\0' "$@"; }; `+line).Output()
 	require.NoError(t, err)
 	return strings.Split(strings.TrimSuffix(string(out), "\x00"), "\x00")
+}
+
+// Ongoing is a command that runs until the test ends, and must then succeed.
+type Ongoing struct{ testlog.Buffer }
+
+// Start begins a command line.
+func (p Program) Start(t *testing.T, args ...string) *Ongoing {
+	o, done := new(Ongoing), make(chan int, 1)
+	ctx, cancel := context.WithCancel(context.WithoutCancel(t.Context()))
+	go func() { done <- p.Execute(ctx, args, o, o) }()
+	t.Cleanup(func() {
+		cancel()
+		assert.Zero(t, <-done, o.String())
+	})
+	return o
+}
+
+// Await waits until the output matches a pattern, and returns the match.
+func (o *Ongoing) Await(t *testing.T, pattern string) (match string) {
+	t.Helper()
+	require.EventuallyWithT(t, func(t *assert.CollectT) {
+		match = regexp.MustCompile(pattern).FindString(o.String())
+		assert.NotEmpty(t, match, o.String())
+	}, 2*time.Minute, 20*time.Millisecond)
+	return match
 }
