@@ -48,11 +48,13 @@ func (a *Agent) watchMounts() {
 			})
 		}
 	}
+	watched := func(m *journal.Mount) bool { return m.Ready && m.Seen || m.StopCause != "" }
 	for first := true; first || pause(a.ctx, a.cfg.CheckInterval); first = false {
-		for _, m := range a.mounts(func(m *journal.Mount) bool { return m.Ready && m.Seen || m.StopCause != "" }) {
-			path := journal.Path(m.Request)
+		for _, path := range journal.View(a.journal, func(s *journal.State) []string { return s.Paths(watched) }) {
 			background(path, func() {
-				a.check(a.ctx, path)
+				if a.check(a.ctx, path).StopCause == "" {
+					return
+				}
 				ctx, cancel := context.WithTimeout(a.ctx, stopTimeout)
 				defer cancel()
 				if err := a.stopFor(ctx, path); err != nil && a.ctx.Err() == nil {

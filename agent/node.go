@@ -125,7 +125,7 @@ func (a *Agent) setUp(ctx context.Context, entry journal.Mount, send func() erro
 		m := old
 		m.Request, m.ReadOnlyFlag, m.SettleTime = r, entry.ReadOnlyFlag, entry.SettleTime
 		s.Put(m)
-		s.Change(r.StagingPath, func(stage *journal.Mount) { stage.Vacated = false })
+		s.SetVacated(r.StagingPath, false)
 	}
 	attempt := func(unwritten error) error {
 		if unwritten != nil && !repeat && !a.isStranger(path) {
@@ -249,7 +249,7 @@ func (a *Agent) tearDown(ctx context.Context, r structs.NodeRequest, settleTime 
 	after := func(s *journal.State, err error) {
 		if err == nil {
 			s.Remove(path)
-			s.Change(r.StagingPath, func(stage *journal.Mount) { stage.Vacated = vacated })
+			s.SetVacated(r.StagingPath, vacated)
 		}
 	}
 	if err = a.tracked(callFor(r.Attachment, settleTime), before, attempt, after); err != nil {

@@ -227,14 +227,22 @@ func (s *State) Mount(path string) (_ Mount, ok bool) {
 	return Mount{}, false
 }
 
-// Mounts returns the entries that match, ordered by path. match must not change them.
-func (s *State) Mounts(match func(*Mount) bool) (found []Mount) {
-	for _, m := range s.mounts {
+// Paths returns the paths of the entries that match, in order. match must not change them.
+func (s *State) Paths(match func(*Mount) bool) (found []string) {
+	for path, m := range s.mounts {
 		if match(m) {
-			found = append(found, *m)
+			found = append(found, path)
 		}
 	}
-	slices.SortFunc(found, func(a, b Mount) int { return cmp.Compare(Path(a.Request), Path(b.Request)) })
+	slices.Sort(found)
+	return found
+}
+
+// Mounts returns the entries of [State.Paths].
+func (s *State) Mounts(match func(*Mount) bool) (found []Mount) {
+	for _, path := range s.Paths(match) {
+		found = append(found, *s.mounts[path])
+	}
 	return found
 }
 
@@ -249,6 +257,14 @@ func (s *State) Change(path string, change func(*Mount)) {
 	if m, ok := s.Mount(path); ok {
 		change(&m)
 		s.Put(m)
+	}
+}
+
+// SetVacated changes that field of a stage, if there is one. It costs no record.
+func (s *State) SetVacated(path string, vacated bool) {
+	if m, ok := s.Mount(path); ok {
+		m.Vacated = vacated
+		s.mounts[path] = &m
 	}
 }
 

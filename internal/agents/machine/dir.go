@@ -78,7 +78,7 @@ func (d realDir) Overwrite(name string, offset int, data []byte, durable bool) e
 	}
 	_, err = file.WriteAt(data, int64(offset))
 	if err == nil && durable {
-		err = file.Sync()
+		err = syncData(file)
 	}
 	return errors.Join(err, file.Close())
 }

@@ -6,7 +6,10 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
+	"sync"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -86,15 +89,27 @@ func verdict(err error) error {
 	return err
 }
 
+// ext4Sound has the time when each device was last found sound, which its mounts share within a round of checks.
+var ext4Sound sync.Map
+
 // ext4RefusesWrites covers Linux 6.15 and later, where ext4 stops writing after an
 // error and no longer sets the read-only flag.
 func ext4RefusesWrites(device string) bool {
+	if v, ok := ext4Sound.Load(device); ok && time.Since(v.(time.Time)) < 100*time.Millisecond {
+		return false
+	}
 	link, _ := os.Readlink("/sys/dev/block/" + device)
 	options, _ := os.ReadFile(filepath.Join("/proc/fs/ext4", filepath.Base(link), "options"))
-	return slices.ContainsFunc(strings.Fields(string(options)), func(o string) bool { return o == "emergency_ro" || o == "shutdown" })
+	refuses := slices.ContainsFunc(strings.Fields(string(options)), func(o string) bool { return o == "emergency_ro" || o == "shutdown" })
+	if !refuses {
+		ext4Sound.Store(device, time.Now())
+	}
+	return refuses
 }
 
-func deviceName(major, minor uint32) string { return fmt.Sprintf("%d:%d", major, minor) }
+func deviceName(major, minor uint32) string {
+	return strconv.Itoa(int(major)) + ":" + strconv.Itoa(int(minor))
+}
 
 func (linux) Occupied(dir string) []string { return occupied(dir, maxDepth) }
 

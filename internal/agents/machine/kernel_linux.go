@@ -83,3 +83,6 @@ func within(path, dir string) bool {
 	rest, ok := strings.CutPrefix(path, strings.TrimSuffix(dir, "/"))
 	return ok && (rest == "" || rest[0] == '/')
 }
+
+// syncData leaves out the file's times, which would cost a commit of the file system's own journal.
+func syncData(file *os.File) error { return unix.Fdatasync(int(file.Fd())) }

@@ -105,7 +105,7 @@ func statmount(fd int) (_ Source, ok bool) {
 		_            [72]byte
 		root         uint32
 		_            [404]byte
-		text         [unix.PathMax]byte
+		text         [512]byte // a longer root is left to the table
 	}
 	_, _, errno := unix.Syscall6(unix.SYS_STATMOUNT, uintptr(unsafe.Pointer(&request)), uintptr(unsafe.Pointer(&answer)), unsafe.Sizeof(answer), 0, 0, 0)
 	if errno != 0 || answer.magic == unix.NFS_SUPER_MAGIC {

@@ -120,7 +120,8 @@ func (c census) mountersOf(source Source, ours []Mount) (users []User, copies []
 	}
 	delete(ourGrounds, Source{})
 	of := func(m *mountinfo.Info, source Source) bool {
-		return within(sourceIn(m).Root, source.Root) && sourceIn(m).Device == source.Device
+		has := sourceIn(m)
+		return has.Device == source.Device && within(has.Root, source.Root)
 	}
 	// older returns the mounts of the source that a table has before any of ours. That is where the plugin took it from.
 	older := func(t table) (found []*mountinfo.Info, hasOurs bool) {
