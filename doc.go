@@ -19,6 +19,7 @@
 // claims are past, and the leader unmounts and detaches their volumes. The part
 // that makes such calls is the watcher.
 //
+// Package service runs a server together with the hub for volclaim's agents.
 // [Engine.WaitLeading] tells a host when to do its own work as the leader, and
 // [Engine.Events] follows the claims. Package volclaimtest has an engine on a
 // fake clock, for a host's tests.
@@ -33,7 +34,6 @@
 //  2. A node is called fenced only if it can no longer write to any volume, and
 //     terminated only if it is destroyed.
 //  3. No storage call takes effect later than the settle time of [structs.Policy]
-//     after it began, or after a new leader took over. Leave room in it for the skew
-//     of the servers' clocks, and for the election timeout, during which a deposed
-//     leader may still begin calls.
+//     after it began, or after a new leader took over. Leave room in it for the
+//     election timeout, during which a deposed leader may still begin calls.
 package volclaim

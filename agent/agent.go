@@ -36,6 +36,7 @@ type Agent struct {
 	dir      machine.Dir
 	identity *journal.Identity
 	journal  *journal.Journal
+	statuses *statuses
 
 	// These keep a warning from being repeated.
 	journalStale atomic.Bool
@@ -109,6 +110,7 @@ func Start(cfg Config) (*Agent, error) {
 	a.running.Go(a.watchMounts)
 	a.running.Go(a.watchHealth)
 	a.running.Go(a.followLeader)
+	a.running.Go(a.deliverStatuses)
 	return a, nil
 }
 
@@ -119,6 +121,9 @@ func (a *Agent) resume() (err error) {
 	}
 	if a.identity, err = journal.OpenIdentity(a.dir); err == nil {
 		a.journal, err = journal.Open(a.dir, a.cfg.BootID)
+	}
+	if err == nil {
+		a.statuses, err = openStatuses(a.dir, a.log)
 	}
 	if err != nil {
 		return fmt.Errorf("in the agent's directory %q: %w", a.cfg.Dir, err)

@@ -10,7 +10,7 @@ import (
 	"github.com/volclaim/volclaim/agent"
 )
 
-// An agent, and the start of one allocation. docs/examples/orchestrator has a whole runner.
+// An agent, and the start of one allocation. Package runner is a whole runner.
 func Example() {
 	var (
 		nodeTLS *tls.Config                                    // with this node's certificate

@@ -110,7 +110,10 @@ func (h *Hub) Serve(ctx context.Context, engine *volclaim.Engine, listener net.L
 	running, stop := context.WithCancelCause(ctx)
 	refusals := role.RefusalLog{Logger: h.cfg.Logger.With("port", "agents")}
 	serveSession := func(stream link.HubStream) error { return h.serveSession(engine, stream) }
-	server := link.NewServer(link.Service{Session: serveSession, Mounts: h.serveMounts, Refused: refusals.Note}, h.cfg.TLS)
+	server := link.NewServer(link.Service{
+		Session: serveSession, Mounts: h.serveMounts, Refused: refusals.Note,
+		Allocations: h.serveAllocations, Spec: h.serveSpec, Status: h.serveStatus,
+	}, h.cfg.TLS)
 	var accepting sync.WaitGroup
 	accepting.Go(func() { stop(server.Serve(listener)) })
 	stop(h.followLeadership(running, engine))

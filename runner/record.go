@@ -7,6 +7,7 @@ import (
 	"context"
 	"crypto/rand"
 	"crypto/sha256"
+	"encoding/hex"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -38,6 +39,17 @@ type record string
 
 func (r *Runner) recordOf(allocation string) record {
 	return record(filepath.Join(r.cfg.Dir, fmt.Sprintf("%x", sha256.Sum256([]byte(allocation)))))
+}
+
+// records lists the tasks in the runner's directory, and no other file.
+func (r *Runner) records() (all []record, _ error) {
+	entries, err := os.ReadDir(r.cfg.Dir)
+	for _, entry := range entries {
+		if sum, err := hex.DecodeString(entry.Name()); err == nil && len(sum) == sha256.Size {
+			all = append(all, record(filepath.Join(r.cfg.Dir, entry.Name())))
+		}
+	}
+	return all, err
 }
 
 // read gives an empty mark if there is no task.
@@ -143,16 +155,28 @@ func (rec record) terminate() {
 	}
 }
 
+// kill returns nil once the task has no process left.
+func (rec record) kill(ctx context.Context) error {
+	mark, _, err := rec.read()
+	if err != nil || mark == "" {
+		return err
+	}
+	return killTask(ctx, mark)
+}
+
+func (rec record) remove() error {
+	if err := os.Remove(string(rec)); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return nil
+}
+
 // clear kills the task's processes, and removes the record once they are gone.
 func (rec record) clear(ctx context.Context) error {
-	mark, _, err := rec.read()
-	if err == nil && mark != "" {
-		err = killTask(ctx, mark)
+	if err := rec.kill(ctx); err != nil {
+		return err
 	}
-	if err == nil {
-		err = os.RemoveAll(string(rec))
-	}
-	return err
+	return rec.remove()
 }
 
 // pause reports whether d went by before ctx ended.

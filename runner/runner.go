@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"maps"
 	"os"
 	"slices"
@@ -42,6 +43,9 @@ type Config struct {
 	// Grace is how long a program has between SIGTERM and SIGKILL, when the context
 	// of [Runner.Run] ends. The default is 10 seconds.
 	Grace time.Duration
+
+	// Logger is told why a task of [Runner.Follow] has failed. It defaults to [slog.Default].
+	Logger *slog.Logger
 }
 
 // Task is a program to run for an allocation.
@@ -75,7 +79,7 @@ type Runner struct {
 	close context.CancelFunc
 
 	mu    sync.Mutex
-	turns map[string]*turn // by allocation
+	turns map[record]*turn
 }
 
 // turn is one call of Run or Stop, which has an allocation to itself while it lasts.
@@ -96,8 +100,8 @@ func Open(cfg Config) (*Runner, error) {
 	if err := os.MkdirAll(cfg.Dir, 0o700); err != nil {
 		return nil, err
 	}
-	cfg.Grace = cmp.Or(cfg.Grace, 10*time.Second)
-	r := &Runner{cfg: cfg, turns: map[string]*turn{}}
+	cfg.Grace, cfg.Logger = cmp.Or(cfg.Grace, 10*time.Second), cmp.Or(cfg.Logger, slog.Default())
+	r := &Runner{cfg: cfg, turns: map[record]*turn{}}
 	r.ctx, r.close = context.WithCancel(context.Background())
 	return r, nil
 }
@@ -108,36 +112,58 @@ func Open(cfg Config) (*Runner, error) {
 //
 // It returns nil if the program has succeeded, and otherwise an [*ExitError], a [*StoppedError], the error of
 // WaitMounted, or [ErrClosed]. To stop the task, end ctx: the error is then the context's.
-func (r *Runner) Run(ctx context.Context, mounter Mounter, task Task) (err error) {
-	if task.Allocation == "" || len(task.Args) == 0 {
-		return errors.New("a task needs an Allocation and Args")
-	}
+func (r *Runner) Run(ctx context.Context, mounter Mounter, task Task) error {
+	return r.run(ctx, job{
+		allocation: task.Allocation, mounter: mounter,
+		task:    func(context.Context) (Task, error) { return task, nil },
+		running: func() {},
+		ended:   func(error) error { return nil },
+	})
+}
+
+// job is what the runner does for one allocation.
+type job struct {
+	allocation string
+	mounter    Mounter
+
+	// task is asked only if there is none from an earlier runner.
+	task    func(context.Context) (Task, error)
+	running func()
+
+	// ended is told the outcome once no process is left. If it fails, the record stays, and with it the outcome.
+	ended func(outcome error) error
+}
+
+func (r *Runner) run(ctx context.Context, j job) error {
 	// The turn is taken before the mounts are asked for, so that no stop can miss the start.
-	t, mine := r.takeTurn(task.Allocation, false)
-	for ; !mine; t, mine = r.takeTurn(task.Allocation, false) {
+	rec := r.recordOf(j.allocation)
+	t, mine := r.takeTurn(rec, false)
+	for ; !mine; t, mine = r.takeTurn(rec, false) {
 		if !t.stopping {
-			return fmt.Errorf("allocation %q is being run already", task.Allocation)
+			return fmt.Errorf("allocation %q is being run already", j.allocation)
 		}
 		if err := t.await(ctx); err != nil {
 			return err
 		}
 	}
-	defer r.endTurn(task.Allocation, t)
+	defer r.endTurn(rec, t)
 
-	rec := r.recordOf(task.Allocation)
-	err = r.run(ctx, t, rec, mounter, task)
+	outcome := r.attend(ctx, t, rec, j)
 	if r.ctx.Err() != nil {
 		return ErrClosed
 	}
-	if err := rec.clear(r.ctx); err != nil {
+	if err := rec.kill(r.ctx); err != nil {
 		return err
 	}
 	t.clean = true
-	return err
+	if err := j.ended(outcome); err != nil {
+		return err
+	}
+	return cmp.Or(rec.remove(), outcome)
 }
 
-// run returns once the task's program has ended or must be killed.
-func (r *Runner) run(ctx context.Context, t *turn, rec record, mounter Mounter, task Task) error {
+// attend returns once the task's program has ended or must be killed.
+func (r *Runner) attend(ctx context.Context, t *turn, rec record, j job) error {
 	// The agent's stops have no grace: the volume may be another's soon, or a watchdog be counting.
 	urgent, endUrgent := either(t.stopped, r.ctx)
 	defer endUrgent()
@@ -148,17 +174,11 @@ func (r *Runner) run(ctx context.Context, t *turn, rec record, mounter Mounter, 
 		if err := rec.clear(urgent); err != nil {
 			return err
 		}
-		mounts, err := mounter.WaitMounted(wanted, task.Allocation)
-		if wanted.Err() != nil {
-			return context.Cause(wanted)
-		}
-		if err == nil {
-			err = rec.start(task, mounts)
-		}
-		if err != nil {
-			return err
+		if err := j.start(wanted, rec); err != nil {
+			return cmp.Or(context.Cause(wanted), err)
 		}
 	}
+	j.running()
 	if rec.awaitEnd(wanted) {
 		return rec.outcome()
 	}
@@ -171,15 +191,38 @@ func (r *Runner) run(ctx context.Context, t *turn, rec record, mounter Mounter, 
 	return context.Cause(wanted)
 }
 
+func (j job) start(ctx context.Context, rec record) error {
+	task, err := j.task(ctx)
+	if err != nil {
+		return err
+	}
+	if j.allocation == "" || len(task.Args) == 0 {
+		return errors.New("a task needs an Allocation and Args")
+	}
+	mounts, err := j.mounter.WaitMounted(ctx, j.allocation)
+	if err := cmp.Or(ctx.Err(), err); err != nil {
+		return err
+	}
+	return rec.start(task, mounts)
+}
+
 // Stop kills an allocation's processes, and cancels a start that is under way. It fits [agent.Config.Stop].
 func (r *Runner) Stop(ctx context.Context, request agent.StopRequest) error {
+	return r.stop(ctx, r.recordOf(request.Allocation), request.Cause)
+}
+
+func (r *Runner) stop(ctx context.Context, rec record, cause agent.StopCause) error {
 	for {
-		t, mine := r.takeTurn(request.Allocation, true)
+		t, mine := r.takeTurn(rec, true)
 		if mine {
-			defer r.endTurn(request.Allocation, t)
-			return r.recordOf(request.Allocation).clear(ctx)
+			defer r.endTurn(rec, t)
+			// A program that has ended by itself keeps its record, so that it is not taken for one that is still to start.
+			if cause != agent.StopOver && !rec.isRunning() {
+				return rec.kill(ctx)
+			}
+			return rec.clear(ctx)
 		}
-		t.stop(&StoppedError{request.Cause})
+		t.stop(&StoppedError{cause})
 		if err := t.await(ctx); err != nil || t.clean {
 			return err
 		}
@@ -201,22 +244,22 @@ func (r *Runner) Close() error {
 }
 
 // takeTurn begins a turn, or else returns the one that is under way.
-func (r *Runner) takeTurn(allocation string, stopping bool) (t *turn, mine bool) {
+func (r *Runner) takeTurn(rec record, stopping bool) (t *turn, mine bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if t := r.turns[allocation]; t != nil {
+	if t := r.turns[rec]; t != nil {
 		return t, false
 	}
 	t = &turn{stopping: stopping, done: make(chan struct{})}
 	t.stopped, t.stop = context.WithCancelCause(context.Background())
-	r.turns[allocation] = t
+	r.turns[rec] = t
 	return t, true
 }
 
-func (r *Runner) endTurn(allocation string, t *turn) {
+func (r *Runner) endTurn(rec record, t *turn) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	delete(r.turns, allocation)
+	delete(r.turns, rec)
 	close(t.done)
 }
 

@@ -38,7 +38,7 @@ func (p *Planner) Stop(allocations ...string) error {
 // Place adds a placement to the plan, or returns the [*structs.Refusal] that it
 // would get.
 func (p *Planner) Place(placement structs.Placement) error {
-	placement.Volumes = slices.Clone(placement.Volumes)
+	placement.Volumes, placement.Spec = slices.Clone(placement.Volumes), slices.Clone(placement.Spec)
 	whole := structs.Plan{Stop: p.plan.Stop, Place: append(p.plan.Place, placement)}
 	step := structs.Plan{Place: []structs.Placement{placement}}
 	return p.grow(whole, step, 1+len(placement.Volumes), []string{placement.Allocation.ID})

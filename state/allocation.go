@@ -1,6 +1,7 @@
 package state
 
 import (
+	"bytes"
 	"cmp"
 	"slices"
 
@@ -53,12 +54,27 @@ func (tx *txn) setAllocationStatus(cmd structs.SetAllocationStatus) *structs.Ref
 func (tx *txn) putAllocation(old *tables.Allocation, a structs.Allocation) {
 	row := &tables.Allocation{Spec: a, Index: tx.Index}
 	if old != nil {
-		row.Spec.Stop, row.Revoked = a.Stop || old.Spec.Stop, old.Revoked
+		row.Spec.Stop, row.Revoked, row.HostSpec = a.Stop || old.Spec.Stop, old.Revoked, old.HostSpec
 	}
 	tx.PutAllocation(old, row)
 	if a.Stop || a.Status.Ended() {
 		tx.denormalize(tx.ClaimsOfAllocation(a.ID).List())
 	}
+}
+
+// setSpec gives an allocation its spec, unless it has another, which its node may be running.
+func (tx *txn) setSpec(id string, spec []byte) *structs.Refusal {
+	old := tx.Allocation(id)
+	switch {
+	case len(spec) == 0 || bytes.Equal(spec, old.HostSpec):
+		return nil
+	case len(old.HostSpec) > 0:
+		return refuse(structs.ReasonInvalid, "allocation %q has another spec; place a new allocation in its stead", id)
+	}
+	a := *old
+	a.HostSpec = bytes.Clone(spec)
+	tx.PutAllocation(old, &a)
+	return nil
 }
 
 // setRevoked notes that a live allocation has had a volume taken from it, or has it again.

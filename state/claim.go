@@ -37,6 +37,9 @@ func (tx *txn) place(p structs.Placement) *structs.Refusal {
 		a.Status = old.Spec.Status // a repeated plan knows less than the agent's reports
 	}
 	tx.putAllocation(old, a)
+	if refusal := tx.setSpec(a.ID, p.Spec); refusal != nil {
+		return refusal
+	}
 	return tx.admit(a, p.Volumes, old == nil)
 }
 

@@ -15,8 +15,10 @@ import (
 func init() {
 	define((*txn).plan, command.Descriptor[structs.Plan]{
 		Number: 1, Level: 1, Narrow: true,
-		Weight:     func(c structs.Plan) int { return len(c.Stop) + len(c.Place) },
-		FieldLevel: func(c structs.Plan) format.Level { return format.Level3.If(slices.ContainsFunc(c.Place, namesOwner)) },
+		Weight: func(c structs.Plan) int { return len(c.Stop) + len(c.Place) },
+		FieldLevel: func(c structs.Plan) format.Level {
+			return format.Level3.If(slices.ContainsFunc(c.Place, hasOwnerOrSpec))
+		},
 	})
 	define((*txn).claim, command.Descriptor[structs.Claim]{
 		Number: 2, Level: 1, Narrow: true,
@@ -266,6 +268,6 @@ func unshare(field **structs.Decision) *structs.Decision {
 	return *field
 }
 
-func namesOwner(p structs.Placement) bool {
-	return slices.ContainsFunc(p.Volumes, func(r structs.VolumeRequest) bool { return r.Owner != nil })
+func hasOwnerOrSpec(p structs.Placement) bool {
+	return len(p.Spec) > 0 || slices.ContainsFunc(p.Volumes, func(r structs.VolumeRequest) bool { return r.Owner != nil })
 }

@@ -136,6 +136,14 @@ func (s *Snapshot) Allocation(id string) (structs.AllocationView, bool) {
 	return allocationView(a), true
 }
 
+// AllocationSpec returns the Spec with which an allocation was placed, or nil.
+func (s *Snapshot) AllocationSpec(id string) []byte {
+	if a := s.tables().Allocation(id); a != nil {
+		return slices.Clone(a.HostSpec)
+	}
+	return nil
+}
+
 func allocationView(a *tables.Allocation) structs.AllocationView {
 	return structs.AllocationView{Allocation: a.Spec, LostVolumes: slices.Clone(a.Revoked)}
 }

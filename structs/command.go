@@ -46,6 +46,10 @@ type Plan struct {
 type Placement struct {
 	Allocation Allocation      `json:"allocation" cbor:"1,keyasint,omitempty"`
 	Volumes    []VolumeRequest `json:"volumes,omitempty" cbor:"2,keyasint,omitempty"`
+
+	// Spec tells the node what to run, in a form of the host's own, of at most [MaxSpecBytes]. It never
+	// changes, and no view, page or event shows it; logs and backups hold it. It needs format level 3.
+	Spec []byte `json:"spec,omitempty" cbor:"65,keyasint,omitempty"`
 }
 
 // Claim claims one volume for an allocation that exists already.

@@ -19,6 +19,7 @@ const (
 	MaxPlacementClaims = 256      // volumes of one placement
 	MaxPlanSize        = 20_000   // stops, placements and claims of one plan, added up
 	MaxReportedMounts  = 16_384   // mounts of one report
+	MaxSpecBytes       = 16 << 10 // the spec of one allocation
 	MaxSyncSize        = 500_000  // nodes and allocations of one sync, added up
 )
 

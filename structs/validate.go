@@ -35,6 +35,7 @@ func (c Plan) Validate() error {
 
 func (f *faults) placement(p Placement) {
 	f.allocation(p.Allocation)
+	f.within("Spec", len(p.Spec), MaxSpecBytes, "bytes")
 	if p.Allocation.Stop || p.Allocation.Status.Ended() {
 		f.malformed("Allocation", "is stopped or ended already")
 	}

@@ -54,6 +54,10 @@ type Service struct {
 	Session func(HubStream) error
 	Mounts  func(context.Context, MountsQuery) (MountsAnswer, error)
 
+	Allocations func(context.Context, AllocationsQuery) (AllocationsAnswer, error)
+	Spec        func(context.Context, SpecQuery) ([]byte, error)
+	Status      func(context.Context, StatusReport) (struct{}, error)
+
 	// Refused, if set, is told of each handshake that fails.
 	Refused func(peer net.Addr, err error)
 }
@@ -73,19 +77,30 @@ func NewServer(s Service, secure *tls.Config) *grpc.Server {
 	session.Handler = func(_ any, stream grpc.ServerStream) error {
 		return s.Session(&grpc.GenericServerStream[FromAgent, FromHub]{ServerStream: stream})
 	}
-	mounts := func(_ any, ctx context.Context, decode func(any) error, _ grpc.UnaryServerInterceptor) (any, error) {
-		var query MountsQuery
-		if err := decode(&query); err != nil {
-			return nil, err
-		}
-		return s.Mounts(ctx, query)
-	}
 	server.RegisterService(&grpc.ServiceDesc{
 		ServiceName: service,
 		Streams:     []grpc.StreamDesc{session},
-		Methods:     []grpc.MethodDesc{{MethodName: "Mounts", Handler: mounts}},
+		Methods: []grpc.MethodDesc{
+			method("Mounts", s.Mounts), method("Allocations", s.Allocations), method("Spec", s.Spec), method("Status", s.Status),
+		},
 	}, nil)
 	return server
+}
+
+func method[Query, Answer any](name string, serve func(context.Context, Query) (Answer, error)) grpc.MethodDesc {
+	handle := func(_ any, ctx context.Context, decode func(any) error, _ grpc.UnaryServerInterceptor) (any, error) {
+		var query Query
+		if err := decode(&query); err != nil {
+			return nil, err
+		}
+		return serve(ctx, query)
+	}
+	return grpc.MethodDesc{MethodName: name, Handler: handle}
+}
+
+func invoke[Answer, Query any](ctx context.Context, c Client, name string, query Query) (answer Answer, _ error) {
+	err := c.conn.Invoke(ctx, "/"+service+"/"+name, query, &answer)
+	return answer, err
 }
 
 // Client is a connection to one hub.
@@ -117,9 +132,7 @@ func (c Client) Session(ctx context.Context) (AgentStream, error) {
 
 // Mounts asks for an allocation's mounts.
 func (c Client) Mounts(ctx context.Context, query MountsQuery) (MountsAnswer, error) {
-	var answer MountsAnswer
-	err := c.conn.Invoke(ctx, "/"+service+"/Mounts", query, &answer)
-	return answer, err
+	return invoke[MountsAnswer](ctx, c, "Mounts", query)
 }
 
 func transport(secure *tls.Config) credentials.TransportCredentials {

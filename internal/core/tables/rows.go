@@ -409,4 +409,7 @@ type Allocation struct {
 	// Revoked lists the volumes that were taken from it while it lived. Without
 	// them, an agent could take what is left for all that it has to wait for.
 	Revoked []structs.VolumeKey `cbor:"3,keyasint,omitempty"`
+
+	// HostSpec is the Spec of its placement. It is kept apart, so that no view can show it.
+	HostSpec []byte `cbor:"65,keyasint,omitempty"`
 }

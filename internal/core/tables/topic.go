@@ -49,6 +49,9 @@ func diskTopic(d Disk) Topic { return Topic{Kind: 'd', A: d.Plugin, B: d.Externa
 // AllocationTopic covers an allocation and its claims.
 func AllocationTopic(id string) Topic { return Topic{Kind: 'a', A: id} }
 
+// NodeAllocationsTopic covers the allocations on a node, but not their claims.
+func NodeAllocationsTopic(node string) Topic { return Topic{Kind: 'n', A: node} }
+
 // ManySlots stands for any need of that many slots or more.
 const ManySlots = 9
 
@@ -108,7 +111,7 @@ func (n *Notifier) appendTopics(topics []Topic, c db.Change) []Topic {
 	case *db.Write[Volume]:
 		return append(topics, VolumeTopic(w.Row().Spec.Key()))
 	case *db.Write[Allocation]:
-		return append(topics, AllocationTopic(w.Row().Spec.ID))
+		return append(topics, AllocationTopic(w.Row().Spec.ID), NodeAllocationsTopic(w.Row().Spec.Node))
 	case *db.Write[Site]:
 		return append(topics, diskTopic(w.Row().Key().Disk()))
 	case *db.Write[Resource]:
