@@ -26,7 +26,7 @@ func leftoverMounts(n int) func() {
 	s.run(structs.FenceNode{ID: node, Decision: s.decision()})
 	s.expect(tables.Counts{})
 	return func() {
-		s.run(structs.UpsertNode{ID: node})
+		s.run(structs.SetNodeStatus{ID: node, AsOf: s.decision().AsOf})
 		if len(tables.Of(s.snapshot()).Sites().List()) > 0 {
 			check(errors.New("the leftover is still there"))
 		}
