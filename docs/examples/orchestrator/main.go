@@ -1,123 +1,139 @@
-//go:build unix
+//go:build linux
 
-// Command orchestrator runs real processes on a volume, and moves it from one node to
-// another with its data. To fit on a page, its server and its two workers share a process.
-//
-// Each argument is a directory with the socket of a CSI plugin for one worker:
-//
-//	orchestrator -dir /tmp/work /run/n1/plugins /run/n2/plugins
+// Command orchestrator keeps replicas of a program running, each on a volume of its own. See docs/orchestrator.md.
 package main
 
 import (
+	"bytes"
 	"context"
+	"encoding/json"
 	"errors"
 	"flag"
 	"fmt"
-	"io"
 	"log"
 	"net"
 	"os"
-	"path/filepath"
+	"os/signal"
+	"slices"
+	"strings"
+	"syscall"
 	"time"
 
 	"github.com/volclaim/volclaim"
+	"github.com/volclaim/volclaim/admin"
 	"github.com/volclaim/volclaim/agent"
-	"github.com/volclaim/volclaim/hub"
+	"github.com/volclaim/volclaim/certs"
+	"github.com/volclaim/volclaim/runner"
+	"github.com/volclaim/volclaim/scheduler"
+	"github.com/volclaim/volclaim/service"
 	"github.com/volclaim/volclaim/state"
 	"github.com/volclaim/volclaim/structs"
 )
 
+var (
+	dir     = flag.String("dir", "data", "this process's directory")
+	ca      = flag.String("ca", "ca.pem", "the authority's certificate")
+	cert    = flag.String("cert", "", "this process's certificate and key")
+	peers   = flag.String("peers", "", "a worker's servers, or those that a server joins, with spaces between")
+	node    = flag.String("node", "", "be the worker with this ID, and not a server")
+	links   = flag.String("plugin-without-mounts", "", "worker: a plugin that makes links")
+	listen  = flag.String("listen", "127.0.0.1:7461", "server: the address for other servers")
+	agents  = flag.String("agents", "127.0.0.1:7462", "server: the address for workers")
+	web     = flag.String("http", "127.0.0.1:7460", "server: the address for operators, who need $VOLCLAIM_TOKEN")
+	jobFile = flag.String("job", "job.json", "server: what to run; a change is rolled out")
+)
+
+type job struct {
+	Replicas int
+	Plugin   string
+	Owner    *structs.Owner
+	Args     json.RawMessage // the program and its arguments, which are each allocation's spec
+}
+
 func main() {
-	dir := flag.String("dir", "", "an empty directory for the server and the workers")
-	linking := flag.String("plugin-without-mounts", "", "the name of a plugin that makes links, not mounts")
 	flag.Parse()
-	if *dir == "" || flag.NArg() != 2 {
-		log.Fatal("usage: orchestrator -dir DIR PLUGINS1 PLUGINS2")
-	}
-	ctx, cancel := context.WithTimeout(context.Background(), 2*time.Minute)
-	err := run(ctx, *dir, flag.Args(), []string{*linking}, os.Stdout)
-	cancel()
-	if err != nil {
+	if err := run(); err != nil {
 		log.Fatal(err)
 	}
 }
 
-func run(ctx context.Context, dir string, pluginDirs, withoutMounts []string, out io.Writer) (err error) {
-	// Plaintext will do on loopback. Between machines, give the hub and the agents TLS.
-	h, err := hub.New(hub.Config{InsecureAllowPlaintext: true})
+func run() error {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	secure, err := certs.Load(certs.Files{CA: *ca, Cert: *cert})
 	if err != nil {
 		return err
 	}
-	server, err := volclaim.Open(volclaim.ServerConfig{
-		Config: volclaim.Config{ControllerDriver: h, NodeDriver: h}, Dir: filepath.Join(dir, "server"),
-	})
-	if err != nil {
+	if *node != "" {
+		return work(ctx, agent.Config{Node: *node, Servers: strings.Fields(*peers), TLS: secure, Dir: *dir, PluginsWithoutMounts: strings.Fields(*links)})
+	}
+	cfg := service.Config{Admin: admin.Config{Token: os.Getenv("VOLCLAIM_TOKEN")}, Lead: schedule}
+	cfg.Server = volclaim.ServerConfig{Dir: *dir, TLS: secure, Listen: *listen, Join: strings.Fields(*peers), Bootstrap: *peers == ""}
+	if cfg.Agents, err = net.Listen("tcp", *agents); err != nil {
 		return err
 	}
-	defer func() { err = errors.Join(err, server.Close()) }()
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
+	if cfg.HTTP, err = net.Listen("tcp", *web); err != nil {
 		return err
 	}
-	go func() { _ = h.Serve(ctx, server.Engine, listener) }() // ends with the server
-
-	var workers []*worker
-	for i, plugins := range pluginDirs {
-		w := &worker{node: fmt.Sprint("n", i+1), out: out, tasks: map[string]*task{}}
-		w.agent, err = agent.Start(agent.Config{
-			Node: w.node, Servers: []string{listener.Addr().String()}, InsecureAllowPlaintext: true,
-			Dir: filepath.Join(dir, w.node), PluginDir: plugins, PluginsWithoutMounts: withoutMounts, Stop: w.stop,
-		})
-		if err != nil {
-			return err
-		}
-		defer func() { err = errors.Join(err, w.agent.Close()) }()
-		workers = append(workers, w)
-	}
-	return moveVolume(ctx, server.Engine, workers)
+	return service.Run(ctx, cfg)
 }
 
-// moveVolume creates a volume, runs a job on it on each worker in turn, and deletes it.
-func moveVolume(ctx context.Context, engine *volclaim.Engine, workers []*worker) error {
-	var plugin structs.PluginView
-	_, err := engine.Wait(ctx, func(snap *state.Snapshot) bool {
-		if plugins, _ := snap.Plugins(state.Paging{}); len(plugins.Items) > 0 {
-			plugin = plugins.Items[0]
-		}
-		return plugin.HealthyNodes == len(workers) && plugin.HealthyControllers > 0
-	})
+func work(ctx context.Context, cfg agent.Config) error {
+	r, err := runner.Open(runner.Config{Dir: cfg.Dir + "-tasks"})
 	if err != nil {
-		return fmt.Errorf("waiting for a plugin on every worker: %w", err)
-	}
-	volume := structs.Volume{ID: "notes", Plugin: plugin.Plugin.ID}
-	if _, err := engine.Apply(ctx, structs.CreateVolume{Volume: volume, Bytes: 1 << 20}); err != nil {
 		return err
 	}
-
-	for _, w := range workers {
-		job := structs.Allocation{ID: "job-on-" + w.node, Node: w.node}
-		plan := structs.Plan{Place: []structs.Placement{{Allocation: job, Volumes: []structs.VolumeRequest{{ID: volume.ID}}}}}
-		if _, err := engine.Apply(ctx, plan); err != nil {
-			return err
-		}
-		failure := w.run(ctx, job.ID, `echo "written on $NODE" >>notes.txt && echo "$NODE reads:" && cat notes.txt`)
-		ended := structs.SetAllocationStatus{ID: job.ID, Status: structs.AllocationComplete}
-		if failure != nil {
-			ended.Status = structs.AllocationFailed
-		}
-		// This is all that it takes to free the volume. The next job's claim waits until that is done.
-		if _, err := engine.Apply(ctx, ended); err != nil || failure != nil {
-			return errors.Join(failure, err)
-		}
-	}
-
-	deletion := structs.DeleteVolume{Volume: volume.Key(), Decision: structs.Decision{By: "example", Why: "the jobs are done"}}
-	if _, err := engine.Apply(ctx, deletion); err != nil {
+	cfg.Stop = r.Stop
+	a, err := agent.Start(cfg)
+	if err != nil {
 		return err
 	}
-	_, err = engine.Wait(ctx, func(snap *state.Snapshot) bool {
-		_, exists := snap.Volume(volume.Key())
-		return !exists
-	})
+	return errors.Join(r.Follow(ctx, a, func(_ structs.Allocation, spec []byte) (runner.Task, error) {
+		task := runner.Task{Output: os.Stderr}
+		err := json.Unmarshal(spec, &task.Args)
+		return task, err
+	}), a.Close())
+}
+
+// schedule takes a step toward the job four times a second. After an error, the service calls it again.
+func schedule(ctx context.Context, server *volclaim.Server) (err error) {
+	for ; err == nil; time.Sleep(250 * time.Millisecond) {
+		var j job
+		text, fileErr := os.ReadFile(*jobFile)
+		snap, readErr := server.Read(ctx, volclaim.ReadOptions{})
+		if err = errors.Join(fileErr, readErr, json.Unmarshal(text, &j)); err == nil {
+			_, err = server.Apply(ctx, j.step(snap)...)
+		}
+	}
 	return err
+}
+
+// step clears one allocation away, or places one. A replica that runs is replaced only while all the others do.
+func (j job) step(snap *state.Snapshot) []structs.Command {
+	all, _ := snap.Allocations(state.AllocationQuery{Job: "app"})
+	settled := len(all.Items) == j.Replicas && !slices.ContainsFunc(all.Items, func(a structs.AllocationView) bool { return a.Stop || a.Status != structs.AllocationRunning })
+	placed := map[int]bool{}
+	for _, a := range all.Items {
+		n, _ := snap.Node(a.Node)
+		outdated := n.Draining || !bytes.Equal(snap.AllocationSpec(a.ID), j.Args)
+		if a.Status.Ended() || n.Status == structs.NodeFenced || n.ID == "" {
+			return []structs.Command{structs.DeleteAllocation{ID: a.ID}}
+		} else if !a.Stop && (a.Index >= j.Replicas || outdated && (settled || a.Status == structs.AllocationPending)) {
+			return []structs.Command{structs.Plan{Stop: []string{a.ID}}}
+		}
+		placed[a.Index] = true
+	}
+	for i := range j.Replicas {
+		next := structs.Placement{Spec: j.Args, Volumes: []structs.VolumeRequest{{ID: "data", PerAllocation: true, Owner: j.Owner}}}
+		next.Allocation = structs.Allocation{ID: fmt.Sprintf("app-%d-%d", i, snap.Index()), Job: "app", Index: i}
+		key := next.Volumes[0].Key(next.Allocation)
+		if _, exists := snap.Volume(key); !exists {
+			return []structs.Command{structs.CreateVolume{Volume: structs.Volume{ID: key.ID, Plugin: j.Plugin}, Bytes: 1 << 30}}
+		}
+		if verdicts, _ := scheduler.NewPlanner(snap).Rank(next); !placed[i] && len(verdicts) > 0 && verdicts[0].Fit != scheduler.Infeasible {
+			next.Allocation.Node = verdicts[0].Node
+			return []structs.Command{structs.Plan{Place: []structs.Placement{next}}}
+		}
+	}
+	return nil
 }
