@@ -33,7 +33,8 @@ func basisOf(t *tables.Tables, n, rejoined *tables.Node) fenceBasis {
 
 // watchForFence queues the node of a site whose claims may call for a fence.
 func (w *Watcher) watchForFence(t *tables.Tables, s *work.Survey) {
-	if t.Policy.FenceAfter == 0 || s.SilentSince() == 0 || s.Detachable() || s.Oldest.First(tables.Ending...) == nil {
+	holdsDisk := s.Oldest.First(tables.Ending...) != nil || s.Site.Stray
+	if t.Policy.FenceAfter == 0 || s.SilentSince() == 0 || s.Detachable() || !holdsDisk {
 		return
 	}
 	known := w.fences[s.Node.Ref.ID]

@@ -3,6 +3,7 @@ package explain
 import (
 	"cmp"
 	"fmt"
+	"slices"
 
 	"github.com/volclaim/volclaim/internal/core/tables"
 	"github.com/volclaim/volclaim/structs"
@@ -55,10 +56,13 @@ func (v Viewer) describeStray(view *structs.Finding) {
 	}
 	view.Message = fmt.Sprintf("Storage has the disk attached to %s with no record, and something may be writing to it there.", where)
 
-	site := v.T.Site(tables.SiteKey{Plugin: view.Plugin, ExternalNodeID: view.ExternalNodeID, ExternalID: view.ExternalID})
+	key := tables.SiteKey{Plugin: view.Plugin, ExternalNodeID: view.ExternalNodeID, ExternalID: view.ExternalID}
+	site := v.T.Site(key)
 	switch {
 	case site.Attached():
 		view.Remedy = "It is being detached."
+	case slices.ContainsFunc(v.T.OpenMountsOf(key.Disk(), ""), func(f *tables.Finding) bool { return f.Site() == key }):
+		view.Remedy = "A node has reported a mount of it there. Adopt that, or give it up."
 	case claim != nil && claim.Started():
 		view.Remedy = fmt.Sprintf("Allocation %q has the volume on that node, under another external ID. End it first.", claim.Key.Allocation)
 	case claim != nil:

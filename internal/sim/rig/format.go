@@ -1,6 +1,7 @@
 package rig
 
 import (
+	"errors"
 	"fmt"
 
 	"github.com/volclaim/volclaim/fsm"
@@ -36,8 +37,11 @@ func (r *Rig) SetFormat(level int) error {
 	if r.commanded || r.base != nil || CheckLevel(level) != nil {
 		return r.Do(structs.RaiseFormat{Level: level})
 	}
+	if r.shared {
+		return errors.New("the format level has to be set before the engine is in use")
+	}
 	r.depose()
-	r.machine.Reset()
+	r.machine = fsm.New() // The old one would take an empty state for a backup.
 	r.entries, r.verified, r.commanded = nil, 0, true
 	r.found(level)
 	r.elect()

@@ -53,6 +53,7 @@ type Rig struct {
 	drivers Drivers
 	random  *rand.PCG
 	machine *fsm.FSM
+	shared  bool // the machine has been handed out
 	broken  error
 	names   names
 
@@ -126,8 +127,11 @@ func (r *Rig) Snapshot() *state.Snapshot {
 	return r.last.At(r.wallClock())
 }
 
-// FSM returns the state machine, which stays the same for the rig's life.
-func (r *Rig) FSM() *fsm.FSM { return r.machine }
+// FSM returns the state machine, which stays the same from then on.
+func (r *Rig) FSM() *fsm.FSM {
+	r.shared = true
+	return r.machine
+}
 
 func (r *Rig) tables() *tables.Tables { return tables.Of(r.Snapshot()) }
 
