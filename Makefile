@@ -24,6 +24,7 @@ lint:
 sim:
 	go test ./internal/sim -run TestHistories -timeout 0 -histories $(HISTORIES)
 	go test ./cmd/volclaim/internal/extract -run TestSimulatedHistoriesReproduce -timeout 0 -histories 1000
+	go test ./internal/sim -run TestLocalDisks -timeout 0 -local-histories $(HISTORIES)
 	go test ./watcher -run TestSeededRuns -timeout 0 -seeds 500
 
 # More seeded histories with the real hub and agents. A history runs fastest on one core.

@@ -25,6 +25,7 @@ const (
 	validateVolumeCapabilities rpc = "ValidateVolumeCapabilities"
 	listVolumes                rpc = "ListVolumes"
 	listSnapshots              rpc = "ListSnapshots"
+	getCapacity                rpc = "GetCapacity"
 	createVolume               rpc = "CreateVolume"
 	deleteVolume               rpc = "DeleteVolume"
 	controllerExpand           rpc = "ControllerExpandVolume"
@@ -47,7 +48,7 @@ type meaning struct {
 	// outcome is [structs.ErrNoEffect], [structs.ErrFinished], or nil for unknown.
 	outcome error
 
-	// kind is [structs.ErrPermanent], [structs.ErrNotFound], [structs.ErrBusy] or nil.
+	// kind is [structs.ErrPermanent], [structs.ErrNotFound], [structs.ErrBusy], [structs.ErrFull] or nil.
 	kind     error
 	recovery string
 }
@@ -85,7 +86,7 @@ var (
 	// RESOURCE_EXHAUSTED is also how a cloud throttles a plugin that polls for the
 	// end of a call, so the call may yet take effect.
 	machineFull = meaning{recovery: "the machine may be at its volume limit; detach another volume from it"}
-	backendFull = meaning{recovery: "the backend may be out of room or quota; free some"}
+	backendFull = meaning{kind: structs.ErrFull, recovery: "the backend may be out of room or quota; free some"}
 )
 
 // byCall holds the codes that the specification defines for one call only.

@@ -178,6 +178,24 @@ func (c *Client) DeleteSnapshot(ctx context.Context, r structs.DeleteRequest) er
 		})
 }
 
+// Capacity implements [structs.CapacityReader] with GetCapacity.
+func (c *Client) Capacity(ctx context.Context, r structs.CapacityRequest) (int64, error) {
+	conn, err := c.openController(ctx, r.Plugin, spec.ControllerServiceCapability_RPC_GET_CAPACITY)
+	if err != nil {
+		return 0, err
+	}
+	defer c.keeper.release(conn)
+	request := new(spec.GetCapacityRequest)
+	if len(r.Topology) > 0 {
+		request.AccessibleTopology = &spec.Topology{Segments: r.Topology}
+	}
+	answer, err := conn.controller.GetCapacity(ctx, request)
+	if err != nil {
+		return 0, c.failed(ctx, getCapacity, err)
+	}
+	return max(answer.GetAvailableCapacity(), 0), nil
+}
+
 // callController makes a call that has nothing to prepare but its secrets.
 func (c *Client) callController(ctx context.Context, r structs.PluginRequest, call rpc, needs spec.ControllerServiceCapability_RPC_Type,
 	send func(*connection, map[string]string) error,

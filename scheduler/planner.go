@@ -85,10 +85,11 @@ func (p *Planner) Check(placement structs.Placement) (Verdict, error) {
 }
 
 // Rank judges a new allocation on every node, whichever it names, and returns
-// the verdicts best first. Feasible nodes that have more of the volumes attached
-// already, and in good order, come first, even if a claim would wait there;
-// then ready before waiting, and then by node ID. The error is for a malformed
-// placement only.
+// the verdicts best first. Of the feasible nodes, those come last whose calls to the
+// plugin keep failing. Those that have more of the volumes attached already, and in
+// good order, come first, even if a claim would wait there; then ready before waiting.
+// A disk that is yet to be made prefers its source's topology, and then more room.
+// Node IDs break the ties that are left. The error is for a malformed placement only.
 func (p *Planner) Rank(placement structs.Placement) ([]Verdict, error) {
 	placement.Allocation.Node = "any"
 	r, err := p.resolve(placement)

@@ -37,6 +37,7 @@ func (r *request) rank() []Verdict {
 		verdicts[ahead[score]] = Verdict{Node: nodes[i].Ref.ID, Fit: fits[int(score)%len(fits)], request: r}
 		ahead[score]++
 	}
+	r.refine(verdicts)
 	return verdicts
 }
 

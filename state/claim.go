@@ -158,6 +158,8 @@ func (tx *txn) demote(old *tables.Claim, standing tables.Standing, cause tables.
 	tx.putClaim(old, &c)
 	if c.Started() {
 		tx.touched.add(c.Site)
+	} else {
+		tx.forgetFirstClaim(c.Key.Volume)
 	}
 	if standing == tables.Past {
 		tx.noteUse(c.Key.Volume)

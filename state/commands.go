@@ -38,7 +38,8 @@ func init() {
 	})
 	define((*txn).register, command.Descriptor[structs.Register]{
 		Number: 5, Level: 1, Narrow: true,
-		Subjects: func(c structs.Register) subjects { return subjects{Volume: structs.Volume(c).Key()} },
+		FieldLevel: func(c structs.Register) format.Level { return format.Level3.If(c.Bytes != 0) },
+		Subjects:   func(c structs.Register) subjects { return subjects{Volume: structs.Volume(c).Key()} },
 	})
 	define((*txn).pause, command.Descriptor[structs.Pause]{
 		Number: 6, Level: 1, Narrow: true,
@@ -169,7 +170,9 @@ func init() {
 	})
 	define((*txn).expandVolume, command.Descriptor[structs.ExpandVolume]{
 		Number: 36, Level: 2,
-		Subjects: func(c structs.ExpandVolume) subjects { return subjects{Volume: c.Volume} },
+		FieldLevel: func(c structs.ExpandVolume) format.Level { return format.Level3.If(c.Decision != nil) },
+		Decision:   func(c *structs.ExpandVolume) *structs.Decision { return unshare(&c.Decision) },
+		Subjects:   func(c structs.ExpandVolume) subjects { return subjects{Volume: c.Volume} },
 	})
 	define((*txn).createSnapshot, command.Descriptor[structs.CreateSnapshot]{
 		Number: 37, Level: 2,
@@ -201,6 +204,12 @@ func init() {
 			return subjects{Volume: c.Claim.Volume, Allocation: c.Claim.Allocation}
 		},
 	})
+	define((*txn).setLocality, command.Descriptor[structs.SetLocality]{Number: 50, Level: 3})
+	define((*txn).dropLostDisks, command.Descriptor[structs.DropLostDisks]{
+		Number: 51, Level: 3, Weight: wholeNode[structs.DropLostDisks],
+		Subjects: func(c structs.DropLostDisks) subjects { return subjects{Node: c.Node} },
+		Decision: func(c *structs.DropLostDisks) *structs.Decision { return &c.Decision },
+	})
 }
 
 // The commands of the watcher.
@@ -231,6 +240,7 @@ func init() {
 	})
 	define(neverRefused((*txn).resourceCheckpoint), command.Descriptor[work.ResourceCheckpoint]{Number: 71, Level: 2})
 	define(neverRefused((*txn).restoreSettled), command.Descriptor[work.RestoreSettled]{Number: 75, Level: 3})
+	define(neverRefused((*txn).reportCapacity), command.Descriptor[work.ReportCapacity]{Number: 78, Level: 3})
 	define(neverRefused((*txn).rewound), command.Descriptor[work.Rewound]{
 		Number: 72, Level: 3,
 		Weight:   func(work.Rewound) int { return command.MaxWeight },

@@ -28,33 +28,6 @@ func (tx *txn) featuresOf(plugin string) structs.PluginFeatures {
 	return structs.PluginFeatures{}
 }
 
-func (tx *txn) expandVolume(cmd structs.ExpandVolume) *structs.Refusal {
-	v := tx.Volume(cmd.Volume.Canonical())
-	if v == nil {
-		return volumeNotFound(cmd.Volume)
-	}
-	old, r := tx.resourceOf(v)
-	features, reached := tx.featuresOf(r.Plugin), r.Bytes
-	if !r.Ready {
-		reached = r.Request.Bytes
-	}
-	switch {
-	case v.Status == structs.VolumeDeleting || v.Status == structs.VolumeDeregistering:
-		return refuse(structs.ReasonVolumeUnavailable, "%v is %s, and cannot be expanded", r.Key, v.Status)
-	case !features.Expand && cmd.Bytes > reached:
-		return unsupported(r.Key, "expanded", r.Plugin)
-	case cmd.Bytes < reached:
-		return refuse(structs.ReasonInvalid, "%v cannot shrink to %d bytes: it has %d", r.Key, cmd.Bytes, reached)
-	case old != nil && cmd.Bytes == r.WantedBytes:
-		return nil
-	}
-	r.WantedBytes, r.Since, r.Expand.Failure = cmd.Bytes, tx.Now, nil
-	// An expansion that may be under way stays what it was, or a claim could start beside it.
-	r.Offline = features.ExpandOffline || r.BlocksStart()
-	tx.reviewResource(old, r, tx.Now)
-	return nil
-}
-
 func (tx *txn) deleteVolume(cmd structs.DeleteVolume) *structs.Refusal {
 	key := cmd.Volume.Canonical()
 	v := tx.Volume(key)

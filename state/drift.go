@@ -195,11 +195,11 @@ func (tx *txn) standsYet(f *tables.Finding) bool {
 	case structs.FindingStrayAttachment:
 		site := tx.Site(tables.SiteKey{Plugin: f.Plugin, ExternalNodeID: f.ExternalNodeID, ExternalID: f.ExternalID})
 		return registered && (!site.Attached() || site.Stray || !site.Attaches)
-	case structs.FindingMissingDisk:
+	case structs.FindingMissingDisk, structs.FindingLostDisk:
 		return registered
 	case structs.FindingUnrecordedDisk:
 		return !registered
-	case structs.FindingUnrecordedSnapshot, structs.FindingUnadoptedMount,
+	case structs.FindingUnrecordedSnapshot, structs.FindingLostSnapshot, structs.FindingUnadoptedMount,
 		structs.FindingRefusedAgent, structs.FindingRefusedPlugin, structs.FindingExpiringCertificate:
 	}
 	return true

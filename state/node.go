@@ -307,10 +307,17 @@ func (tx *txn) mayWriteTo(n *tables.Node) *tables.Site {
 }
 
 func (tx *txn) removeNode(n *tables.Node, terminated bool) {
+	if terminated {
+		tx.noteLostDisks(n)
+	}
 	tx.PutNode(n, nil)
 	tx.noteDeletion(tables.Deletion{Node: n.Ref.ID})
 	for _, c := range tx.ControllersOnNode(n.Ref.ID).List() {
 		tx.removeController(c)
+	}
+	for _, instance := range n.Instances {
+		tx.inferLocality(instance.Spec.Plugin)
+		tx.revived.add(instance.Spec.Plugin) // what waited for its controller may now go to another
 	}
 	tx.abandon(n.Ref, terminated)
 	tx.wakeMachine(n)

@@ -2,6 +2,7 @@ package state
 
 import (
 	"cmp"
+	"maps"
 	"reflect"
 	"slices"
 
@@ -55,6 +56,10 @@ func (tx *txn) upsertController(cmd structs.UpsertController) *structs.Refusal {
 		return nil
 	}
 	tx.PutController(old, &c)
+	if old == nil || old.Node != c.Node {
+		tx.noteController(c.Plugin, c.Node)
+		tx.inferLocality(c.Plugin)
+	}
 	if c.Healthy {
 		tx.revivePlugin(c.Plugin)
 	}
@@ -76,6 +81,7 @@ func (tx *txn) revivePlugin(id string) {
 func (tx *txn) deleteController(cmd structs.DeleteController) {
 	if c := tx.Controller(cmd.Plugin, cmd.ID); c != nil {
 		tx.removeController(c)
+		tx.inferLocality(c.Plugin)
 	}
 }
 
@@ -98,6 +104,9 @@ func (tx *txn) upsertNodePlugin(cmd structs.UpsertNodePlugin) *structs.Refusal {
 	}
 	spec.Topology = tx.canonicalTopology(spec.Topology)
 	instance := tables.Instance{Spec: spec, RevivedIndex: tx.Index}
+	if old := n.Instance(spec.Plugin); old != nil {
+		instance.RunsController = old.RunsController
+	}
 	if old := n.Instance(spec.Plugin); old.Healthy() {
 		if reflect.DeepEqual(old.Spec, spec) {
 			return nil // a repeat, which need not look at all that is on the node
@@ -143,6 +152,10 @@ func (tx *txn) putInstance(old *tables.Node, instance tables.Instance) {
 	}
 	tx.wakeMachine(&n)
 	tx.startable.add(n.Ref)
+	if !found || !maps.Equal(old.Instances[i].Spec.Topology, instance.Spec.Topology) {
+		tx.noteController(instance.Spec.Plugin, n.Ref.ID)
+		tx.inferLocality(instance.Spec.Plugin)
+	}
 	if moved || !found {
 		tx.noticeReboot(&n, instance.Spec.ExternalNodeID)
 	}
@@ -172,6 +185,9 @@ func (tx *txn) collectPlugins(structs.CollectPlugins) {
 			tx.PutPlugin(p, nil)
 			for _, f := range tx.FindingsOfPlugin(p.Spec.ID).List() {
 				tx.PutFinding(f, nil)
+			}
+			for _, c := range tx.CapacitiesOf(p.Spec.ID).List() {
+				tx.PutCapacity(c, nil)
 			}
 			tx.wakeAll() // its names for machines no longer keep a fencer from being called
 		}

@@ -43,6 +43,9 @@ func (tx *txn) raiseFormat(cmd structs.RaiseFormat) {
 	if is.GuardsLostDisks() && !was.GuardsLostDisks() {
 		tx.guardLostDisks()
 	}
+	if is.KnowsLocalDisks() && !was.KnowsLocalDisks() {
+		tx.findLocalDisks()
+	}
 	tx.wakeAll()
 	tx.wake.Epoch = true // so that the watcher takes up what the level lets it do
 }

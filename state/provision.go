@@ -12,7 +12,7 @@ import (
 )
 
 // This file has the commands that ask for disks and snapshots to be made. Those that
-// grow and delete them are in dispose.go, and what follows each call in resource.go.
+// grow and delete them are in size.go and dispose.go, and what follows each call in resource.go.
 
 func (tx *txn) createVolume(cmd structs.CreateVolume) *structs.Refusal {
 	request := cmd
@@ -49,6 +49,8 @@ func (tx *txn) createVolume(cmd structs.CreateVolume) *structs.Refusal {
 		return unsupported(r.Key, "created", r.Plugin)
 	case cmd.FromVolume.ID != "" && !features.Clone:
 		return unsupported(r.Key, "cloned from another", r.Plugin)
+	case tx.Format().ChecksSizes() && source.ID != "" && cmd.Bytes == 0 && tx.sizeIsUnknown(source):
+		return refuse(structs.ReasonSizeUnknown, "%v needs a size, as that of %v is unknown", r.Key, source)
 	}
 
 	spec := request.Volume
@@ -61,7 +63,7 @@ func (tx *txn) createVolume(cmd structs.CreateVolume) *structs.Refusal {
 	}
 	tx.PutVolume(oldVolume, v)
 	r.WantedBytes, r.AwaitsClaim = request.Bytes, request.OnFirstClaim
-	if first := tx.ClaimsOfVolume(key).First(); first != nil && r.AwaitsClaim {
+	if first := tx.firstClaim(key); first != nil && r.AwaitsClaim {
 		tx.chooseTopology(r, tx.Record(first.Node))
 	}
 	tx.reviewResource(old, r, tx.Now)
@@ -195,20 +197,50 @@ func (tx *txn) chooseTopology(r *tables.Resource, n *tables.Node) {
 }
 
 // forgetFirstClaim opens the choice of topology again if the claims have gone and storage
-// has certainly made nothing. The next claim can then go to another zone.
+// has made nothing, or says that it is full. The next claim can then go to another zone.
 func (tx *txn) forgetFirstClaim(key structs.VolumeKey) {
 	old := tx.Resource(tables.VolumeResource(key))
 	if old == nil || old.Ready || old.Deleting {
 		return
 	}
 	chosen := old.Request.OnFirstClaim && !old.AwaitsClaim
-	if !chosen || old.Step.MayExist() || tx.ClaimsOfVolume(key).First() != nil {
+	abandonable := old.Full && old.Step.Intent == tables.Idle
+	if !chosen || old.Step.MayExist() && !abandonable || tx.firstClaim(key) != nil {
 		return
 	}
 	r := *old
-	r.AwaitsClaim, r.Topology, r.Step = true, nil, tables.Step{}
-	tx.PutResource(old, &r)
+	if old.Step.MayExist() {
+		tx.abandonCreate(old)
+		r.ID = tx.NextSerial()
+	}
+	if tx.Format().KnowsLocalDisks() && r.Step.Failure != nil {
+		const remembered = 8
+		r.RefusedIn = append(slices.Clip(r.RefusedIn[max(0, len(r.RefusedIn)-remembered+1):]), r.Topology)
+	}
+	r.AwaitsClaim, r.Topology, r.HomeNode, r.Full, r.Step = true, nil, "", false, tables.Step{}
 	tx.updateSpec(tx.Volume(key), func(spec *structs.Volume) { spec.Topologies = r.Request.Volume.Topologies })
+	tx.followSource(&r)
+	tx.PutResource(old, &r)
+}
+
+// abandonCreate hands a create that has found no room to a volume of its own, which is
+// being deleted. Should storage have made the disk after all, it is then not leaked.
+func (tx *txn) abandonCreate(old *tables.Resource) {
+	spec := *tx.Volume(old.Key.VolumeKey()).Spec
+	spec.ID = "abandoned-" + old.Name
+	tx.PutVolume(nil, &tables.Volume{Spec: &spec, Status: structs.VolumeDeleting, AddedIndex: tx.Index})
+	r := *old
+	r.Key, r.Deleting, r.Since = tables.VolumeResource(spec.Key()), true, tx.Now
+	tx.PutResource(nil, &r)
+}
+
+// firstClaim returns a claim that says where a volume's disk is to be made, or nil. From
+// level 3 on only a holder does, so one plan can stop an allocation and place its successor elsewhere.
+func (tx *txn) firstClaim(key structs.VolumeKey) *tables.Claim {
+	if tx.Format().KnowsLocalDisks() {
+		return tx.Usage(key).Holder
+	}
+	return tx.ClaimsOfVolume(key).First()
 }
 
 // supplyDisk takes the host's word for the disk of a volume that has none on record. After a
@@ -228,6 +260,7 @@ func (tx *txn) supplyDisk(v *tables.Volume, disk tables.Disk) *structs.Refusal {
 	r := new(*old)
 	r.AwaitsClaim, r.MayHaveDisk = false, false
 	tx.created(r, &work.Result{Made: &work.Made{ExternalID: disk.ExternalID}})
+	tx.doubtSize(r)
 	tx.PutResource(old, r)
 	tx.reviewCopies(r.Key)
 	return nil

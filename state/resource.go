@@ -21,6 +21,9 @@ func (tx *txn) newNamePrefix() string {
 // a restore that part may come out differently, and storage would refuse the old name.
 func (tx *txn) newName(r *tables.Resource) string {
 	sum := sha256.Sum256(fmt.Appendf(nil, "%d %d %d %d %s/%s", tx.Epoch, tx.Now, tx.Index, r.ID, r.Key.Namespace, r.Key.ID))
+	if tx.Format().NamesAsKubernetes() {
+		return fmt.Sprintf("%s%x-%x-%x", tx.KubernetesPrefix(r.Key.Snapshot), sum[:2], sum[2:4], sum[4:10])
+	}
 	return fmt.Sprintf("%s%x", tx.NamePrefix, sum[:12])
 }
 
@@ -33,6 +36,8 @@ func (tx *txn) reviewResource(old, r *tables.Resource, now tables.Time) {
 	if !tx.Unsettled(r.Expand.UpUntil, now) {
 		r.Expand.UpUntil = 0
 	}
+	tx.chooseHome(r)
+	tx.expandOnNodesOnly(r)
 	op := work.NextOperation(&tx.Tables, r)
 	idle := r.Step.Intent == tables.Idle && r.Expand.Intent == tables.Idle
 	switch {
@@ -73,6 +78,7 @@ func (tx *txn) readSource(r *tables.Resource) {
 	}
 	if r.SourceID != "" {
 		r.Name = tx.newName(r)
+		tx.followSource(r)
 	}
 }
 
@@ -82,6 +88,9 @@ func (tx *txn) removeResource(old, r *tables.Resource) {
 		tx.removeVolume(tx.Volume(r.Key.VolumeKey()))
 	} else if old != nil {
 		tx.PutResource(old, nil)
+		if f := tx.Finding(lostSnapshot(old)); f != nil {
+			tx.dropFinding(f)
+		}
 	}
 }
 
@@ -92,6 +101,11 @@ func (tx *txn) resourceCheckpoint(cmd work.ResourceCheckpoint) {
 		return
 	}
 	r, result := new(*old), cmd.Result
+	if result != nil && result.Full && tx.IsLocal(r.Plugin) {
+		// A cloud also says so when it throttles a call that has had its effect. A node does not.
+		result = new(*result)
+		result.Outcome = work.Refused
+	}
 	current := cmd.Epoch == tx.Epoch && cmd.Turn == r.Turn
 	if current && tx.Format().CountsSettleTime() {
 		r.Step.EndDeadlines(cmd.Settled)
@@ -110,12 +124,16 @@ func (tx *txn) resourceCheckpoint(cmd work.ResourceCheckpoint) {
 
 	if result != nil && stepOf(r, result.Call).Intent == work.Direction(result.Call) {
 		step := stepOf(r, result.Call)
+		r.Full = result.Full
 		if result.Outcome != work.Refused && result.Call != structs.CallExpand {
 			step.Suspect() // a poll that fails does not take back what an earlier answer has shown
 			step.Vouched = step.Vouched && step.Intent == tables.Down
 		}
 		switch {
 		case result.Outcome != work.Succeeded:
+			if result.Call == structs.CallExpand && result.Outcome != work.Refused {
+				tx.mayHaveGrown(r)
+			}
 			step.Fail(tx.failure(step.Failure, result))
 			leaveTimeToVouch(r)
 		case step.Intent == tables.Down:
@@ -129,6 +147,8 @@ func (tx *txn) resourceCheckpoint(cmd work.ResourceCheckpoint) {
 	}
 	r.Step.Withdraw()
 	r.Expand.Withdraw()
+
+	r.AskedBytes = 0
 
 	// These steps look at the stored row.
 	tx.PutResource(old, r)
@@ -183,14 +203,15 @@ func (tx *txn) created(r *tables.Resource, result *work.Result) {
 	if r.Bytes == 0 {
 		r.Bytes = max(r.Request.Bytes, r.SourceBytes)
 	}
-	if r.WantedBytes == r.Request.Bytes {
-		r.WantedBytes = min(r.WantedBytes, r.Bytes) // what storage made is not expanded unasked
+	if r.WantedBytes == r.Request.Bytes && !tx.Format().ChecksSizes() {
+		r.WantedBytes = min(r.WantedBytes, r.Bytes) // level 2 leaves a disk that was made too small
 	}
 	if r.Key.Snapshot {
 		return
 	}
 
 	key := r.Key.VolumeKey()
+	tx.takeCapacity(r)
 	tx.updateSpec(tx.Volume(key), func(spec *structs.Volume) {
 		spec.ExternalID, spec.Context = made.ExternalID, maps.Clone(made.Context)
 		if len(made.Topologies) > 0 {
@@ -198,6 +219,9 @@ func (tx *txn) created(r *tables.Resource, result *work.Result) {
 		}
 		tables.ShareVolume(spec)
 	})
+	if r.HomeNode != "" && !work.HomeOf(&tx.Tables, r).Reaches(tx.Node(r.HomeNode)) {
+		r.HomeNode = "" // it has made the disk somewhere else
+	}
 	for _, old := range tx.ClaimsOfVolume(key).List() {
 		c := *old
 		c.Site.ExternalID = made.ExternalID
@@ -205,46 +229,6 @@ func (tx *txn) created(r *tables.Resource, result *work.Result) {
 	}
 	tx.dropFindings(r.Disk())
 	tx.freed.add(key)
-}
-
-// expanded takes in the controller's answer. If the nodes have to follow, those that have
-// the disk do so now, and otherwise the next one to mount it.
-func (tx *txn) expanded(r *tables.Resource, made *work.Made) {
-	r.Bytes, r.Expand.Failure = max(r.Bytes, made.Bytes), nil
-	if !made.NodeExpand {
-		return
-	}
-	r.ExpandsNode = true
-	var sites worklist[tables.SiteKey]
-	for c := range tx.ClaimsOfVolume(r.Key.VolumeKey()).All {
-		if c.Started() {
-			sites.add(c.Site)
-		}
-	}
-	for _, key := range sites.take() {
-		old := tx.Site(key)
-		site := old.Clone()
-		site.ExpandTo, site.ExpandFailure = r.Bytes, nil
-		tx.review(old, site)
-	}
-}
-
-// recordNodeExpand takes in a node's answer to its part of an expansion.
-func (tx *txn) recordNodeExpand(site *tables.Site, result *work.Result) {
-	if result.Outcome != work.Succeeded {
-		site.ExpandFailure = tx.failure(site.ExpandFailure, result)
-		return
-	}
-	site.ExpandFailure = nil
-	if result.Made.Bytes >= site.ExpandTo {
-		site.ExpandTo = 0
-	}
-	old := tx.Resource(tables.VolumeResource(site.Volume.Key()))
-	if old != nil && old.ExpandsNode && result.Made.Bytes >= old.Bytes {
-		r := *old
-		r.ExpandsNode = false
-		tx.PutResource(old, &r)
-	}
 }
 
 // doubtResourceCalls follows a change of leader: the old one's calls may still land.
@@ -259,7 +243,10 @@ func (tx *txn) doubtResourceCalls() {
 		if r.Step.Intent == tables.Up {
 			r.Step.Suspect()
 		}
-		if r.Step != old.Step || r.Expand != old.Expand {
+		if r.Expand.Intent == tables.Up {
+			tx.mayHaveGrown(&r)
+		}
+		if r.Step != old.Step || r.Expand != old.Expand || r.MayHaveBytes != old.MayHaveBytes {
 			tx.PutResource(old, &r)
 		}
 	}

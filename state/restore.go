@@ -167,6 +167,7 @@ func (tx *txn) doubtAllRecords() {
 	for _, old := range tx.Resources().List() {
 		r := *old
 		r.Restored = !r.Ready
+		tx.doubtSize(&r)
 		r.MayHaveDisk = r.MayHaveDisk || tx.Format().GuardsLostDisks() && mayBeRenamed(old)
 		if !r.AwaitsClaim && (r.Source.ID == "" || r.SourceID != "") {
 			r.Step.Suspect()

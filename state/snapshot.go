@@ -3,7 +3,6 @@ package state
 import (
 	"context"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/volclaim/volclaim/internal/core/command"
@@ -115,7 +114,7 @@ func (s *Snapshot) FormatLevel() int { return s.tables().Level }
 
 // Cluster returns the ID of the cluster, which a backup keeps. It is empty at format level 1.
 func (s *Snapshot) Cluster() string {
-	return strings.Trim(strings.TrimPrefix(s.tables().NamePrefix, "vc"), "-")
+	return s.tables().Cluster()
 }
 
 // Volume returns a volume, denormalized and explained.

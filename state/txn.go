@@ -131,10 +131,11 @@ func (tx *txn) wakeAll() {
 // wakeFor adds the sites and resources that changed themselves, and those that
 // wait for one that did. before is the state that the watcher has seen.
 func (tx *txn) wakeFor(before *tables.Tables, changes []db.Change) tables.Wake {
-	for _, plugin := range tx.revived.take() {
+	tx.wake.Plugins = tx.revived.take()
+	for _, plugin := range tx.wake.Plugins {
 		// Beside other controllers, one more only ends the backoff of the calls that failed.
 		sites := tx.FailingOfPlugin(plugin)
-		if before.NextController(plugin, "") == nil {
+		if before.NextController(plugin, "") == nil || tx.IsLocal(plugin) {
 			sites = tx.UnfinishedOfPlugin(plugin)
 		}
 		tx.wakeSites(sites.List())

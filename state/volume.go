@@ -18,7 +18,7 @@ func volumeNotFound(key structs.VolumeKey) *structs.Refusal {
 // canonicalVolume returns a copy with its defaults spelled out.
 func (tx *txn) canonicalVolume(given structs.Volume) *structs.Volume {
 	spec := explain.CopyVolume(&given)
-	spec.Namespace = given.Key().Namespace
+	spec.Namespace, spec.Bytes = given.Key().Namespace, 0
 	if len(spec.Capabilities) == 0 {
 		spec.Capabilities = []structs.Capability{{Mode: structs.SingleNodeWriter}}
 	}
@@ -84,6 +84,7 @@ func (tx *txn) register(cmd structs.Register) *structs.Refusal {
 		}
 		tx.PutVolume(nil, v)
 		tx.dropFindings(v.Disk())
+		tx.noteSize(v, cmd.Bytes)
 		return nil
 	}
 
@@ -94,6 +95,8 @@ func (tx *txn) register(cmd structs.Register) *structs.Refusal {
 	tx.PutVolume(old, v)
 	tx.wakeSites(tx.UnfinishedOfDisk(v.Disk()).List()) // the change may correct what fails there
 	tx.freed.add(key)                                  // and new topologies may bring a created disk within reach
+	tx.wakeDisk(v.Disk())                              // or show which controller has it
+	tx.noteSize(v, cmd.Bytes)
 	return nil
 }
 

@@ -76,6 +76,10 @@ var (
 	// attaches and detaches of one disk are then made one at a time.
 	ErrBusy = errors.New("busy")
 
+	// ErrFull says that storage has no room for a new disk where it was asked for. A volume
+	// that is made on its first claim can then move on to another topology.
+	ErrFull = errors.New("no room")
+
 	// ErrPermanent says that repeating the call is futile until someone mends
 	// the plugin or the backend. It is then retried at the slowest pace only.
 	ErrPermanent = errors.New("needs an operator")

@@ -41,6 +41,12 @@ type Auditor interface {
 	Inventory(context.Context, PluginRequest) (Inventory, error)
 }
 
+// CapacityReader is a [ControllerDriver] that tells how much room there is for new disks.
+type CapacityReader interface {
+	// Capacity returns bytes, for a request with no parameters.
+	Capacity(context.Context, CapacityRequest) (int64, error)
+}
+
 // CallTracker is a driver that knows what became of calls that the leader got no
 // answer to, even an earlier leader. That saves the wait for the settle time.
 // The node driver is asked about node calls, and the controller driver about
@@ -167,6 +173,12 @@ type CreateSnapshotResult struct {
 
 	// Ready says that a volume can be created from it.
 	Ready bool `json:"ready,omitempty"`
+}
+
+// CapacityRequest asks for the room in a topology, which is empty if the plugin has none.
+type CapacityRequest struct {
+	PluginRequest
+	Topology Topology `json:"topology,omitempty"`
 }
 
 // Inventory is what a plugin lists.

@@ -18,6 +18,7 @@ const (
 	ReasonPluginUnhealthy       Reason = "plugin-unhealthy"
 	ReasonControllerUnhealthy   Reason = "controller-unhealthy"
 	ReasonTopologyMismatch      Reason = "topology-mismatch"
+	ReasonNoCapacity            Reason = "no-capacity" // storage has no room there for a disk that is yet to be made
 	ReasonVolumeLimit           Reason = "volume-limit"
 )
 
@@ -28,6 +29,7 @@ const (
 	ReasonStale               Reason = "stale"        // overtaken by events; see [Decision].AsOf
 	ReasonFormatLevel         Reason = "format-level" // the cluster's is too low; see [RaiseFormat]
 	ReasonSnapshotNotFound    Reason = "snapshot-not-found"
+	ReasonSizeUnknown         Reason = "size-unknown"
 	ReasonUnaccounted         Reason = "unaccounted" // a node or a mount is; see [EndMaintenance]
 )
 

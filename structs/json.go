@@ -18,7 +18,7 @@ var hostCommands = []Command{
 	Repair{}, DetachStray{}, FenceMachine{}, StartMaintenance{}, EndMaintenance{}, SetSettleTime{},
 	DrainNode{}, SetNodeStatus{}, SetAllocationStatus{}, ArmNode{},
 	CreateVolume{}, DeleteVolume{}, ExpandVolume{}, CreateSnapshot{}, DeleteSnapshot{}, AllowCreate{}, SetMountProblem{},
-	ReportMounts{}, GiveUpMounts{},
+	SetLocality{}, DropLostDisks{}, ReportMounts{}, GiveUpMounts{},
 }
 
 // CommandJSON carries a command through JSON with its type, in the form
@@ -69,12 +69,12 @@ func (c *CommandJSON) UnmarshalJSON(data []byte) error {
 // errorKinds names what a driver can say about a failed call.
 var errorKinds = map[string]error{
 	"no-effect": ErrNoEffect, "finished": ErrFinished, "not-found": ErrNotFound,
-	"permanent": ErrPermanent, "busy": ErrBusy, "unsupported": errors.ErrUnsupported,
+	"permanent": ErrPermanent, "busy": ErrBusy, "full": ErrFull, "unsupported": errors.ErrUnsupported,
 }
 
 // DriverError is a driver's error in a form that survives JSON. With [errors.Is]
 // it matches those of [ErrNoEffect], [ErrFinished], [ErrNotFound], [ErrPermanent],
-// [ErrBusy] and [errors.ErrUnsupported] that the original did.
+// [ErrBusy], [ErrFull] and [errors.ErrUnsupported] that the original did.
 type DriverError struct {
 	Message string `json:"message"`
 

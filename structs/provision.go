@@ -19,7 +19,8 @@ type CreateVolume struct {
 	Volume Volume `json:"volume" cbor:"1,keyasint,omitempty"`
 
 	// Bytes is the least size and MaxBytes the greatest. Zero leaves either to
-	// the plugin, except that a copy is at least as large as its source.
+	// the plugin, except that a copy is at least as large as its source. A copy of a
+	// source whose size is unknown needs Bytes.
 	Bytes    int64 `json:"bytes,omitempty" cbor:"2,keyasint,omitempty"`
 	MaxBytes int64 `json:"max_bytes,omitempty" cbor:"3,keyasint,omitempty"`
 
@@ -66,6 +67,11 @@ type AllowCreate struct {
 type ExpandVolume struct {
 	Volume VolumeKey `json:"volume" cbor:"1,keyasint,omitempty"`
 	Bytes  int64     `json:"bytes" cbor:"2,keyasint,omitempty"`
+
+	// Decision vouches that the disk is no larger than Bytes. Some plugins set whatever size
+	// they are asked for. So from format level 3 on, an expansion without one is refused as
+	// [ReasonSizeUnknown] if the size was never known, or is from before a restore.
+	Decision *Decision `json:"decision,omitempty" cbor:"30,keyasint,omitempty"`
 }
 
 // SnapshotKey names a snapshot of a volume, as a [VolumeKey] names a volume.
@@ -116,6 +122,9 @@ type ProvisioningView struct {
 	// AwaitsClaim says that nothing is made until the volume is claimed.
 	AwaitsClaim bool `json:"awaits_claim,omitempty"`
 
+	// AwaitsWriter says that the disk has grown, and that its file system follows at the next writable mount.
+	AwaitsWriter bool `json:"awaits_writer,omitempty"`
+
 	// Since is when it was last asked to be created, expanded or deleted.
 	Since time.Time `json:"since"`
 
@@ -161,6 +170,9 @@ func (c CreateVolume) Validate() error {
 	f.volumeOptions(c.Volume)
 	if c.Volume.ExternalID != "" || len(c.Volume.Context) > 0 {
 		f.malformed("ExternalID and Context", "must be empty, as storage supplies them")
+	}
+	if c.Volume.Bytes != 0 {
+		f.add("Volume.Bytes", "is for a disk that exists; ask for a size with Bytes")
 	}
 	f.notNegative("Bytes", c.Bytes)
 	f.notNegative("MaxBytes", c.MaxBytes)
@@ -211,6 +223,9 @@ func (c ExpandVolume) Validate() error {
 	var f faults
 	f.volumeKey(c.Volume)
 	f.notNegative("Bytes", c.Bytes)
+	if c.Decision != nil {
+		f.decision(*c.Decision)
+	}
 	return f.err("expansion")
 }
 

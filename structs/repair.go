@@ -106,6 +106,10 @@ const (
 	FindingUnrecordedDisk     FindingKind = "unrecorded-disk"
 	FindingUnrecordedSnapshot FindingKind = "unrecorded-snapshot"
 
+	// These were local to a node that has been terminated, so their data is gone.
+	FindingLostDisk     FindingKind = "lost-disk"
+	FindingLostSnapshot FindingKind = "lost-snapshot"
+
 	// FindingUnadoptedMount is a mount that a node has reported, and that no claim answers for.
 	FindingUnadoptedMount FindingKind = "unadopted-mount"
 
@@ -181,6 +185,7 @@ func (r Remedy) Command(d Decision) (Command, error) {
 		ActionEndMaintenance:       EndMaintenance{Decision: d},
 		ActionVouchForNodes:        EndMaintenance{NoOtherNodes: true, Decision: d},
 		ActionGiveUpMounts:         GiveUpMounts{Node: r.Node, Plugin: r.Plugin, ExternalID: r.ExternalID, Decision: d},
+		ActionDropLostDisks:        DropLostDisks{Node: r.Node, Decision: d},
 		ActionForgetVolume:         DeleteVolume{Volume: r.Volume, Registered: true, Gone: true, Decision: d},
 		ActionForgetSnapshot:       DeleteSnapshot{Snapshot: r.Snapshot, Gone: true, Decision: d},
 	}[r.Action]

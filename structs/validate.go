@@ -151,6 +151,7 @@ func (c Register) Validate() error {
 	f.volumeKey(VolumeKey{c.Namespace, c.ID})
 	f.id("Plugin", c.Plugin)
 	f.id("ExternalID", c.ExternalID)
+	f.notNegative("Bytes", c.Bytes)
 	f.volumeOptions(Volume(c))
 	return f.err("volume")
 }

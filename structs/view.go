@@ -123,6 +123,7 @@ const (
 	ObstacleReportedMount       Obstacle = "reported-mount"   // a node has the disk mounted with no record
 	ObstacleMountProblem        Obstacle = "mount-problem"    // the claim is mounted, and the mount does not work as it should
 	ObstacleLostDisk            Obstacle = "lost-disk"        // a restore may have lost the record of the volume's disk
+	ObstacleHomeUnknown         Obstacle = "home-unknown"     // the disk may be local, and nobody knows which controller has it
 	ObstacleMaintenance         Obstacle = "maintenance"
 	ObstacleProvisioning        Obstacle = "provisioning" // a disk or a snapshot is being made, grown or copied
 )
@@ -268,6 +269,10 @@ type PluginView struct {
 
 	// SettleTime is the plugin's own, or zero if it has the policy's.
 	SettleTime time.Duration `json:"settle_time,omitempty"`
+
+	// Local says that its disks are taken to be local, and Locality what was stated of that.
+	Local    bool     `json:"local,omitempty"`
+	Locality Locality `json:"locality,omitempty"`
 }
 
 // ClaimEvent reports that a log entry changed a claim's state or made it leave.
@@ -302,6 +307,8 @@ const (
 	ActionEndMaintenance       Action = "end-maintenance"
 	ActionVouchForNodes        Action = "vouch-for-nodes" // the end of a restore, with the word that there are no other nodes
 	ActionGiveUpMounts         Action = "give-up-mounts"
+	ActionVouchForSize         Action = "vouch-for-size" // an expansion of a disk whose size is unknown
+	ActionDropLostDisks        Action = "drop-lost-disks"
 	ActionDeleteVolume         Action = "delete-volume"
 	ActionDeleteSnapshot       Action = "delete-snapshot"
 	ActionForgetVolume         Action = "forget-volume" // a deletion that vouches that the disk is gone

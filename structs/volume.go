@@ -53,6 +53,10 @@ type Volume struct {
 	// SecretRef names secrets that the drivers resolve at each call. It is
 	// written to the log, so it must not be the secret itself.
 	SecretRef string `json:"secret_ref,omitempty" cbor:"10,keyasint,omitempty"`
+
+	// Bytes is the size of a disk that is being registered, if that is known. It needs format
+	// level 3, and is not kept here: see [ProvisioningView].
+	Bytes int64 `json:"bytes,omitempty" cbor:"30,keyasint,omitempty"`
 }
 
 // Key returns the canonical name of v.

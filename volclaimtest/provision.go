@@ -23,7 +23,12 @@ func (c *Cluster) DeleteVolume(volume string) {
 // ExpandVolume asks for a volume to have at least a size.
 func (c *Cluster) ExpandVolume(volume string, bytes int64) {
 	c.t.Helper()
-	c.onKnown(rig.KindVolume, volume, structs.ExpandVolume{Volume: rig.Key(volume), Bytes: bytes})
+	c.do(fmt.Sprintf("expand %q to %d bytes", volume, bytes), func() error {
+		if err := c.rig.Known(rig.KindVolume, volume); err != nil {
+			return err
+		}
+		return c.rig.ExpandVolume(rig.Key(volume), bytes)
+	})
 }
 
 // CreateSnapshot takes a snapshot of a volume.

@@ -137,13 +137,8 @@ func (w *Watcher) planAudit(t *tables.Tables, k key, r *record) plan {
 // audit compares one plugin's listing with the records, and commits what has changed.
 func (w *Watcher) audit(before *tables.Tables, k key, r *record) {
 	plugin := k.name
-	request := structs.PluginRequest{Plugin: plugin, Controller: r.chooseController(before, plugin, "", nil), Epoch: before.EpochIndex}
-	in := invocation{key: k, call: callAudit, timeout: before.CallTimeoutOf(plugin, w.cfg.CallTimeout)}
 	w.audits.begin(plugin)
-	inventory, a := invoke(w, in, func(ctx context.Context) (structs.Inventory, error) {
-		return w.cfg.ControllerDriver.(structs.Auditor).Inventory(ctx, request)
-	})
-	w.noteAnswer(attempt{record: r, call: callAudit, plugin: plugin, controller: request.Controller}, a)
+	inventory, a := w.list(before, k, r)
 	t, err := w.read()
 	if err != nil || a.is(errors.ErrUnsupported) {
 		w.audits.abandon(plugin)
@@ -171,9 +166,57 @@ func (w *Watcher) audit(before *tables.Tables, k key, r *record) {
 				"new_findings", len(report.Found), "attachments_to_repair", len(report.Missing))
 		}
 	}
-	if w.audits.accounted(plugin, accountsForEveryDisk(t, plugin, inventory)) {
+	if w.audits.accounted(plugin, len(inventory.silent) == 0 && accountsForEveryDisk(t, plugin, inventory.Inventory)) {
 		w.allowCreates(before, plugin)
 	}
+}
+
+// listing is what a plugin's controllers have.
+type listing struct {
+	structs.Inventory
+
+	// silent has the nodes of a local plugin whose disks could not be listed.
+	silent map[string]bool
+}
+
+// list asks one of a plugin's controllers what there is, or each of them if its disks are local.
+// It fails only if none has answered.
+func (w *Watcher) list(t *tables.Tables, k key, r *record) (listing, answer) {
+	plugin := k.name
+	ask := func(controller string) (structs.Inventory, answer) {
+		in := invocation{key: k, call: callAudit, timeout: t.CallTimeoutOf(plugin, w.cfg.CallTimeout)}
+		return invoke(w, in, func(ctx context.Context) (structs.Inventory, error) {
+			return w.cfg.ControllerDriver.(structs.Auditor).Inventory(ctx, structs.PluginRequest{Plugin: plugin, Controller: controller, Epoch: t.EpochIndex})
+		})
+	}
+	home := work.HomeOfPlugin(t, plugin)
+	home.Local = t.IsLocal(plugin)
+	controllers := home.Controllers()
+	if len(controllers) == 0 {
+		controller := r.chooseController(t, home, "", nil)
+		inventory, a := ask(controller)
+		w.noteAnswer(attempt{record: r, call: callAudit, plugin: plugin, controller: controller}, a)
+		return listing{Inventory: inventory}, a
+	}
+
+	all, failure, answered := listing{silent: map[string]bool{}}, answer{}, false
+	for _, n := range home.Nodes() {
+		all.silent[n.Ref.ID] = true
+	}
+	for _, c := range controllers {
+		inventory, a := ask(c.ID)
+		if a.err != nil {
+			failure = a
+			continue
+		}
+		delete(all.silent, c.Node)
+		all.Disks, all.Snapshots = append(all.Disks, inventory.Disks...), append(all.Snapshots, inventory.Snapshots...)
+		all.ListsAttachments, answered = inventory.ListsAttachments, true
+	}
+	if !answered {
+		return listing{}, failure
+	}
+	return all, answer{}
 }
 
 // withinLimits drops what is not to be reported now, or cannot be recorded.

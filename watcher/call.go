@@ -24,7 +24,7 @@ func (p sitePlan) call(task work.Task) structs.Command {
 		at.node = task.Node.Ref.ID
 	}
 	if task.OnController() {
-		at.controller = p.record.chooseController(t, plugin, site.Node.ID, task.Step.Failure)
+		at.controller = p.record.chooseController(t, p.Home(), site.Node.ID, task.Step.Failure)
 		defer w.audits.during(plugin, auditSubject{externalID: site.Volume.ExternalID, externalNodeID: site.ExternalNodeID})()
 	}
 	in := invocation{key: p.key, call: task.Call, timeout: t.CallTimeoutOf(plugin, w.cfg.CallTimeout)}

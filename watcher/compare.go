@@ -53,7 +53,8 @@ func (d difference) finding(plugin string) tables.Finding {
 type comparison struct {
 	t         *tables.Tables
 	plugin    string
-	inventory structs.Inventory
+	inventory listing
+	prefixes  []string // of the names that this cluster gives
 
 	// listed has every disk, snapshot and attachment of the listing.
 	listed map[auditSubject]bool
@@ -64,8 +65,11 @@ type comparison struct {
 }
 
 // compare returns the differences in an order that depends only on its arguments.
-func compare(t *tables.Tables, plugin string, inventory structs.Inventory) []difference {
-	c := comparison{t: t, plugin: plugin, inventory: inventory, listed: map[auditSubject]bool{}, standing: map[tables.Finding]bool{}}
+func compare(t *tables.Tables, plugin string, inventory listing) []difference {
+	c := comparison{
+		t: t, plugin: plugin, inventory: inventory, prefixes: t.NamePrefixes(),
+		listed: map[auditSubject]bool{}, standing: map[tables.Finding]bool{},
+	}
 	for _, disk := range inventory.Disks {
 		c.listed[auditSubject{externalID: disk.ExternalID}] = true
 		for _, machine := range disk.AttachedTo {
@@ -103,10 +107,19 @@ func (c *comparison) isVolume(externalID string) bool {
 func (c *comparison) findMissingDisks() {
 	for v := range c.t.VolumesOfPlugin(c.plugin).All {
 		disk := auditSubject{externalID: v.Spec.ExternalID}
-		if disk.externalID != "" && !c.listed[disk] {
+		if disk.externalID != "" && !c.listed[disk] && c.wouldBeListed(v) {
 			c.find(structs.FindingMissingDisk, disk)
 		}
 	}
+}
+
+// wouldBeListed reports whether the listing has a volume's disk, if that exists.
+func (c *comparison) wouldBeListed(v *tables.Volume) bool {
+	if c.t.Finding(&tables.Finding{Plugin: c.plugin, ExternalID: v.Spec.ExternalID, Kind: structs.FindingLostDisk}) != nil {
+		return false
+	}
+	silent := func(n *tables.Node) bool { return c.inventory.silent[n.Ref.ID] }
+	return len(c.inventory.silent) == 0 || !slices.ContainsFunc(work.HomeOfVolume(c.t, v.Spec).Nodes(), silent)
 }
 
 func (c *comparison) findStrayAttachments() {
@@ -140,9 +153,6 @@ func (c *comparison) findMissingAttachments() {
 }
 
 func (c *comparison) findUnrecorded() {
-	if c.t.NamePrefix == "" {
-		return
-	}
 	// What is still being made is on record by its name alone.
 	var pending []string
 	for r := range c.t.UnfinishedResourcesOfPlugin(c.plugin).All {
@@ -177,16 +187,17 @@ func (c *comparison) findUnrecorded() {
 // namesIn returns an item's ID and labels from each place on where one of this cluster's names begins.
 func (c *comparison) namesIn(item structs.InventoryItem) (found []string) {
 	for _, text := range append([]string{item.ExternalID}, item.Labels...) {
-		for i := range len(text) {
-			if strings.HasPrefix(text[i:], c.t.NamePrefix) {
-				found = append(found, text[i:])
+		for _, prefix := range c.prefixes {
+			for rest := text; strings.Contains(rest, prefix); rest = rest[1:] {
+				rest = rest[strings.Index(rest, prefix):]
+				found = append(found, rest)
 			}
 		}
 	}
 	return found
 }
 
-// beginsWithAny reports whether text begins with one of some sorted names of equal length.
+// beginsWithAny reports whether text begins with one of some sorted names, none of which begins another.
 func beginsWithAny(text string, names []string) bool {
 	i, found := slices.BinarySearch(names, text)
 	return found || i > 0 && strings.HasPrefix(text, names[i-1])
@@ -195,20 +206,26 @@ func beginsWithAny(text string, names []string) bool {
 // findOutdated looks for findings on record that are true no longer.
 func (c *comparison) findOutdated() {
 	for f := range c.t.FindingsOfPlugin(c.plugin).All {
-		d := difference{auditSubject{f.ExternalID, f.ExternalNodeID, f.Kind == structs.FindingUnrecordedSnapshot}, disproved, f.Kind}
-		if c.standing[d.finding(c.plugin)] {
+		snapshot := f.Kind == structs.FindingUnrecordedSnapshot || f.Kind == structs.FindingLostSnapshot
+		d := difference{auditSubject{f.ExternalID, f.ExternalNodeID, snapshot}, disproved, f.Kind}
+		listed := c.listed[auditSubject{externalID: d.externalID, snapshot: snapshot}]
+		if c.standing[d.finding(c.plugin)] || !listed && len(c.inventory.silent) > 0 {
 			continue
 		}
 		switch f.Kind {
 		case structs.FindingUnadoptedMount, structs.FindingRefusedAgent, structs.FindingRefusedPlugin, structs.FindingExpiringCertificate:
 			continue // an agent's, of which a listing says nothing
+		case structs.FindingLostDisk, structs.FindingLostSnapshot:
+			if !listed {
+				continue
+			}
 		case structs.FindingStrayAttachment:
 			if !c.inventory.ListsAttachments && c.isVolume(f.ExternalID) {
 				continue
 			}
 		case structs.FindingMissingDisk, structs.FindingUnrecordedDisk, structs.FindingUnrecordedSnapshot:
 		}
-		if f.Kind != structs.FindingMissingDisk && !c.listed[auditSubject{externalID: d.externalID, snapshot: d.snapshot}] {
+		if f.Kind != structs.FindingMissingDisk && !listed {
 			d.change = unlisted
 		}
 		c.differences = append(c.differences, d)

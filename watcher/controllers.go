@@ -29,10 +29,22 @@ type failedCall struct {
 	turn string
 }
 
-// chooseController returns the controller for a call that concerns a node, which may be
-// empty. The plugin must have a healthy one. failure may be nil.
-func (r *record) chooseController(t *tables.Tables, plugin, node string, failure *tables.Failure) string {
-	last := r.lastCall
+// chooseController returns the controller for a call about a disk that concerns a node, which
+// may be empty. The disk's home must have no obstacle. failure may be nil.
+func (r *record) chooseController(t *tables.Tables, home work.Home, node string, failure *tables.Failure) string {
+	near := func() (ids []string) {
+		for _, c := range home.Controllers() {
+			ids = append(ids, c.ID)
+		}
+		return ids
+	}
+	if home.Local {
+		if ids := near(); len(ids) > 0 { // no other knows of the disk
+			return ids[attempts(failure)%len(ids)]
+		}
+	}
+
+	plugin, last := home.Plugin, r.lastCall
 	if last == (failedCall{}) && failure != nil {
 		last.controller = failure.Controller // an earlier leader's choice
 		if failure.Unanswered {
@@ -46,13 +58,14 @@ func (r *record) chooseController(t *tables.Tables, plugin, node string, failure
 		return last.controller
 	}
 
-	// The one on the node may be the only one that can serve it, so it has every
-	// other attempt even when it keeps failing.
+	// One on the node, or else in the disk's topology, may be the only one that can serve
+	// it. So it has every other attempt even when it keeps failing.
 	if n := attempts(failure); !givenUp && (n < localAttempts || n%2 == 0) {
-		for local := range t.ControllersOnNode(node).All {
-			if local.Plugin == plugin && t.Serves(local) {
-				return local.ID
-			}
+		if own := home.ControllerOn(node); own != nil {
+			return own.ID
+		}
+		if ids := near(); len(ids) > 0 {
+			return ids[n%len(ids)]
 		}
 	}
 

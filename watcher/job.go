@@ -29,6 +29,7 @@ const (
 	inheritedKind // the deadlines of earlier watchers
 	auditKind     // of the plugin that the key names
 	auditRoundKind
+	capacityKind // of the plugin that the key names
 	sweepKind
 	summaryKind // of the failures that were not logged singly
 )
@@ -92,6 +93,8 @@ func (w *Watcher) plan(t *tables.Tables, k key, r *record, now moment) plan {
 		return w.planAudit(t, k, r)
 	case auditRoundKind:
 		return w.planAuditRound(t, now)
+	case capacityKind:
+		return w.planCapacity(t, k, r, now)
 	case sweepKind:
 		return w.planSweep(t, now)
 	case summaryKind:

@@ -88,7 +88,7 @@ func (w *Watcher) operate(t *tables.Tables, k key, rec *record, op work.Operatio
 	settingUp := work.Direction(op.Call) == tables.Up // nothing waits for a delete to settle
 	at := attempt{
 		record: rec, call: op.Call, began: w.clock.now(), last: op.Step.Failure,
-		plugin: r.Plugin, controller: rec.chooseController(t, r.Plugin, "", op.Step.Failure),
+		plugin: r.Plugin, controller: rec.chooseController(t, work.HomeOf(t, r), "", op.Step.Failure),
 		volume: r.Key.VolumeKey(), snapshot: r.Key.SnapshotKey(),
 	}
 	if r.Request != nil {

@@ -59,6 +59,10 @@ func (w *Watcher) conclude(at attempt, a answer) work.Result {
 	}
 	r.NotFound, r.Controller = a.is(structs.ErrNotFound), at.controller
 
+	if t, err := w.read(); err == nil && at.call == structs.CallCreate {
+		r.Full = a.is(structs.ErrFull) && t.Format().KnowsLocalDisks()
+	}
+
 	doublings := number
 	if a.is(structs.ErrPermanent) {
 		doublings = math.MaxInt

@@ -15,6 +15,8 @@ type record struct {
 	lastCall failedCall // zero unless it failed
 	turn     time.Time  // when the plugin's budget lets the next retry go
 
+	capacity capacityReading
+
 	// Questions go to the controller or to the node, each at its own pace.
 	controllerPoll, nodePoll poll
 

@@ -166,6 +166,9 @@ func (w *Watcher) wake(wake tables.Wake) {
 	for _, resource := range wake.Resources {
 		w.queue.Add(resourceKey(resource))
 	}
+	for _, plugin := range wake.Plugins {
+		w.queue.Add(capacityKey(plugin))
+	}
 	if wake.Replaced || wake.Epoch {
 		w.queue.Add(key{kind: restoreKind}, key{kind: inheritedKind}) // which also makes Run look up
 	}
@@ -177,6 +180,9 @@ func (w *Watcher) queueUnfinished(t *tables.Tables) {
 	}
 	for r := range t.UnfinishedResources().All {
 		w.queue.Add(resourceKey(r.Key))
+	}
+	for p := range t.Plugins().All {
+		w.queue.Add(capacityKey(p.Spec.ID))
 	}
 	for n := range t.NodesWithFenceCall().All {
 		w.queue.Add(fenceKey(n))

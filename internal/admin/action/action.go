@@ -95,6 +95,19 @@ func Of(command structs.Command) (Action, bool) {
 		return endMaintenance(c), true
 	case structs.AllowCreate:
 		return allowCreate(c), true
+	case structs.DropLostDisks:
+		return Action{
+			Label: "Drop what was lost", Title: fmt.Sprintf("Drop the disks that were lost with node %q", c.Node),
+			Effect: "The records of its local volumes and snapshots go, with no call to storage.",
+			Vouch:  fmt.Sprintf("Their data was on node %q alone, and is gone. A disk that has outlived it would be left with no record.", c.Node),
+			Node:   c.Node, verb: "node drop-lost-disks", operands: []string{c.Node},
+		}, true
+	case structs.ExpandVolume:
+		return Action{
+			Label: "Expand", Title: fmt.Sprintf("Expand volume %q to %d bytes", c.Volume, c.Bytes), Effect: "Storage is asked for that size.",
+			Vouch:  "The disk is no larger than that. If it is, the plugin may shrink it, and destroy its data.",
+			Volume: c.Volume, verb: "volume expand", flags: []string{fmt.Sprint("--size=", c.Bytes), "--not-larger"}, operands: []string{c.Volume.String()},
+		}, c.Decision != nil
 	case structs.GiveUpMounts:
 		return giveUpMounts(c), true
 	case structs.SetAllocationStatus:

@@ -171,6 +171,10 @@ type Preview struct {
 	// InUse counts those that are mounted, and whose allocations have not ended.
 	InUse int `json:"in_use"`
 
+	// Bound names the first volumes that cannot leave a node which is drained, and BoundCount counts them.
+	Bound      []structs.VolumeKey `json:"bound,omitempty"`
+	BoundCount int                 `json:"bound_count,omitempty"`
+
 	// InMaintenance says that the changes begin only once maintenance ends.
 	InMaintenance bool `json:"in_maintenance,omitempty"`
 

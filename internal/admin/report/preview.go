@@ -25,6 +25,12 @@ func Preview(snap *state.Snapshot, commands []structs.Command, limit int) (api.P
 		focus.Volumes[a.Volume.Canonical()], focus.Nodes[a.Node] = true, true
 	}
 	preview := api.Preview{AsOf: AsOf(snap), Changes: []api.Change{}, InMaintenance: Maintenance(snap) != nil && Maintenance(tried) != nil}
+	for _, command := range commands {
+		if drain, ok := command.(structs.DrainNode); ok && drain.Draining {
+			preview.Bound = append(preview.Bound, snap.VolumesBoundTo(drain.ID)...)
+		}
+	}
+	preview.Bound, preview.BoundCount = preview.Bound[:min(limit, len(preview.Bound))], len(preview.Bound)
 	preview.Incomplete = !query.CompareClaims(snap, tried, focus, func(from, to structs.ClaimView) {
 		change := changeOf(from, to)
 		if change.Summary == "" {

@@ -13,6 +13,7 @@ import (
 	"path/filepath"
 
 	"github.com/volclaim/volclaim/csi"
+	"github.com/volclaim/volclaim/internal/agents/verb"
 	"github.com/volclaim/volclaim/structs"
 )
 
@@ -33,13 +34,7 @@ type Machine struct {
 
 // Plugin is what an agent uses of a [csi.Client].
 type Plugin interface {
-	structs.ControllerDriver
-	structs.NodeDriver
-	structs.Provisioner
-	structs.Expander
-	structs.NodeExpander
-	structs.Snapshotter
-	structs.Auditor
+	verb.Driver
 
 	VolumeHealth(context.Context, structs.NodeRequest) (problem string, _ error)
 	Info() csi.Info

@@ -15,6 +15,7 @@ type Driver interface {
 	structs.Expander
 	structs.Snapshotter
 	structs.Auditor
+	structs.CapacityReader
 }
 
 var _ Driver = (*Forwarder)(nil)
@@ -34,6 +35,7 @@ var (
 	CreateSnapshot   = define(structs.CallSnapshot, snapshotting, Driver.CreateSnapshot)
 	DeleteSnapshot   = define(structs.CallDeleteSnapshot, deleting, noResult(Driver.DeleteSnapshot))
 	Inventory        = define("inventory", listing, Driver.Inventory)
+	Capacity         = define("capacity", measuring, Driver.Capacity)
 )
 
 // OnNode is the address of a call to a node's instance of a plugin.
@@ -56,7 +58,8 @@ func expanding(r structs.ExpandRequest) Address      { return onController(r.Plu
 func snapshotting(r structs.CreateSnapshotRequest) Address {
 	return onController(r.PluginRequest, r.Name)
 }
-func listing(r structs.PluginRequest) Address { return onController(r, "") }
+func measuring(r structs.CapacityRequest) Address { return listing(r.PluginRequest) }
+func listing(r structs.PluginRequest) Address     { return onController(r, "") }
 
 // Attach implements [structs.ControllerDriver].
 func (f *Forwarder) Attach(ctx context.Context, r structs.ControllerRequest) (structs.AttachResult, error) {
@@ -121,4 +124,9 @@ func (f *Forwarder) DeleteSnapshot(ctx context.Context, r structs.DeleteRequest)
 // Inventory implements [structs.Auditor].
 func (f *Forwarder) Inventory(ctx context.Context, r structs.PluginRequest) (structs.Inventory, error) {
 	return forward(ctx, f, Inventory, r)
+}
+
+// Capacity implements [structs.CapacityReader].
+func (f *Forwarder) Capacity(ctx context.Context, r structs.CapacityRequest) (int64, error) {
+	return forward(ctx, f, Capacity, r)
 }

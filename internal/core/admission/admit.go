@@ -29,6 +29,7 @@ type Demand struct {
 	noController        bool
 	topologies          [][]tables.Segment
 	near                nearby
+	room                *Room // nil unless the claim would have the disk made
 }
 
 // Resolve looks up what an allocation's request means.
@@ -50,6 +51,9 @@ func Resolve(t *tables.Tables, a structs.Allocation, r structs.VolumeRequest) *D
 	d.Plugin = t.Plugin(spec.Plugin)
 	d.noController = d.Plugin != nil && d.Plugin.Spec.Attach && t.NextController(spec.Plugin, "") == nil
 	d.topologies = segmentsOf(spec.Topologies)
+	if d.Resource != nil && d.Resource.AwaitsClaim {
+		d.room = RoomFor(t, d.Resource)
+	}
 
 	switch {
 	case d.Volume.Status != structs.VolumeActive:
@@ -158,6 +162,8 @@ func (d *Demand) judge(n *tables.Node, earlier []*Demand) flaw {
 		return controllerUnhealthy
 	case !reaches(instance, d.topologies):
 		return topologyMismatch
+	case d.lacksRoom(instance, earlier):
+		return noCapacity
 	case instance.Limited() && d.overLimit(n, instance, earlier):
 		return volumeLimit
 	}

@@ -102,7 +102,7 @@ const few = 32
 
 // prefetch reads the disk's sites once, if there are few.
 func (d *Demand) prefetch() {
-	if d.Volume == nil || d.t.HoldOn(d.disk) != nil {
+	if d.Volume == nil || d.room != nil || d.t.HoldOn(d.disk) != nil {
 		return
 	}
 	var sites []*tables.Site

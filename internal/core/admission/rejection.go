@@ -24,6 +24,7 @@ const (
 	pluginUnhealthy
 	controllerUnhealthy
 	topologyMismatch
+	noCapacity
 	volumeLimit
 )
 
@@ -44,8 +45,9 @@ var flaws = [...]struct {
 	pluginUnhealthy:       {8, structs.ReasonPluginUnhealthy},
 	controllerUnhealthy:   {9, structs.ReasonControllerUnhealthy},
 	topologyMismatch:      {10, structs.ReasonTopologyMismatch},
-	volumeLimit:           {11, structs.ReasonVolumeLimit},
-	none:                  {12, ""},
+	noCapacity:            {11, structs.ReasonNoCapacity},
+	volumeLimit:           {12, structs.ReasonVolumeLimit},
+	none:                  {13, ""},
 }
 
 func (f flaw) before(other flaw) bool { return flaws[f].rank < flaws[other].rank }
@@ -111,6 +113,8 @@ func (r Rejection) cause(node string) string {
 	case topologyMismatch:
 		return onNode("the node is in %q, and the volume needs one of %q",
 			r.node.Instance(d.disk.Plugin).Spec.Topology, d.Volume.Spec.Topologies)
+	case noCapacity:
+		return onNode("its disk needs %d bytes, and plugin %q has %d left there", d.Resource.NeededBytes(), d.disk.Plugin, d.RoomOn(r.node))
 	case volumeLimit:
 		return onNode("that would pass the node's limit of %d volumes of plugin %q",
 			r.node.Instance(d.disk.Plugin).Spec.MaxVolumes, d.disk.Plugin)

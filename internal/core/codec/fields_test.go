@@ -84,6 +84,8 @@ func (f *filler) text(typ reflect.Type) string {
 		return string(structs.MultiNodeSingleWriter)
 	case reflect.TypeFor[structs.AllocationStatus]():
 		return string(structs.AllocationRunning)
+	case reflect.TypeFor[structs.Locality]():
+		return string(structs.LocalityLocal)
 	case reflect.TypeFor[structs.Call]():
 		return string(structs.CallMount)
 	}
@@ -108,7 +110,7 @@ func wellFormed(full structs.Command) []structs.Command {
 		byNode.ExternalNodeID, c.Node = "", ""
 		return []structs.Command{c, byNode}
 	case structs.CreateVolume:
-		c.Volume.ExternalID, c.Volume.Context = "", nil
+		c.Volume.ExternalID, c.Volume.Context, c.Volume.Bytes = "", nil, 0
 		clone := c
 		clone.FromSnapshot, c.FromVolume = structs.SnapshotKey{}, structs.VolumeKey{}
 		return []structs.Command{c, clone}

@@ -14,7 +14,7 @@ func (v Viewer) Finding(f *tables.Finding) structs.Finding {
 	view := structs.Finding{
 		Kind: f.Kind, Plugin: f.Plugin, ExternalID: f.ExternalID, ExternalNodeID: f.ExternalNodeID, Node: f.Node, Since: f.Since.Std(),
 	}
-	if volume := v.T.VolumeOfDisk(f.Disk()); volume != nil && !f.OfNode() && f.Kind != structs.FindingUnrecordedSnapshot {
+	if volume := v.T.VolumeOfDisk(f.Disk()); volume != nil && !f.OfNode() && f.Kind != structs.FindingUnrecordedSnapshot && f.Kind != structs.FindingLostSnapshot {
 		view.Volume = volume.Spec.Key()
 	}
 	switch f.Kind {
@@ -38,6 +38,8 @@ func (v Viewer) Finding(f *tables.Finding) structs.Finding {
 	case structs.FindingExpiringCertificate:
 		view.Message = fmt.Sprintf("The certificate of node %q is valid until %s. After that, its agent cannot connect again.", f.Node, f.Detail)
 		view.Remedy = "Renew it, and replace its file on the node. The agent picks it up by itself."
+	case structs.FindingLostDisk, structs.FindingLostSnapshot:
+		describeLost(&view)
 	case structs.FindingUnadoptedMount:
 		describeReportedMount(&view, f)
 	}

@@ -132,7 +132,7 @@ func (v Viewer) task(s *work.Survey, task work.Task, c *tables.Claim) *structs.B
 			task.Call, plugin, node, problem(task.Node.Instance(plugin).Spec.Problem))}
 		v.offerWayAround(b, "Bring the plugin back on that node", s, task, node)
 	case task.Obstacle == structs.ObstacleControllerUnhealthy:
-		b = v.noController(plugin, fmt.Sprintf("The %s for node %q", task.Call, node))
+		b = v.noController(s.Home(), fmt.Sprintf("The %s for node %q", task.Call, node))
 		v.offerWayAround(b, "Bring a controller back", s, task, node)
 	case task.Obstacle == structs.ObstacleSettling:
 		b = v.settlingAfterRestore()
@@ -210,17 +210,6 @@ func (v Viewer) canForce(volume structs.VolumeKey, node string) bool {
 	}
 	oldest := v.T.OldestClaims(n.Ref, volume)
 	return oldest.Live() == nil || !v.T.MayBeRunning(oldest.Live())
-}
-
-func (v Viewer) noController(plugin, subject string) *structs.Blocker {
-	cause := ""
-	if c := v.T.ControllersOf(plugin).First(); c != nil {
-		cause = problem(c.Problem)
-	}
-	return &structs.Blocker{
-		Obstacle: structs.ObstacleControllerUnhealthy, Plugin: plugin, Remedy: "Bring a controller back.",
-		Message: fmt.Sprintf("%s needs a healthy controller of plugin %q, and there is none%s.", subject, plugin, cause),
-	}
 }
 
 func problem(text string) string {

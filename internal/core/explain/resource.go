@@ -32,13 +32,13 @@ func (v Viewer) Provisioning(r *tables.Resource) structs.ProvisioningView {
 	}
 
 	if r.ExpandsNode {
-		view.Step = structs.CallNodeExpand
+		view.Step, view.AwaitsWriter = structs.CallNodeExpand, true
 	}
 	for site := range v.T.UnfinishedOfDisk(r.Disk()).All {
 		s := work.NewSurvey(v.T, site)
 		for task := range s.Tasks {
 			if task.Call == structs.CallNodeExpand && view.Blocker == nil {
-				view.Step, view.Blocker = task.Call, v.task(s, task, nil)
+				view.Step, view.AwaitsWriter, view.Blocker = task.Call, false, v.task(s, task, nil)
 			}
 		}
 	}
@@ -67,7 +67,9 @@ func (v Viewer) operation(op work.Operation) *structs.Blocker {
 	case op.Obstacle == structs.ObstacleLostDisk:
 		b = lostDisk(r)
 	case op.Obstacle == structs.ObstacleControllerUnhealthy:
-		b = v.noController(r.Plugin, subject)
+		b = v.noController(work.HomeOf(v.T, r), subject)
+	case op.Obstacle == structs.ObstacleHomeUnknown:
+		b = homeUnknown(subject, r)
 	case op.Obstacle == structs.ObstacleSettling:
 		b = v.settlingAfterRestore()
 	case v.T.Unsettled(op.SettleUntil, v.Now):
@@ -115,14 +117,10 @@ func (v Viewer) offerForResource(b *structs.Blocker, op work.Operation) {
 	default:
 		b.Remedy = fmt.Sprintf("Mend what the error names. Or see by hand that storage has nothing named %q, and delete it again as gone.",
 			cmp.Or(r.ExternalID, r.Name))
-		forget := structs.Remedy{Action: structs.ActionForgetVolume, Volume: r.Key.VolumeKey(), Snapshot: r.Key.SnapshotKey()}
-		if r.Key.Snapshot {
-			forget.Action = structs.ActionForgetSnapshot
-		}
 		if r.MayYetBeMade(&v.T.Meta, v.Now) {
 			b.Remedy += " That has to wait until no create can still take effect."
 		} else {
-			b.Remedies = []structs.Remedy{forget}
+			b.Remedies = []structs.Remedy{forget(r)}
 		}
 	}
 }

@@ -39,7 +39,7 @@ func (v Viewer) Wait(wait admission.Wait, plugin string, n *tables.Node) *struct
 			Behind:  v.leftoverBlocker(work.NewSurvey(v.T, wait.Site)),
 		}
 	case structs.ObstaclePluginUnhealthy, structs.ObstacleControllerUnhealthy, structs.ObstacleCallFailing,
-		structs.ObstacleSettling, structs.ObstacleMountProblem, structs.ObstacleLostDisk, structs.ObstacleMachineReplaced:
+		structs.ObstacleSettling, structs.ObstacleHomeUnknown, structs.ObstacleMountProblem, structs.ObstacleLostDisk, structs.ObstacleMachineReplaced:
 		// These are in the way of calls, and never of a start.
 	}
 	return nil

@@ -108,3 +108,15 @@ func (l Level) TrustsFirstWatcher() bool { return l >= Level3 }
 // CountsSettleTime reports whether a deadline lasts until the watcher says that it is
 // over, and not only until its date, and whether calls wait for the settle time after a restore.
 func (l Level) CountsSettleTime() bool { return l >= Level3 }
+
+// KnowsLocalDisks reports whether a call about a local disk waits for the controller that
+// has it, and a volume whose place is full can be made in another.
+func (l Level) KnowsLocalDisks() bool { return l >= Level3 }
+
+// ChecksSizes reports whether a disk is never asked to be smaller than it may be, is grown if
+// it was made too small, and has its file system grown only through a writable mount.
+func (l Level) ChecksSizes() bool { return l >= Level3 }
+
+// NamesAsKubernetes reports whether disks and snapshots get names of the shape that
+// Kubernetes gives. Some plugins delete no others.
+func (l Level) NamesAsKubernetes() bool { return l >= Level3 }

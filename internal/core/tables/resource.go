@@ -110,6 +110,36 @@ type Resource struct {
 	//
 	// Invariant: no create begins while this is set. It would give the volume an empty disk.
 	MayHaveDisk bool `cbor:"40,keyasint,omitempty"`
+
+	// HomeNode is the node that is asked to make it, if its plugin is local. It does not
+	// change while Step may exist. SourceTopologies are those of a snapshot's volume.
+	HomeNode         string             `cbor:"30,keyasint,omitempty"`
+	SourceTopologies []structs.Topology `cbor:"31,keyasint,omitempty"`
+
+	// Full says that the last create found no room.
+	Full bool `cbor:"36,keyasint,omitempty"`
+
+	// RefusedIn has the last few topologies in which a first claim has failed to get the disk.
+	RefusedIn []structs.Topology `cbor:"32,keyasint,omitempty"`
+
+	// MayHaveBytes is the most that a failed expansion may have given the disk, and AskedBytes
+	// the most that the intended one may be asking for. No call asks for less than the first.
+	MayHaveBytes int64 `cbor:"33,keyasint,omitempty"`
+	AskedBytes   int64 `cbor:"34,keyasint,omitempty"`
+
+	// BytesOutdated says that Bytes is from before a restore.
+	BytesOutdated bool `cbor:"35,keyasint,omitempty"`
+}
+
+// NeededBytes is the room that making the disk takes, as far as is known.
+func (r *Resource) NeededBytes() int64 { return max(r.Request.Bytes, r.SourceBytes, 1) }
+
+// PlaceOf returns the one topology that a volume's disk is to be made in, or nil.
+func (t *Tables) PlaceOf(r *Resource) structs.Topology {
+	if topologies := t.Volume(r.Key.VolumeKey()).Spec.Topologies; len(topologies) == 1 {
+		return topologies[0]
+	}
+	return nil
 }
 
 // Expanding reports whether the disk is smaller than is wanted.

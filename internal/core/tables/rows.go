@@ -2,8 +2,10 @@ package tables
 
 import (
 	"cmp"
+	"fmt"
 	"math"
 	"slices"
+	"strings"
 	"time"
 	"unique"
 
@@ -63,7 +65,7 @@ type Meta struct {
 	Maintenance *Forced `cbor:"12,keyasint,omitempty"`
 	ResumedAt   Time    `cbor:"13,keyasint,omitempty"`
 
-	// NamePrefix begins every name that this cluster gives to storage. It is empty
+	// NamePrefix holds the cluster's ID, and begins the names of level 2. It is empty
 	// until the first one is needed, and then never changes.
 	NamePrefix string `cbor:"14,keyasint,omitempty"`
 
@@ -96,6 +98,27 @@ func (t *Tables) LongestSettleTime() time.Duration {
 
 // Format returns the level, to ask what it does.
 func (m *Meta) Format() format.Level { return format.Level(m.Level) }
+
+// NamePrefixes returns the beginnings of the names that this cluster gives, or has given, to storage.
+func (m *Meta) NamePrefixes() []string {
+	if m.NamePrefix == "" {
+		return nil
+	}
+	return []string{m.NamePrefix, m.KubernetesPrefix(false), m.KubernetesPrefix(true)}
+}
+
+// KubernetesPrefix returns the start of a name that goes on as a UUID does. Its first two
+// groups are the cluster's ID.
+func (m *Meta) KubernetesPrefix(snapshot bool) string {
+	kind, id := "pvc", m.Cluster()
+	if snapshot {
+		kind = "snapshot"
+	}
+	return fmt.Sprintf("%s-%.8s-%s-", kind, id, id[min(8, len(id)):])
+}
+
+// Cluster returns the cluster's ID, which is twelve hexadecimal digits, or empty at level 1.
+func (m *Meta) Cluster() string { return strings.Trim(strings.TrimPrefix(m.NamePrefix, "vc"), "-") }
 
 // Restoring reports whether the maintenance that is under way began with a restore.
 func (m *Meta) Restoring() bool {
@@ -259,6 +282,9 @@ type Instance struct {
 	Held     int `cbor:"4,keyasint,omitempty"`
 	Attached int `cbor:"5,keyasint,omitempty"`
 
+	// RunsController says that the node has, or has had, a controller of the plugin.
+	RunsController bool `cbor:"30,keyasint,omitempty"`
+
 	// These repeat what is above, side by side and interned, so that judging a node
 	// reads little memory and follows no pointer. PutNode fills them in.
 	plugin   PluginName
@@ -368,6 +394,10 @@ type Plugin struct {
 
 	// SettleTime is zero for the policy's.
 	SettleTime time.Duration `cbor:"4,keyasint,omitempty"`
+
+	// Locality is what was stated, and LooksLocal what its nodes suggest.
+	Locality   structs.Locality `cbor:"30,keyasint,omitempty"`
+	LooksLocal bool             `cbor:"31,keyasint,omitempty"`
 }
 
 // Volume is a registered volume. Its specification is canonical, and is shared

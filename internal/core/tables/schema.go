@@ -188,6 +188,12 @@ var (
 		key:   func(d *Deletion) db.Key { return newKey().num(d.Slot).kept() },
 		sound: func(d *Deletion) bool { return d.Index != 0 },
 	})
+
+	capacities = declare(table[Capacity]{
+		name: "capacities", section: 12,
+		key:   func(c *Capacity) db.Key { return newKey().str(c.Plugin).str(TopologyName(c.Topology)).kept() },
+		sound: func(c *Capacity) bool { return c.Plugin != "" },
+	})
 )
 
 func declare[R any](tb table[R]) *table[R] {

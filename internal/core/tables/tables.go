@@ -81,6 +81,12 @@ func (t *Tables) Plugin(id string) *Plugin { return plugins.Get(&t.view, newKey(
 // Plugins lists all plugins.
 func (t *Tables) Plugins() db.Range[Plugin] { return plugins.Under(&t.view, nil) }
 
+// IsLocal reports whether each of a plugin's disks is known to one controller only.
+func (t *Tables) IsLocal(plugin string) bool {
+	p := t.Plugin(plugin)
+	return p != nil && (p.Locality == structs.LocalityLocal || p.Locality == structs.LocalityInferred && p.LooksLocal)
+}
+
 // SettleTimeOf returns the plugin's own settle time, or else the policy's.
 func (t *Tables) SettleTimeOf(plugin string) time.Duration {
 	if p := t.Plugin(plugin); p != nil && p.SettleTime != 0 {

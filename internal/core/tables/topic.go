@@ -16,6 +16,9 @@ type Wake struct {
 	Sites     []SiteKey
 	Resources []ResourceKey
 
+	// Plugins have a controller that is new, or has come back.
+	Plugins []string
+
 	// Epoch says that another watcher may have taken over, or the store has halted.
 	Epoch bool
 
@@ -106,7 +109,7 @@ func (n *Notifier) appendTopics(topics []Topic, c db.Change) []Topic {
 	switch w := c.(type) {
 	case *db.Write[Node]:
 		return n.appendNodeTopics(topics, w)
-	case *db.Write[Plugin], *db.Write[Controller]:
+	case *db.Write[Plugin], *db.Write[Controller], *db.Write[Capacity]:
 		return append(topics, FleetTopic)
 	case *db.Write[Volume]:
 		return append(topics, VolumeTopic(w.Row().Spec.Key()))

@@ -72,7 +72,7 @@ func (s *Survey) tasks(only *tables.Claim, yield func(Task) bool) {
 	}
 
 	// An expansion goes last, so that it keeps no claim waiting.
-	if site.ExpandTo != 0 && s.Oldest[tables.Mounted] != nil {
+	if s.expandable() {
 		offer(s.expandTask())
 	}
 }

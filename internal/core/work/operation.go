@@ -62,6 +62,9 @@ func NextOperation(t *tables.Tables, r *tables.Resource) Operation {
 		}
 	case r.Expanding():
 		op.Call, op.Step = structs.CallExpand, r.Expand
+		if t.Format().ChecksSizes() && r.WantedBytes > r.MayHaveBytes {
+			op.SettleUntil = r.Expand.UpUntil // a smaller size could land after this one
+		}
 		if r.Offline {
 			op.awaitDetached()
 		}
@@ -70,10 +73,8 @@ func NextOperation(t *tables.Tables, r *tables.Resource) Operation {
 	case op.Call == "":
 	case t.Maintenance != nil:
 		op.Obstacle = structs.ObstacleMaintenance
-	case op.Obstacle == "" && t.NextController(r.Plugin, "") == nil:
-		op.Obstacle = structs.ObstacleControllerUnhealthy
-	case op.Obstacle == "" && t.RestoreSettleTime != 0:
-		op.Obstacle = structs.ObstacleSettling
+	case op.Obstacle == "":
+		op.Obstacle = HomeOf(t, r).Obstacle(op.Call)
 	}
 	return op
 }

@@ -64,7 +64,7 @@ func (op Operation) ExpandRequest(controller string) structs.ExpandRequest {
 	r := op.Resource
 	spec := op.t.Volume(r.Key.VolumeKey()).Spec
 	request := structs.ExpandRequest{
-		PluginRequest: op.pluginRequest(controller), ExternalID: r.ExternalID, Bytes: r.WantedBytes,
+		PluginRequest: op.pluginRequest(controller), ExternalID: r.ExternalID, Bytes: max(r.WantedBytes, r.MayHaveBytes),
 		Capability: spec.Capabilities[0], FSType: spec.FSType,
 	}
 	if started := op.t.Usage(spec.Key()).Started; started != nil {

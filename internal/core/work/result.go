@@ -45,6 +45,9 @@ type Result struct {
 
 	// Permanent says that repeating the call as it was is futile. It needs format level 3.
 	Permanent bool `json:"permanent,omitempty" cbor:"40,keyasint,omitempty"`
+
+	// Full says that a create has found no room. It needs format level 3.
+	Full bool `json:"full,omitempty" cbor:"30,keyasint,omitempty"`
 }
 
 // Made is what storage answered to a call of provisioning.
@@ -67,7 +70,7 @@ func (r *Result) Level() format.Level {
 	switch {
 	case r == nil:
 		return format.Level1
-	case r.Permanent:
+	case r.Permanent || r.Full:
 		return format.Level3
 	case r.Outcome == Finished || r.NotFound || r.Controller != "" || r.Made != nil:
 		return format.Level2

@@ -56,7 +56,8 @@ func (s *Survey) List(classes ...tables.Class) []*tables.Claim {
 func (s *Survey) Unfinished() bool {
 	site := s.Site
 	return site.Phase != tables.InUse || len(site.LeftoverMounts) > 0 || s.Oldest.First(tables.UnfinishedClasses...) != nil ||
-		site.Attach.IntendsExtra() || site.Stage.IntendsExtra() || site.ExpandTo != 0
+		site.Attach.IntendsExtra() || site.Stage.IntendsExtra() ||
+		site.ExpandTo != 0 && (s.expandable() || !s.t.Format().ChecksSizes())
 }
 
 // Wanted reports whether a holder wants the site attached and staged.

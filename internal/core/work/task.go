@@ -104,17 +104,26 @@ func (s *Survey) mountTask(call structs.Call, m tables.LeftMount, leftover bool)
 	})
 }
 
-// expandTask describes the node's part of an expansion. It goes through a writer's
-// mount if there is one, as a file system cannot be grown through a read-only mount.
-func (s *Survey) expandTask() Task {
-	chosen := s.Oldest[tables.Mounted]
+// expandable reports whether the node's part of an expansion is to be done, and can be.
+func (s *Survey) expandable() bool { return s.Site.ExpandTo != 0 && s.expandsThrough() != nil }
+
+// expandsThrough returns a writer that is mounted, as a file system cannot be grown through
+// a read-only mount. Level 2 makes do with a reader. It returns nil if there is none.
+func (s *Survey) expandsThrough() *tables.Claim {
 	for c := range s.Claims(tables.Mounted) {
 		if !c.ReadOnly {
-			chosen = c
-			break
+			return c
 		}
 	}
-	m := chosen.AsLeftMount()
+	if s.t.Format().ChecksSizes() {
+		return nil
+	}
+	return s.Oldest[tables.Mounted]
+}
+
+// expandTask describes the node's part of an expansion.
+func (s *Survey) expandTask() Task {
+	m := s.expandsThrough().AsLeftMount()
 	m.Mount = tables.Step{Intent: tables.Up, Failure: s.Site.ExpandFailure}
 	return s.mountTask(structs.CallNodeExpand, m, false)
 }
@@ -150,14 +159,8 @@ func (s *Survey) toNode(task Task) Task {
 func (s *Survey) toController(task Task) Task {
 	plugin := s.t.Plugin(s.Site.Volume.Plugin)
 	task.Node = s.Node
-	task.Obstacle = s.machineObstacle(task)
-	switch {
-	case task.Obstacle != "":
-	case s.t.NextController(plugin.Spec.ID, "") == nil:
-		task.Obstacle = structs.ObstacleControllerUnhealthy
-	case s.t.RestoreSettleTime != 0:
-		task.Obstacle = structs.ObstacleSettling
-	default:
+	task.Obstacle = cmp.Or(s.machineObstacle(task), s.Home().Obstacle(task.Call))
+	if task.Obstacle == "" {
 		task.revived = max(s.t.EpochIndex, plugin.RevivedIndex)
 		if task.Call == structs.CallAttach {
 			task.revived = max(task.revived, s.Node.RevivedIndex)

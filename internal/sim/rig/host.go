@@ -69,7 +69,7 @@ const controllerID = "controller"
 // AddPlugin adds or updates a backend, with a healthy controller if it attaches.
 func (r *Rig) AddPlugin(p structs.Plugin) error {
 	commands := []structs.Command{structs.UpsertPlugin(p)}
-	if p.Attach {
+	if p.Attach && !r.Storage.IsLocal(p.ID) {
 		commands = append(commands, structs.UpsertController{Plugin: p.ID, ID: controllerID, Healthy: true})
 	}
 	return r.Do(commands...)
@@ -82,15 +82,15 @@ func (r *Rig) SetHealth(plugin, node string, healthy bool) error {
 	if node != "" {
 		known := r.nodes[node]
 		known.ID = node
-		spec := known.instance(plugin)
+		spec := r.instance(known, plugin)
 		if n := r.tables().Node(node); n != nil && n.Instance(plugin) != nil && (!n.Instance(plugin).Removed || r.nodes[node].ID == "") {
 			spec = n.Instance(plugin).Spec
 		}
 		spec.Healthy = healthy
-		return r.Do(append(commands, structs.UpsertNodePlugin(spec))...)
+		return r.Do(append(commands, r.runs(spec)...)...)
 	}
 	view, _ := r.Snapshot().Plugin(plugin)
-	if len(view.Controllers) == 0 {
+	if len(view.Controllers) == 0 && !r.Storage.IsLocal(plugin) {
 		view.Controllers = []structs.Controller{{Plugin: plugin, ID: controllerID}}
 	}
 	for _, c := range view.Controllers {
@@ -103,7 +103,7 @@ func (r *Rig) SetHealth(plugin, node string, healthy bool) error {
 // StopPlugin removes a plugin's instance from a node, or if node is empty, its controllers.
 func (r *Rig) StopPlugin(plugin, node string) error {
 	if node != "" {
-		return r.Do(structs.DeleteNodePlugin{Plugin: plugin, Node: node})
+		return r.Do(structs.DeleteNodePlugin{Plugin: plugin, Node: node}, structs.DeleteController{Plugin: plugin, ID: node})
 	}
 	var commands []structs.Command
 	view, _ := r.Snapshot().Plugin(plugin)

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/volclaim/volclaim/internal/sim/storagesim"
 	"github.com/volclaim/volclaim/structs"
 )
 
@@ -23,10 +24,22 @@ type Node struct {
 
 func (n Node) machine() string { return cmp.Or(n.ExternalNodeID, n.ID) }
 
-func (n Node) instance(plugin string) structs.NodePlugin {
+func (r *Rig) instance(n Node, plugin string) structs.NodePlugin {
+	if r.Storage.IsLocal(plugin) {
+		n.Topology = storagesim.LocalTopology(n.ID)
+	}
 	return structs.NodePlugin{
 		Plugin: plugin, Node: n.ID, Healthy: true, ExternalNodeID: n.machine(), Topology: n.Topology, MaxVolumes: n.MaxVolumes,
 	}
+}
+
+// runs returns the commands that report an instance, and its controller if the plugin is local.
+func (r *Rig) runs(instance structs.NodePlugin) []structs.Command {
+	commands := []structs.Command{structs.UpsertNodePlugin(instance)}
+	if r.Storage.IsLocal(instance.Plugin) {
+		commands = append(commands, structs.UpsertController{Plugin: instance.Plugin, ID: instance.Node, Node: instance.Node, Healthy: instance.Healthy})
+	}
+	return commands
 }
 
 func (r *Rig) newBootID() string {
@@ -68,7 +81,7 @@ func (r *Rig) addNode(n Node, boot string) error {
 	}
 	commands := []structs.Command{structs.UpsertNode{ID: n.ID, BootID: boot}}
 	for _, plugin := range n.Plugins {
-		commands = append(append(commands, r.recall(plugin)...), structs.UpsertNodePlugin(n.instance(plugin)))
+		commands = slices.Concat(commands, r.recall(plugin), r.runs(r.instance(n, plugin)))
 	}
 	old, _ := r.Snapshot().Node(n.ID)
 	for _, instance := range old.Plugins {
@@ -114,7 +127,11 @@ func (r *Rig) DeleteNode(id string, terminated bool) error {
 	if r.tables().Node(id) == nil {
 		c.Incarnation = r.deleted[id]
 	}
-	return r.Do(c)
+	err := r.Do(c)
+	if err == nil && terminated {
+		r.Storage.DestroyLocal(id)
+	}
+	return err
 }
 
 // FenceNode cuts a node off, and says so. As long as a machine that the node used

@@ -46,10 +46,10 @@ func (r *Rig) provisionings() []provisioning {
 func (r *Rig) checkProvisioned() error {
 	made, records := r.Storage.Made(), r.provisionings()
 	for _, p := range records {
-		inUse := p.volume != nil && slices.ContainsFunc(p.volume.Claims(), func(c structs.ClaimView) bool {
+		written := p.volume != nil && slices.ContainsFunc(p.volume.WriteClaims, func(c structs.ClaimView) bool {
 			return c.State == structs.ClaimMounted && !c.Leaving
 		})
-		awaitsUse := p.AwaitsClaim || p.Step == structs.CallNodeExpand && !inUse
+		awaitsUse := p.AwaitsClaim || p.AwaitsWriter && !written
 		if p.Step != "" && !awaitsUse && !r.waitsForRunning(p.Blocker) {
 			return fmt.Errorf("stuck: %s still needs the call %s: %v", p.subject, p.Step, p.Blocker)
 		}
@@ -64,7 +64,7 @@ func (r *Rig) checkProvisioned() error {
 		if bytes < p.Bytes || bytes < p.WantedBytes && p.Step == "" {
 			return fmt.Errorf("%s is recorded with %d bytes of %d, and has %d", p.subject, p.Bytes, p.WantedBytes, bytes)
 		}
-		if inUse && !grown && bytes == p.Bytes {
+		if written && !grown && bytes == p.Bytes {
 			return fmt.Errorf("%s was expanded and is mounted, but no node has grown it", p.subject)
 		}
 	}

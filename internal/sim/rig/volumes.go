@@ -35,8 +35,29 @@ func (r *Rig) AddVolume(v structs.Volume) error {
 }
 
 // CreateVolume asks for a volume to be made. The plugin defaults as in [Rig.AddVolume].
+// Where the store asks for the size of a copy, the host looks up that of its source.
 func (r *Rig) CreateVolume(c structs.CreateVolume) error {
 	c.Volume.Plugin = cmp.Or(c.Volume.Plugin, r.defaultPlugin(c.Volume.Key()))
+	if _, err := r.Snapshot().Check(c); errors.Is(err, structs.ReasonSizeUnknown) {
+		source := c.FromVolume
+		if snapshot, ok := r.Snapshot().VolumeSnapshot(c.FromSnapshot); ok {
+			source = snapshot.FromVolume
+		}
+		c.Bytes, _ = r.Storage.Size(r.Disk(source))
+		c.Bytes = cmp.Or(c.Bytes, storagesim.GiB)
+	}
+	return r.Do(c)
+}
+
+// ExpandVolume asks for a size. Where the store does not know the present one, the operator
+// looks it up, and vouches for it unless the disk is larger.
+func (r *Rig) ExpandVolume(volume structs.VolumeKey, bytes int64) error {
+	c := structs.ExpandVolume{Volume: volume, Bytes: bytes}
+	if _, err := r.Snapshot().Check(c); errors.Is(err, structs.ReasonSizeUnknown) {
+		if has, _ := r.Storage.Size(r.Disk(volume)); has <= bytes {
+			c.Decision = new(structs.Decision)
+		}
+	}
 	return r.Do(c)
 }
 

@@ -22,13 +22,15 @@ func plugin(a *args) action {
 	}
 	behavior := storagesim.Behavior{
 		TracksCalls: a.has("track") && a.yes("track"), SnapshotTime: a.duration("snapshot-time", a.text("snapshot-time")),
+		Local: a.has("local"), Capacity: a.size(a.text("capacity")), Largest: a.size(a.text("largest")), Shrinks: a.has("shrinks"),
 	}
 	return func(r *rig.Rig) error {
-		err := r.AddPlugin(p)
-		if err == nil {
-			r.Storage.SetBehavior(p.ID, behavior)
+		if err := structs.UpsertPlugin(p).Validate(); err != nil {
+			return err
 		}
-		return err
+		r.Storage.SetPlugin(p)
+		r.Storage.SetBehavior(p.ID, behavior)
+		return r.AddPlugin(p)
 	}
 }
 

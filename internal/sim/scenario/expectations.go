@@ -44,7 +44,8 @@ func expectBlocked(a *args) action {
 		structs.ObstacleClaim, structs.ObstacleNodeDown, structs.ObstaclePluginUnhealthy, structs.ObstacleControllerUnhealthy,
 		structs.ObstacleCallFailing, structs.ObstacleSettling, structs.ObstacleVolumeLimit, structs.ObstacleLeftover,
 		structs.ObstacleCallPending, structs.ObstacleMachineReplaced, structs.ObstacleStrayAttachment, structs.ObstacleMaintenance,
-structs.ObstacleProvisioning, structs.ObstacleLostDisk, structs.ObstacleMountProblem, structs.ObstacleReportedMount,
+		structs.ObstacleProvisioning, structs.ObstacleLostDisk, structs.ObstacleMountProblem, structs.ObstacleReportedMount,
+		structs.ObstacleHomeUnknown,
 	})
 	return func(r *rig.Rig) error { return r.ExpectBlocked(a.words[0], rig.Key(a.words[1]), want) }
 }

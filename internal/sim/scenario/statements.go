@@ -16,7 +16,7 @@ var statements = map[string]form{
 		}
 		return func(r *rig.Rig) error { return r.SetFormat(level) }
 	}},
-	"plugin": {args: "PLUGIN", options: "attach= stage= expand= track= snapshot-time=", commits: true, introduces: true, build: plugin},
+	"plugin": {args: "PLUGIN", options: "attach= stage= expand= track= snapshot-time= local capacity= largest= shrinks", commits: true, introduces: true, build: plugin},
 	"node":   {args: "NODE", options: "plugins= topology= max-volumes= external-id= rebooted", commits: true, introduces: true, build: node},
 	"volume": {args: "VOLUME", options: "plugin= modes= topology=* external-id= flags= secret=", commits: true, introduces: true, build: volume},
 	"place":  {args: "ALLOCATION", options: "node=! volumes=! mode= read-only job= index= replaces=", commits: true, introduces: true, build: place},
@@ -86,9 +86,11 @@ var statements = map[string]form{
 	"delete": command("VOLUME", "registered gone", func(a *args) structs.Command {
 		return structs.DeleteVolume{Volume: rig.Key(a.words[0]), Registered: a.has("registered"), Gone: a.has("gone")}
 	}),
-	"expand": command("VOLUME", "size=!", func(a *args) structs.Command {
-		return structs.ExpandVolume{Volume: rig.Key(a.words[0]), Bytes: a.size(a.text("size"))}
-	}),
+	"expand": {args: "VOLUME", options: "size=!", commits: true, build: func(a *args) action {
+		volume, bytes := rig.Key(a.words[0]), a.size(a.text("size"))
+		return func(r *rig.Rig) error { return r.ExpandVolume(volume, bytes) }
+	}},
+	"drop-lost-disks": command("NODE", "", func(a *args) structs.Command { return structs.DropLostDisks{Node: a.words[0]} }),
 	"snapshot": {args: "SNAPSHOT", options: "volume=!", commits: true, introduces: true, build: func(a *args) action {
 		c := structs.CreateSnapshot{Snapshot: structs.SnapshotKey(rig.Key(a.words[0])), Volume: rig.Key(a.text("volume"))}
 		return func(r *rig.Rig) error { return r.Do(c) }
@@ -125,8 +127,8 @@ var (
 		structs.ReasonVolumeNotFound, structs.ReasonVolumeUnavailable, structs.ReasonCapabilityUnsupported,
 		structs.ReasonModeConflict, structs.ReasonInUse, structs.ReasonNodeUnavailable, structs.ReasonPluginMissing,
 		structs.ReasonPluginUnhealthy, structs.ReasonControllerUnhealthy, structs.ReasonTopologyMismatch,
-		structs.ReasonVolumeLimit, structs.ReasonDuplicateExternalID, structs.ReasonInvalid, structs.ReasonStale,
-		structs.ReasonFormatLevel, structs.ReasonSnapshotNotFound, structs.ReasonUnaccounted,
+		structs.ReasonNoCapacity, structs.ReasonVolumeLimit, structs.ReasonDuplicateExternalID, structs.ReasonInvalid, structs.ReasonStale,
+		structs.ReasonFormatLevel, structs.ReasonSnapshotNotFound, structs.ReasonUnaccounted, structs.ReasonSizeUnknown,
 	}
 
 	// Calls lists those that can be made to fail.

@@ -17,7 +17,7 @@ func (s *Storage) Inventory(_ context.Context, r structs.PluginRequest) (structs
 	inventory := structs.Inventory{ListsAttachments: s.plugin(r.Plugin).Attach}
 	for _, key := range slices.SortedFunc(maps.Keys(s.disks), compareDisks) {
 		d := s.disks[key]
-		if key.Plugin != r.Plugin || d.deleted {
+		if key.Plugin != r.Plugin || d.deleted || !knows(r.Controller, d.home) {
 			continue
 		}
 		item := structs.InventoryItem{ExternalID: key.ExternalID}
@@ -30,7 +30,7 @@ func (s *Storage) Inventory(_ context.Context, r structs.PluginRequest) (structs
 		inventory.Disks = append(inventory.Disks, item)
 	}
 	for _, snap := range s.snapshots {
-		if snap.key.Plugin == r.Plugin {
+		if snap.key.Plugin == r.Plugin && knows(r.Controller, snap.home) {
 			inventory.Snapshots = append(inventory.Snapshots, structs.InventoryItem{ExternalID: snap.key.ExternalID, Labels: []string{snap.name}})
 		}
 	}

@@ -72,7 +72,7 @@ func controllerRequest(r structs.ControllerRequest) request {
 
 // Attach implements [structs.ControllerDriver].
 func (s *Storage) Attach(ctx context.Context, r structs.ControllerRequest) (structs.AttachResult, error) {
-	err := s.serve(ctx, structs.CallAttach, controllerRequest(r), s.setUp)
+	err := s.serve(ctx, structs.CallAttach, controllerRequest(r), s.atHome(r.Controller, s.setUp))
 	return structs.AttachResult{PublishContext: PublishContext()}, err
 }
 
@@ -81,7 +81,7 @@ func PublishContext() map[string]string { return map[string]string{"device": "/d
 
 // Detach implements [structs.ControllerDriver].
 func (s *Storage) Detach(ctx context.Context, r structs.ControllerRequest) error {
-	return s.serve(ctx, structs.CallDetach, controllerRequest(r), s.undo(structs.CallAttach))
+	return s.serve(ctx, structs.CallDetach, controllerRequest(r), s.atHome(r.Controller, s.undo(structs.CallAttach)))
 }
 
 // Stage implements [structs.NodeDriver].

@@ -15,6 +15,16 @@ type Behavior struct {
 
 	// SnapshotTime is how long a snapshot takes to become ready.
 	SnapshotTime time.Duration
+
+	// Local gives each node a controller, under the node's ID, that knows only its own disks.
+	Local bool
+
+	// Capacity is the room in each topology, and Largest the most that a new disk gets,
+	// whatever is asked for. Zero is no limit.
+	Capacity, Largest int64
+
+	// Shrinks makes an expansion set the size that is asked for, even a smaller one.
+	Shrinks bool
 }
 
 type plugin struct {

@@ -21,6 +21,7 @@ const defaultBytes = GiB
 type volume struct {
 	name     string           // empty unless a call made it
 	topology structs.Topology // empty for anywhere
+	home     string           // the one controller that knows of it, if it is local
 	bytes    int64
 	deleted  bool
 
@@ -85,6 +86,9 @@ const unanswered = "?"
 func (s *Storage) create(c *call, r structs.CreateVolumeRequest) (Disk, error) {
 	asked := fmt.Sprint(r.Plugin, r.Bytes, r.MaxBytes, r.Capabilities, r.Parameters, r.Topologies, r.SourceVolume, r.SourceSnapshot)
 	if key, exists := s.made[r.Name]; exists {
+		if !knows(r.Controller, s.disks[key].home) {
+			return key, s.violate(c, "that makes a second disk, as controller %q has made one", s.disks[key].home)
+		}
 		return key, s.checkRepeat(c, r.Name, asked)
 	}
 	features := s.plugin(r.Plugin).Features
@@ -92,17 +96,17 @@ func (s *Storage) create(c *call, r structs.CreateVolumeRequest) (Disk, error) {
 		return Disk{}, s.violate(c, "the plugin has no such verb")
 	}
 
-	made := volume{name: r.Name, bytes: r.Bytes}
+	made := volume{name: r.Name, bytes: r.Bytes, home: s.homeFor(r.PluginRequest)}
 	switch {
 	case r.SourceVolume != "":
 		source := s.disk(Disk{r.Plugin, r.SourceVolume})
-		if source.deleted {
+		if source.deleted || !knows(r.Controller, source.home) {
 			return Disk{}, notFound("source volume")
 		}
 		made.bytes = max(made.bytes, source.bytes)
 	case r.SourceSnapshot != "":
 		source := s.snapshot(Disk{r.Plugin, r.SourceSnapshot})
-		if source == nil {
+		if source == nil || !knows(r.Controller, source.home) {
 			return Disk{}, notFound("source snapshot")
 		}
 		if s.cfg.Clock.Now().Before(source.readyAt) {
@@ -111,8 +115,15 @@ func (s *Storage) create(c *call, r structs.CreateVolumeRequest) (Disk, error) {
 		made.bytes = max(made.bytes, source.bytes)
 	}
 	made.bytes = cmp.Or(made.bytes, defaultBytes)
-	if len(r.Topologies) > 0 {
+	behavior := s.plugin(r.Plugin).Behavior
+	made.bytes = min(made.bytes, cmp.Or(behavior.Largest, made.bytes))
+	if behavior.Local {
+		made.topology = LocalTopology(r.Controller)
+	} else if len(r.Topologies) > 0 {
 		made.topology = maps.Clone(r.Topologies[0])
+	}
+	if behavior.Capacity != 0 && made.bytes > s.room(r.Plugin, made.topology) {
+		return Disk{}, fmt.Errorf("there is %w", structs.ErrFull)
 	}
 
 	key := s.mint("disk", r.Plugin, r.Name, asked)
@@ -145,7 +156,7 @@ func (s *Storage) mint(kind, plugin, name, asked string) Disk {
 func (s *Storage) DeleteVolume(ctx context.Context, r structs.DeleteRequest) error {
 	return s.serve(ctx, structs.CallDelete, pluginRequest(r.PluginRequest, r.ExternalID), func(c *call) error {
 		d := s.disk(c.disk)
-		if d.deleted || c.tick < d.remadeAt {
+		if d.deleted || c.tick < d.remadeAt || !knows(r.Controller, d.home) {
 			return nil
 		}
 		if err := cmp.Or(s.checkIdle(d, c), s.checkNotCopied(c)); err != nil {
@@ -193,8 +204,10 @@ func (s *Storage) ExpandVolume(ctx context.Context, r structs.ExpandRequest) (st
 		switch {
 		case !features.Expand:
 			return s.violate(c, "the plugin has no such verb")
-		case d.deleted:
+		case d.deleted || !knows(r.Controller, d.home):
 			return notFound("disk")
+		case s.plugin(r.Plugin).Shrinks && r.Bytes < d.bytes:
+			return s.violate(c, "that shrinks the disk from %d bytes to %d", d.bytes, r.Bytes)
 		case features.ExpandOffline && r.Bytes > d.bytes:
 			if err := s.checkIdle(d, c); err != nil {
 				return err

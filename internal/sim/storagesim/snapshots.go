@@ -12,6 +12,7 @@ import (
 type snapshot struct {
 	key     Disk
 	name    string
+	home    string
 	bytes   int64
 	readyAt time.Time
 }
@@ -41,11 +42,11 @@ func (s *Storage) CreateSnapshot(ctx context.Context, r structs.CreateSnapshotRe
 			}
 		case !plugin.Features.Snapshot:
 			return s.violate(c, "the plugin has no such verb")
-		case source.deleted:
+		case source.deleted || !knows(r.Controller, source.home):
 			return notFound("source volume")
 		default:
 			key := s.mint("snapshot", r.Plugin, r.Name, asked)
-			s.snapshots = append(s.snapshots, &snapshot{key, r.Name, source.bytes, now.Add(plugin.SnapshotTime)})
+			s.snapshots = append(s.snapshots, &snapshot{key, r.Name, source.home, source.bytes, now.Add(plugin.SnapshotTime)})
 		}
 		snap := s.snapshot(s.made[r.Name])
 		result = structs.CreateSnapshotResult{ExternalID: snap.key.ExternalID, Bytes: snap.bytes, Ready: !now.Before(snap.readyAt)}
@@ -63,7 +64,9 @@ func (s *Storage) DeleteSnapshot(ctx context.Context, r structs.DeleteRequest) e
 		if err := s.checkNotCopied(c); err != nil {
 			return err
 		}
-		s.destroySnapshot(c.disk)
+		if snap := s.snapshot(c.disk); snap != nil && knows(r.Controller, snap.home) {
+			s.destroySnapshot(c.disk)
+		}
 		return nil
 	})
 }

@@ -112,6 +112,10 @@ func (p *plugin) DeleteVolume(ctx context.Context, r structs.DeleteRequest) erro
 	})
 }
 
+func (*plugin) Capacity(context.Context, structs.CapacityRequest) (int64, error) {
+	return 0, errors.Join(errors.ErrUnsupported, structs.ErrNoEffect)
+}
+
 func (p *plugin) Inventory(context.Context, structs.PluginRequest) (structs.Inventory, error) {
 	w := p.machine.world
 	defer w.enter()()

@@ -97,6 +97,13 @@ func (r *session) send(c *consent, a action.Action, commands []structs.Command) 
 			return result, false, err
 		}
 	}
+	if drain, _ := commands[0].(structs.DrainNode); drain.Draining {
+		preview, err := live.Post[api.Preview](r.ctx, r.client, "preview", request)
+		if err != nil {
+			return result, false, err
+		}
+		printBound(r.aside, preview)
+	}
 	result, err = live.Post[structs.Result](r.ctx, r.client, "commands", request)
 	if _, answered := errors.AsType[*api.Error](err); err != nil && !answered && !errors.Is(err, syscall.ECONNREFUSED) {
 		err = fmt.Errorf("%w; the command may have been applied, and is safe to repeat", err)
@@ -118,6 +125,7 @@ func printPreview(out *cli.Printer, a action.Action, p api.Preview) {
 	if more := p.Affected - len(p.Changes); more > 0 {
 		out.Line("  and %d more", more)
 	}
+	printBound(out, p)
 	if p.InMaintenance && p.Affected > 0 {
 		out.Line("The calls to storage begin once maintenance ends.")
 	}
@@ -138,6 +146,19 @@ func printVouch(out *cli.Printer, a action.Action) {
 	if a.Vouch != "" {
 		out.Line("")
 		out.Line("You vouch for this: %s", a.Vouch)
+	}
+}
+
+func printBound(out *cli.Printer, p api.Preview) {
+	if p.BoundCount == 0 {
+		return
+	}
+	out.Line("%s cannot leave it, as no other node reaches the disk:", api.Count(p.BoundCount, "volume"))
+	for _, key := range p.Bound {
+		out.Line("  %q", key)
+	}
+	if more := p.BoundCount - len(p.Bound); more > 0 {
+		out.Line("  and %d more", more)
 	}
 }
 

@@ -151,8 +151,12 @@ func newSnapshotListCommand() *cobra.Command {
 
 func newPluginListCommand() *cobra.Command {
 	return listing("list", "List plugins and their health", "plugins", "",
-		table("PLUGIN,HEALTHY CONTROLLERS,HEALTHY NODES", func(_ api.AsOf, p structs.PluginView) []string {
-			return []string{p.Plugin.ID, fmt.Sprintf("%d of %d", p.HealthyControllers, len(p.Controllers)), fmt.Sprintf("%d of %d", p.HealthyNodes, p.Nodes)}
+		table("PLUGIN,HEALTHY CONTROLLERS,HEALTHY NODES,DISKS", func(_ api.AsOf, p structs.PluginView) []string {
+			disks := structs.LocalityShared
+			if p.Local {
+				disks = structs.LocalityLocal
+			}
+			return []string{p.Plugin.ID, fmt.Sprintf("%d of %d", p.HealthyControllers, len(p.Controllers)), fmt.Sprintf("%d of %d", p.HealthyNodes, p.Nodes), string(disks)}
 		}))
 }
 

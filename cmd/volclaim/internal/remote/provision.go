@@ -111,9 +111,14 @@ func newVolumeRegisterCommand() *cobra.Command {
 	s := newSpecFlags(cmd)
 	cmd.Flags().StringVar(&s.volume.ExternalID, "external-id", "", "the disk's `ID` in storage")
 	pairs := cmd.Flags().StringArray("context", nil, "pass `KEY=VALUE` to the plugin at each call; may be repeated")
+	size := cmd.Flags().String("size", "", "the disk has `SIZE`, such as 10GiB, which expanding or copying it needs to know")
 	cmd.MarkFlagsOneRequired("external-id")
 	return changing(cmd, func(args []string) (structs.Command, error) {
 		v, err := s.spec(args[0])
+		if err != nil {
+			return nil, err
+		}
+		v.Bytes, err = parseSize(*size)
 		if err != nil {
 			return nil, err
 		}
@@ -156,10 +161,15 @@ func newVolumeCreateCommand() *cobra.Command {
 func newVolumeExpandCommand() *cobra.Command {
 	cmd := naming(query.KindVolume, "expand VOLUME --size=SIZE", "Grow a volume")
 	size := cmd.Flags().String("size", "", "grow it to at least `SIZE`, such as 20GiB")
+	notLarger := cmd.Flags().Bool("not-larger", false, "vouch that the disk is no larger than that, where its size is unknown")
 	cmd.MarkFlagsOneRequired("size")
 	return provisioning(cmd, query.KindVolume, func(args []string) (structs.Command, error) {
 		bytes, err := parseSize(*size)
-		return structs.ExpandVolume{Volume: keyOf(args[0]), Bytes: bytes}, err
+		c := structs.ExpandVolume{Volume: keyOf(args[0]), Bytes: bytes}
+		if *notLarger {
+			c.Decision = new(structs.Decision)
+		}
+		return c, err
 	})
 }
 
@@ -244,6 +254,8 @@ func (r *session) awaitStorage(kind query.Kind, key structs.VolumeKey, limit tim
 			return "", fmt.Errorf("the request is recorded and goes on, but following it failed: %w", err)
 		case p.AwaitsClaim:
 			return fmt.Sprintf("the disk of %s %q is made on its first claim", kind, key), nil
+		case p.Step == structs.CallNodeExpand && p.AwaitsWriter:
+			return fmt.Sprintf("the disk of %s %q has %s, and its file system grows at the next writable mount", kind, key, api.Size(p.Bytes)), nil
 		case p.Step == "" && p.Blocker == nil:
 			return strings.TrimSuffix(fmt.Sprintf("%s %q is ready, with %s", kind, key, api.Size(p.Bytes)), ", with "), nil
 		case time.Since(began) >= limit:

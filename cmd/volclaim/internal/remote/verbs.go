@@ -108,6 +108,9 @@ func newNodeCommand() *cobra.Command {
 
 	return noun("node", "List, explain, fence and drain nodes",
 		newNodeListCommand(), newNodeExplainCommand(), fence, terminate, remove, giveUp,
+		verb(query.KindNode, "drop-lost-disks NODE", "Drop the local volumes and snapshots of a node that was terminated", func(id string) structs.Command {
+			return structs.DropLostDisks{Node: id}
+		}),
 		verb(query.KindNode, "drain NODE", "Keep new claims off a node", func(id string) structs.Command { return structs.DrainNode{ID: id, Draining: true} }),
 		verb(query.KindNode, "undrain NODE", "Let new claims on a node again", func(id string) structs.Command { return structs.DrainNode{ID: id} }),
 	)
@@ -168,7 +171,17 @@ func newPluginCommand() *cobra.Command {
 		}
 		return structs.SetSettleTime{Plugin: args[0], SettleTime: settleTime}, nil
 	})
-	return noun("plugin", "List plugins, and set their settle times", newPluginListCommand(), settle)
+
+	cmd = naming(query.KindPlugin, "locality PLUGIN local|shared|inferred", "Say whether each of a plugin's disks is known only to the controller on its node")
+	cmd.Args = cobra.ExactArgs(2)
+	locality := changing(cmd, func(args []string) (structs.Command, error) {
+		c := structs.SetLocality{Plugin: args[0]}
+		if args[1] != "inferred" {
+			c.Locality = structs.Locality(args[1])
+		}
+		return c, nil
+	})
+	return noun("plugin", "List plugins, and say how they behave", newPluginListCommand(), settle, locality)
 }
 
 func newMaintenanceCommand() *cobra.Command {
