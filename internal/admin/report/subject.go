@@ -28,7 +28,7 @@ func subjectOf(root *structs.Blocker, stuck bool) subject {
 		s.node = root.Node
 	case structs.ObstaclePluginUnhealthy, structs.ObstacleReportedMount:
 		s.plugin, s.node = root.Plugin, root.Node
-	case structs.ObstacleControllerUnhealthy:
+	case structs.ObstacleControllerUnhealthy, structs.ObstacleHomeUnknown:
 		s.plugin = root.Plugin
 	case structs.ObstacleCallFailing:
 		// A backend that is out fails its calls for every node alike, while the
@@ -63,6 +63,8 @@ func (s subject) title() string {
 		return fmt.Sprintf("Plugin %q is unhealthy on node %q", s.plugin, s.node)
 	case structs.ObstacleControllerUnhealthy:
 		return fmt.Sprintf("Plugin %q has no healthy controller", s.plugin)
+	case structs.ObstacleHomeUnknown:
+		return fmt.Sprintf("Nobody knows which node of plugin %q has a disk", s.plugin)
 	case structs.ObstacleCallFailing:
 		title := fmt.Sprintf("Plugin %q keeps failing to %s", s.plugin, s.call)
 		if s.node != "" {

@@ -133,6 +133,8 @@ func (r *session) finish(err error) error {
 		return cli.Exit(cli.Misused, errors.New(cli.Visible(err.Error())))
 	case errors.Is(err, api.ReasonUnauthorized):
 		err = fmt.Errorf("%w; name its file with --token-file or VOLCLAIM_TOKEN_FILE. A server keeps it in operator.token in its directory", err)
+	case errors.Is(err, structs.ReasonSizeUnknown):
+		err = fmt.Errorf(`%w; "volume register" and "volume create" take --size, and "volume expand" takes --not-larger`, err)
 	case errors.Is(err, structs.ReasonUnaccounted):
 		err = fmt.Errorf(`%w; "volclaim status" has the remedies`, err)
 	case errors.Is(err, syscall.ECONNREFUSED):
