@@ -164,6 +164,7 @@ func TestABackupIsRestoredIntoMaintenance(t *testing.T) {
 	}
 	open := func() api.Concern { return read[api.Status](f, "v1/status").Attention[0] }
 	require.Len(t, open().Remedies, 3)
+	require.Contains(t, f.get("./").Body.String(), ">Fence node &#34;n2&#34;")
 	refused(t, f.post("v1/commands", request(t, "a drill", 0, structs.EndMaintenance{})), http.StatusConflict, structs.ReasonUnaccounted)
 	apply(structs.ReportMounts{Node: "n1", AsOf: f.index()})
 	apply(structs.ReportMounts{Node: "n2", AsOf: f.index(), Mounts: []structs.ReportedMount{{

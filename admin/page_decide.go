@@ -43,6 +43,16 @@ func (p *page) Remedies(remedies []structs.Remedy) (all []offer) {
 			all = append(all, p.offers(command)...)
 		}
 	}
+	// Buttons that would look alike have to name what they are about.
+	labels := map[string]int{}
+	for _, o := range all {
+		labels[o.Label]++
+	}
+	for i, o := range all {
+		if labels[o.Label] > 1 {
+			all[i].Label = o.Title
+		}
+	}
 	return all
 }
 

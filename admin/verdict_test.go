@@ -13,7 +13,9 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/volclaim/volclaim/fsm"
 	"github.com/volclaim/volclaim/internal/admin/api"
+	"github.com/volclaim/volclaim/internal/admin/report"
 	"github.com/volclaim/volclaim/internal/server/authority"
 	"github.com/volclaim/volclaim/internal/server/role"
 	"github.com/volclaim/volclaim/internal/sim/storagesim"
@@ -195,4 +197,17 @@ func TestACertificateIsWarnedAboutWellAhead(t *testing.T) {
 		require.Equal(t, api.Attention, read[api.Status](f, "v1/status").Verdict)
 		require.Contains(t, f.get("metrics").Body.String(), `volclaim_attention{kind="expiring-certificate"} 1`)
 	})
+}
+
+func TestAnOpenRaiseIsNotedAndNeedsNobody(t *testing.T) {
+	snap, err := fsm.New().Store().Snapshot()
+	require.NoError(t, err)
+	for level, notes := range map[int]int{structs.FormatLevel - 1: 1, structs.FormatLevel: 0} {
+		raised, err := snap.Try(structs.RaiseFormat{Level: level})
+		require.NoError(t, err)
+		s, err := report.Status(raised, 1)
+		require.NoError(t, err)
+		require.Len(t, s.Notes, notes)
+		require.Equal(t, api.Fine, s.Verdict)
+	}
 }

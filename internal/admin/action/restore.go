@@ -11,7 +11,7 @@ func endMaintenance(c structs.EndMaintenance) Action {
 		Label: "End maintenance", Title: "End maintenance",
 		Effect: "Volumes are attached, mounted and released again, as the records say. " +
 			"After a restore, that is refused until every node and every mount is accounted for.",
-		Vouch: "Nobody is still working on storage by hand.",
+		Vouch: "Nobody is still working on storage by hand, and the orchestrator has brought its allocations up to date.",
 		verb:  "maintenance end",
 	}
 	if c.NoOtherNodes {

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/volclaim/volclaim/internal/admin/api"
+	"github.com/volclaim/volclaim/internal/core/format"
 	"github.com/volclaim/volclaim/internal/core/query"
 	"github.com/volclaim/volclaim/state"
 	"github.com/volclaim/volclaim/structs"
@@ -17,7 +18,7 @@ import (
 func concerns(snap *state.Snapshot, limit int) []api.Concern {
 	all := []api.Concern{}
 	if m, ok := snap.Maintenance(); ok {
-		all = append(all, maintenanceConcern(m, limit))
+		all = append(all, maintenanceConcern(m, format.Level(snap.FormatLevel()), limit))
 	}
 	down := query.DownNodes(snap)
 	slices.SortStableFunc(down, func(a, b query.DownNode) int { return a.Since.Compare(b.Since) })
@@ -39,7 +40,7 @@ func downConcern(node string, since time.Time, volumes string) api.Concern {
 	return api.Concern{
 		Kind: api.ConcernNodeDown, Node: node, Since: since,
 		Title:    fmt.Sprintf("Node %q is down with %s mounted", node, volumes),
-		Message:  "Its allocations have not ended. They may be dead, or may still be writing, so no other node can take their place.",
+		Message:  "Its allocations have not ended. They may be dead, or may still be writing, so no other node gets their volumes.",
 		Remedy:   "Bring the node back. Or, once you know that the machine is off, fence it.",
 		Remedies: []structs.Remedy{{Action: structs.ActionFence, Node: node}},
 	}

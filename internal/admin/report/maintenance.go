@@ -5,11 +5,12 @@ import (
 	"slices"
 
 	"github.com/volclaim/volclaim/internal/admin/api"
+	"github.com/volclaim/volclaim/internal/core/format"
 	"github.com/volclaim/volclaim/structs"
 )
 
 // maintenanceConcern says what keeps a maintenance from ending, and offers the next step.
-func maintenanceConcern(m structs.Maintenance, limit int) api.Concern {
+func maintenanceConcern(m structs.Maintenance, level format.Level, limit int) api.Concern {
 	c := api.Concern{
 		Kind: api.ConcernMaintenance, Since: m.Since, Title: "The cluster is in maintenance",
 		Message: fmt.Sprintf("What is mounted stays mounted, and no new mount or release begins. It was started by %s: “%s”", m.By, m.Why),
@@ -38,6 +39,9 @@ func maintenanceConcern(m structs.Maintenance, limit int) api.Concern {
 	case m.MayBeOtherNodes:
 		c.Remedy = "Make sure that every machine which may have a volume is listed as a node. Then end it, and vouch for that."
 		c.Remedies = []structs.Remedy{{Action: structs.ActionVouchForNodes}}
+	case level < format.Level3:
+		c.Remedy = "At this format level, nothing checks that the records match what runs. After a restore, make sure of that yourself before you end it."
+		c.Remedies = []structs.Remedy{{Action: structs.ActionEndMaintenance}}
 	default:
 		c.Remedy = "Nothing keeps it open. End it once your own work is done."
 		c.Remedies = []structs.Remedy{{Action: structs.ActionEndMaintenance}}

@@ -71,7 +71,7 @@ func TestLinksLeadSomewhere(t *testing.T) {
 			}
 			_, err := os.Stat(filepath.Join(root, target))
 			if assert.NoError(t, err, page) && link[2] != "" {
-				heading := `(?im)^#+ ` + strings.ReplaceAll(link[2], "-", `\W+`) + `\W*$`
+				heading := `(?im)^#+ \W*` + strings.ReplaceAll(link[2], "-", `\W+`) + `\W*$`
 				text := strings.ReplaceAll(read(t, target), "'", "") // An anchor leaves out its heading's apostrophes.
 				assert.True(t, regexp.MustCompile(heading).MatchString(text), "%s links to %s", page, link[0])
 			}

@@ -89,6 +89,8 @@ func startGuest(t *testing.T) *volclaim.Guest {
 	})
 	require.NoError(t, err)
 	t.Cleanup(func() { assert.NoError(t, guest.Close()) })
+	_, err = guest.Apply(t.Context(), structs.RaiseFormat{Level: structs.FormatLevel})
+	require.NoError(t, err)
 	_, err = guest.Apply(t.Context(), structs.UpsertNode{ID: "n1"})
 	require.NoError(t, err)
 	return guest

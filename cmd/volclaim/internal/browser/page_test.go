@@ -76,6 +76,16 @@ func TestAnOperatorFindsAStuckClaimAndMovesItsVolume(t *testing.T) {
 	b.decide("nothing has it open")
 	b.click(linkTo("Overview"))
 	b.waitFor(`Nothing is stuck(?s:.*)\b0\s+findings`)
+
+	b.click(linkTo("Servers"))
+	b.click("//tr[@data-key='s3']" + linkTo("Remove"))
+	b.waitFor(`That leaves 2 voters`)
+	b.click("//input[@name='vouch']")
+	b.press(keyTab + "it is being retired" + keyEnter)
+	b.waitFor(`Entries behind`)
+	require.NotContains(t, eval[string](b, `document.querySelector("table").innerText`), "s3")
+	b.click(linkTo("Overview"))
+	b.waitFor(`Nothing is stuck`)
 	require.Empty(t, b.errors())
 
 	stop()

@@ -6,10 +6,13 @@ import (
 	"crypto/x509"
 	"net"
 	"os"
+	"regexp"
+	"slices"
 	"strings"
 	"testing"
 	"time"
 
+	"github.com/spf13/pflag"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -106,4 +109,20 @@ func TestFlagsComeFromTheEnvironment(t *testing.T) {
 
 	t.Setenv("VOLCLAIM_DOWN_AFTER", "soon")
 	assert.ErrorContains(t, flagsFromEnvironment(newServerCommand().Flags()), "VOLCLAIM_DOWN_AFTER")
+}
+
+func TestTheUnitsAndTheManualSetOnlyFlagsThatExist(t *testing.T) {
+	server, agent := newServerCommand().Flags(), newAgentCommand().Flags()
+	for path, flags := range map[string][]*pflag.FlagSet{
+		"examples/systemd/volclaim-server.service": {server}, "examples/systemd/volclaim-agent.service": {agent}, "services.md": {server, agent},
+	} {
+		text, err := os.ReadFile("../../../../docs/" + path)
+		require.NoError(t, err)
+		settings := regexp.MustCompile(`(?m)^(?:Environment=)?VOLCLAIM_(\w+)=(\S+)$`).FindAllStringSubmatch(string(text), -1)
+		require.NotEmpty(t, settings, path)
+		for _, setting := range settings {
+			name := strings.ToLower(strings.ReplaceAll(setting[1], "_", "-"))
+			assert.True(t, slices.ContainsFunc(flags, func(f *pflag.FlagSet) bool { return f.Set(name, setting[2]) == nil }), setting[0])
+		}
+	}
 }

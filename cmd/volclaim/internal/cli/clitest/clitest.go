@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -18,7 +19,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/volclaim/volclaim/cmd/volclaim/internal/cli"
-	"github.com/volclaim/volclaim/internal/test/testlog"
 )
 
 // Program makes a new root command for each run.
@@ -106,7 +106,22 @@ func Pasted(t *testing.T, line string) []string {
 }
 
 // Ongoing is a command that runs until the test ends, and must then succeed.
-type Ongoing struct{ testlog.Buffer }
+type Ongoing struct {
+	mu     sync.Mutex
+	output strings.Builder
+}
+
+func (o *Ongoing) Write(text []byte) (int, error) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return o.output.Write(text)
+}
+
+func (o *Ongoing) String() string {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return o.output.String()
+}
 
 // Start begins a command line.
 func (p Program) Start(t *testing.T, args ...string) *Ongoing {
