@@ -68,6 +68,7 @@ func (s *Storage) DestroyLocal(node string) {
 	for _, d := range s.disks {
 		if d.home == node && !d.deleted {
 			s.destroy(d)
+			d.effects = nil
 		}
 	}
 	for _, snap := range append([]*snapshot(nil), s.snapshots...) {
