@@ -129,6 +129,12 @@ func (a *Agent) resume() (err error) {
 		return fmt.Errorf("in the agent's directory %q: %w", a.cfg.Dir, err)
 	}
 	a.rememberMountRoot()
+	if a.identity.Cluster() == "" {
+		a.noteSeen(link.Position{}) // on a full disk, Leave cannot clear it
+	}
+	for _, m := range a.journal.LastBoot() {
+		a.unseal(m.Request) // if the records lack the mount, no call will come to do it
+	}
 	if a.journal.Lost() {
 		a.forgetUndoneStages()
 	}

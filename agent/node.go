@@ -235,16 +235,18 @@ func (a *Agent) tearDown(ctx context.Context, r structs.NodeRequest, settleTime 
 	attempt := func(error) error {
 		// A check that is under way keeps the mount busy. If it hangs, the plugin may yet force its way.
 		_, _ = a.probes.run(ctx, path, func() ([]machine.Mount, error) { return nil, nil })
-		for _, made := range old.Made {
-			if made.Form == machine.Directory {
-				continue
-			}
-			if err := a.kernel.RemoveHidden(made.Path); err != nil {
-				return refused(err)
-			}
+		if err := a.removeHidden(old); err != nil {
+			return refused(err)
 		}
 		a.unseal(r)
-		return send(ctx, r)
+		if err := send(ctx, r); err != nil {
+			return err
+		}
+		// It may have been covered during the call, and then the plugin found nothing to undo.
+		if err := a.removeHidden(old); err != nil {
+			return marked(err, structs.ErrFinished)
+		}
+		return nil
 	}
 	after := func(s *journal.State, err error) {
 		if err == nil {
@@ -259,4 +261,16 @@ func (a *Agent) tearDown(ctx context.Context, r structs.NodeRequest, settleTime 
 		a.noteChange()
 	}
 	return err
+}
+
+func (a *Agent) removeHidden(m journal.Mount) error {
+	for _, made := range m.Made {
+		if made.Form == machine.Directory {
+			continue
+		}
+		if err := a.kernel.RemoveHidden(made.Path); err != nil {
+			return err
+		}
+	}
+	return nil
 }

@@ -210,3 +210,29 @@ func TestAnotherMountRootLeavesTheMountsAlone(t *testing.T) {
 	r.release(q) // a repeat, for which the journal has no entry
 	assert.Zero(t, r.stops.Load())
 }
+
+func TestAMountThatIsCoveredDuringItsUnmountIsRemoved(t *testing.T) {
+	if !namespace.Enter(t) {
+		return
+	}
+	r := newRig(t)
+	q, root := r.mounted(), r.agent.cfg.MountRoot
+	on(r, "NodeUnpublishVolume", new(spec.NodeUnpublishVolumeResponse), func(*spec.NodeUnpublishVolumeRequest) error {
+		return unix.Mount("cover", root, "tmpfs", 0, "")
+	})
+	r.release(q)
+}
+
+func TestASealDoesNotOutlastItsBoot(t *testing.T) {
+	if !namespace.Enter(t) {
+		return
+	}
+	r := newRig(t)
+	q := r.mounted()
+	require.NoError(t, r.agent.Close())
+	require.NoError(t, unix.Unmount(q.TargetPath, 0))
+	require.ErrorIs(t, os.Remove(q.TargetPath), os.ErrPermission)
+	r.cfg.BootID = "next"
+	r.start()
+	assert.NoError(t, os.Remove(q.TargetPath))
+}

@@ -96,9 +96,8 @@ func Leave(dir machine.Dir) (cluster string, _ error) {
 		// Its old cluster takes it to have stopped once its lease is over, which another cluster's lease would undo.
 		return "", errors.New("the node fences itself, and may still be writing to volumes: run the agent until it has given them up")
 	}
-	if err := j.UpdateDurably(func(s *State) { s.FirstSerial, s.Seen = 0, link.Position{} }); err != nil {
-		return "", err
-	}
+	// If this cannot be written, the next agent finds the journal lost, which comes to the same.
+	_ = j.UpdateDurably(func(s *State) { s.FirstSerial, s.Seen = 0, link.Position{} })
 	return i.cluster, dir.Remove(i.clusterFile())
 }
 

@@ -220,3 +220,11 @@ func TestAnIdentityNeedsNeitherAJournalNorRoom(t *testing.T) {
 	assert.Zero(t, j.state.FirstSerial)
 	assert.Zero(t, j.state.Seen)
 }
+
+func TestAnAgentCanLeaveWithAFullDiskAndNoJournal(t *testing.T) {
+	dir := &memoryDir{files: map[string][]byte{clusterPrefix + "old": nil}, full: true}
+	left, err := Leave(dir)
+	require.NoError(t, err)
+	assert.Equal(t, "old", left)
+	assert.NotContains(t, dir.files, clusterPrefix+"old")
+}
