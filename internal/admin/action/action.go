@@ -37,9 +37,16 @@ type Action struct {
 
 const twoWriters = " If that is not so, two machines may write to one disk and corrupt it."
 
-// Of describes a command. It returns false for one that the page does not offer,
-// such as those with which a host mirrors its own records.
+// Of describes a command. It returns the zero action and false for one that the page does
+// not offer, such as those with which a host mirrors its own records.
 func Of(command structs.Command) (Action, bool) {
+	if a, offered := describe(command); offered {
+		return a, true
+	}
+	return Action{}, false
+}
+
+func describe(command structs.Command) (_ Action, offered bool) {
 	switch c := command.(type) {
 	case structs.FenceNode:
 		return Action{
