@@ -6,9 +6,13 @@ import (
 	"maps"
 	"net/http"
 	"slices"
+	"strconv"
+	"strings"
 
 	"github.com/volclaim/volclaim/internal/admin/api"
 	"github.com/volclaim/volclaim/internal/core/query"
+	"github.com/volclaim/volclaim/state"
+	"github.com/volclaim/volclaim/structs"
 )
 
 // serveMetrics writes gauges in Prometheus's text format. They come from the state and
@@ -43,6 +47,7 @@ func (h *handler) serveMetrics(w http.ResponseWriter, r *http.Request) error {
 	counts(w, "blocked_claims", "Claims that have a blocker, by its root obstacle.", "obstacle", sum.Blocked)
 	counts(w, "pending_operations", "Provisioning calls that have yet to succeed.", "step", sum.Operations)
 	counts(w, "findings", "Ways in which storage differs from the records.", "kind", sum.Findings)
+	writeUsage(w, snap)
 	return nil
 }
 
@@ -60,5 +65,32 @@ func counts[Word ~string](w io.Writer, name, help, label string, values map[Word
 	describe(w, name, help)
 	for _, word := range slices.Sorted(maps.Keys(values)) {
 		fmt.Fprintf(w, "volclaim_%s{%s=%q} %d\n", name, label, word, values[word])
+	}
+}
+
+// maxUsageSeries is how many volumes have series of their own, however many there are.
+const maxUsageSeries = 100
+
+// labelEscapes are all that the text format has.
+var labelEscapes = strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", `\n`)
+
+func writeUsage(w io.Writer, snap *state.Snapshot) {
+	fullest, nearlyFull := query.Fullest(snap, snap.Time(), maxUsageSeries)
+	gauge(w, "nearly_full_volumes", "Volumes that have 90% or more of their bytes or inodes in use.", float64(nearlyFull))
+	for _, series := range []struct {
+		name, help string
+		value      func(structs.Usage) float64
+	}{
+		{"volume_used_ratio", "Share in use of the bytes or the inodes, whichever is larger", structs.Usage.Fullness},
+		{"volume_used_bytes", "Bytes in use", func(u structs.Usage) float64 { return float64(u.UsedBytes) }},
+		{"volume_capacity_bytes", "Bytes in all", func(u structs.Usage) float64 { return float64(u.TotalBytes) }},
+		{"volume_used_inodes", "Inodes in use", func(u structs.Usage) float64 { return float64(u.UsedInodes) }},
+		{"volume_capacity_inodes", "Inodes in all", func(u structs.Usage) float64 { return float64(u.TotalInodes) }},
+	} {
+		describe(w, series.name, fmt.Sprintf("%s, for the %d fullest volumes.", series.help, maxUsageSeries))
+		for _, v := range fullest {
+			fmt.Fprintf(w, "volclaim_%s{namespace=\"%s\",volume=\"%s\"} %s\n", series.name,
+				labelEscapes.Replace(v.Volume.Namespace), labelEscapes.Replace(v.Volume.ID), strconv.FormatFloat(series.value(v.Usage), 'f', -1, 64))
+		}
 	}
 }

@@ -17,7 +17,7 @@ import (
 )
 
 var templateFuncs = template.FuncMap{
-	"count": api.Count, "number": api.Number, "size": api.Size,
+	"count": api.Count, "number": api.Number, "size": api.Size, "fullness": api.Fullness, "usage": api.Usage,
 	"name": name, "sentence": sentence, "tone": tone, "chain": chain, "volumesOf": volumesOf,
 	"volumeURL": volumeURL, "matchURL": matchURL, "causeURL": causeURL,
 	"minus": func(a, b int) int { return a - b },

@@ -109,6 +109,7 @@ func Start(cfg Config) (*Agent, error) {
 	a.running.Go(func() { a.plugins.watch(a.ctx) })
 	a.running.Go(a.watchMounts)
 	a.running.Go(a.watchHealth)
+	a.running.Go(a.watchUsage)
 	a.running.Go(a.followLeader)
 	a.running.Go(a.deliverStatuses)
 	return a, nil

@@ -15,7 +15,10 @@ import (
 // forwarder gives the hub a method for every storage verb. They all end in [Hub.carry].
 type forwarder = verb.Forwarder
 
-var _ structs.CallTracker = (*Hub)(nil)
+var _ interface {
+	structs.CallTracker
+	structs.EpochTracker
+} = (*Hub)(nil)
 
 // carry takes a call to the agent of its plugin. An agent's controllers have the ID of its node.
 func (h *Hub) carry(ctx context.Context, call verb.Call) error {
@@ -82,8 +85,8 @@ func (h *Hub) CallsFinished(ctx context.Context, r structs.TrackRequest) (bool, 
 	return len(nodes) > 0, nil
 }
 
-// EarlierCallsFinished says whether no call from before a restore can still land. It asks
-// every node's agent, and says no if one of them cannot be asked.
+// EarlierCallsFinished implements [structs.EpochTracker]. It asks every node's agent, and
+// says no if one of them cannot be asked.
 func (h *Hub) EarlierCallsFinished(ctx context.Context, _ uint64) (bool, error) {
 	e, _ := h.current()
 	if e == nil {

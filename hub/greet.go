@@ -125,7 +125,7 @@ func (s *session) welcome() error {
 	if err != nil {
 		return err
 	}
-	if err := checkCluster(snap, hello); err != nil {
+	if err := checkCluster(snap, hello.Cluster); err != nil {
 		return err
 	}
 	record := query.LivenessOf(snap, hello.Node)

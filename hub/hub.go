@@ -110,8 +110,11 @@ func (h *Hub) Serve(ctx context.Context, engine *volclaim.Engine, listener net.L
 	running, stop := context.WithCancelCause(ctx)
 	refusals := role.RefusalLog{Logger: h.cfg.Logger.With("port", "agents")}
 	serveSession := func(stream link.HubStream) error { return h.serveSession(engine, stream) }
+	serveUsage := func(ctx context.Context, report link.UsageReport) (struct{}, error) {
+		return struct{}{}, h.serveUsage(ctx, engine, report)
+	}
 	server := link.NewServer(link.Service{
-		Session: serveSession, Mounts: h.serveMounts, Refused: refusals.Note,
+		Session: serveSession, Usage: serveUsage, Mounts: h.serveMounts, Refused: refusals.Note,
 		Allocations: h.serveAllocations, Spec: h.serveSpec, Status: h.serveStatus,
 	}, h.cfg.TLS)
 	var accepting sync.WaitGroup

@@ -26,12 +26,12 @@ const (
 
 // checkCluster refuses an agent of another cluster. Its leases would keep that agent's
 // writers running, on disks that this cluster knows nothing of.
-func checkCluster(snap *state.Snapshot, hello *link.Hello) error {
-	if hello.Cluster == "" || hello.Cluster == snap.Cluster() {
+func checkCluster(snap *state.Snapshot, cluster string) error {
+	if cluster == "" || cluster == snap.Cluster() {
 		return nil
 	}
 	return link.Refusal(fmt.Sprintf("the agent belongs to cluster %.64q, and this is cluster %q: restore that cluster's backup here, "+
-		"or stop the agent and its workloads and run \"volclaim agent leave\"", hello.Cluster, snap.Cluster()))
+		"or stop the agent and its workloads and run \"volclaim agent leave\"", cluster, snap.Cluster()))
 }
 
 // add makes s the node's session, in place of an earlier one. Of several agents that have

@@ -74,7 +74,7 @@ func (s *stranded) note(snap *state.Snapshot, node string) (most bool) {
 // considerLeading is what a follower does with an agent that has failed to reach any other server.
 func (h *Hub) considerLeading(ctx context.Context, engine *volclaim.Engine, hello *link.Hello) {
 	snap, err := engine.Read(ctx, volclaim.ReadOptions{Local: true})
-	if err != nil || checkCluster(snap, hello) != nil || !h.stranded.note(snap, hello.Node) {
+	if err != nil || checkCluster(snap, hello.Cluster) != nil || !h.stranded.note(snap, hello.Node) {
 		return
 	}
 	ctx, cancel := context.WithTimeout(ctx, strandedAfter)

@@ -21,6 +21,7 @@ var ErrHalted = errors.New("volclaim has halted")
 type Store struct {
 	current  atomic.Pointer[tables.Tables]
 	notifier tables.Notifier
+	readings tables.Readings
 
 	halted chan struct{}
 	err    error // set before halted is closed
@@ -140,5 +141,6 @@ func (w *Writer) Halt(cause error) error {
 }
 
 func (w *Writer) publish(t *tables.Tables, changes []db.Change, topics []tables.Topic, wake tables.Wake) {
+	t.Readings = &w.s.readings
 	w.s.notifier.Announce(t, changes, topics, wake, func() { w.s.current.Store(t) })
 }

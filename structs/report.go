@@ -21,6 +21,9 @@ func (v VolumeView) String() string {
 		fmt.Fprintf(&b, "  disk: %s\n", p)
 		p.Blocker.report(&b)
 	}
+	if v.Usage != nil {
+		fmt.Fprintf(&b, "  usage: %s\n", v.Usage)
+	}
 	for _, c := range claims {
 		fmt.Fprintf(&b, "  %s\n", c)
 		c.Blocker.report(&b)

@@ -38,6 +38,9 @@ type VolumeView struct {
 	// Findings are the ways in which storage differs from the records of the volume.
 	Findings []Finding `json:"findings,omitempty"`
 
+	// Usage is this server's latest reading, or nil. Unlike the rest, it is not as of a snapshot's index.
+	Usage *Usage `json:"usage,omitempty"`
+
 	// Provisioning is nil for a volume that was registered, and has never been
 	// asked to expand or to be deleted.
 	Provisioning *ProvisioningView `json:"provisioning,omitempty"`

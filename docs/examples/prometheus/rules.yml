@@ -59,6 +59,14 @@ groups:
         annotations:
           summary: "A finding stands: {{ $labels.kind }}."
 
+      # Only the 100 fullest volumes have this series. volclaim_nearly_full_volumes counts all.
+      - alert: VolclaimVolumeNearlyFull
+        expr: max by (job, namespace, volume) (volclaim_volume_used_ratio) >= 0.9
+        for: 5m
+        labels: { severity: ticket }
+        annotations:
+          summary: "Volume {{ $labels.namespace }}/{{ $labels.volume }} is {{ $value | humanizePercentage }} full."
+
       - alert: VolclaimLeftInMaintenance
         expr: max by (job) (volclaim_maintenance) == 1
         for: 1h

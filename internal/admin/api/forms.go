@@ -24,6 +24,7 @@ type Volume struct {
 	Leftovers    []structs.LeftoverView    `json:"leftovers,omitempty"`
 	Findings     []structs.Finding         `json:"findings,omitempty"`
 	Provisioning *structs.ProvisioningView `json:"provisioning,omitempty"`
+	Usage        *structs.Usage            `json:"usage,omitempty"`
 
 	// Verdict is the worst of its claims, its provisioning and its findings, and Reason says why in one word.
 	Verdict Verdict `json:"verdict"`
@@ -37,7 +38,7 @@ func VolumeOf(view structs.VolumeView) Volume {
 		VolumeKey: spec.Key(), Plugin: spec.Plugin, ExternalID: spec.ExternalID,
 		Capabilities: spec.Capabilities, Topologies: spec.Topologies, FSType: spec.FSType,
 		Status: view.Status, Capability: view.Capability, Claims: []Claim{},
-		Leftovers: view.Leftovers, Findings: view.Findings, Provisioning: view.Provisioning, Verdict: Fine,
+		Leftovers: view.Leftovers, Findings: view.Findings, Provisioning: view.Provisioning, Usage: view.Usage, Verdict: Fine,
 	}
 }
 

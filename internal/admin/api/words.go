@@ -1,6 +1,7 @@
 package api
 
 import (
+	"cmp"
 	"fmt"
 	"strconv"
 	"strings"
@@ -55,6 +56,29 @@ func Number(n int) string {
 // Age says how long before the answer's time something was, spelt as in a blocker's message.
 func (a AsOf) Age(since time.Time) string {
 	return max(0, a.Time.Sub(since)).Round(time.Second).String()
+}
+
+// Fullness returns the share of a volume that is in use, as a percentage, or "" if that is not known.
+func Fullness(u *structs.Usage) string {
+	if u == nil || u.TotalBytes == 0 && u.TotalInodes == 0 {
+		return ""
+	}
+	return fmt.Sprintf("%d%%", int(100*u.Fullness()+1e-9)) // rounded down, so that 100% is full
+}
+
+// Usage says in a few words how much of a volume is in use.
+func Usage(u *structs.Usage) string {
+	text := cmp.Or(Size(u.UsedBytes), "0 B")
+	if u.TotalBytes > 0 {
+		text += " of " + Size(u.TotalBytes)
+	}
+	if u.TotalInodes > 0 {
+		text += fmt.Sprintf(", %s of %s inodes", Number(int(u.UsedInodes)), Number(int(u.TotalInodes)))
+	}
+	if full := Fullness(u); full != "" {
+		text += "; " + full + " full"
+	}
+	return text
 }
 
 // Size returns a number of bytes in the largest binary unit that fits, or "" for zero.

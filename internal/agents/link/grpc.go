@@ -52,6 +52,7 @@ func IsRefusal(err error) bool { return status.Code(err) == codes.FailedPrecondi
 // Service is what the hub serves.
 type Service struct {
 	Session func(HubStream) error
+	Usage   func(context.Context, UsageReport) (struct{}, error)
 	Mounts  func(context.Context, MountsQuery) (MountsAnswer, error)
 
 	Allocations func(context.Context, AllocationsQuery) (AllocationsAnswer, error)
@@ -81,7 +82,8 @@ func NewServer(s Service, secure *tls.Config) *grpc.Server {
 		ServiceName: service,
 		Streams:     []grpc.StreamDesc{session},
 		Methods: []grpc.MethodDesc{
-			method("Mounts", s.Mounts), method("Allocations", s.Allocations), method("Spec", s.Spec), method("Status", s.Status),
+			method("Mounts", s.Mounts), method("Usage", s.Usage),
+			method("Allocations", s.Allocations), method("Spec", s.Spec), method("Status", s.Status),
 		},
 	}, nil)
 	return server
@@ -128,6 +130,12 @@ func (c Client) Session(ctx context.Context) (AgentStream, error) {
 		return nil, err
 	}
 	return &grpc.GenericClientStream[FromAgent, FromHub]{ClientStream: stream}, nil
+}
+
+// Usage tells the server how full a node's volumes are.
+func (c Client) Usage(ctx context.Context, report UsageReport) error {
+	_, err := invoke[struct{}](ctx, c, "Usage", report)
+	return err
 }
 
 // Mounts asks for an allocation's mounts.

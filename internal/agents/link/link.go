@@ -156,3 +156,10 @@ type MountsAnswer struct {
 	Pending *structs.ClaimView `json:"pending,omitempty"`
 	Never   string             `json:"never,omitempty"`
 }
+
+// UsageReport is how full a node's volumes are. An agent sends it to every server, outside its session.
+type UsageReport struct {
+	Node     string                `json:"node"`
+	Cluster  string                `json:"cluster"`
+	Readings []structs.UsageReport `json:"readings"`
+}

@@ -3,6 +3,8 @@ package machine
 import (
 	"errors"
 	"fmt"
+
+	"github.com/volclaim/volclaim/structs"
 )
 
 // Kernel is the operating system. It is safe for concurrent use.
@@ -24,6 +26,9 @@ type Kernel interface {
 	// Inspect returns what path leads to now, if that has the given form. The error is
 	// [ErrGone], wraps [ErrDead], or else leaves the matter open. It may hang for ever.
 	Inspect(path string, form Form) (Mount, error)
+
+	// Usage says how full the file system at path is. It may hang for ever.
+	Usage(path string) (structs.Usage, error)
 
 	// Occupied lists the mount points and links at or beneath dir. It may hang for ever.
 	Occupied(dir string) []string

@@ -37,6 +37,7 @@ type Plugin interface {
 	verb.Driver
 
 	VolumeHealth(context.Context, structs.NodeRequest) (problem string, _ error)
+	VolumeUsage(context.Context, structs.NodeRequest) (structs.Usage, error)
 	Info() csi.Info
 	Watch(ctx context.Context, report func(context.Context, []structs.Command) error)
 	Close() error

@@ -62,7 +62,7 @@ func CopyVolume(v *structs.Volume) structs.Volume {
 
 // Volume returns the view of a volume.
 func (v Viewer) Volume(row *tables.Volume) structs.VolumeView {
-	view := structs.VolumeView{Volume: CopyVolume(row.Spec), Status: row.ShownStatus()}
+	view := structs.VolumeView{Volume: CopyVolume(row.Spec), Status: row.ShownStatus(), Usage: v.T.Readings.Of(row.Disk(), v.Now.Std())}
 	claims := v.T.ClaimsOfVolume(row.Spec.Key()).List()
 	slices.SortFunc(claims, func(a, b *tables.Claim) int { return cmp.Compare(a.Key.Generation, b.Key.Generation) })
 	held := false

@@ -26,6 +26,9 @@ type Tables struct {
 	// the log does not yet. It is no part of a snapshot file, and no rule reads it.
 	Rewind *Rewind
 
+	// Readings are the store's own. Tables that no store publishes have none.
+	Readings *Readings
+
 	view db.View
 
 	// Notifier is where later changes are announced, and version is the last one

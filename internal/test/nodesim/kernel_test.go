@@ -12,6 +12,7 @@ import (
 
 	"github.com/volclaim/volclaim/agent"
 	seam "github.com/volclaim/volclaim/internal/agents/machine"
+	"github.com/volclaim/volclaim/structs"
 )
 
 // plugInto makes the simulated machine all that an agent can touch.
@@ -114,6 +115,8 @@ func (k kernel) Users(mounts []seam.Mount) (users []seam.User, _ error) {
 	}
 	return users, nil
 }
+
+func (kernel) Usage(string) (structs.Usage, error) { return structs.Usage{}, nil }
 
 func (k kernel) Blind() error {
 	if k.machine.blind {

@@ -86,6 +86,10 @@ func (p *plugin) Watch(ctx context.Context, report func(context.Context, []struc
 	}
 }
 
+func (*plugin) VolumeUsage(context.Context, structs.NodeRequest) (structs.Usage, error) {
+	return structs.Usage{}, errors.ErrUnsupported
+}
+
 func (*plugin) VolumeHealth(context.Context, structs.NodeRequest) (string, error) { return "", nil }
 
 func (*plugin) Close() error { return nil }

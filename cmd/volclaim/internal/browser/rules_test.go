@@ -60,6 +60,8 @@ func TestTheAlertRulesFireOnTheEndpoint(t *testing.T) {
 		expectAlerts(`volclaim_attention{kind="plugin-unhealthy"} 1`, "11m", `alertname="VolclaimPluginUnhealthy"`),
 		expectAlerts(`volclaim_attention{kind="expiring-certificate"} 1`, "1m", `alertname="VolclaimCertificateExpires"`),
 		expectAlerts(`volclaim_findings{kind="expiring-certificate"} 1`, "2h", `alertname="VolclaimCertificateExpires"`),
+		expectAlerts(`volclaim_volume_used_ratio{namespace="default",volume="db"} 0.89`, "11m"),
+		expectAlerts(`volclaim_volume_used_ratio{namespace="default",volume="db"} 0.9`, "11m", `alertname="VolclaimVolumeNearlyFull"`),
 		expectAlerts(strings.Replace(incidents, "\nvolclaim_cut_off 0", "\nvolclaim_cut_off 1", 1), "2h", `alertname="VolclaimServerCutOff"`),
 		expectAlerts(regexp.MustCompile(`(?m)^volclaim_maintenance .*`).FindString(scrape()), "2h", `alertname="VolclaimLeftInMaintenance"`),
 	}})

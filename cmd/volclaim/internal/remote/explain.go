@@ -105,6 +105,9 @@ func newVolumeExplainCommand() *cobra.Command {
 				r.out.Line("  disk: %s", v.Provisioning)
 				r.explaining(found.AsOf).Blocker(v.Provisioning.Blocker)
 			}
+			if v.Usage != nil {
+				r.out.Line("  used: %s", api.Usage(v.Usage))
+			}
 			for _, claim := range v.Claims {
 				r.out.Line("  %s", claim)
 				r.explaining(found.AsOf).Claim(claim)

@@ -99,13 +99,13 @@ func rootObstacle(b *structs.Blocker) string {
 
 func newVolumeListCommand() *cobra.Command {
 	return listing("list", "List volumes", "volumes", "namespace plugin node name",
-		table("VOLUME,STATUS,CLAIMS,PLUGIN,EXTERNAL ID,SIZE,WAITS FOR,VERDICT", func(_ api.AsOf, v api.Volume) []string {
+		table("VOLUME,STATUS,CLAIMS,PLUGIN,EXTERNAL ID,SIZE,USED,WAITS FOR,VERDICT", func(_ api.AsOf, v api.Volume) []string {
 			size := ""
 			if v.Provisioning != nil {
 				size = api.Size(v.Provisioning.Bytes)
 			}
 			status := flagged(string(v.Status), len(v.Findings) > 0, "drift")
-			return []string{v.String(), status, fmt.Sprint(len(v.Claims)), v.Plugin, v.ExternalID, size, v.Reason, string(v.Verdict)}
+			return []string{v.String(), status, fmt.Sprint(len(v.Claims)), v.Plugin, v.ExternalID, size, api.Fullness(v.Usage), v.Reason, string(v.Verdict)}
 		}))
 }
 

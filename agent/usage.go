@@ -1,0 +1,100 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/volclaim/volclaim/agent/internal/journal"
+	"github.com/volclaim/volclaim/internal/agents/link"
+	"github.com/volclaim/volclaim/internal/agents/machine"
+	"github.com/volclaim/volclaim/structs"
+)
+
+const (
+	// usageInterval is the longest time between two readings of a volume, unless some do not answer.
+	usageInterval = 30 * time.Second
+
+	// maxReadings is how many volumes are read at once.
+	maxReadings = 16
+)
+
+// watchUsage tells every server how full the node's volumes are. That does not go through the
+// leader, since it stays out of the log and each server shows it.
+func (a *Agent) watchUsage() {
+	for pause(a.ctx, min(usageInterval, checksPerHealth*a.cfg.CheckInterval)) {
+		report := link.UsageReport{Node: a.cfg.Node, Cluster: a.identity.Cluster(), Readings: a.readUsage()}
+		if len(report.Readings) == 0 {
+			continue
+		}
+		// A server that misses a report gets the next.
+		_ = each(a.cfg.Servers, func(server string) error {
+			client, err := link.NewClient(server, a.cfg.TLS, machine.Of(&a.cfg).Dial)
+			if err != nil {
+				return err
+			}
+			defer client.Close()
+			ctx, cancel := context.WithTimeout(a.ctx, answerTime)
+			defer cancel()
+			return client.Usage(ctx, report)
+		})
+	}
+}
+
+// readUsage reads each disk through one of its mounts, and leaves out those that give no answer.
+func (a *Agent) readUsage() (readings []structs.UsageReport) {
+	mounts := map[disk]journal.Mount{}
+	for _, m := range a.mounts(func(m *journal.Mount) bool { return m.Ready && m.Request.TargetPath != "" }) {
+		if m.Trouble == "" || m.Trouble == troubleReadOnly {
+			mounts[diskOf(m.Request.Attachment)] = m
+		}
+	}
+	var mu sync.Mutex
+	turns := make(chan struct{}, maxReadings)
+	_ = each(slices.Collect(maps.Values(mounts)), func(m journal.Mount) error {
+		turns <- struct{}{}
+		usage, err := a.usageOf(a.ownRequest(m))
+		<-turns
+		if err == nil && usage != (structs.Usage{}) {
+			mu.Lock()
+			defer mu.Unlock()
+			readings = append(readings, structs.UsageReport{Plugin: m.Request.Plugin, ExternalID: m.Request.ExternalID, Usage: usage})
+		}
+		return err
+	})
+	return readings
+}
+
+// usageOf asks the plugin, which knows of quotas that the kernel does not, and otherwise the kernel.
+func (a *Agent) usageOf(r structs.NodeRequest) (structs.Usage, error) {
+	// A device has no usage, and a plain directory has that of the node's own disk.
+	if r.Capability.Block {
+		return structs.Usage{}, errors.ErrUnsupported
+	}
+	ctx, cancel := context.WithTimeout(a.ctx, answerTime)
+	defer cancel()
+	var usage structs.Usage
+	plugin, err := a.plugins.node(r.Plugin)
+	if err == nil {
+		usage, err = plugin.VolumeUsage(ctx, r)
+	}
+	if !errors.Is(err, errors.ErrUnsupported) || a.makesNoMounts(r.Plugin) {
+		return usage, err
+	}
+	answer := make(chan structs.Usage, 1)
+	_, err = a.probes.run(ctx, r.TargetPath, func() ([]machine.Mount, error) {
+		if !a.mountAt(r.TargetPath).Ready {
+			return nil, machine.ErrGone // its unmount has begun, which would fail while it is being looked at
+		}
+		usage, err := a.kernel.Usage(r.TargetPath)
+		answer <- usage
+		return nil, err
+	})
+	if err != nil {
+		return structs.Usage{}, err
+	}
+	return <-answer, nil
+}
