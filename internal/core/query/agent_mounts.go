@@ -85,19 +85,25 @@ func claimOfMount(t *tables.Tables, m structs.NodeRequest) *tables.Claim {
 	return nil
 }
 
-// MountIsLost reports whether the claim of a mount is past although nobody has seen its
+// MountIsLost reports whether a mount is to be undone although nobody has seen its
 // allocation end, and no operator has vouched for that.
 func MountIsLost(snap tables.Carrier, m structs.NodeRequest) bool {
 	t := tables.Of(snap)
-	c := claimOfMount(t, m)
-	if c == nil {
+	if a := t.Allocation(m.Allocation); a != nil && a.Spec.Status.Ended() && a.Spec.Status != structs.AllocationLost {
 		return false
 	}
-	_, cause := t.Denormalize(c)
-	if a := t.Allocation(m.Allocation); a != nil && a.Spec.Status.Ended() && a.Spec.Status != structs.AllocationLost {
-		return false // the host has since seen it end
+	if c := claimOfMount(t, m); c != nil {
+		_, cause := t.Denormalize(c)
+		return cause.Code() == tables.AllocationLost || cause.Code() == tables.AllocationDeleted
 	}
-	return cause.Code() == tables.AllocationLost || cause.Code() == tables.AllocationDeleted
+	// One that the node has reported is lost, unless a fence or a decision lets the detach go ahead without it.
+	site := t.Site(siteOf(m))
+	for f := range t.FindingsOfDisk(siteOf(m).Disk()).All {
+		if f.Mount != nil && f.Site() == siteOf(m) && f.Mount.Spec.TargetPath == m.TargetPath {
+			return site != nil && !site.Skipped
+		}
+	}
+	return false
 }
 
 // VolumeOfDisk returns the name of the volume that a disk is registered as.
