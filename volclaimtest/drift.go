@@ -21,6 +21,29 @@ func (c *Cluster) StorageAttach(volume, node string) {
 	c.onVolumeAndNode("storage-attach", volume, node, c.rig.StorageAttach)
 }
 
+// StorageMount mounts a volume's disk on a node's machine, for a workload that writes to it.
+func (c *Cluster) StorageMount(volume, node string) {
+	c.t.Helper()
+	c.onVolumeAndNode("storage-mount", volume, node, c.rig.StorageMount)
+}
+
+// ReportMounts commits a [structs.ReportMounts] with what a node's machine has and the records lack.
+func (c *Cluster) ReportMounts(node string) {
+	c.t.Helper()
+	c.do("report "+node, func() error {
+		if err := c.rig.Known(rig.KindNode, node); err != nil {
+			return err
+		}
+		return c.rig.ReportMounts(node)
+	})
+}
+
+// GiveUpMounts commits a [structs.GiveUpMounts] for a volume's disk.
+func (c *Cluster) GiveUpMounts(volume, node string) {
+	c.t.Helper()
+	c.onVolumeAndNode("give-up", volume, node, c.rig.GiveUpMounts)
+}
+
 // StorageUnmount makes a volume's mounts vanish from a node's machine.
 func (c *Cluster) StorageUnmount(volume, node string) {
 	c.t.Helper()
@@ -79,7 +102,8 @@ func (c *Cluster) StartMaintenance() {
 	c.Play("maintenance on")
 }
 
-// EndMaintenance lets the watcher act again.
+// EndMaintenance lets the watcher act again. After a restore it first reports for the
+// nodes that are ready, and no call begins until the settle time is over.
 func (c *Cluster) EndMaintenance() {
 	c.t.Helper()
 	c.Play("maintenance off")

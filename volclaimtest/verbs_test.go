@@ -135,3 +135,38 @@ func TestAVolumesWholeLifeAndItsEvents(t *testing.T) {
 	require.NoError(t, err)
 	assert.Equal(t, events, history)
 }
+
+func TestAClusterStartsFromAStateWithDisksThatWereMade(t *testing.T) {
+	first := volclaimtest.New(t, volclaimtest.Config{})
+	first.Play("plugin ebs snapshot-time=1m\nnode n1\ncreate db size=3\nvolume logs\nexpand logs size=2\nsnapshot monday volume=db\nrun")
+
+	c := volclaimtest.New(t, volclaimtest.Config{State: first.Snapshot()})
+	c.Play("create copy snapshot=monday\nwait 5m")
+	c.ExpectSettled()
+	c.ExpectDisks(2)
+	c.ExpectSnapshots(1)
+	c.ExpectSize("copy", 3<<30)
+	c.ExpectSize("logs", 2<<30)
+}
+
+func TestAPluginThatOnlyProvisionsGetsAController(t *testing.T) {
+	c := volclaimtest.New(t, volclaimtest.Config{})
+	c.AddPlugin(structs.Plugin{ID: "nfs", Features: structs.PluginFeatures{Create: true}})
+	c.CreateVolume(structs.CreateVolume{Volume: structs.Volume{ID: "db"}})
+	c.Run()
+	c.ExpectDisks(1)
+}
+
+func TestAReportedMountIsUndoneOnceItIsGivenUp(t *testing.T) {
+	c := withMounted(t, "volume logs")
+	c.StartMaintenance()
+	c.StorageMount("logs", "n2")
+	c.ReportMounts("n2")
+	c.Play("maintenance off => unaccounted")
+	c.GiveUpMounts("logs", "n2")
+	c.EndMaintenance()
+	c.ExpectMounts("logs", 1)
+	c.Run()
+	c.ExpectMounts("logs", 0)
+	c.ExpectSettled()
+}

@@ -20,11 +20,12 @@ type Node struct {
 	MaxVolumes     int
 }
 
-// AddPlugin adds a storage backend, with a healthy controller if it attaches. Its
-// Features say whether it can create, expand and snapshot.
+// AddPlugin adds a storage backend, whose Features say whether it can create, expand
+// and snapshot. If it can, or if it attaches, it gets a healthy controller.
 func (c *Cluster) AddPlugin(p structs.Plugin) {
 	c.t.Helper()
-	c.do("plugin "+p.ID, func() error { return c.rig.AddPlugin(p) })
+	controller := p.Attach || p.Features.Create || p.Features.Expand || p.Features.Snapshot
+	c.do("plugin "+p.ID, func() error { return c.rig.AddPlugin(p, controller) })
 }
 
 // AddNode adds a node, or replaces all that was said of it.

@@ -34,10 +34,17 @@
 // # Waits
 //
 // Waits are counted on the monotonic clock, so a step of the wall clock neither
-// stretches them nor cuts them short. A call that got no answer may take effect
-// until its deadline, which ends at most the settle time after this watcher learnt
-// of it or took over. It ends at once if a [structs.CallTracker] says that the call
-// is finished.
+// stretches them nor cuts them short. A backoff and the policy's times are dates on
+// record, and run on through an election.
+//
+// A call that got no answer may take effect until its deadline, for which no date is
+// believed. It ends the settle time after the call began, or if an earlier watcher made
+// it, after this one took over. It ends at once if a [structs.CallTracker] says that the
+// call is finished. The watcher then tells the store, which ends no deadline by itself.
+//
+// After a restore no call begins until one watcher has counted the settle time, or both
+// drivers say as a [structs.EpochTracker] that the earlier calls are finished. This, and
+// the store's part in deadlines, need format level 3.
 //
 // # Provisioning
 //

@@ -24,6 +24,7 @@ func (h *History) finish() {
 	}
 	h.play("heal")
 	if _, on := h.rig.Snapshot().Maintenance(); on {
+		h.giveUpOpenMounts()
 		h.play("maintenance off")
 	}
 	h.revive()
@@ -83,12 +84,30 @@ func (h *History) end(which func(structs.ClaimView) bool) {
 	// hourly, and to deal with one thing may bring the next to light.
 	const rounds = 8
 	for i := 0; i < rounds && len(h.plan.themes) > 1 && h.Err == nil && h.rig.CheckSettled() != nil; i++ {
+		h.reportMounts()
 		h.dealWithFindings()
 		h.dealWithClaims()
 		h.dealWithCopies()
 		h.play("wait 30m")
 	}
 	h.play("expect settled")
+}
+
+func (h *History) giveUpOpenMounts() {
+	m, _ := h.rig.Snapshot().Maintenance()
+	for _, f := range m.OpenMounts {
+		h.playf("give-up %s node=%s", f.Volume, f.Node)
+	}
+}
+
+// reportMounts does what each ready node's agent does from time to time.
+func (h *History) reportMounts() {
+	nodes, _ := h.rig.Snapshot().Nodes(state.Paging{})
+	for _, n := range nodes.Items {
+		if n.Status == structs.NodeReady && h.plan.last >= 3 {
+			h.playf("report %s", n.ID)
+		}
+	}
 }
 
 // dealWithFindings does what the audit leaves to an operator.
@@ -154,6 +173,9 @@ func (h *History) dealWithCopies() {
 
 	volumes, _ := snap.Volumes(state.VolumeQuery{})
 	for _, v := range volumes.Items {
+		if p := v.Provisioning; p != nil && p.Blocker != nil && slices.ContainsFunc(p.Blocker.Remedies, allowsCreate) {
+			h.playf("allow-create %s", v.Volume.Key())
+		}
 		bytes, _ := h.rig.Storage.Size(h.rig.Disk(v.Volume.Key()))
 		if options, hopeless := deletion(v.Provisioning, bytes == 0 && v.Volume.ExternalID != ""); hopeless {
 			h.exit(func(c structs.ClaimView) bool { return c.Volume == v.Volume.Key() })
@@ -168,6 +190,8 @@ func (h *History) dealWithCopies() {
 		}
 	}
 }
+
+func allowsCreate(r structs.Remedy) bool { return r.Action == structs.ActionAllowCreate }
 
 func failing(p *structs.ProvisioningView) bool {
 	return p != nil && p.Blocker != nil && p.Blocker.Obstacle == structs.ObstacleCallFailing

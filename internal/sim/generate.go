@@ -45,7 +45,7 @@ func newGenerator(seed uint64, plan plan, r *rig.Rig) *generator {
 	}
 	g.pluginOptions = map[string]string{}
 	for _, p := range g.plugins {
-		g.pluginOptions[p] = g.maybe(4, " track=yes")
+		g.pluginOptions[p] = g.maybe(4, " track=yes") + g.pick("", " exclusive=no", " exclusive=no", " exclusive=no")
 		if g.has(Provisioning) {
 			g.pluginOptions[p] += g.maybe(3, " expand=offline") + g.maybe(3, " snapshot-time=90s")
 		}

@@ -132,7 +132,7 @@ func (g *generator) keptTopology(view structs.VolumeView) string {
 
 func (g *generator) volume(id string) string {
 	view, _ := g.rig.Snapshot().Volume(rig.Key(id))
-	if _, on := g.rig.Snapshot().Maintenance(); on && view.Status == structs.VolumeCreating {
+	if _, on := g.rig.Snapshot().Maintenance(); (on || g.hasBackup) && view.Status == structs.VolumeCreating {
 		return "" // it would be believed, and would name a disk that was never made
 	}
 	if strings.HasPrefix(view.Volume.ExternalID, "disk-") {
@@ -210,6 +210,38 @@ func (g *generator) clockStep() string {
 	return "clock-step " + sign + g.pick("1m", "1h", "24h")
 }
 
+// unknownMount has a ready node report a mount that no claim made. No call may be on
+// its way, as nothing can keep one that has begun from meeting it.
+func (g *generator) unknownMount() string {
+	node := g.pick(g.nodes...)
+	view, _ := g.rig.Snapshot().Node(node)
+	if g.rig.Storage.Busy() || view.Status != structs.NodeReady || len(view.ReplacedMachines) > 0 {
+		return ""
+	}
+	return "storage-mount " + g.pick(g.volumes...) + " node=" + node + "\n" + g.report(node)
+}
+
+func (g *generator) report(node string) string {
+	if view, _ := g.rig.Snapshot().Node(node); view.Status != structs.NodeReady {
+		return ""
+	}
+	return "report " + node
+}
+
+// lateDecision commits a decision on a state that may have been overtaken.
+func (g *generator) lateDecision() string {
+	volume, node := g.pick(g.volumes...), g.pick(g.nodes...)
+	line := g.pick("deregister "+volume, "deregister "+volume+" force", g.forceRelease(), "node-fence "+node, "node-gc "+node,
+		"detach-stray "+g.site(), "delete "+volume+" registered")
+	switch {
+	case strings.HasPrefix(line, "delete") && !g.has(Provisioning):
+		return ""
+	case !g.rig.HasLooked():
+		return "look"
+	}
+	return line + " late"
+}
+
 func (g *generator) backup() string {
 	g.hasBackup = true
 	return "backup"
@@ -219,6 +251,9 @@ func (g *generator) backup() string {
 func (g *generator) restore() string {
 	if !g.hasBackup {
 		return g.backup()
+	}
+	if g.rig.Snapshot().FormatLevel() >= 3 && g.IntN(3) > 0 {
+		return "restore\nrecover at-once\nmaintenance off" + g.maybe(3, g.pick("\nfailover", "\nclock-step 1h"))
 	}
 	return "restore\n" + g.maybe(3, g.pick("wait 25m\n", "failover\n", "restart\n")) + "recover\nmaintenance off"
 }

@@ -13,10 +13,12 @@ const (
 	Restores     Theme = "restores"
 	Provisioning Theme = "provisioning"
 	Clocks       Theme = "clocks"
+	Reports      Theme = "reports"
+	Decisions    Theme = "decisions"
 )
 
 // optionalThemes are those that only some histories have.
-var optionalThemes = []Theme{Drift, Corrections, Machines, Operators, Restores, Provisioning, Clocks}
+var optionalThemes = []Theme{Drift, Corrections, Machines, Operators, Restores, Provisioning, Clocks, Reports, Decisions}
 
 // move is a kind of step, and how likely it is in an ordinary history. A step is
 // one line, several that belong together, or none if the move does not fit now.
@@ -135,7 +137,32 @@ var moves = map[Theme][]move{
 		}},
 	},
 
+	Reports: {
+		{6, atLevel3((*generator).unknownMount)},
+		{2, atLevel3(func(g *generator) string { return g.report(g.pick(g.nodes...)) })},
+		{2, atLevel3(func(g *generator) string { return "give-up " + g.pick(g.volumes...) + " node=" + g.pick(g.nodes...) })},
+		{2, atLevel3(func(g *generator) string {
+			return "mount-problem " + g.allocation() + " " + g.pick(g.volumes...) + g.maybe(3, " over")
+		})},
+	},
+
+	Decisions: {
+		{3, atLevel3(func(*generator) string { return "look" })},
+		{6, atLevel3((*generator).lateDecision)},
+	},
+
 	Clocks: {
 		{4, (*generator).clockStep},
 	},
+}
+
+// atLevel3 holds a move back until the level has been raised. Level 2 would refuse
+// it, or is known not to keep its promises under it.
+func atLevel3(step func(*generator) string) func(*generator) string {
+	return func(g *generator) string {
+		if g.rig.Snapshot().FormatLevel() < 3 {
+			return ""
+		}
+		return step(g)
+	}
 }

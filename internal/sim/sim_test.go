@@ -127,14 +127,15 @@ func TestGeneratorReachesEveryStatementAndFault(t *testing.T) {
 		node-up node-drain node-fence node-gc node-reboot plugin-down plugin-up plugin-stop plugin-gc pause resume deregister
 		force-release policy fail heal failover restart run wait sync format storage-detach storage-attach storage-unmount
 		storage-damage repair detach-stray settle-time node-replace maintenance remedy follow-remedies backup restore recover
-		create delete expand snapshot delete-snapshot clock-step`) {
+		create delete expand snapshot delete-snapshot clock-step storage-mount report give-up mount-problem look`) {
 		assert.Regexp(t, "\n"+statement+"( |\n)", accepted.String())
 	}
 	for word := range strings.FieldsSeq(`=error =not-found =denied =hang =slow: =late: =crash =orphan: =twice: =unacknowledged
 		replaces= index= max-volumes= unconfirmed detached fence-after= force-detach-after= =partial flags= secret=
-		rebooted track=yes =offline on-first-claim from= snapshot=`) {
+		rebooted track=yes =offline on-first-claim from= snapshot= exclusive=no at-once`) {
 		assert.Contains(t, accepted.String(), word)
 	}
+	assert.Contains(t, accepted.String(), " late\n")
 	for _, mode := range structs.AccessModes() {
 		assert.Contains(t, accepted.String(), " mode="+string(mode))
 	}

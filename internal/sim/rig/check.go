@@ -170,6 +170,10 @@ func (r *Rig) checkBooks(t *tables.Tables) error {
 			if e.Unrecorded && t.VolumeOfDisk(tables.Disk(disk)) == nil {
 				l.attached.may = append(l.attached.may, e.Machine)
 			}
+			// Nor can anyone learn what a machine has that is not there to report it.
+			if e.Unrecorded && e.Call != structs.CallAttach && !r.canReport(e) {
+				l.staged.may, l.mounted.may = append(l.staged.may, e.Path), append(l.mounted.may, e.Path)
+			}
 		}
 		err := cmp.Or(l.attached.compare("attached to", s.Attached(disk)),
 			l.staged.compare("staged at", s.Staged(disk)), l.mounted.compare("mounted at", s.Mounts(disk)))

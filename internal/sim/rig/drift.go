@@ -2,6 +2,8 @@ package rig
 
 import (
 	"cmp"
+	"fmt"
+	"strings"
 
 	"github.com/volclaim/volclaim/internal/sim/storagesim"
 	"github.com/volclaim/volclaim/structs"
@@ -17,6 +19,25 @@ func (r *Rig) StorageDetach(volume structs.VolumeKey, node string) error {
 func (r *Rig) StorageAttach(volume structs.VolumeKey, node string) error {
 	return r.drift(volume, node, func(disk storagesim.Disk, node string) {
 		r.Storage.DriftAttach(disk, node, r.Machine(node, disk.Plugin))
+	})
+}
+
+// StorageMount mounts a volume's disk on a node's machine, for a workload that writes to it.
+func (r *Rig) StorageMount(volume structs.VolumeKey, node string) error {
+	v := r.tables().Volume(volume.Canonical())
+	if v == nil {
+		return r.absent(structs.ReasonVolumeNotFound, KindVolume, volume.String())
+	}
+	return r.drift(volume, node, func(disk storagesim.Disk, node string) {
+		r.outsiders++
+		name, capability := fmt.Sprint("outsider-", r.outsiders), v.Spec.Capabilities[0]
+		r.Storage.DriftMount(structs.NodeRequest{
+			Node: node, Allocation: name, StagingPath: "/stage/" + name, TargetPath: "/mount/" + name,
+			ReadOnly: strings.HasSuffix(string(capability.Mode), "reader-only"),
+			Attachment: structs.Attachment{
+				Volume: v.Spec.Key(), Plugin: disk.Plugin, ExternalID: disk.ExternalID, ExternalNodeID: r.Machine(node, disk.Plugin), Capability: capability,
+			},
+		})
 	})
 }
 

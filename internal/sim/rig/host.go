@@ -21,6 +21,7 @@ type inventory struct {
 
 	bootOfMachine map[string]string
 	boots         int
+	outsiders     int // workloads that were started behind the records' back
 }
 
 func newInventory() inventory {
@@ -66,10 +67,10 @@ func (r *Rig) absent(reason structs.Reason, kind Kind, name string) error {
 
 const controllerID = "controller"
 
-// AddPlugin adds or updates a backend, with a healthy controller if it attaches.
-func (r *Rig) AddPlugin(p structs.Plugin) error {
+// AddPlugin adds or updates a backend, and if it is to have one, a healthy controller.
+func (r *Rig) AddPlugin(p structs.Plugin, controller bool) error {
 	commands := []structs.Command{structs.UpsertPlugin(p)}
-	if p.Attach && !r.Storage.IsLocal(p.ID) {
+	if controller && !r.Storage.IsLocal(p.ID) {
 		commands = append(commands, structs.UpsertController{Plugin: p.ID, ID: controllerID, Healthy: true})
 	}
 	return r.Do(commands...)

@@ -2,7 +2,6 @@ package rig
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -12,7 +11,6 @@ import (
 	"github.com/hashicorp/raft"
 
 	"github.com/volclaim/volclaim/fsm"
-	"github.com/volclaim/volclaim/internal/core/command"
 	"github.com/volclaim/volclaim/internal/core/tables"
 	"github.com/volclaim/volclaim/internal/core/work"
 	"github.com/volclaim/volclaim/state"
@@ -76,6 +74,7 @@ func (r *Rig) observe(before *tables.Tables, e *structs.ClaimEvent) {
 	}
 	if e.State == structs.ClaimMounted {
 		r.Storage.HandOver(c.TargetPath)
+		r.mounted[c.Key.Volume] = t.Index
 	}
 	if e.State != structs.ClaimStarting || old != nil && old.TargetPath == c.TargetPath {
 		return
@@ -130,7 +129,7 @@ func (r *Rig) tell(commands ...structs.Command) error {
 
 func (r *Rig) apply(commands []structs.Command, follow func(*state.Snapshot, []structs.Command)) (structs.Result, error) {
 	before := r.Snapshot()
-	commands, r.commanded = decided(commands, before.Index()), true
+	commands, r.commanded = r.decided(commands), true
 	r.names.addFrom(commands)
 	entry, err := fsm.Encode(r.wallClock(), commands...)
 	if err != nil {
@@ -150,30 +149,15 @@ func (r *Rig) apply(commands []structs.Command, follow func(*state.Snapshot, []s
 		return structs.Result{}, outcome.Refusal
 	}
 	follow(before, commands)
+	r.judgeDecisions(tables.Of(before), commands)
 
 	fault := r.takeLogFault()
-	if fault.Delay > 0 && slices.IndexFunc(commands, lacksPrecondition) < 0 {
+	if fault.Delay > 0 && !slices.ContainsFunc(commands, func(c structs.Command) bool { return !mayCommitLate(c) }) {
 		r.at(r.now.Add(fault.Delay), func() { r.commit(entry) })
 	} else if fault.How != "" {
 		r.commit(entry)
 	}
 	return outcome.Result, nil
-}
-
-func lacksPrecondition(c structs.Command) bool {
-	switch c.(type) {
-	case structs.FenceNode, structs.FenceMachine, structs.ForceRelease, structs.DetachStray,
-		structs.EndMaintenance, structs.DeleteVolume, structs.DeleteSnapshot:
-		return false
-	}
-	return true
-}
-
-// decided fills in what the decisions leave out.
-func decided(commands []structs.Command, index uint64) []structs.Command {
-	return command.MapDecisions(commands, func(d structs.Decision) structs.Decision {
-		return structs.Decision{By: cmp.Or(d.By, "operator"), Why: cmp.Or(d.Why, "a test"), AsOf: cmp.Or(d.AsOf, index)}
-	})
 }
 
 // CheckReplay applies the whole log again, in other batches and through

@@ -123,7 +123,7 @@ func (r *Rig) liftFence(n structs.Node) []structs.Command {
 
 // DeleteNode deletes a node, or states that the one last deleted is terminated.
 func (r *Rig) DeleteNode(id string, terminated bool) error {
-	c := structs.DeleteNode{ID: id, Terminated: terminated}
+	c := structs.DeleteNode{ID: id, Terminated: terminated, Decision: r.OptionalDecision()}
 	if r.tables().Node(id) == nil {
 		c.Incarnation = r.deleted[id]
 	}

@@ -19,6 +19,14 @@ func (r *Rig) preset() {
 		r.Storage.SetVolume(v.Spec.Key(), storagesim.Disk(v.Disk()))
 		r.names.addKey(KindVolume, v.Spec.Key())
 	}
+	for resource := range t.Resources().All {
+		if resource.Key.Snapshot {
+			r.names.addKey(KindSnapshot, structs.VolumeKey(resource.Key.SnapshotKey()))
+		}
+		if resource.ExternalID != "" {
+			r.Storage.PresetMade(storagesim.Made{Disk: storagesim.Disk(resource.Disk()), Name: resource.Name, Snapshot: resource.Key.Snapshot}, resource.Bytes)
+		}
+	}
 	for n := range t.Nodes().All {
 		r.followInstances(n.Ref.ID)
 		r.names.add(KindNode, n.Ref.ID, n.Ref.ID)

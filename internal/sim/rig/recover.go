@@ -14,13 +14,22 @@ import (
 // the maintenance. It waits for the calls of the old leader, reports what the host
 // knows, releases what has moved, and adopts what runs. A mount that the records
 // cannot take is a conflict for the operator, who stops its allocation and unmounts it.
-func (r *Rig) Recover() error {
+//
+// With atOnce, the host leaves to the store all that it can. It does not wait, and it
+// reports and gives up the mounts of ready nodes that it cannot adopt.
+func (r *Rig) Recover(atOnce bool) error {
+	if atOnce && !r.tables().Format().ChecksRestores() {
+		return &structs.Refusal{Reason: structs.ReasonFormatLevel, Message: "a recovery at once needs format level 3"}
+	}
 	if r.overwritten == nil {
 		return ErrNoBackup
 	}
 	truth := tables.Of(r.overwritten)
 	r.overwritten = nil
 	settleTime := max(truth.LongestSettleTime(), r.tables().LongestSettleTime())
+	if atOnce {
+		settleTime = 0
+	}
 
 	steps := []func() error{
 		func() error { return r.Wait(settleTime) },
@@ -29,7 +38,7 @@ func (r *Rig) Recover() error {
 		r.releaseMoved,
 		func() error { return r.Wait(settleTime) },
 		func() error { return r.registerAgain(truth) },
-		r.adoptRunning,
+		func() error { return r.adoptRunning(atOnce) },
 		r.accountForNodes,
 	}
 	for _, step := range steps {
@@ -122,6 +131,9 @@ func (r *Rig) giveUpEnded(truth *tables.Tables) error {
 // releaseMoved releases, as detached, each volume from each node that has nothing
 // of it in storage, and no live claim.
 func (r *Rig) releaseMoved() error {
+	if r.Storage.Busy() {
+		return nil // Nobody can say that a disk is detached while a call is on its way.
+	}
 	for _, v := range r.tables().Volumes().List() {
 		claims := r.tables().ClaimsOfVolume(v.Spec.Key()).List()
 		effects := r.Storage.Effects(storagesim.Disk(v.Disk()))
@@ -169,8 +181,8 @@ func (r *Rig) gotDiskSince(truth *tables.Tables, volume structs.VolumeKey) bool 
 }
 
 // adoptRunning adopts each mount that is in use and has no record, and has the
-// operator remove the stagings and mounts that have none after that.
-func (r *Rig) adoptRunning() error {
+// operator remove the stagings and mounts that have none after that, unless the store can.
+func (r *Rig) adoptRunning(leaveToStore bool) error {
 	for _, disk := range r.Storage.Disks() {
 		v := r.tables().VolumeOfDisk(tables.Disk(disk))
 		for _, e := range r.Storage.Effects(disk) {
@@ -186,17 +198,34 @@ func (r *Rig) adoptRunning() error {
 				return err
 			}
 		}
-		r.Storage.Remove(disk, func(e storagesim.Effect) bool { return e.Unrecorded && e.Call != structs.CallAttach })
+		var byHand []string
+		for _, e := range r.Storage.Effects(disk) {
+			if e.Unrecorded && e.Call != structs.CallAttach && !(leaveToStore && r.canReport(e)) {
+				byHand = append(byHand, e.Path)
+			}
+		}
+		r.Storage.Remove(disk, func(e storagesim.Effect) bool { return e.Unrecorded && slices.Contains(byHand, e.Path) })
 	}
 	return nil
 }
 
-// accountForNodes reports for every node that is awaited. The operator has looked at
-// those that are not ready.
+// accountForNodes reports for every node that is awaited, and gives up the mounts that are
+// open then. The operator has looked at the nodes that are not ready.
 func (r *Rig) accountForNodes() error {
 	m, _ := r.Snapshot().Maintenance()
 	for _, id := range m.AwaitedNodes {
 		if err := r.ReportMounts(id); err != nil {
+			return err
+		}
+	}
+	return r.giveUpOpenMounts()
+}
+
+// giveUpOpenMounts gives up every reported mount that keeps a maintenance from ending.
+func (r *Rig) giveUpOpenMounts() error {
+	m, _ := r.Snapshot().Maintenance()
+	for _, f := range m.OpenMounts {
+		if err := r.Do(structs.GiveUpMounts{Node: f.Node, Plugin: f.Plugin, ExternalID: f.ExternalID}); err != nil {
 			return err
 		}
 	}

@@ -48,7 +48,12 @@ func (r *Rig) offers() []offer {
 	for _, f := range findings.Items {
 		add(fmt.Sprintf("the finding on disk %q and machine %q", f.ExternalID, f.ExternalNodeID), string(f.Kind), f.Remedies)
 	}
-	return all
+
+	// What a maintenance lists as open has remedies of its own, which come first.
+	m, _ := snap.Maintenance()
+	return slices.DeleteFunc(all, func(o offer) bool {
+		return o.obstacle == string(structs.ObstacleMaintenance) && len(m.OpenMounts)+len(m.AwaitedNodes) > 0
+	})
 }
 
 // take follows a remedy, which must be accepted. The simulated world does what it vouches for.

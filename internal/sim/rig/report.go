@@ -8,15 +8,21 @@ import (
 	"github.com/volclaim/volclaim/structs"
 )
 
-// ReportMounts reports all that a node's present machine has mounted, as its agent would.
+// ReportMounts reports what a node's present machine has that the records lack, as its agent would.
 func (r *Rig) ReportMounts(node string) error {
 	report := structs.ReportMounts{Node: node, AsOf: r.Snapshot().Index()}
 	for _, disk := range r.Storage.Disks() {
 		effects := r.Storage.Effects(disk)
 		for _, e := range effects {
-			// A mount that the records know of is left out, even if they have given up on it.
-			if e.Call != structs.CallMount || !e.Unrecorded || !r.Storage.IsOn(node, e) {
+			if !e.Unrecorded || !r.Storage.IsOn(node, e) || e.Call == structs.CallAttach {
 				continue
+			}
+			if e.Call == structs.CallStage {
+				above := func(m storagesim.Effect) bool { return m.Call == structs.CallMount && m.Machine == e.Machine }
+				if slices.ContainsFunc(effects, above) {
+					continue
+				}
+				e.Path += "/unmounted" // A bare stage is reported as a mount that has gone from it.
 			}
 			m := structs.ReportedMount{
 				Allocation: cmp.Or(e.Owner, "unknown"), ExternalNodeID: e.Machine, Capability: e.Capability, ReadOnly: e.ReadOnly,
@@ -41,11 +47,11 @@ func (r *Rig) GiveUpMounts(volume structs.VolumeKey, node string) error {
 	return r.Do(structs.GiveUpMounts{Node: node, Plugin: disk.Plugin, ExternalID: disk.ExternalID})
 }
 
-// followGivenUpMounts stops the workloads whose reported mounts are to be undone, as an agent does.
+// followGivenUpMounts lets an agent stop the workloads whose reported mounts are to be undone.
 func (r *Rig) followGivenUpMounts() {
 	for f := range r.tables().Findings().All {
 		if f.Mount != nil && f.Mount.GivenUp {
-			r.Storage.GiveUp(storagesim.Disk(f.Disk()), f.Mount.Spec.TargetPath, false)
+			r.Storage.Condemn(f.Mount.Spec.TargetPath)
 		}
 	}
 }
@@ -69,4 +75,23 @@ func (r *Rig) EndMaintenance() error {
 		})
 	})
 	return r.Do(structs.EndMaintenance{NoOtherNodes: !hidden})
+}
+
+// canReport reports whether a ready node has the machine of an effect.
+func (r *Rig) canReport(e storagesim.Effect) bool {
+	for id, n := range r.reported {
+		if !n.Down && r.Storage.IsOn(id, e) {
+			return true
+		}
+	}
+	return false
+}
+
+// SetMountProblem reports a problem of an allocation's mount, or with none, that it works again.
+func (r *Rig) SetMountProblem(allocation string, volume structs.VolumeKey, problem string) error {
+	c, err := r.KnownClaim(allocation, volume)
+	if err != nil || c.TargetPath == "" {
+		return err
+	}
+	return r.Do(structs.SetMountProblem{Claim: c.ClaimKey, TargetPath: c.TargetPath, Problem: problem})
 }

@@ -68,12 +68,14 @@ type Rig struct {
 	leader
 	journal
 	inventory
+	decider
 }
 
 // New returns a rig with a leader. Close it.
 func New(cfg Config) *Rig {
 	r := &Rig{cfg: cfg, machine: fsm.New(), random: rand.NewPCG(1, 2), names: names{}, inventory: newInventory()}
 	r.base, r.paths, r.kept = cfg.State, map[string]bool{}, map[storagesim.Disk]bool{}
+	r.mounted = map[structs.VolumeKey]uint64{}
 	r.start = time.Date(2030, time.January, 1, 0, 0, 0, 0, time.UTC)
 	if cfg.State != nil {
 		r.machine.Install(cfg.State)

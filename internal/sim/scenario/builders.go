@@ -23,6 +23,7 @@ func plugin(a *args) action {
 	behavior := storagesim.Behavior{
 		TracksCalls: a.has("track") && a.yes("track"), SnapshotTime: a.duration("snapshot-time", a.text("snapshot-time")),
 		Local: a.has("local"), Capacity: a.size(a.text("capacity")), Largest: a.size(a.text("largest")), Shrinks: a.has("shrinks"),
+		Lax: !a.yes("exclusive"),
 	}
 	return func(r *rig.Rig) error {
 		if err := structs.UpsertPlugin(p).Validate(); err != nil {
@@ -30,7 +31,7 @@ func plugin(a *args) action {
 		}
 		r.Storage.SetPlugin(p)
 		r.Storage.SetBehavior(p.ID, behavior)
-		return r.AddPlugin(p)
+		return r.AddPlugin(p, p.Attach)
 	}
 }
 
@@ -103,12 +104,11 @@ func adopt(a *args) action {
 	return func(r *rig.Rig) error { return r.Adopt(p) }
 }
 
-func deregister(a *args) structs.Command {
-	c := structs.Deregister{Volume: rig.Key(a.words[0])}
+func deregister(r *rig.Rig, a *args) error {
 	if a.has("force") {
-		c.Force = new(structs.Decision)
+		return r.Do(structs.Deregister{Volume: rig.Key(a.words[0]), Force: new(structs.Decision)})
 	}
-	return c
+	return r.Do(structs.Deregister{Volume: rig.Key(a.words[0]), Decision: r.OptionalDecision()})
 }
 
 // policy changes the times that it names. With none, it restores the defaults.

@@ -16,7 +16,7 @@ var statements = map[string]form{
 		}
 		return func(r *rig.Rig) error { return r.SetFormat(level) }
 	}},
-	"plugin": {args: "PLUGIN", options: "attach= stage= expand= track= snapshot-time= local capacity= largest= shrinks", commits: true, introduces: true, build: plugin},
+	"plugin": {args: "PLUGIN", options: "attach= stage= expand= track= exclusive= snapshot-time= local capacity= largest= shrinks", commits: true, introduces: true, build: plugin},
 	"node":   {args: "NODE", options: "plugins= topology= max-volumes= external-id= rebooted", commits: true, introduces: true, build: node},
 	"volume": {args: "VOLUME", options: "plugin= modes= topology=* external-id= flags= secret=", commits: true, introduces: true, build: volume},
 	"place":  {args: "ALLOCATION", options: "node=! volumes=! mode= read-only job= index= replaces=", commits: true, introduces: true, build: place},
@@ -35,8 +35,8 @@ var statements = map[string]form{
 	"node-down":  onNode(func(n *structs.Node) { n.Down = true }),
 	"node-up":    onNode(func(n *structs.Node) { n.Down = false }),
 	"node-drain": onNode(func(n *structs.Node) { n.Draining = true }),
-	"node-fence": committing("NODE", "", func(r *rig.Rig, a *args) error { return r.FenceNode(a.words[0]) }),
-	"node-gc":    committing("NODE", "unconfirmed", func(r *rig.Rig, a *args) error { return r.DeleteNode(a.words[0], !a.has("unconfirmed")) }),
+	"node-fence": decision(committing("NODE", "", func(r *rig.Rig, a *args) error { return r.FenceNode(a.words[0]) })),
+	"node-gc":    decision(committing("NODE", "unconfirmed", func(r *rig.Rig, a *args) error { return r.DeleteNode(a.words[0], !a.has("unconfirmed")) })),
 	"node-reboot": committing("NODE", "detached", func(r *rig.Rig, a *args) error {
 		if a.has("detached") {
 			return r.RebootDetached(a.words[0])
@@ -55,20 +55,20 @@ var statements = map[string]form{
 
 	"pause":      command("VOLUME", "", func(a *args) structs.Command { return structs.Pause(rig.Key(a.words[0])) }),
 	"resume":     command("VOLUME", "", func(a *args) structs.Command { return structs.Resume(rig.Key(a.words[0])) }),
-	"deregister": command("VOLUME", "force", deregister),
-	"force-release": committing("VOLUME", "node= detached", func(r *rig.Rig, a *args) error {
+	"deregister": decision(committing("VOLUME", "force", deregister)),
+	"force-release": decision(committing("VOLUME", "node= detached", func(r *rig.Rig, a *args) error {
 		return r.ForceRelease(structs.ForceRelease{Volume: rig.Key(a.words[0]), Node: a.text("node"), Detached: a.has("detached")})
-	}),
+	})),
 	"repair": command("VOLUME", "node=!", func(a *args) structs.Command {
 		return structs.Repair{Volume: rig.Key(a.words[0]), Node: a.text("node")}
 	}),
-	"allow-create": command("VOLUME", "", func(a *args) structs.Command { return structs.AllowCreate{Volume: rig.Key(a.words[0])} }),
-	"detach-stray": command("VOLUME", "node= machine=", func(a *args) structs.Command {
+	"allow-create": decision(command("VOLUME", "", func(a *args) structs.Command { return structs.AllowCreate{Volume: rig.Key(a.words[0])} })),
+	"detach-stray": decision(command("VOLUME", "node= machine=", func(a *args) structs.Command {
 		if a.has("node") == a.has("machine") {
 			a.fail("give node= or machine=")
 		}
 		return structs.DetachStray{Volume: rig.Key(a.words[0]), Node: a.text("node"), ExternalNodeID: a.text("machine")}
-	}),
+	})),
 	"remedy": {options: "pick=", build: func(a *args) action {
 		n := a.count("pick")
 		return func(r *rig.Rig) error { return r.FollowRemedy(n) }
@@ -76,16 +76,25 @@ var statements = map[string]form{
 	"follow-remedies": {build: func(*args) action { return (*rig.Rig).FollowRemedies }},
 	"backup":          simply((*rig.Rig).Backup),
 	"restore":         {commits: true, build: func(*args) action { return (*rig.Rig).Restore }},
-	"recover":         {build: func(*args) action { return (*rig.Rig).Recover }},
-	"maintenance":     {args: "SETTING", commits: true, build: maintenance},
-	"report":          committing("NODE", "", func(r *rig.Rig, a *args) error { return r.ReportMounts(a.words[0]) }),
-	"give-up":         drift((*rig.Rig).GiveUpMounts),
-	"policy":          {options: "fence-after= force-detach-after= settle=", commits: true, build: policy},
+	"look":            simply((*rig.Rig).Look),
+	"recover": {options: "at-once", commits: true, build: func(a *args) action {
+		return func(r *rig.Rig) error { return r.Recover(a.has("at-once")) }
+	}},
+	"mount-problem": committing("ALLOCATION VOLUME", "over", func(r *rig.Rig, a *args) error {
+		if a.has("over") {
+			return r.SetMountProblem(a.words[0], rig.Key(a.words[1]), "")
+		}
+		return r.SetMountProblem(a.words[0], rig.Key(a.words[1]), "it does not answer")
+	}),
+	"maintenance": {args: "SETTING", commits: true, build: maintenance},
+	"report":      committing("NODE", "", func(r *rig.Rig, a *args) error { return r.ReportMounts(a.words[0]) }),
+	"give-up":     decision(drift((*rig.Rig).GiveUpMounts)),
+	"policy":      {options: "fence-after= force-detach-after= settle=", commits: true, build: policy},
 
 	"create": {args: "VOLUME", options: "plugin= size= modes= topology=* flags= secret= on-first-claim from= snapshot=", commits: true, introduces: true, build: create},
-	"delete": command("VOLUME", "registered gone", func(a *args) structs.Command {
+	"delete": decision(command("VOLUME", "registered gone", func(a *args) structs.Command {
 		return structs.DeleteVolume{Volume: rig.Key(a.words[0]), Registered: a.has("registered"), Gone: a.has("gone")}
-	}),
+	})),
 	"expand": {args: "VOLUME", options: "size=!", commits: true, build: func(a *args) action {
 		volume, bytes := rig.Key(a.words[0]), a.size(a.text("size"))
 		return func(r *rig.Rig) error { return r.ExpandVolume(volume, bytes) }
@@ -95,12 +104,13 @@ var statements = map[string]form{
 		c := structs.CreateSnapshot{Snapshot: structs.SnapshotKey(rig.Key(a.words[0])), Volume: rig.Key(a.text("volume"))}
 		return func(r *rig.Rig) error { return r.Do(c) }
 	}},
-	"delete-snapshot": command("SNAPSHOT", "gone", func(a *args) structs.Command {
+	"delete-snapshot": decision(command("SNAPSHOT", "gone", func(a *args) structs.Command {
 		return structs.DeleteSnapshot{Snapshot: structs.SnapshotKey(rig.Key(a.words[0])), Gone: a.has("gone")}
-	}),
+	})),
 
 	"storage-attach":  drift((*rig.Rig).StorageAttach),
 	"storage-detach":  drift((*rig.Rig).StorageDetach),
+	"storage-mount":   drift((*rig.Rig).StorageMount),
 	"storage-unmount": drift((*rig.Rig).StorageUnmount),
 	"storage-damage":  drift((*rig.Rig).StorageDamage),
 
@@ -147,6 +157,20 @@ func committing(first, options string, do func(*rig.Rig, *args) error) form {
 	return form{args: first, options: options, commits: true, build: func(a *args) action {
 		return func(r *rig.Rig) error { return do(r, a) }
 	}}
+}
+
+// decision gives a statement the option "late", which makes it rest on the last look.
+func decision(f form) form {
+	build := f.build
+	f.options += " late"
+	f.build = func(a *args) action {
+		do := build(a)
+		if !a.has("late") {
+			return do
+		}
+		return func(r *rig.Rig) error { return r.Late(do) }
+	}
+	return f
 }
 
 func drift(do func(r *rig.Rig, volume structs.VolumeKey, node string) error) form {

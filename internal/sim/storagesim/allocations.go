@@ -1,6 +1,10 @@
 package storagesim
 
-import "github.com/volclaim/volclaim/structs"
+import (
+	"slices"
+
+	"github.com/volclaim/volclaim/structs"
+)
 
 // allocation is one run of an allocation. The ticks are zero until the event.
 type allocation struct {
@@ -100,6 +104,13 @@ func (s *Storage) GiveUp(d Disk, path string, unmounted bool) {
 	s.disk(d).remove(func(e *effect) bool { return unmounted && e.kind == structs.CallMount && e.path == path })
 }
 
+// Condemn says that the allocation with a mount at path runs on until it is stopped for
+// the unmount, or its machine is given up on.
+func (s *Storage) Condemn(path string) {
+	defer s.lock()()
+	s.condemned[path] = true
+}
+
 // barredAt returns when the effect's machine was last fenced, deleted or forced.
 func (e *effect) barredAt() uint64 {
 	return max(e.node.cutAt, e.node.cutAs[e.machine], e.node.forcedAt[e.disk])
@@ -114,8 +125,20 @@ func (s *Storage) excused(e *effect) bool {
 // writing reports whether a mount may be used by an allocation that still runs.
 func (s *Storage) writing(e *effect) bool {
 	s.noteLapse(e.node)
+	if s.condemned[e.path] && s.givenUpOn(e) {
+		return false
+	}
 	known := !s.cfg.HandsOver || s.handedOver[e.path]
 	return e.allocation.runsOn(e.node) && known && !s.givenUp[e.path] && e.tick > e.barredAt()
+}
+
+// givenUpOn reports whether an effect's machine was since fenced, forced or given up on by
+// the policy, under any node ID that it has had.
+func (s *Storage) givenUpOn(e *effect) bool {
+	return slices.ContainsFunc(s.records, func(n *node) bool {
+		s.noteLapse(n)
+		return (n == e.node || n.isMachine(e.machine)) && e.tick < max(n.cutAt, n.cutAs[e.machine], n.forcedAt[e.disk], n.lapsedAt)
+	})
 }
 
 // abandoned reports whether an effect no longer counts as a use of its disk.

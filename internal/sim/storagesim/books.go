@@ -198,7 +198,7 @@ func (s *Storage) checkUse(d *disk, c *call) error {
 		switch {
 		case other == d.find(c.kind, c.machine, c.path): // the call takes it over
 		case other.kind == structs.CallAttach && other.unrecorded:
-			if strings.HasPrefix(mode, "single-node") {
+			if strings.HasPrefix(mode, "single-node") && !s.plugin(c.disk.Plugin).Lax {
 				return fmt.Errorf("the disk is attached to another machine (%w)", structs.ErrNoEffect)
 			}
 		case other.kind != structs.CallAttach && s.abandoned(other):
@@ -263,7 +263,8 @@ func (s *Storage) tearDown(c *call, undoes structs.Call) error {
 		return e != target && e.machine == c.machine && undoes != structs.CallMount && e.kind != structs.CallAttach
 	}
 	for _, e := range d.effects {
-		if (above(e) || e == target) && s.writing(e) {
+		stopsFirst := e == target && s.condemned[e.path]
+		if (above(e) || e == target) && s.writing(e) && !stopsFirst {
 			return s.violate(c, "beneath an allocation that may still run, on %q", e.path)
 		}
 	}

@@ -1,6 +1,7 @@
 package storagesim
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/volclaim/volclaim/structs"
@@ -51,6 +52,27 @@ func (s *Storage) DriftAttach(d Disk, id, externalID string) {
 		books.effects = append(books.effects, &effect{
 			kind: structs.CallAttach, tick: s.tick, disk: d, node: s.node(id), machine: externalID, unrecorded: true,
 		})
+	}
+}
+
+// DriftMount mounts a disk on a machine, with what that lacks beneath it, for an
+// allocation of its own that writes there from now on.
+func (s *Storage) DriftMount(r structs.NodeRequest) {
+	defer s.lock()()
+	d, plugin := s.disk(Disk{r.Plugin, r.ExternalID}), s.plugin(r.Plugin)
+	if d.deleted {
+		return
+	}
+	s.allocations[r.Allocation], s.handedOver[r.TargetPath] = &allocation{id: r.Allocation, node: r.Node}, true
+	for _, kind := range []structs.Call{structs.CallAttach, structs.CallStage, structs.CallMount} {
+		e := s.newCall(kind, r).effect
+		lacking := kind == structs.CallAttach && !plugin.Attach || kind == structs.CallStage && !plugin.Stage
+		if beneath := d.find(kind, e.machine, e.path); beneath != nil {
+			r.Capability = cmp.Or(beneath.capability, r.Capability)
+		} else if !lacking {
+			e.unrecorded = true
+			d.effects = append(d.effects, &e)
+		}
 	}
 }
 

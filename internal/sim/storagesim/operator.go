@@ -14,7 +14,7 @@ func (s *Storage) Force(d Disk, id string) {
 	for e := range s.disk(d).of(structs.CallMount) {
 		// Restored records take a machine that has since rebooted and been renamed for two.
 		looksReplaced := e.rewound && !slices.Contains(e.node.machines, e.machine)
-		if (id == "" || e.node.id == id) && !looksReplaced && e.node.status == structs.NodeReady && s.writing(e) {
+		if (id == "" || e.node.id == id) && !looksReplaced && !e.unrecorded && e.node.status == structs.NodeReady && s.writing(e) {
 			s.violations = append(s.violations, fmt.Errorf("disk %q was forced from a running allocation on ready node %q", d.ExternalID, e.node.id))
 		}
 	}

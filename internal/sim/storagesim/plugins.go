@@ -13,6 +13,10 @@ type Behavior struct {
 	// TracksCalls makes it say whether calls are still on their way.
 	TracksCalls bool
 
+	// Lax makes it attach and delete a disk whatever other machine has it, as much
+	// storage does.
+	Lax bool
+
 	// SnapshotTime is how long a snapshot takes to become ready.
 	SnapshotTime time.Duration
 

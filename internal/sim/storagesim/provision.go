@@ -80,7 +80,7 @@ func (s *Storage) copying(name, source string) func() string {
 	}
 }
 
-// unanswered stands in for the request of a name under which nothing was made yet.
+// unanswered stands in for the request of a name, until a call has made something under it.
 const unanswered = "?"
 
 func (s *Storage) create(c *call, r structs.CreateVolumeRequest) (Disk, error) {
@@ -135,7 +135,7 @@ func (s *Storage) create(c *call, r structs.CreateVolumeRequest) (Disk, error) {
 // checkRepeat demands that a name is only ever used for one request.
 func (s *Storage) checkRepeat(c *call, name, asked string) error {
 	switch {
-	case s.requests[name] == asked:
+	case s.requests[name] == asked, s.requests[name] == unanswered:
 		return nil
 	case s.rewoundAt != 0:
 		return fmt.Errorf("the name is taken by another request (%w, %w)", structs.ErrNoEffect, structs.ErrPermanent)
@@ -146,8 +146,11 @@ func (s *Storage) checkRepeat(c *call, name, asked string) error {
 // mint gives a new disk or snapshot its ID. One that is made again after its
 // deletion gets another, so a second deletion of the old ID does not hide the leak.
 func (s *Storage) mint(kind, plugin, name, asked string) Disk {
-	s.minted++
-	key := Disk{plugin, fmt.Sprint(kind, "-", s.minted)}
+	var key Disk
+	for key.ExternalID == "" || s.disks[key] != nil || s.snapshot(key) != nil { // a preset one may have the next ID
+		s.minted++
+		key = Disk{plugin, fmt.Sprint(kind, "-", s.minted)}
+	}
 	s.made[name], s.requests[name] = key, asked
 	return key
 }
@@ -163,6 +166,7 @@ func (s *Storage) DeleteVolume(ctx context.Context, r structs.DeleteRequest) err
 			return err
 		}
 		s.destroy(d)
+		d.remove(func(e *effect) bool { return e.unrecorded && e.kind == structs.CallAttach })
 		return nil
 	})
 }
@@ -181,7 +185,9 @@ func (s *Storage) checkIdle(d *disk, c *call) error {
 		}
 	}
 	for range d.of(structs.CallAttach) {
-		return fmt.Errorf("the disk is attached to a machine (%w)", structs.ErrNoEffect)
+		if !s.plugin(c.disk.Plugin).Lax {
+			return fmt.Errorf("the disk is attached to a machine (%w)", structs.ErrNoEffect)
+		}
 	}
 	return nil
 }
@@ -291,6 +297,20 @@ func (s *Storage) Made() []Made {
 		all = append(all, Made{Disk: key, Name: name, Snapshot: s.snapshot(key) != nil, Forgotten: s.forgotten[name]})
 	}
 	return all
+}
+
+// PresetMade books a disk or a snapshot that was made before anyone watched. It has no
+// name if no call made it, and no size if nobody knows that.
+func (s *Storage) PresetMade(m Made, bytes int64) {
+	defer s.lock()()
+	if m.Name != "" {
+		s.made[m.Name], s.requests[m.Name] = m.Disk, unanswered
+	}
+	if m.Snapshot {
+		s.snapshots = append(s.snapshots, &snapshot{key: m.Disk, name: m.Name, bytes: bytes})
+		return
+	}
+	s.disk(m.Disk).volume = volume{name: m.Name, bytes: cmp.Or(bytes, defaultBytes)}
 }
 
 // Destroy says that an operator has deleted by hand the disk or the snapshot with

@@ -82,6 +82,7 @@ type Storage struct {
 	handedOver  map[string]bool // target paths
 	doubted     map[string]bool // likewise
 	givenUp     map[string]bool // likewise
+	condemned   map[string]bool // likewise
 
 	disks     map[Disk]*disk
 	names     map[Disk]structs.VolumeKey
@@ -121,7 +122,7 @@ func New(cfg Config) *Storage {
 	return &Storage{
 		cfg: cfg, plugins: map[string]plugin{}, limits: map[machine]int{}, topologies: map[machine][]structs.Topology{},
 		nodes: map[string]*node{}, allocations: map[string]*allocation{}, handedOver: map[string]bool{}, doubted: map[string]bool{}, givenUp: map[string]bool{},
-		disks: map[Disk]*disk{}, names: map[Disk]structs.VolumeKey{}, latest: map[structs.VolumeKey]Disk{},
+		condemned: map[string]bool{}, disks: map[Disk]*disk{}, names: map[Disk]structs.VolumeKey{}, latest: map[structs.VolumeKey]Disk{},
 		made: map[string]Disk{}, requests: map[string]string{}, forgotten: map[string]bool{}, calls: map[tallied]int{},
 	}
 }

@@ -29,9 +29,11 @@ type script struct {
 	now time.Time
 
 	// These are what the script has brought in, by the log's names.
-	plugins []string
-	nodes   []*knownNode
-	claims  map[structs.ClaimKey]bool
+	plugins  []string
+	nodes    []*knownNode
+	claims   map[structs.ClaimKey]bool
+	reported map[string]bool // target paths
+	restored uint64          // the index of a restore
 
 	// failing holds the faults that last until a heal, and delayed the calls that a
 	// fault is keeping in flight.
@@ -53,7 +55,7 @@ type line struct {
 func newScript(in *incident, anonymize bool) *script {
 	return &script{
 		incident: in, names: newNames(anonymize), rig: rig.New(rig.Config{}),
-		claims: map[structs.ClaimKey]bool{}, delayed: map[call]bool{},
+		claims: map[structs.ClaimKey]bool{}, reported: map[string]bool{}, delayed: map[call]bool{},
 	}
 }
 

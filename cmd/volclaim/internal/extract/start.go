@@ -22,7 +22,8 @@ func (s *script) setUp(snap *state.Snapshot) {
 	}
 	claims := claimsOf(snap, s.volumes...)
 	for _, l := range leftoversOf(snap, s.volumes...) {
-		if !slices.ContainsFunc(claims, func(c structs.ClaimView) bool { return c.Volume == l.Volume && c.ExternalNodeID == l.ExternalNodeID }) {
+		reported := slices.ContainsFunc(reportedMountsOf(snap, l.Volume), func(f *tables.Finding) bool { return f.ExternalNodeID == l.ExternalNodeID })
+		if !reported && !slices.ContainsFunc(claims, func(c structs.ClaimView) bool { return c.Volume == l.Volume && c.ExternalNodeID == l.ExternalNodeID }) {
 			s.leaveOver(snap, l)
 		}
 	}
@@ -77,7 +78,10 @@ func (s *script) setUp(snap *state.Snapshot) {
 	}
 
 	s.mirrorDisks(snap)
+	s.mirrorStrays(snap)
+	s.mirrorRestore(snap)
 	s.mirrorMaintenance(snap)
+	s.mirrorReportedMounts(snap)
 	for _, c := range claims {
 		if c.State == structs.ClaimWaiting {
 			s.readyNode(snap, tables.Of(snap).Claim(c.ClaimKey).Node, "")

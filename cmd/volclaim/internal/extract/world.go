@@ -36,6 +36,8 @@ func (s *script) mirror(snap *state.Snapshot, commands []structs.Command) {
 
 	s.mirrorDisks(snap)
 	s.mirrorStrays(snap)
+	s.mirrorReportedMounts(snap)
+	s.mirrorMountProblems(snap)
 }
 
 // repeat says the commands that the state does not tell of.
@@ -60,6 +62,10 @@ func (s *script) repeat(snap *state.Snapshot, command structs.Command) {
 	case structs.Deregister:
 		if concerns(c.Volume) {
 			s.say("deregister %s%s", s.names.volume(c.Volume), when(c.Force != nil, " force"))
+		}
+	case structs.AllowCreate:
+		if concerns(c.Volume) {
+			s.say("allow-create %s", s.names.volume(c.Volume))
 		}
 	case structs.Repair:
 		if concerns(c.Volume) {

@@ -3,9 +3,10 @@ package history
 
 import (
 	"cmp"
-	"github.com/volclaim/volclaim/internal/core/command"
 	"reflect"
 	"slices"
+
+	"github.com/volclaim/volclaim/internal/core/command"
 
 	"github.com/volclaim/volclaim/fsm/replay"
 	"github.com/volclaim/volclaim/internal/core/tables"
@@ -147,6 +148,13 @@ func (f *Filter) concerns(cmd structs.Command, after *state.Snapshot) bool {
 		onDisk := func(found tables.Finding) bool { return f.disks[found.Disk()] }
 		return slices.ContainsFunc(c.Found, onDisk) || slices.ContainsFunc(c.Gone, onDisk) ||
 			slices.ContainsFunc(c.Missing, func(site tables.SiteKey) bool { return f.disks[site.Disk()] })
+	case structs.ReportMounts:
+		onDisk := func(m structs.ReportedMount) bool {
+			return f.disks[tables.Disk{Plugin: m.Volume.Plugin, ExternalID: m.Volume.ExternalID}]
+		}
+		return slices.ContainsFunc(c.Mounts, onDisk) || f.usedOn(c.Node)
+	case structs.GiveUpMounts:
+		return f.disks[tables.Disk{Plugin: c.Plugin, ExternalID: c.ExternalID}]
 	case work.Checkpoint:
 		return f.onDisk(c, after)
 	case structs.Plan:
