@@ -89,7 +89,7 @@ func TestAGrowthThatTheNodeRefusesIsStuck(t *testing.T) {
 		f.apply(structs.UpsertPlugin(plugin))
 		f.storage.Fail(storagesim.Fault{Tally: storagesim.Tally{Call: structs.CallNodeExpand}})
 		f.mount("n1", "db")
-		f.apply(structs.ExpandVolume{Volume: structs.VolumeKey{ID: "db"}, Bytes: 1 << 40})
+		f.apply(structs.ExpandVolume{Volume: structs.VolumeKey{ID: "db"}, Bytes: 1 << 40, Decision: &structs.Decision{By: "ann", Why: "it is small", AsOf: f.index()}})
 		time.Sleep(time.Minute)
 		require.Equal(t, []api.Verdict{api.Stuck, api.Stuck, api.Fine}, f.verdicts("db"))
 		require.Equal(t, structs.CallNodeExpand, read[api.Status](f, "v1/status").Operations[0].Step)

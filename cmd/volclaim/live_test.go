@@ -33,7 +33,7 @@ func TestOperatingTheServedDemo(t *testing.T) {
 		require.Contains(t, output, `STUCK: Node "n3" is down (6 claims on 3 volumes`)
 		require.Regexp(t, `(?s)ATTENTION: Node "n3" is down.*"shop/sessions"`, output)
 		for line, want := range map[string]string{
-			"volume list --node n3": `shop/queue +active +2 +disks +vol-\w+ +- +node-down`, "volume explain shop/queue": `volclaim node fence n3 --as-of=\d+\n`,
+			"volume list --node n3": `shop/queue +active +2 +disks +vol-\w+ .* node-down +stuck`, "volume explain shop/queue": `volclaim node fence n3 --as-of=\d+\n`,
 			"claim list --stuck-for 1ms": `analytics-2 +n6 +waiting .* call-failing`, "claim explain queue-2": `waits for claim(?s:.*)waits for node-down`,
 			"node list": `n3 +down`, "node explain n3": `node "n3": down for .*, 4 claims`, "allocation list --job queue": `queue-2 +shop +queue +n6`,
 			"plugin list": `disks +1 of 1 +5 of 6`, "drift": `volclaim volume detach-stray shop/media`, "cluster members": `s3 .* healthy`,
@@ -45,6 +45,10 @@ func TestOperatingTheServedDemo(t *testing.T) {
 		output, message := program.Exited(t, cli.Failed, "volume", "explain", "queue", "--json")
 		require.Equal(t, api.ReasonNotFound, clitest.Parsed[api.Error](t, output).Reason)
 		require.Contains(t, message, `no volume "default/queue"; did you mean "shop/queue"?`)
+
+		require.Regexp(t, `^/\S+/mount/\S+\n$`, program.Printed(t, "claim", "path", "users-db-1", "shop/users-db"))
+		program.Exited(t, cli.Failed, "claim", "path", "queue-2")
+		program.Exited(t, cli.Failed, "claim", "path", "users-db-1", "shop/queue")
 
 		completed, _ := program.Exited(t, 0, "__complete", "volume", "explain", "shop/q")
 		require.Equal(t, "shop/queue\n:4\n", completed)

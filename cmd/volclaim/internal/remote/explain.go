@@ -8,6 +8,7 @@ import (
 	"maps"
 	"net/http"
 	"net/url"
+	"slices"
 	"strings"
 	"time"
 
@@ -136,7 +137,34 @@ func newClaimCommand() *cobra.Command {
 		}
 		return answer(r, claims, err, func() { r.printClaims(claims) })
 	})
-	return noun("claim", "List and explain claims", newClaimListCommand(), explain)
+	return noun("claim", "List and explain claims", newClaimListCommand(), explain, newClaimPathCommand())
+}
+
+func newClaimPathCommand() *cobra.Command {
+	cmd := naming(query.KindAllocation, "path ALLOCATION [VOLUME]", "Print where an allocation's volume is mounted on its node")
+	cmd.Args = cobra.RangeArgs(1, 2)
+	return reading(cmd, "", func(r *session, params url.Values, args []string) error {
+		if args[0] == "" {
+			return misuse("the allocation's ID is empty")
+		}
+		params.Set("allocation", args[0])
+		claims, err := live.List[api.Claim](r.ctx, r.client, "claims", params)
+		if err != nil {
+			return err
+		}
+		found := slices.DeleteFunc(claims.Items, func(c api.Claim) bool {
+			return c.State == structs.ClaimPast || len(args) == 2 && c.Volume != keyOf(args[1])
+		})
+		switch {
+		case len(found) == 0:
+			return &api.Error{Reason: api.ReasonNotFound, Message: fmt.Sprintf("allocation %q has no such claim", args[0])}
+		case len(found) > 1:
+			return misuse("allocation %q has %d volumes, so name one", args[0], len(found))
+		case found[0].State != structs.ClaimMounted:
+			return fmt.Errorf(`the claim is still %s; "volclaim claim explain" says what it waits for`, found[0].State)
+		}
+		return answer(r, api.Item[api.Claim]{AsOf: claims.AsOf, Item: found[0]}, nil, func() { r.out.Line("%s", found[0].TargetPath) })
+	})
 }
 
 func newNodeExplainCommand() *cobra.Command {
