@@ -101,7 +101,8 @@ func precheck(snap *state.Snapshot, commands []structs.Command) (outcome state.O
 	}
 	// A sync has a result even when it changes nothing, and may be as of an
 	// entry of the host's that this state knows nothing of.
-	if slices.ContainsFunc(commands, is[structs.Sync]) {
+	// A rollback has a result too.
+	if slices.ContainsFunc(commands, is[structs.Sync]) || slices.ContainsFunc(commands, is[structs.RollBackVolume]) {
 		return outcome, false
 	}
 	changes, err := snap.Check(commands...)

@@ -11,6 +11,7 @@ import (
 	"github.com/volclaim/volclaim/internal/admin/action"
 	"github.com/volclaim/volclaim/internal/admin/api"
 	"github.com/volclaim/volclaim/internal/core/command"
+	"github.com/volclaim/volclaim/internal/core/format"
 	"github.com/volclaim/volclaim/structs"
 )
 
@@ -105,7 +106,11 @@ func (p *page) SnapshotOffers(s structs.SnapshotView) []offer {
 	if s.Status == structs.SnapshotDeleting {
 		return nil
 	}
-	return p.offers(structs.DeleteSnapshot{Snapshot: s.Snapshot})
+	commands := []structs.Command{structs.DeleteSnapshot{Snapshot: s.Snapshot}}
+	if s.Status == structs.SnapshotReady && s.FromVolume.ID != "" && !s.SourceGone && p.snap.FormatLevel() >= int(format.Level3) {
+		commands = append(commands, structs.RollBackVolume{Volume: s.FromVolume, Snapshot: s.Snapshot})
+	}
+	return p.offers(commands...)
 }
 
 // MaintenanceOffers returns the start of maintenance, or its end if nothing keeps it open.
@@ -250,7 +255,7 @@ func (h *handler) decide(r *http.Request, who access, q params) (next string, _ 
 	// The volume's page shows it move, unless the command removes the volume.
 	next = "?"
 	switch o.commands[0].(type) {
-	case structs.Deregister, structs.DeleteVolume:
+	case structs.Deregister, structs.DeleteVolume, structs.RenameVolume:
 	default:
 		if a.Volume.ID != "" {
 			next = volumeURL(a.Volume) + "&"

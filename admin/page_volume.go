@@ -112,7 +112,7 @@ func timeline(key structs.VolumeKey, events []structs.Event, forced []structs.Fo
 		}) && slices.ContainsFunc(events, func(e structs.Event) bool {
 			return e.Claim != nil && e.Claim.Node == action.Node && e.Index >= action.Index
 		})
-		if action.Volume == key || action.Volume.ID == "" && wasThere {
+		if action.Volume == key || action.Other == key || action.Volume.ID == "" && wasThere {
 			text := string(action.Action)
 			if action.Node != "" {
 				text += fmt.Sprintf(" on node %q", action.Node)

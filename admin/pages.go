@@ -26,10 +26,11 @@ func (h *handler) routePages() {
 	h.routePage("{$}", "overview", "all", h.overviewPage)
 	h.routePage("cause", "overview", "id volumes", causePage)
 	h.routePage("drift", "overview", "plugin page", listPage("drift", "Findings", drift))
-	h.routePage("volumes", "volumes", "namespace plugin node name page", listPage("volumes", "Volumes", volumes))
+	h.routePage("volumes", "volumes", "namespace plugin node name label page", listPage("volumes", "Volumes", volumes))
 	h.routePage("volume", "volumes", "namespace id", h.volumePage)
 	h.routePage("claims", "volumes", "allocation node stuck_for state name page", listPage("claims", "Claims", claims))
-	h.routePage("snapshots", "volumes", "namespace id page", listPage("snapshots", "Snapshots", snapshotOrAll))
+	h.routePage("snapshots", "volumes", "namespace id label page", listPage("snapshots", "Snapshots", snapshotOrAll))
+	h.routePage("classes", "volumes", "page", listPage("classes", "Classes", classes))
 	h.routePage("leftovers", "volumes", "page", listPage("leftovers", "Leftovers", leftovers))
 	h.routePage("nodes", "nodes", "page all", nodesPage)
 	h.routePage("node", "nodes", "id page", nodePage)
@@ -83,9 +84,6 @@ type volumeDetail struct {
 	Snapshots  state.Page[structs.SnapshotView]
 }
 
-// HasSource reports whether the volume that a snapshot was taken of is still there, and is no namesake.
-func (p *page) HasSource(s structs.SnapshotView) bool { return query.HasSource(p.snap, s.Snapshot) }
-
 type claimDetail struct {
 	api.Claim
 	Steps []step
@@ -107,7 +105,7 @@ func (h *handler) volumePage(p *page) error {
 	}
 	detail.MoreEvents = max(0, len(events)-shownEvents)
 	detail.Snapshots, err = p.snap.VolumeSnapshots(state.VolumeSnapshotQuery{Volume: v.VolumeKey, Paging: state.Paging{Limit: shownClaims}})
-	detail.Snapshots.Items = slices.DeleteFunc(detail.Snapshots.Items, func(s structs.SnapshotView) bool { return !p.HasSource(s) })
+	detail.Snapshots.Items = slices.DeleteFunc(detail.Snapshots.Items, func(s structs.SnapshotView) bool { return s.SourceGone })
 	p.show("volume", v.String(), detail)
 	return err
 }

@@ -31,6 +31,8 @@ type params struct {
 	state          structs.ClaimState
 	all, unchanged bool
 
+	labels structs.Selector
+
 	stuckFor time.Duration
 	paging   state.Paging
 
@@ -70,7 +72,8 @@ func parseParams(r *http.Request, allowed ...string) (params, error) {
 		kind: values.Get("kind"), why: values.Get("why"), command: values.Get("command"),
 		stuckFor: p.duration("stuck_for"), wait: cmp.Or(p.duration("wait"), defaultWait), local: p.flag("local"),
 		name: strings.TrimSpace(values.Get("name")), state: structs.ClaimState(values.Get("state")), all: p.flag("all"), unchanged: p.flag("unchanged"),
-		asOf: p.number("as_of"), done: p.number("done"),
+		labels: structs.Selector(strings.TrimSpace(values.Get("label"))),
+		asOf:   p.number("as_of"), done: p.number("done"),
 	}
 	if values.Has("after") {
 		q.after = new(p.number("after"))

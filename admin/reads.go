@@ -24,7 +24,7 @@ func judged[V, T any](snap *state.Snapshot, views state.Page[V], judge func(*sta
 }
 
 func volumes(snap *state.Snapshot, q params) (state.Page[api.Volume], error) {
-	views, err := snap.Volumes(state.VolumeQuery{Namespace: q.namespace, Plugin: q.plugin, Node: q.node, Name: q.name, Paging: q.paging})
+	views, err := snap.Volumes(state.VolumeQuery{Namespace: q.namespace, Plugin: q.plugin, Node: q.node, Name: q.name, Labels: q.labels, Paging: q.paging})
 	return judged(snap, views, report.Volume), err
 }
 
@@ -49,7 +49,7 @@ func claims(snap *state.Snapshot, q params) (state.Page[api.Claim], error) {
 }
 
 func allocations(snap *state.Snapshot, q params) (state.Page[structs.AllocationView], error) {
-	return snap.Allocations(state.AllocationQuery{Node: q.node, Namespace: q.namespace, Job: q.job, Paging: q.paging})
+	return snap.Allocations(state.AllocationQuery{Node: q.node, Namespace: q.namespace, Job: q.job, Labels: q.labels, Paging: q.paging})
 }
 
 func nodes(snap *state.Snapshot, q params) (state.Page[structs.NodeView], error) {
@@ -76,12 +76,19 @@ func leftovers(snap *state.Snapshot, q params) (state.Page[structs.LeftoverView]
 }
 
 func snapshots(snap *state.Snapshot, q params) (state.Page[structs.SnapshotView], error) {
-	return snap.VolumeSnapshots(state.VolumeSnapshotQuery{Namespace: q.namespace, Plugin: q.plugin, Paging: q.paging})
+	return snap.VolumeSnapshots(state.VolumeSnapshotQuery{Namespace: q.namespace, Plugin: q.plugin, Labels: q.labels, Paging: q.paging})
 }
 
 func snapshot(snap *state.Snapshot, q params) (structs.SnapshotView, error) {
 	view, found := snap.VolumeSnapshot(structs.SnapshotKey(q.volume()))
 	return view, mustExist(found, q, "snapshot", q.volume().String())
+}
+
+func classes(snap *state.Snapshot, q params) (state.Page[api.Class], error) {
+	all, err := snap.Classes(q.paging)
+	return judged(snap, all, func(_ *state.Snapshot, c structs.Class) api.Class {
+		return api.Class{Name: c.Name, Plugin: c.Plugin, Bytes: c.Bytes, Capabilities: c.Capabilities, Topologies: c.Topologies, FSType: c.FSType}
+	}), err
 }
 
 func drift(snap *state.Snapshot, q params) (state.Page[structs.Finding], error) {

@@ -2,6 +2,7 @@ package scheduler
 
 import (
 	"context"
+	"errors"
 	"slices"
 
 	"github.com/volclaim/volclaim/internal/core/admission"
@@ -119,8 +120,17 @@ func (p *Planner) resolve(placement structs.Placement) (*request, error) {
 	if err := (structs.Plan{Place: []structs.Placement{placement}}).Validate(); err != nil {
 		return nil, err
 	}
-	t := tables.Of(p.planned)
-	r := &request{viewer: explain.Viewer{T: t, Now: tables.At(p.base.Time())}}
+	snap, r := p.planned, new(request)
+	for _, create := range admission.Creates(tables.Of(snap), placement.Allocation, placement.Volumes) {
+		created, err := snap.Try(create)
+		if refusal, refused := errors.AsType[*structs.Refusal](err); refused {
+			r.refusal = refusal
+			break
+		}
+		snap = created
+	}
+	t := tables.Of(snap)
+	r.viewer = explain.Viewer{T: t, Now: tables.At(p.base.Time())}
 	for _, volume := range placement.Volumes {
 		r.demands = append(r.demands, admission.Resolve(t, placement.Allocation, volume))
 	}

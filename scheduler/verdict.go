@@ -32,12 +32,15 @@ type Verdict struct {
 type request struct {
 	viewer  explain.Viewer
 	demands []*admission.Demand
+
+	// refusal is set if a volume that the placement asks for by class cannot be created.
+	refusal *structs.Refusal
 }
 
 // judge also returns how many of the volumes the node has attached already.
 func (r *request) judge(id string, n *tables.Node) (v Verdict, attached int) {
 	v = Verdict{Node: id, Fit: Infeasible, request: r}
-	if admission.Judge(r.demands, n).Reason() != "" {
+	if r.refusal != nil || admission.Judge(r.demands, n).Reason() != "" {
 		return v, 0
 	}
 	prediction := admission.Predict(r.demands, n)
@@ -53,6 +56,9 @@ func (v Verdict) node() *tables.Node { return v.request.viewer.T.Node(v.Node) }
 // Refusal returns why the placement is infeasible: the typed reason, and a
 // sentence that names the volume and the cause. It is nil for any other fit.
 func (v Verdict) Refusal() *structs.Refusal {
+	if v.request.refusal != nil {
+		return new(*v.request.refusal)
+	}
 	return admission.Judge(v.request.demands, v.node()).Refusal(v.Node)
 }
 

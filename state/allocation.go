@@ -100,5 +100,6 @@ func (tx *txn) deleteAllocation(cmd structs.DeleteAllocation) {
 
 func (tx *txn) removeAllocation(a *tables.Allocation) {
 	tx.PutAllocation(a, nil)
+	tx.PutLabels(tables.LabelsKey{Allocation: a.Spec.ID}, nil)
 	tx.denormalize(tx.ClaimsOfAllocation(a.Spec.ID).List())
 }

@@ -55,6 +55,9 @@ func (tx *txn) claim(c structs.Claim) *structs.Refusal {
 // admit makes an allocation's claims, all or none. One that it has already is
 // left as it is, which makes the command safe to repeat.
 func (tx *txn) admit(a structs.Allocation, requests []structs.VolumeRequest, fresh bool) *structs.Refusal {
+	if refusal := tx.createFromClasses(a, requests); refusal != nil {
+		return refusal
+	}
 	demands := make([]*admission.Demand, 0, len(requests))
 	for _, r := range requests {
 		d := admission.Resolve(&tx.Tables, a, r)

@@ -17,18 +17,18 @@ func init() {
 		Number: 1, Level: 1, Narrow: true,
 		Weight: func(c structs.Plan) int { return len(c.Stop) + len(c.Place) },
 		FieldLevel: func(c structs.Plan) format.Level {
-			return format.Level3.If(slices.ContainsFunc(c.Place, hasOwnerOrSpec))
+			return format.Level3.If(slices.ContainsFunc(c.Place, placesAtLevel3))
 		},
 	})
 	define((*txn).claim, command.Descriptor[structs.Claim]{
 		Number: 2, Level: 1, Narrow: true,
 		Subjects:   func(c structs.Claim) subjects { return subjects{Allocation: c.Allocation} },
-		FieldLevel: func(c structs.Claim) format.Level { return format.Level3.If(c.Volume.Owner != nil) },
+		FieldLevel: func(c structs.Claim) format.Level { return format.Level3.If(requestsAtLevel3(c.Volume)) },
 	})
 	define((*txn).adopt, command.Descriptor[structs.Adopt]{
 		Number: 3, Level: 1, Narrow: true,
 		Subjects:   func(c structs.Adopt) subjects { return subjects{Allocation: c.Allocation} },
-		FieldLevel: func(c structs.Adopt) format.Level { return format.Level3.If(c.Volume.Owner != nil) },
+		FieldLevel: func(c structs.Adopt) format.Level { return format.Level3.If(requestsAtLevel3(c.Volume)) },
 	})
 	define(neverRefused((*txn).unpublish), command.Descriptor[structs.Unpublish]{
 		Number: 4, Level: 1, Narrow: true,
@@ -161,7 +161,8 @@ func init() {
 	})
 	define((*txn).createVolume, command.Descriptor[structs.CreateVolume]{
 		Number: 34, Level: 2,
-		Subjects: func(c structs.CreateVolume) subjects { return subjects{Volume: c.Volume.Key()} },
+		FieldLevel: func(c structs.CreateVolume) format.Level { return format.Level3.If(c.Class != "") },
+		Subjects:   func(c structs.CreateVolume) subjects { return subjects{Volume: c.Volume.Key()} },
 	})
 	define((*txn).deleteVolume, command.Descriptor[structs.DeleteVolume]{
 		Number: 35, Level: 2,
@@ -204,6 +205,28 @@ func init() {
 			return subjects{Volume: c.Claim.Volume, Allocation: c.Claim.Allocation}
 		},
 	})
+	define((*txn).setLabels, command.Descriptor[structs.SetLabels]{
+		Number: 43, Level: 3, Narrow: true,
+		Subjects: func(c structs.SetLabels) subjects {
+			return subjects{Volume: c.Volume, Snapshot: c.Snapshot, Allocation: c.Allocation}
+		},
+	})
+	define((*txn).registerSnapshot, command.Descriptor[structs.RegisterSnapshot]{
+		Number: 44, Level: 3, Narrow: true,
+		Subjects: func(c structs.RegisterSnapshot) subjects { return subjects{Volume: c.Volume, Snapshot: c.Snapshot} },
+	})
+	define((*txn).renameVolume, command.Descriptor[structs.RenameVolume]{
+		Number: 45, Level: 3,
+		Subjects: func(c structs.RenameVolume) subjects { return subjects{Volume: c.Volume, OtherVolume: c.To} },
+		Decision: func(c *structs.RenameVolume) *structs.Decision { return &c.Decision },
+	})
+	define((*txn).rollBackVolume, command.Descriptor[structs.RollBackVolume]{
+		Number: 46, Level: 3,
+		Subjects: func(c structs.RollBackVolume) subjects { return subjects{Volume: c.Volume, Snapshot: c.Snapshot} },
+		Decision: func(c *structs.RollBackVolume) *structs.Decision { return &c.Decision },
+	})
+	define(neverRefused((*txn).upsertClass), command.Descriptor[structs.UpsertClass]{Number: 47, Level: 3, Narrow: true})
+	define(neverRefused((*txn).deleteClass), command.Descriptor[structs.DeleteClass]{Number: 54, Level: 3, Narrow: true})
 	define((*txn).setLocality, command.Descriptor[structs.SetLocality]{Number: 50, Level: 3})
 	define((*txn).dropLostDisks, command.Descriptor[structs.DropLostDisks]{
 		Number: 51, Level: 3, Weight: wholeNode[structs.DropLostDisks],
@@ -278,6 +301,8 @@ func unshare(field **structs.Decision) *structs.Decision {
 	return *field
 }
 
-func hasOwnerOrSpec(p structs.Placement) bool {
-	return len(p.Spec) > 0 || slices.ContainsFunc(p.Volumes, func(r structs.VolumeRequest) bool { return r.Owner != nil })
+func placesAtLevel3(p structs.Placement) bool {
+	return len(p.Spec) > 0 || slices.ContainsFunc(p.Volumes, requestsAtLevel3)
 }
+
+func requestsAtLevel3(r structs.VolumeRequest) bool { return r.Owner != nil || r.Class != "" }

@@ -44,16 +44,18 @@ func (tx *txn) checkDecisions(commands []structs.Command) *structs.Refusal {
 		if refusal := tx.checkDecision(d); refusal != nil {
 			return refusal
 		}
-		if news := cmp.Or(tx.newsOfVolume(c, named, d.AsOf), tx.newsOfNode(named, d.AsOf)); news != "" {
+		news := cmp.Or(tx.newsOfVolume(c, named.Volume, named.Node, d.AsOf), tx.newsOfVolume(c, named.OtherVolume, "", d.AsOf),
+			tx.newsOfSnapshot(named.Snapshot, d.AsOf), tx.newsOfNode(named, d.AsOf))
+		if news != "" {
 			return refuse(structs.ReasonStale, "%s since index %d; look again before deciding", news, d.AsOf)
 		}
 	}
 	return nil
 }
 
-// newsOfVolume says what has overtaken a decision about the volume that it names, if anything has.
-func (tx *txn) newsOfVolume(c structs.Command, named subjects, asOf uint64) string {
-	key := named.Volume.Canonical()
+// newsOfVolume says what has overtaken a decision about a volume, on one node or on all, if anything has.
+func (tx *txn) newsOfVolume(c structs.Command, key structs.VolumeKey, node string, asOf uint64) string {
+	key = key.Canonical()
 	v := tx.Volume(key)
 	if v == nil {
 		return ""
@@ -61,7 +63,7 @@ func (tx *txn) newsOfVolume(c structs.Command, named subjects, asOf uint64) stri
 	if v.AddedIndex > asOf {
 		return fmt.Sprintf("volume %q has been added", key)
 	}
-	for _, f := range tx.OpenMountsOf(v.Disk(), named.Node) {
+	for _, f := range tx.OpenMountsOf(v.Disk(), node) {
 		if f.Mount != nil && f.Mount.Index > asOf {
 			return fmt.Sprintf("node %q has reported a mount of volume %q", f.Node, key)
 		}
@@ -77,6 +79,13 @@ func (tx *txn) newsOfVolume(c structs.Command, named subjects, asOf uint64) stri
 	}
 	if used {
 		return fmt.Sprintf("volume %q has been used", key)
+	}
+	return ""
+}
+
+func (tx *txn) newsOfSnapshot(key structs.SnapshotKey, asOf uint64) string {
+	if r := tx.Resource(tables.SnapshotResource(key)); r != nil && r.Index > asOf {
+		return fmt.Sprintf("%v has been added", r.Key)
 	}
 	return ""
 }

@@ -121,7 +121,9 @@ func TestADecisionThatChangesNothingSaysSo(t *testing.T) {
 }
 
 func TestATerminationWithoutADecisionIsOnRecordAsTheHosts(t *testing.T) {
-	last := lastAction(mounted(t, "node-gc n1"))
+	c := mounted(t, "")
+	apply(t, c, structs.DeleteNode{ID: "n1", Terminated: true})
+	last := lastAction(c)
 	assert.Equal(t, []string{string(structs.ActionTerminateNode), "n1", "host"}, []string{string(last.Action), last.Node, last.By})
 }
 

@@ -35,7 +35,7 @@ func (tx *txn) deleteVolume(cmd structs.DeleteVolume) *structs.Refusal {
 		return volumeNotFound(key)
 	}
 	old, r := tx.resourceOf(v)
-	if refusal := cmp.Or(tx.checkDeletion(r, cmd.Decision), tx.checkUnclaimed(key, "deleted")); refusal != nil {
+	if refusal := cmp.Or(tx.checkDeletion(r, cmd.Decision), tx.checkUnclaimed(key, "deleted"), tx.callOffRollback(v, "deleted")); refusal != nil {
 		return refusal
 	}
 	switch {
@@ -53,6 +53,7 @@ func (tx *txn) deleteVolume(cmd structs.DeleteVolume) *structs.Refusal {
 		}
 	}
 	if !r.Deleting {
+		v = tx.Volume(key) // it may have been written since
 		tx.PutVolume(v, v.WithStatus(structs.VolumeDeleting))
 	}
 	forced := tables.Forced{Action: structs.ActionDeleteVolume, Volume: key}

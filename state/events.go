@@ -1,6 +1,8 @@
 package state
 
 import (
+	"slices"
+
 	"github.com/volclaim/volclaim/internal/core/db"
 	"github.com/volclaim/volclaim/internal/core/eventlog"
 	"github.com/volclaim/volclaim/internal/core/tables"
@@ -12,7 +14,7 @@ import (
 var ErrGap = eventlog.ErrGap
 
 // eventsOf returns an event for each write of a batch that a user would see as a change.
-func eventsOf(b Batch, changes []db.Change) (events []structs.Event) {
+func eventsOf(b Batch, changes []db.Change, renamed []structs.VolumeEvent) (events []structs.Event) {
 	at := b.At.UTC()
 	add := func(e structs.Event) {
 		e.Index, e.At = b.Index, at
@@ -33,10 +35,17 @@ func eventsOf(b Batch, changes []db.Change) (events []structs.Event) {
 				add(structs.Event{Volume: &structs.VolumeEvent{Volume: w.Row().Spec.Key(), Change: change}})
 			}
 		case *db.Write[tables.Resource]:
+			// A resource that only moves to another name is not being created anew.
+			if w.Old == nil && slices.ContainsFunc(renamed, func(e structs.VolumeEvent) bool { return e.Volume == w.New.Key.VolumeKey() }) {
+				continue
+			}
 			for _, change := range resourceChanges(w.Old, w.New) {
 				add(resourceEvent(w.Row(), change))
 			}
 		}
+	}
+	for _, e := range renamed {
+		add(structs.Event{Volume: &e})
 	}
 	return events
 }
@@ -70,7 +79,7 @@ func resourceChanges(old, r *tables.Resource) []structs.Change {
 	if !r.Ready && (old == nil || old.ID != r.ID) { // A corrected request has a new ID.
 		changes = append(changes, structs.ChangeCreating)
 	}
-	if r.Ready && old != nil && !old.Ready {
+	if registered := old == nil && r.Key.Snapshot; r.Ready && (registered || old != nil && !old.Ready) {
 		changes = append(changes, structs.ChangeCreated)
 	}
 	wasExpanding := old != nil && old.Expanding()

@@ -40,8 +40,8 @@ func (tx *txn) raiseFormat(cmd structs.RaiseFormat) {
 	if is.ChecksRestores() && !was.ChecksRestores() && tx.Restoring() {
 		tx.awaitNodes()
 	}
-	if is.GuardsLostDisks() && !was.GuardsLostDisks() {
-		tx.guardLostDisks()
+	if is.GuardsEarlierDisks() && !was.GuardsEarlierDisks() {
+		tx.guardEarlierDisks()
 	}
 	if is.KnowsLocalDisks() && !was.KnowsLocalDisks() {
 		tx.findLocalDisks()

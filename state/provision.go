@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/volclaim/volclaim/internal/core/admission"
 	"github.com/volclaim/volclaim/internal/core/tables"
@@ -15,6 +16,10 @@ import (
 // grow and delete them are in size.go and dispose.go, and what follows each call in resource.go.
 
 func (tx *txn) createVolume(cmd structs.CreateVolume) *structs.Refusal {
+	cmd, refusal := tx.withClass(cmd)
+	if refusal != nil {
+		return refusal
+	}
 	request := cmd
 	request.Volume, request.Parameters = *tx.canonicalVolume(cmd.Volume), maps.Clone(cmd.Parameters)
 	var source tables.ResourceKey
@@ -37,6 +42,8 @@ func (tx *txn) createVolume(cmd structs.CreateVolume) *structs.Refusal {
 			tx.updateSpec(oldVolume, func(spec *structs.Volume) { spec.SecretRef = request.Volume.SecretRef })
 		}
 		return nil
+	case oldVolume.Rollback != nil:
+		return rollingBack(oldVolume, "created")
 	}
 
 	r, refusal := tx.newResource(old, tables.VolumeResource(key), &request, source)
@@ -104,6 +111,51 @@ func (tx *txn) createSnapshot(cmd structs.CreateSnapshot) *structs.Refusal {
 		return unsupported(key, "taken", r.Plugin)
 	}
 	tx.reviewResource(old, r, tx.Now)
+	return nil
+}
+
+func (tx *txn) registerSnapshot(cmd structs.RegisterSnapshot) *structs.Refusal {
+	key, disk := tables.SnapshotResource(cmd.Snapshot), tables.Disk{Plugin: cmd.Plugin, ExternalID: cmd.ExternalID}
+	if old := tx.Resource(key); old != nil {
+		if old.Disk() != disk {
+			return refuse(structs.ReasonInvalid, "%v exists already, and is not %q of plugin %q", key, cmd.ExternalID, cmd.Plugin)
+		}
+		if old.Request.Volume.SecretRef != cmd.SecretRef {
+			r := *old
+			r.Request = new(*old.Request)
+			r.Request.Volume.SecretRef = cmd.SecretRef
+			tx.PutResource(old, &r)
+		}
+		return nil
+	}
+	if tx.Plugin(cmd.Plugin) == nil {
+		return refuse(structs.ReasonPluginMissing, "%v cannot be registered: plugin %q is not", key, cmd.Plugin)
+	}
+	for twin := range tx.Snapshots("").All {
+		if twin.Disk() == disk {
+			return refuse(structs.ReasonDuplicateExternalID, "%v cannot be %q of plugin %q: %v is that", key, cmd.ExternalID, cmd.Plugin, twin.Key)
+		}
+	}
+
+	r := &tables.Resource{
+		Key: key, ID: tx.NextSerial(), Plugin: cmd.Plugin, Index: tx.Index, Since: tx.Now,
+		Request:    &structs.CreateVolume{Volume: structs.Volume{Plugin: cmd.Plugin, SecretRef: cmd.SecretRef}},
+		ExternalID: cmd.ExternalID, Ready: true, Bytes: cmd.Bytes, TakenAt: tables.Time(0).Add(time.Duration(cmd.TakenAt) * time.Second),
+	}
+	r.Step.Adopt()
+	if cmd.Volume.ID != "" {
+		source := tx.Volume(cmd.Volume.Canonical())
+		if source == nil || source.Spec.Plugin != cmd.Plugin || source.Spec.ExternalID == "" {
+			return refuse(structs.ReasonVolumeNotFound, "%v cannot be of volume %q: that is no disk of plugin %q", key, cmd.Volume, cmd.Plugin)
+		}
+		r.Source, r.SourceID = tables.VolumeResource(cmd.Volume), source.Spec.ExternalID
+		home := work.HomeOfVolume(&tx.Tables, source.Spec)
+		r.SourceTopologies, r.HomeNode = home.Topologies, home.Node
+	}
+	tx.PutResource(nil, r)
+	if f := tx.Finding(&tables.Finding{Plugin: cmd.Plugin, ExternalID: cmd.ExternalID, Kind: structs.FindingUnrecordedSnapshot}); f != nil {
+		tx.dropFinding(f)
+	}
 	return nil
 }
 
@@ -241,63 +293,4 @@ func (tx *txn) firstClaim(key structs.VolumeKey) *tables.Claim {
 		return tx.Usage(key).Holder
 	}
 	return tx.ClaimsOfVolume(key).First()
-}
-
-// supplyDisk takes the host's word for the disk of a volume that has none on record. After a
-// restore that disk may have been made long ago, and an allocation may be running on it.
-func (tx *txn) supplyDisk(v *tables.Volume, disk tables.Disk) *structs.Refusal {
-	key := v.Spec.Key()
-	old, twin := tx.Resource(tables.VolumeResource(key)), tx.VolumeOfDisk(disk)
-	switch {
-	case tx.Maintenance == nil && !old.MayHaveDisk, !old.Restored || old.Deleting || old.MayYetBeMade(&tx.Meta, tx.Now):
-		return refuse(structs.ReasonVolumeUnavailable, "volume %q is being created; register changes to it once it has its disk. "+
-			"Only after a restore can it be given a disk, once no create is under way", key)
-	case disk.Plugin != old.Plugin:
-		return refuse(structs.ReasonInvalid, "volume %q is of plugin %q, and that cannot change", key, old.Plugin)
-	case twin != nil:
-		return duplicateDisk(key, twin)
-	}
-	r := new(*old)
-	r.AwaitsClaim, r.MayHaveDisk = false, false
-	tx.created(r, &work.Result{Made: &work.Made{ExternalID: disk.ExternalID}})
-	tx.doubtSize(r)
-	tx.PutResource(old, r)
-	tx.reviewCopies(r.Key)
-	return nil
-}
-
-func (tx *txn) allowCreate(cmd structs.AllowCreate) *structs.Refusal {
-	key := cmd.Volume.Canonical()
-	if tx.Volume(key) == nil {
-		return volumeNotFound(key)
-	}
-	old := tx.Resource(tables.VolumeResource(key))
-	if old == nil || !old.MayHaveDisk {
-		return nil
-	}
-	r := *old
-	r.MayHaveDisk = false
-	tx.reviewResource(old, &r, tx.Now)
-	tx.recordForced(tables.Forced{Action: structs.ActionAllowCreate, Volume: key}, cmd.Decision)
-	return nil
-}
-
-// guardLostDisks makes the creates wait that a restore at a lower level has left to come.
-func (tx *txn) guardLostDisks() {
-	for _, old := range tx.Resources().List() {
-		if old.Restored && mayBeRenamed(old) {
-			r := *old
-			r.MayHaveDisk = true
-			tx.PutResource(old, &r)
-		}
-	}
-}
-
-// mayBeRenamed reports whether a volume's disk would be made under another name than the one
-// on record: it is named anew once its first claim's node, or its source, is known.
-func mayBeRenamed(r *tables.Resource) bool {
-	if r.Key.Snapshot || r.Ready || r.Deleting {
-		return false
-	}
-	return r.Request.OnFirstClaim && !r.Step.MayExist() || r.Source.ID != "" && r.SourceID == ""
 }

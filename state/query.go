@@ -56,6 +56,8 @@ type VolumeQuery struct {
 
 	// Node selects the volumes that have a claim there.
 	Node string
+
+	Labels structs.Selector
 	Paging
 }
 
@@ -72,9 +74,12 @@ func (s *Snapshot) Volumes(q VolumeQuery) (Page[structs.VolumeView], error) {
 	case q.Plugin != "":
 		rows = t.VolumesOfPlugin(q.Plugin)
 	}
+	if err := q.Labels.Validate(); err != nil {
+		return Page[structs.VolumeView]{}, err
+	}
 	return page(rows, q.Paging, func(v *tables.Volume) bool {
 		return (q.Plugin == "" || q.Plugin == v.Spec.Plugin) && (q.Namespace == "" || q.Namespace == v.Spec.Namespace) &&
-			strings.Contains(v.Spec.ID, q.Name)
+			strings.Contains(v.Spec.ID, q.Name) && s.labeled(q.Labels, volumeLabels(v.Spec.Key()))
 	}, s.viewer().Volume)
 }
 
@@ -143,6 +148,8 @@ type AllocationQuery struct {
 	Node      string
 	Namespace string
 	Job       string
+
+	Labels structs.Selector
 	Paging
 }
 
@@ -152,9 +159,13 @@ func (s *Snapshot) Allocations(q AllocationQuery) (Page[structs.AllocationView],
 	if q.Node != "" {
 		rows = s.tables().AllocationsOnNode(q.Node)
 	}
+	if err := q.Labels.Validate(); err != nil {
+		return Page[structs.AllocationView]{}, err
+	}
 	return page(rows, q.Paging, func(a *tables.Allocation) bool {
-		return (q.Namespace == "" || q.Namespace == a.Spec.Namespace) && (q.Job == "" || q.Job == a.Spec.Job)
-	}, allocationView)
+		return (q.Namespace == "" || q.Namespace == a.Spec.Namespace) && (q.Job == "" || q.Job == a.Spec.Job) &&
+			s.labeled(q.Labels, tables.LabelsKey{Allocation: a.Spec.ID})
+	}, s.allocationView)
 }
 
 // FindingQuery selects the findings that match every field that is set.
@@ -181,6 +192,8 @@ type VolumeSnapshotQuery struct {
 
 	// Volume selects those that were taken of a volume with that name.
 	Volume structs.VolumeKey
+
+	Labels structs.Selector
 	Paging
 }
 
@@ -190,9 +203,22 @@ func (s *Snapshot) VolumeSnapshots(q VolumeSnapshotQuery) (Page[structs.Snapshot
 	if q.Volume.ID != "" {
 		rows = s.tables().CopiesOf(tables.VolumeResource(q.Volume))
 	}
+	if err := q.Labels.Validate(); err != nil {
+		return Page[structs.SnapshotView]{}, err
+	}
 	return page(rows, q.Paging, func(r *tables.Resource) bool {
-		return r.Key.Snapshot && (q.Namespace == "" || q.Namespace == r.Key.Namespace) && (q.Plugin == "" || q.Plugin == r.Plugin)
+		return r.Key.Snapshot && (q.Namespace == "" || q.Namespace == r.Key.Namespace) && (q.Plugin == "" || q.Plugin == r.Plugin) &&
+			s.labeled(q.Labels, tables.LabelsKey{Resource: r.Key})
 	}, s.viewer().Snapshot)
+}
+
+func (s *Snapshot) labeled(selector structs.Selector, key tables.LabelsKey) bool {
+	return selector == "" || selector.Matches(s.tables().Labels(key))
+}
+
+// Classes lists the classes by name. They have their mount flags: mind where you send them.
+func (s *Snapshot) Classes(p Paging) (Page[structs.Class], error) {
+	return page(s.tables().VolumeClasses(), p, nil, copyClass)
 }
 
 // MustStop returns, sorted, the allocations that may still be running on a node's machine

@@ -91,6 +91,7 @@ func (tx *txn) removeResource(old, r *tables.Resource) {
 		if f := tx.Finding(lostSnapshot(old)); f != nil {
 			tx.dropFinding(f)
 		}
+		tx.PutLabels(tables.LabelsKey{Resource: old.Key}, nil)
 	}
 }
 
@@ -197,6 +198,9 @@ func (tx *txn) created(r *tables.Resource, result *work.Result) {
 		r.Step.Failure, r.Step.Vouched = tx.failure(r.Step.Failure, &failed), r.Deleting
 		return
 	}
+	if r.Key.Snapshot && r.ExternalID == "" && tx.Format().DatesSnapshots() {
+		r.TakenAt = result.Began
+	}
 	r.Step.Progress, r.Step.Failure, r.ExternalID = tables.Done, nil, made.ExternalID
 	r.Ready = made.Ready || !r.Key.Snapshot
 	r.Bytes = made.Bytes
@@ -229,6 +233,9 @@ func (tx *txn) created(r *tables.Resource, result *work.Result) {
 	}
 	tx.dropFindings(r.Disk())
 	tx.freed.add(key)
+	if rollback := tx.Volume(key).Rollback; rollback != nil {
+		tx.shrunk.add(rollback.Volume)
+	}
 }
 
 // doubtResourceCalls follows a change of leader: the old one's calls may still land.

@@ -168,7 +168,7 @@ func (tx *txn) doubtAllRecords() {
 		r := *old
 		r.Restored = !r.Ready
 		tx.doubtSize(&r)
-		r.MayHaveDisk = r.MayHaveDisk || tx.Format().GuardsLostDisks() && mayBeRenamed(old)
+		r.MayHaveDisk = r.MayHaveDisk || tx.Format().GuardsEarlierDisks() && mayBeRenamed(old)
 		if !r.AwaitsClaim && (r.Source.ID == "" || r.SourceID != "") {
 			r.Step.Suspect()
 		}

@@ -19,6 +19,8 @@ func (tx *txn) expandVolume(cmd structs.ExpandVolume) *structs.Refusal {
 	switch {
 	case v.Status == structs.VolumeDeleting || v.Status == structs.VolumeDeregistering:
 		return refuse(structs.ReasonVolumeUnavailable, "%v is %s, and cannot be expanded", r.Key, v.Status)
+	case v.Rollback != nil:
+		return rollingBack(v, "expanded")
 	case !features.Expand && !tx.expandsOnNodesOnly(r.Plugin) && cmd.Bytes > reached:
 		return unsupported(r.Key, "expanded", r.Plugin)
 	case cmd.Bytes < reached:

@@ -2,6 +2,7 @@ package state
 
 import (
 	"context"
+	"maps"
 	"slices"
 	"time"
 
@@ -132,7 +133,7 @@ func (s *Snapshot) Allocation(id string) (structs.AllocationView, bool) {
 	if a == nil {
 		return structs.AllocationView{}, false
 	}
-	return allocationView(a), true
+	return s.allocationView(a), true
 }
 
 // AllocationSpec returns the Spec with which an allocation was placed, or nil.
@@ -143,8 +144,9 @@ func (s *Snapshot) AllocationSpec(id string) []byte {
 	return nil
 }
 
-func allocationView(a *tables.Allocation) structs.AllocationView {
-	return structs.AllocationView{Allocation: a.Spec, LostVolumes: slices.Clone(a.Revoked)}
+func (s *Snapshot) allocationView(a *tables.Allocation) structs.AllocationView {
+	labels := s.tables().Labels(tables.LabelsKey{Allocation: a.Spec.ID})
+	return structs.AllocationView{Allocation: a.Spec, LostVolumes: slices.Clone(a.Revoked), Labels: maps.Clone(labels)}
 }
 
 // Node returns a node.

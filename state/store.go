@@ -107,7 +107,7 @@ func (w *Writer) Apply(batches ...Batch) []Outcome {
 	for i, b := range batches {
 		before := tx.Save()
 		outcomes[i] = tx.applyBatch(b)
-		if tx.Events.Append(b.Index, eventsOf(b, tx.Since(before))) {
+		if tx.Events.Append(b.Index, eventsOf(b, tx.Since(before), tx.renamed)) {
 			topics = append(topics[:0], tables.EventsTopic)
 		}
 	}

@@ -24,6 +24,7 @@ type txn struct {
 	wake    tables.Wake
 	revived worklist[string] // plugins whose unfinished work is to be woken
 	result  structs.Result
+	renamed []structs.VolumeEvent // in the present batch; no row tells of that
 }
 
 // consequences is what a command may have affected, and has not been looked at yet.
@@ -32,7 +33,7 @@ type txn struct {
 // So whatever removes an obstacle must add something here that covers its claims.
 type consequences struct {
 	touched   worklist[tables.SiteKey]    // sites whose claims changed
-	shrunk    worklist[structs.VolumeKey] // volumes that have one claim fewer
+	shrunk    worklist[structs.VolumeKey] // volumes that have one claim fewer, or whose next disk is made
 	freed     worklist[structs.VolumeKey] // volumes on which any waiting claim may now start
 	cleared   worklist[tables.NodeVolume] // likewise, but on one node only
 	startable worklist[tables.NodeRef]    // nodes on which any waiting claim may now start
@@ -51,7 +52,7 @@ func refuse(reason structs.Reason, format string, args ...any) *structs.Refusal 
 
 func (tx *txn) applyBatch(b Batch) Outcome {
 	tx.Index, tx.Now = b.Index, tables.At(b.At)
-	tx.result = structs.Result{Index: b.Index}
+	tx.result, tx.renamed = structs.Result{Index: b.Index}, nil
 	if refusal := cmp.Or(command.CheckLevel(tx.Format(), b.Commands), tx.checkDecisions(b.Commands)); refusal != nil {
 		return Outcome{Result: tx.result, Refusal: refusal}
 	}
@@ -60,7 +61,7 @@ func (tx *txn) applyBatch(b Batch) Outcome {
 		tx.probing = probe && i == len(b.Commands)-1
 		if refusal := tx.apply(c); refusal != nil {
 			tx.Rollback(start)
-			tx.consequences = consequences{}
+			tx.consequences, tx.renamed = consequences{}, nil
 			return Outcome{Result: structs.Result{Index: b.Index}, Refusal: refusal}
 		}
 		tx.propagate()
@@ -90,6 +91,7 @@ func (tx *txn) propagate() {
 		for _, key := range shrunk {
 			tx.finishDeregistration(key)
 			tx.forgetFirstClaim(key)
+			tx.finishRollback(key)
 		}
 	}
 }

@@ -1,6 +1,7 @@
 package state
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -91,7 +92,8 @@ func (tx *txn) register(cmd structs.Register) *structs.Refusal {
 	if refusal := tx.checkCapabilities(old, spec.Capabilities); refusal != nil {
 		return refusal
 	}
-	v.Status, v.AddedIndex, v.UsedIndex = old.Status, old.AddedIndex, old.UsedIndex
+	*v = *old
+	v.Spec = spec
 	tx.PutVolume(old, v)
 	tx.wakeSites(tx.UnfinishedOfDisk(v.Disk()).List()) // the change may correct what fails there
 	tx.freed.add(key)                                  // and new topologies may bring a created disk within reach
@@ -162,7 +164,7 @@ func (tx *txn) deregister(cmd structs.Deregister) *structs.Refusal {
 		return refuse(structs.ReasonInUse,
 			"volume %q cannot be deregistered while storage may be making its disk, which would then have no record; wait, or delete it", key)
 	}
-	if refusal := tx.checkNoCopy(tables.VolumeResource(key), "deregistered"); refusal != nil {
+	if refusal := cmp.Or(tx.checkNoCopy(tables.VolumeResource(key), "deregistered"), tx.callOffRollback(old, "deregistered")); refusal != nil {
 		return refusal
 	}
 	before := tx.Save()
@@ -175,7 +177,7 @@ func (tx *txn) deregister(cmd structs.Deregister) *structs.Refusal {
 		return refusal
 	}
 	if old.Status != structs.VolumeDeregistering {
-		old = tx.Volume(key) // the force may have noted its use
+		old = tx.Volume(key) // it may have been written since
 		tx.PutVolume(old, old.WithStatus(structs.VolumeDeregistering))
 	}
 	tx.shrunk.add(key)
@@ -208,6 +210,7 @@ func (tx *txn) finishDeregistration(key structs.VolumeKey) {
 // leftovers stay, and keep its last secret reference.
 func (tx *txn) removeVolume(v *tables.Volume) {
 	tx.PutVolume(v, nil)
+	tx.PutLabels(volumeLabels(v.Spec.Key()), nil)
 	if r := tx.Resource(tables.VolumeResource(v.Spec.Key())); r != nil {
 		tx.PutResource(r, nil)
 	}

@@ -32,6 +32,9 @@ type Result struct {
 
 	// Unchanged says that the commands found nothing to do. No decision of theirs is on record.
 	Unchanged bool `json:"unchanged,omitempty" cbor:"40,keyasint,omitempty"`
+
+	// KeptAs is the volume that has the disk from before a [RollBackVolume], once that is done.
+	KeptAs VolumeKey `json:"kept_as,omitzero" cbor:"41,keyasint,omitempty"`
 }
 
 // Plan stops allocations, then places others with their claims. All of it

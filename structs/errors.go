@@ -28,6 +28,7 @@ const (
 	ReasonInvalid             Reason = "invalid"
 	ReasonStale               Reason = "stale"        // overtaken by events; see [Decision].AsOf
 	ReasonFormatLevel         Reason = "format-level" // the cluster's is too low; see [RaiseFormat]
+	ReasonClassNotFound       Reason = "class-not-found"
 	ReasonSnapshotNotFound    Reason = "snapshot-not-found"
 	ReasonSizeUnknown         Reason = "size-unknown"
 	ReasonUnaccounted         Reason = "unaccounted" // a node or a mount is; see [EndMaintenance]

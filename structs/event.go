@@ -13,7 +13,7 @@ type Event struct {
 	Snapshot *SnapshotEvent `json:"snapshot,omitempty"`
 }
 
-// VolumeEvent reports a step in the creation, expansion or deletion of a volume.
+// VolumeEvent reports a step in the creation, expansion, renaming or deletion of a volume.
 type VolumeEvent struct {
 	Volume VolumeKey `json:"volume"`
 	Change Change    `json:"change"`
@@ -21,6 +21,9 @@ type VolumeEvent struct {
 	// Bytes is the size wanted while the volume is being created or expanded,
 	// and the size reached after that. It is zero if unknown, and for a deletion.
 	Bytes int64 `json:"bytes,omitempty"`
+
+	// From is the name that its disk had until now, for [ChangeRenamed].
+	From VolumeKey `json:"from,omitzero"`
 }
 
 // SnapshotEvent reports a step in the creation or deletion of a volume's snapshot.
@@ -42,6 +45,7 @@ const (
 	ChangeCreated   Change = "created" // for a snapshot, it is ready to use
 	ChangeExpanding Change = "expanding"
 	ChangeExpanded  Change = "expanded" // the disk has the size wanted; its nodes may still follow
+	ChangeRenamed   Change = "renamed"  // by a rename, or at the end of a rollback
 	ChangeDeleting  Change = "deleting"
 	ChangeDeleted   Change = "deleted"
 )

@@ -18,6 +18,7 @@ var hostCommands = []Command{
 	Repair{}, DetachStray{}, FenceMachine{}, StartMaintenance{}, EndMaintenance{}, SetSettleTime{},
 	DrainNode{}, SetNodeStatus{}, SetAllocationStatus{}, ArmNode{},
 	CreateVolume{}, DeleteVolume{}, ExpandVolume{}, CreateSnapshot{}, DeleteSnapshot{}, AllowCreate{}, SetMountProblem{},
+	SetLabels{}, RegisterSnapshot{}, RenameVolume{}, RollBackVolume{}, UpsertClass{}, DeleteClass{},
 	SetLocality{}, DropLostDisks{}, ReportMounts{}, GiveUpMounts{},
 }
 

@@ -43,4 +43,10 @@ func (r CreateVolumeRequest) LogValue() slog.Value { return asText(r) }
 // LogValue implements [slog.LogValuer], and hides the mount flags.
 func (c CommandJSON) LogValue() slog.Value { return asText(c) }
 
+// LogValue implements [slog.LogValuer], and hides the mount flags.
+func (c Class) LogValue() slog.Value { return asText(c) }
+
+// LogValue implements [slog.LogValuer], and hides the mount flags.
+func (c UpsertClass) LogValue() slog.Value { return asText(c) }
+
 func asText[T slog.LogValuer](value T) slog.Value { return slog.StringValue(fmt.Sprintf("%+v", value)) }

@@ -34,6 +34,10 @@ type CreateVolume struct {
 	// OnFirstClaim makes the disk only once the volume is claimed, and then in
 	// the topology of that claim's node.
 	OnFirstClaim bool `json:"on_first_claim,omitempty" cbor:"7,keyasint,omitempty"`
+
+	// Class names a [Class], which gives the values that are left out here, the plugin
+	// included. It needs format level 3.
+	Class string `json:"class,omitempty" cbor:"40,keyasint,omitempty"`
 }
 
 // DeleteVolume destroys a volume and its data. It is refused while a claim is
@@ -57,8 +61,12 @@ type DeleteVolume struct {
 // before its creation, or none that is wanted. Its create then goes ahead, and makes an empty
 // disk. To keep the earlier disk, [Register] the volume with it instead. It needs format level 3.
 type AllowCreate struct {
-	Volume   VolumeKey `json:"volume" cbor:"1,keyasint,omitempty"`
-	Decision Decision  `json:"decision" cbor:"2,keyasint,omitempty"`
+	// Either is given. Plugin vouches for all of its volumes, and for those that its classes
+	// will make: storage has no disk that the records lack.
+	Volume VolumeKey `json:"volume,omitzero" cbor:"1,keyasint,omitempty"`
+	Plugin string    `json:"plugin,omitempty" cbor:"3,keyasint,omitempty"`
+
+	Decision Decision `json:"decision" cbor:"2,keyasint,omitempty"`
 }
 
 // ExpandVolume asks for a volume to have at least a size. It is refused as
@@ -97,6 +105,20 @@ type CreateSnapshot struct {
 	SecretRef string `json:"secret_ref,omitempty" cbor:"4,keyasint,omitempty"`
 }
 
+// RegisterSnapshot adds a snapshot that exists in storage, so that it can be used and deleted.
+// Sending it again updates the secret reference. It needs format level 3.
+type RegisterSnapshot struct {
+	Snapshot   SnapshotKey `json:"snapshot" cbor:"1,keyasint,omitempty"`
+	Plugin     string      `json:"plugin" cbor:"2,keyasint,omitempty"`
+	ExternalID string      `json:"external_id" cbor:"3,keyasint,omitempty"`
+	SecretRef  string      `json:"secret_ref,omitempty" cbor:"4,keyasint,omitempty"`
+
+	// These may be left out: its size, the volume that it was taken of, and when, in seconds since 1970.
+	Bytes   int64     `json:"bytes,omitempty" cbor:"5,keyasint,omitempty"`
+	Volume  VolumeKey `json:"volume,omitzero" cbor:"6,keyasint,omitempty"`
+	TakenAt uint32    `json:"taken_at,omitempty" cbor:"7,keyasint,omitempty"`
+}
+
 // DeleteSnapshot destroys a snapshot. It is refused as [ReasonInUse] while a
 // volume is being created from it. Gone and Decision are as in [DeleteVolume].
 type DeleteSnapshot struct {
@@ -131,6 +153,9 @@ type ProvisioningView struct {
 	// Step is the next call, if one is needed, and Blocker what is in its way.
 	Step    Call     `json:"step,omitempty"`
 	Blocker *Blocker `json:"blocker,omitempty"`
+
+	// Class is the one that the volume was created from, if any. It may have changed or gone.
+	Class string `json:"class,omitempty"`
 }
 
 // SnapshotStatus is how far a snapshot has come. It is an open set.
@@ -152,10 +177,22 @@ type SnapshotView struct {
 	// ExternalID is empty until storage has answered.
 	ExternalID string `json:"external_id,omitempty"`
 	ProvisioningView
+
+	// TakenAt is when storage took it, or zero if it has not yet, or that is unknown.
+	TakenAt time.Time `json:"taken_at,omitzero"`
+
+	// SourceExternalID is the disk that it was taken of, if that is known. SourceGone says
+	// that no volume is that disk any more, even if another has the name FromVolume.
+	SourceExternalID string `json:"source_external_id,omitempty"`
+	SourceGone       bool   `json:"source_gone,omitempty"`
+
+	Labels Labels `json:"labels,omitempty"`
 }
 
 func (c CreateVolume) String() string {
-	return fmt.Sprintf("create %q of plugin %q", c.Volume.Key(), c.Volume.Plugin) +
+	return fmt.Sprintf("create %q", c.Volume.Key()) +
+		when(c.Class != "", fmt.Sprintf(" of class %q", c.Class)) +
+		when(c.Volume.Plugin != "", fmt.Sprintf(" of plugin %q", c.Volume.Plugin)) +
 		when(c.Bytes > 0, fmt.Sprintf(", %d bytes", c.Bytes)) +
 		when(c.FromVolume.ID != "", fmt.Sprintf(", from volume %q", c.FromVolume)) +
 		when(c.FromSnapshot.ID != "", fmt.Sprintf(", from snapshot %q", c.FromSnapshot)) +
@@ -166,7 +203,10 @@ func (c CreateVolume) String() string {
 func (c CreateVolume) Validate() error {
 	var f faults
 	f.volumeKey(VolumeKey{c.Volume.Namespace, c.Volume.ID})
-	f.id("Plugin", c.Volume.Plugin)
+	if c.Class == "" || c.Volume.Plugin != "" {
+		f.id("Plugin", c.Volume.Plugin)
+	}
+	f.optionalID("Class", c.Class)
 	f.volumeOptions(c.Volume)
 	if c.Volume.ExternalID != "" || len(c.Volume.Context) > 0 {
 		f.malformed("ExternalID and Context", "must be empty, as storage supplies them")
@@ -205,13 +245,21 @@ func (c DeleteVolume) Validate() error {
 }
 
 func (c AllowCreate) String() string {
+	if c.Plugin != "" {
+		return fmt.Sprintf("allow the creates of plugin %q", c.Plugin) + c.Decision.describe()
+	}
 	return fmt.Sprintf("allow the create of %q", c.Volume) + c.Decision.describe()
 }
 
 // Validate implements [Command].
 func (c AllowCreate) Validate() error {
 	var f faults
-	f.volumeKey(c.Volume)
+	f.optionalID("Plugin", c.Plugin)
+	if c.Plugin == "" {
+		f.volumeKey(c.Volume)
+	} else if c.Volume != (VolumeKey{}) {
+		f.malformed("Volume and Plugin", "are both given")
+	}
 	f.decision(c.Decision)
 	return f.err("leave to create")
 }
@@ -240,6 +288,24 @@ func (c CreateSnapshot) Validate() error {
 	f.volumeKey(c.Volume)
 	f.stringMap("Parameters", c.Parameters)
 	f.text("SecretRef", c.SecretRef, MaxTextBytes)
+	return f.err("snapshot")
+}
+
+func (c RegisterSnapshot) String() string {
+	return fmt.Sprintf("register snapshot %q as %q of plugin %q", c.Snapshot, c.ExternalID, c.Plugin)
+}
+
+// Validate implements [Command].
+func (c RegisterSnapshot) Validate() error {
+	var f faults
+	f.snapshotKey(c.Snapshot)
+	f.id("Plugin", c.Plugin)
+	f.id("ExternalID", c.ExternalID)
+	f.text("SecretRef", c.SecretRef, MaxTextBytes)
+	f.notNegative("Bytes", c.Bytes)
+	if c.Volume != (VolumeKey{}) {
+		f.volumeKey(c.Volume)
+	}
 	return f.err("snapshot")
 }
 

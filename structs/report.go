@@ -17,6 +17,12 @@ func (v VolumeView) String() string {
 	} else {
 		fmt.Fprintf(&b, "in use as %s\n", v.Capability)
 	}
+	if len(v.Labels) > 0 {
+		fmt.Fprintf(&b, "  labels: %q\n", v.Labels)
+	}
+	if r := v.Rollback; r != nil {
+		fmt.Fprintf(&b, "  rollback: %q swaps disks with %q once that is made, and its own claims are released\n", r.Volume, r.KeepAs)
+	}
 	if p := v.Provisioning; p != nil {
 		fmt.Fprintf(&b, "  disk: %s\n", p)
 		p.Blocker.report(&b)

@@ -74,6 +74,7 @@ func (f *faults) request(r VolumeRequest) {
 	if r.Capability != (Capability{}) {
 		f.mode("Capability.Mode", r.Capability.Mode)
 	}
+	f.optionalID("Class", r.Class)
 	if r.Owner != nil && (r.Owner.UID == noID || r.Owner.GID == noID) {
 		f.add("Owner", "has the ID 4294967295, which stands for none")
 	}

@@ -8,12 +8,13 @@ import (
 // VolumeStatus says whether a volume takes new claims. It is an open set.
 type VolumeStatus string
 
-// A volume takes new claims while it is active or being created.
+// A volume takes new claims while it is active, being created or being rolled back.
 const (
 	VolumeActive        VolumeStatus = "active"
 	VolumePaused        VolumeStatus = "paused"
 	VolumeDeregistering VolumeStatus = "deregistering"
 	VolumeCreating      VolumeStatus = "creating"
+	VolumeRollingBack   VolumeStatus = "rolling-back"
 	VolumeDeleting      VolumeStatus = "deleting"
 )
 
@@ -44,6 +45,17 @@ type VolumeView struct {
 	// Provisioning is nil for a volume that was registered, and has never been
 	// asked to expand or to be deleted.
 	Provisioning *ProvisioningView `json:"provisioning,omitempty"`
+
+	Labels Labels `json:"labels,omitempty"`
+
+	// Rollback is set, on both of its volumes, while a [RollBackVolume] is under way.
+	Rollback *Rollback `json:"rollback,omitempty"`
+}
+
+// Rollback names the two volumes that swap their disks once the new one has been made.
+type Rollback struct {
+	Volume VolumeKey `json:"volume" cbor:"1,keyasint,omitempty"`
+	KeepAs VolumeKey `json:"keep_as" cbor:"2,keyasint,omitempty"`
 }
 
 // Claims returns all claims: the past ones, the writers, then the readers.
@@ -125,7 +137,7 @@ const (
 	ObstacleStrayAttachment     Obstacle = "stray-attachment" // storage has the disk attached with no record
 	ObstacleReportedMount       Obstacle = "reported-mount"   // a node has the disk mounted with no record
 	ObstacleMountProblem        Obstacle = "mount-problem"    // the claim is mounted, and the mount does not work as it should
-	ObstacleLostDisk            Obstacle = "lost-disk"        // a restore may have lost the record of the volume's disk
+	ObstacleEarlierDisk         Obstacle = "earlier-disk"     // a restore may have lost the record of the volume's disk
 	ObstacleHomeUnknown         Obstacle = "home-unknown"     // the disk may be local, and nobody knows which controller has it
 	ObstacleMaintenance         Obstacle = "maintenance"
 	ObstacleProvisioning        Obstacle = "provisioning" // a disk or a snapshot is being made, grown or copied
@@ -222,6 +234,8 @@ type AllocationView struct {
 	// LostVolumes were taken from it while it lived: by force, or as its node
 	// was fenced or deleted.
 	LostVolumes []VolumeKey `json:"lost_volumes,omitempty"`
+
+	Labels Labels `json:"labels,omitempty"`
 }
 
 // NodeStatus says whether a node can be reached, and whether it can write.
@@ -304,6 +318,8 @@ const (
 	ActionDeleteNode           Action = "delete-node"
 	ActionDeregister           Action = "deregister"
 	ActionAllowCreate          Action = "allow-create"
+	ActionRename               Action = "rename"
+	ActionRollBack             Action = "roll-back"
 	ActionDetachStray          Action = "detach-stray"
 	ActionRepair               Action = "repair" // by the audit
 	ActionStartMaintenance     Action = "start-maintenance"
@@ -332,4 +348,8 @@ type ForcedAction struct {
 	// These are set by the actions that name a machine or a snapshot.
 	ExternalNodeID string      `json:"external_node_id,omitempty"`
 	Snapshot       SnapshotKey `json:"snapshot,omitzero"`
+
+	// Other is the second volume of a rename or a rollback, and Plugin is set by an action on a whole plugin.
+	Other  VolumeKey `json:"other,omitzero"`
+	Plugin string    `json:"plugin,omitempty"`
 }

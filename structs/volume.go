@@ -132,6 +132,11 @@ type VolumeRequest struct {
 	// Owner is the user who may reach the mount, beside the node's agent. It needs format
 	// level 3, and a node that has [NodePlugin].Owners.
 	Owner *Owner `json:"owner,omitempty" cbor:"40,keyasint,omitempty"`
+
+	// Class names a [Class]. If the volume does not exist, the same command creates it from
+	// that, in the topology of the allocation's node. It needs format level 3, and means
+	// nothing to [Adopt].
+	Class string `json:"class,omitempty" cbor:"41,keyasint,omitempty"`
 }
 
 // Key returns the volume that r means when a asks.

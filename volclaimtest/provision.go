@@ -43,6 +43,37 @@ func (c *Cluster) DeleteSnapshot(snapshot string) {
 	c.onKnown(rig.KindSnapshot, snapshot, structs.DeleteSnapshot{Snapshot: structs.SnapshotKey(rig.Key(snapshot))})
 }
 
+// AddClass commits a [structs.UpsertClass]. By default the class is of the first plugin.
+func (c *Cluster) AddClass(class structs.Class) {
+	c.t.Helper()
+	c.do("class "+class.Name, func() error { return c.rig.AddClass(class) })
+}
+
+// RegisterSnapshot commits a [structs.RegisterSnapshot], and gives the simulated storage that
+// snapshot if it lacks it. The plugin and the external ID have defaults.
+func (c *Cluster) RegisterSnapshot(snapshot structs.RegisterSnapshot) {
+	c.t.Helper()
+	c.do("register-snapshot "+snapshot.Snapshot.String(), func() error { return c.rig.RegisterSnapshot(snapshot) })
+}
+
+// LabelVolume sets labels of a volume.
+func (c *Cluster) LabelVolume(volume string, labels structs.Labels) {
+	c.t.Helper()
+	c.onKnown(rig.KindVolume, volume, structs.SetLabels{Volume: rig.Key(volume), Set: labels})
+}
+
+// RenameVolume gives an idle volume another name.
+func (c *Cluster) RenameVolume(volume, to string) {
+	c.t.Helper()
+	c.onKnown(rig.KindVolume, volume, structs.RenameVolume{Volume: rig.Key(volume), To: rig.Key(to)})
+}
+
+// RollBack gives a volume a new disk from a snapshot, and keeps its present one as the volume keepAs.
+func (c *Cluster) RollBack(volume, snapshot, keepAs string) {
+	c.t.Helper()
+	c.onKnown(rig.KindVolume, volume, structs.RollBackVolume{Volume: rig.Key(volume), Snapshot: structs.SnapshotKey(rig.Key(snapshot)), KeepAs: rig.Key(keepAs)})
+}
+
 // onKnown commits a command about something that the test has brought in.
 func (c *Cluster) onKnown(kind rig.Kind, name string, command structs.Command) {
 	c.t.Helper()

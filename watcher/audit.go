@@ -166,7 +166,9 @@ func (w *Watcher) audit(before *tables.Tables, k key, r *record) {
 				"new_findings", len(report.Found), "attachments_to_repair", len(report.Missing))
 		}
 	}
-	if w.audits.accounted(plugin, len(inventory.silent) == 0 && accountsForEveryDisk(t, plugin, inventory.Inventory)) {
+	// Until the settle time after a restore is over, a create from before it may still land.
+	complete := before.RestoreSettleTime == 0 && len(inventory.silent) == 0
+	if w.audits.accounted(plugin, complete && accountsForEveryDisk(t, plugin, inventory.Inventory)) {
 		w.allowCreates(before, plugin)
 	}
 }

@@ -96,6 +96,17 @@ func (g *generator) create(id string) string {
 		g.maybe(2, g.pick(" from="+g.pick(g.volumes...), " snapshot="+g.snapshot())) + g.options()
 }
 
+// rollback mostly ends a volume's claims first, and takes the snapshot if there is none.
+func (g *generator) rollback() string {
+	id, snapshot := g.pick(g.volumes...), g.snapshot()
+	view, _ := g.rig.Snapshot().Volume(rig.Key(id))
+	lines := g.maybe(2, "snapshot "+snapshot+" volume="+id+"\n")
+	for _, c := range view.Claims() {
+		lines += g.pick("exit ", "exit ", "lose ", "stop ") + c.Allocation + "\n"
+	}
+	return lines + "rollback " + id + " snapshot=" + snapshot + g.maybe(2, " keep-as="+g.pick(g.volumes...))
+}
+
 func (g *generator) snapshot() string { return g.pick("s1", "s1", "ns/s1") }
 
 // options returns the values of a volume that a correction can change.

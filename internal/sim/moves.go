@@ -130,6 +130,18 @@ var moves = map[Theme][]move{
 			return "expand " + g.pick(g.volumes...) + " size=" + g.pick("2", "3", "5", "8")
 		}},
 		{6, func(g *generator) string { return "snapshot " + g.snapshot() + " volume=" + g.pick(g.volumes...) }},
+		{3, func(g *generator) string {
+			return "class c1 size=" + g.pick("1", "2") + " modes=" + g.mode() + g.maybe(4, " plugin="+g.pick(g.plugins...))
+		}},
+		{1, func(*generator) string { return "delete-class c1" }},
+		{5, func(g *generator) string { return "place " + g.placement() + " class=c1" }},
+		{8, (*generator).rollback},
+		{3, func(g *generator) string {
+			return g.pick("rename ", "swap ") + g.pick(g.volumes...) + " " + g.pick(g.volumes...)
+		}},
+		{1, func(g *generator) string {
+			return "label set=job:db " + g.pick("volume="+g.pick(g.volumes...), "snapshot="+g.snapshot(), "allocation="+g.allocation())
+		}},
 		{2, func(g *generator) string { return "delete-snapshot " + g.snapshot() }},
 		{6, func(g *generator) string {
 			call := g.pick("create", "create", "delete", "expand", "node-expand", "snapshot", "delete-snapshot")

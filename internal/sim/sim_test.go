@@ -127,7 +127,7 @@ func TestGeneratorReachesEveryStatementAndFault(t *testing.T) {
 		node-up node-drain node-fence node-gc node-reboot plugin-down plugin-up plugin-stop plugin-gc pause resume deregister
 		force-release policy fail heal failover restart run wait sync format storage-detach storage-attach storage-unmount
 		storage-damage repair detach-stray settle-time node-replace maintenance remedy follow-remedies backup restore recover
-		create delete expand snapshot delete-snapshot clock-step storage-mount report give-up mount-problem look`) {
+		create delete expand snapshot delete-snapshot class rollback rename swap label clock-step storage-mount report give-up mount-problem look`) {
 		assert.Regexp(t, "\n"+statement+"( |\n)", accepted.String())
 	}
 	for word := range strings.FieldsSeq(`=error =not-found =denied =hang =slow: =late: =crash =orphan: =twice: =unacknowledged

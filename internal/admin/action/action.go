@@ -100,6 +100,10 @@ func describe(command structs.Command) (_ Action, offered bool) {
 		}, true
 	case structs.EndMaintenance:
 		return endMaintenance(c), true
+	case structs.RenameVolume:
+		return rename(c), true
+	case structs.RollBackVolume:
+		return rollBack(c), true
 	case structs.AllowCreate:
 		return allowCreate(c), true
 	case structs.DropLostDisks:

@@ -33,6 +33,14 @@ func giveUpMounts(c structs.GiveUpMounts) Action {
 }
 
 func allowCreate(c structs.AllowCreate) Action {
+	if c.Plugin != "" {
+		return Action{
+			Label: "Storage has no unrecorded disk", Title: fmt.Sprintf("Let the creates of plugin %q go ahead", c.Plugin),
+			Effect: "The volumes that wait get new, empty disks, and so do those that its classes make from now on.",
+			Vouch:  fmt.Sprintf("Each disk that plugin %q made after the backup is registered again, or nobody needs its data.", c.Plugin),
+			verb:   "plugin allow-creates", operands: []string{c.Plugin},
+		}
+	}
 	return Action{
 		Label: "Storage has no such disk", Title: fmt.Sprintf("Create an empty disk for volume %q", c.Volume),
 		Effect: "The create goes ahead, and the volume's claims get a new, empty disk.",

@@ -90,3 +90,30 @@ func deleteSnapshot(c structs.DeleteSnapshot) Action {
 	}
 	return a
 }
+
+func rename(c structs.RenameVolume) Action {
+	a := Action{
+		Label: "Rename", Title: fmt.Sprintf("Rename volume %q to %q", c.Volume, c.To),
+		Effect: "The disk, its labels and its snapshots go by the new name. Storage is not called.",
+		Vouch:  fmt.Sprintf("No job expects this data under the name %q any more.", c.Volume),
+		Volume: c.Volume, verb: "volume rename", operands: []string{c.Volume.String(), c.To.String()},
+	}
+	if c.Swap {
+		a.Label, a.Title, a.verb = "Swap", fmt.Sprintf("Swap the names of volumes %q and %q", c.Volume, c.To), "volume swap"
+		a.Vouch = "The jobs that use either name are meant to get the other's data."
+	}
+	return a
+}
+
+func rollBack(c structs.RollBackVolume) Action {
+	a := Action{
+		Label: "Roll back", Title: fmt.Sprintf("Roll volume %q back to snapshot %q", c.Volume, c.Snapshot),
+		Effect: "The volume gets a new disk that is made from the snapshot, and new claims wait for that. Its present disk is kept as another volume.",
+		Vouch:  fmt.Sprintf("The jobs of volume %q are meant to go on without what was written since the snapshot.", c.Volume),
+		Volume: c.Volume, verb: "volume rollback", flags: []string{"--snapshot=" + c.Snapshot.String()}, operands: []string{c.Volume.String()},
+	}
+	if c.KeepAs.ID != "" {
+		a.flags = append(a.flags, "--keep-as="+c.KeepAs.String())
+	}
+	return a
+}

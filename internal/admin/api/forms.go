@@ -26,6 +26,9 @@ type Volume struct {
 	Provisioning *structs.ProvisioningView `json:"provisioning,omitempty"`
 	Usage        *structs.Usage            `json:"usage,omitempty"`
 
+	Labels   structs.Labels    `json:"labels,omitempty"`
+	Rollback *structs.Rollback `json:"rollback,omitempty"`
+
 	// Verdict is the worst of its claims, its provisioning and its findings, and Reason says why in one word.
 	Verdict Verdict `json:"verdict"`
 	Reason  string  `json:"reason,omitempty"`
@@ -38,8 +41,19 @@ func VolumeOf(view structs.VolumeView) Volume {
 		VolumeKey: spec.Key(), Plugin: spec.Plugin, ExternalID: spec.ExternalID,
 		Capabilities: spec.Capabilities, Topologies: spec.Topologies, FSType: spec.FSType,
 		Status: view.Status, Capability: view.Capability, Claims: []Claim{},
-		Leftovers: view.Leftovers, Findings: view.Findings, Provisioning: view.Provisioning, Usage: view.Usage, Verdict: Fine,
+		Leftovers: view.Leftovers, Findings: view.Findings, Provisioning: view.Provisioning, Usage: view.Usage,
+		Labels: view.Labels, Rollback: view.Rollback, Verdict: Fine,
 	}
+}
+
+// Class is a class without its mount flags, parameters and secret reference.
+type Class struct {
+	Name         string               `json:"name"`
+	Plugin       string               `json:"plugin"`
+	Bytes        int64                `json:"bytes,omitempty"`
+	Capabilities []structs.Capability `json:"capabilities,omitempty"`
+	Topologies   []structs.Topology   `json:"topologies,omitempty"`
+	FSType       string               `json:"fs_type,omitempty"`
 }
 
 // Status answers the question "is anything stuck, and why?".

@@ -96,6 +96,8 @@ func Size(bytes int64) string {
 // Happened says what an event reports, less the volume that it is about.
 func Happened(event structs.Event) string {
 	switch {
+	case event.Volume != nil && event.Volume.Change == structs.ChangeRenamed:
+		return fmt.Sprintf("volume has the disk that was %q", event.Volume.From)
 	case event.Volume != nil:
 		return strings.TrimSuffix(fmt.Sprintf("volume %s, %s", event.Volume.Change, Size(event.Volume.Bytes)), ", ")
 	case event.Snapshot != nil:

@@ -40,7 +40,7 @@ func subjectOf(root *structs.Blocker, stuck bool) subject {
 	case structs.ObstacleCallPending:
 		s.call = root.Call
 	case structs.ObstacleClaim, structs.ObstacleLeftover, structs.ObstacleSettling,
-		structs.ObstacleStrayAttachment, structs.ObstacleMaintenance, structs.ObstacleProvisioning, structs.ObstacleLostDisk:
+		structs.ObstacleStrayAttachment, structs.ObstacleMaintenance, structs.ObstacleProvisioning, structs.ObstacleEarlierDisk:
 		// One line for the whole cluster says enough.
 	}
 	return s
@@ -81,7 +81,7 @@ func (s subject) title() string {
 		return fmt.Sprintf("Storage has yet to answer the %s", cmp.Or(s.call, "call"))
 	case structs.ObstacleStrayAttachment:
 		return "A disk is attached where no record has it"
-	case structs.ObstacleLostDisk:
+	case structs.ObstacleEarlierDisk:
 		return "A restore may have lost the record of a disk"
 	case structs.ObstacleMountProblem:
 		return fmt.Sprintf("A mount on node %q does not work as it should", s.node)

@@ -56,7 +56,7 @@ func Resolve(t *tables.Tables, a structs.Allocation, r structs.VolumeRequest) *D
 	}
 
 	switch {
-	case d.Volume.Status != structs.VolumeActive:
+	case d.Volume.Status != structs.VolumeActive, d.Volume.Rollback != nil && d.Volume.Rollback.KeepAs == d.Key:
 		d.flaw = volumeUnavailable
 	case !slices.Contains(spec.Capabilities, d.Capability):
 		d.flaw = capabilityUnsupported
@@ -191,4 +191,19 @@ func (d *Demand) heldOn(n *tables.Node) bool {
 	}
 	oldest := d.t.OldestClaims(n.Ref, d.Key)
 	return oldest.Holder() != nil
+}
+
+// Creates returns the creates that have to come before an allocation's requests are resolved:
+// one for each volume that does not exist, and whose request names a class.
+func Creates(t *tables.Tables, a structs.Allocation, requests []structs.VolumeRequest) (creates []structs.CreateVolume) {
+	for _, r := range requests {
+		if r.Class == "" {
+			continue
+		}
+		if key := r.Key(a); t.Volume(key) == nil {
+			volume := structs.Volume{Namespace: key.Namespace, ID: key.ID}
+			creates = append(creates, structs.CreateVolume{Volume: volume, Class: r.Class, OnFirstClaim: true})
+		}
+	}
+	return creates
 }

@@ -86,7 +86,7 @@ func (r Rejection) cause(node string) string {
 		if d.Volume.ShownStatus() == structs.VolumeCreating {
 			return "has no disk yet"
 		}
-		return fmt.Sprintf("is %s and takes no new claims", d.Volume.Status)
+		return fmt.Sprintf("is %s and takes no new claims", d.Volume.ShownStatus())
 	case capabilityUnsupported:
 		return fmt.Sprintf("cannot be used as %s: it offers %v", d.Capability, d.Volume.Spec.Capabilities)
 	case modeUnsupported:

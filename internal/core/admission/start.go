@@ -16,6 +16,9 @@ type Wait struct {
 	// that its disk was made where the claim's node cannot reach it.
 	Resource    *tables.Resource
 	Unreachable bool
+
+	// Rollback is set if the volume is to get another disk first.
+	Rollback *structs.Rollback
 }
 
 // Start judges a waiting claim. If nothing is in its way, it also returns the site
@@ -23,8 +26,11 @@ type Wait struct {
 func Start(t *tables.Tables, c *tables.Claim) (Wait, *tables.Site) {
 	d := Demand{t: t, Use: UseOf(c), Key: c.Key.Volume}
 	d.survey(c.Site.Disk())
+	if t.Counts.Resources > 0 { // or no volume is being made or rolled back
+		d.Volume = t.Volume(d.Key)
+	}
 	if d.Resource != nil {
-		d.topologies = segmentsOf(t.Volume(d.Key).Spec.Topologies)
+		d.topologies = segmentsOf(d.Volume.Spec.Topologies)
 	}
 	return d.start(t.Record(c.Node), 0)
 }
@@ -79,6 +85,8 @@ func (d *Demand) start(n *tables.Node, taken int) (Wait, *tables.Site) {
 	switch {
 	case d.t.Maintenance != nil:
 		return Wait{Obstacle: structs.ObstacleMaintenance}, usable
+	case d.Volume != nil && d.Volume.Rollback != nil:
+		return Wait{Obstacle: structs.ObstacleProvisioning, Rollback: d.Volume.Rollback}, usable
 	case resource != nil && !resource.Ready:
 		return Wait{Obstacle: structs.ObstacleProvisioning, Resource: resource}, usable
 	case resource != nil && resource.Name != "" && !reaches(instance, d.topologies):

@@ -114,6 +114,10 @@ func wellFormed(full structs.Command) []structs.Command {
 		clone := c
 		clone.FromSnapshot, c.FromVolume = structs.SnapshotKey{}, structs.VolumeKey{}
 		return []structs.Command{c, clone}
+	case structs.AllowCreate:
+		return []structs.Command{structs.AllowCreate{Volume: c.Volume, Decision: c.Decision}, structs.AllowCreate{Plugin: c.Plugin, Decision: c.Decision}}
+	case structs.SetLabels:
+		return []structs.Command{structs.SetLabels{Volume: c.Volume, Set: c.Set}, structs.SetLabels{Snapshot: c.Snapshot, Remove: c.Remove}, structs.SetLabels{Allocation: c.Allocation}}
 	case structs.Deregister:
 		forced := c
 		forced.Decision, c.Force = nil, nil
@@ -140,6 +144,8 @@ func fullTables() *tables.Tables {
 	tx.PutAllocation(nil, filled[tables.Allocation]())
 	tx.PutClaim(nil, filled[tables.Claim]())
 	tx.PutSite(nil, filled[tables.Site]())
+	tx.PutVolumeClass(nil, filled[structs.Class]())
+	tx.PutLabels(*filled[tables.LabelsKey](), *filled[structs.Labels]())
 	return tx.Commit()
 }
 
@@ -151,6 +157,7 @@ func rowsOf(t *tables.Tables) []any {
 	return []any{
 		t.Meta, t.Plugins().List(), controllers, t.Nodes().List(), t.Volumes().List(), t.Allocations().List(),
 		t.Claims().List(), t.Sites().List(), t.Resources().List(), t.Findings().List(), t.Deletions().List(),
+		t.VolumeClasses().List(), t.AllLabeled().List(),
 	}
 }
 

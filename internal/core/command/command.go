@@ -47,6 +47,9 @@ type Subjects struct {
 	Node       string
 	Allocation string
 
+	// OtherVolume is the second of two.
+	OtherVolume structs.VolumeKey
+
 	// Machine is the external ID of the machine that is meant, in place of the node's present one.
 	Machine string
 }

@@ -28,7 +28,7 @@ func (v Viewer) Finding(f *tables.Finding) structs.Finding {
 		view.Remedy = "Register it as a volume, to use it or to delete it."
 	case structs.FindingUnrecordedSnapshot:
 		view.Message = fmt.Sprintf("Snapshot %q of plugin %q bears a name that this cluster gave, and has no record.", f.ExternalID, f.Plugin)
-		view.Remedy = "Delete it in storage if it is not needed."
+		view.Remedy = "Register it as a snapshot, to use it or to delete it."
 	case structs.FindingRefusedAgent:
 		view.Message = fmt.Sprintf("An agent that calls itself node %q is turned away: %q.", f.Node, f.Detail)
 		view.Remedy = "Remove the cause, or stop that agent. Its workloads may still be writing, so do not use their disks elsewhere."

@@ -3,6 +3,7 @@ package explain
 import (
 	"cmp"
 	"fmt"
+	"maps"
 
 	"github.com/volclaim/volclaim/internal/core/tables"
 	"github.com/volclaim/volclaim/internal/core/work"
@@ -13,7 +14,8 @@ import (
 func (v Viewer) Snapshot(r *tables.Resource) structs.SnapshotView {
 	return structs.SnapshotView{
 		Snapshot: r.Key.SnapshotKey(), Status: r.SnapshotStatus(), Plugin: r.Plugin, ExternalID: r.ExternalID,
-		ProvisioningView: v.Provisioning(r),
+		ProvisioningView: v.Provisioning(r), Labels: maps.Clone(v.T.Labels(tables.LabelsKey{Resource: r.Key})),
+		TakenAt: r.TakenAt.Std(), SourceExternalID: r.SourceID, SourceGone: r.Source.ID != "" && !v.T.HasSource(r),
 	}
 }
 
@@ -21,6 +23,9 @@ func (v Viewer) Snapshot(r *tables.Resource) structs.SnapshotView {
 func (v Viewer) Provisioning(r *tables.Resource) structs.ProvisioningView {
 	view := structs.ProvisioningView{
 		Name: r.Name, Bytes: r.Bytes, WantedBytes: r.WantedBytes, AwaitsClaim: r.AwaitsClaim && !r.Deleting, Since: r.Since.Std(),
+	}
+	if r.Request != nil {
+		view.Class = r.Request.Class
 	}
 	if r.Source.ID != "" {
 		view.FromVolume, view.FromSnapshot = r.Source.VolumeKey(), r.Source.SnapshotKey()
@@ -64,8 +69,8 @@ func (v Viewer) operation(op work.Operation) *structs.Blocker {
 		b = v.behindSite(subject, op)
 	case op.Obstacle == structs.ObstacleStrayAttachment:
 		return v.held(op.Hold)
-	case op.Obstacle == structs.ObstacleLostDisk:
-		b = lostDisk(r)
+	case op.Obstacle == structs.ObstacleEarlierDisk:
+		b = earlierDisk(r)
 	case op.Obstacle == structs.ObstacleControllerUnhealthy:
 		b = v.noController(work.HomeOf(v.T, r), subject)
 	case op.Obstacle == structs.ObstacleHomeUnknown:
@@ -95,9 +100,9 @@ func (v Viewer) operation(op work.Operation) *structs.Blocker {
 	return b
 }
 
-func lostDisk(r *tables.Resource) *structs.Blocker {
+func earlierDisk(r *tables.Resource) *structs.Blocker {
 	return &structs.Blocker{
-		Obstacle: structs.ObstacleLostDisk, Since: r.Since.Std(),
+		Obstacle: structs.ObstacleEarlierDisk, Since: r.Since.Std(),
 		Message: fmt.Sprintf("A backup was restored, and %v may have got a disk since it was taken. A create would make another, empty one.", r.Key),
 		Remedy: "If storage has that disk, register the volume with its external ID. If it has none, allow the create. " +
 			"An audit does so by itself once it can account for every disk.",
@@ -172,5 +177,20 @@ func (v Viewer) provisioning(r *tables.Resource, unreachable bool, n *tables.Nod
 		b.Message = fmt.Sprintf("The disk of %v has to be expanded first, which its plugin can do only while it is attached nowhere.", r.Key)
 	}
 	b.Behind = v.operation(work.NextOperation(v.T, r))
+	return b
+}
+
+// rollback explains a claim that waits for its volume to get another disk.
+func (v Viewer) rollback(rollback *structs.Rollback) *structs.Blocker {
+	r := v.T.Resource(tables.VolumeResource(rollback.KeepAs))
+	b := &structs.Blocker{
+		Obstacle: structs.ObstacleProvisioning, Plugin: r.Plugin, Since: r.Since.Std(),
+		Message: fmt.Sprintf("Volume %q is being rolled back to %v.", rollback.Volume, r.Source),
+		Remedy:  fmt.Sprintf("Wait, or call the rollback off by deleting volume %q.", rollback.KeepAs),
+		Behind:  v.operation(work.NextOperation(v.T, r)),
+	}
+	if c := v.T.Usage(rollback.Volume).Started; r.Ready && c != nil {
+		b.Behind = v.behindClaim(c)
+	}
 	return b
 }

@@ -63,6 +63,10 @@ func CopyVolume(v *structs.Volume) structs.Volume {
 // Volume returns the view of a volume.
 func (v Viewer) Volume(row *tables.Volume) structs.VolumeView {
 	view := structs.VolumeView{Volume: CopyVolume(row.Spec), Status: row.ShownStatus(), Usage: v.T.Readings.Of(row.Disk(), v.Now.Std())}
+	view.Labels = maps.Clone(v.T.Labels(tables.LabelsKey{Resource: tables.VolumeResource(row.Spec.Key())}))
+	if row.Rollback != nil {
+		view.Rollback = new(*row.Rollback)
+	}
 	claims := v.T.ClaimsOfVolume(row.Spec.Key()).List()
 	slices.SortFunc(claims, func(a, b *tables.Claim) int { return cmp.Compare(a.Key.Generation, b.Key.Generation) })
 	held := false
@@ -186,6 +190,6 @@ func (Viewer) Forced(f tables.Forced) structs.ForcedAction {
 	}
 	return structs.ForcedAction{
 		Index: f.Index, At: f.At.Std(), Action: f.Action, Volume: f.Volume, Node: f.Node, By: f.By, Why: why,
-		ExternalNodeID: f.ExternalNodeID, Snapshot: f.Snapshot,
+		ExternalNodeID: f.ExternalNodeID, Snapshot: f.Snapshot, Other: f.Other, Plugin: f.Plugin,
 	}
 }

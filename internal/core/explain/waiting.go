@@ -17,6 +17,9 @@ func (v Viewer) Wait(wait admission.Wait, plugin string, n *tables.Node) *struct
 	case structs.ObstacleMaintenance:
 		return v.maintenance()
 	case structs.ObstacleProvisioning:
+		if wait.Rollback != nil {
+			return v.rollback(wait.Rollback)
+		}
 		return v.provisioning(wait.Resource, wait.Unreachable, n)
 	case structs.ObstacleClaim:
 		if wait.Claim == nil {
@@ -39,7 +42,7 @@ func (v Viewer) Wait(wait admission.Wait, plugin string, n *tables.Node) *struct
 			Behind:  v.leftoverBlocker(work.NewSurvey(v.T, wait.Site)),
 		}
 	case structs.ObstaclePluginUnhealthy, structs.ObstacleControllerUnhealthy, structs.ObstacleCallFailing,
-		structs.ObstacleSettling, structs.ObstacleHomeUnknown, structs.ObstacleMountProblem, structs.ObstacleLostDisk, structs.ObstacleMachineReplaced:
+		structs.ObstacleSettling, structs.ObstacleHomeUnknown, structs.ObstacleMountProblem, structs.ObstacleEarlierDisk, structs.ObstacleMachineReplaced:
 		// These are in the way of calls, and never of a start.
 	}
 	return nil

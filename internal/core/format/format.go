@@ -93,9 +93,9 @@ func (l Level) RepairsAtOnce() bool { return l >= Level3 }
 // has the steps beneath it repeated without further attempts.
 func (l Level) MendsAtOnce() bool { return l >= Level3 }
 
-// GuardsLostDisks reports whether a create waits after a restore, if the volume may
+// GuardsEarlierDisks reports whether a create waits after a restore, if the volume may
 // have got a disk since the backup under a name that the records lack.
-func (l Level) GuardsLostDisks() bool { return l >= Level3 }
+func (l Level) GuardsEarlierDisks() bool { return l >= Level3 }
 
 // AdoptsOverOtherCapabilities reports whether an attachment that an adoption takes over
 // becomes that of the adopted claim, read-only or not, whatever it was made as.
@@ -120,3 +120,6 @@ func (l Level) ChecksSizes() bool { return l >= Level3 }
 // NamesAsKubernetes reports whether disks and snapshots get names of the shape that
 // Kubernetes gives. Some plugins delete no others.
 func (l Level) NamesAsKubernetes() bool { return l >= Level3 }
+
+// DatesSnapshots reports whether a snapshot notes when it was taken.
+func (l Level) DatesSnapshots() bool { return l >= Level3 }

@@ -33,6 +33,11 @@ func Check(t *tables.Tables) error {
 			return fmt.Errorf("%v %w", r.Key, err)
 		}
 	}
+	for l := range t.AllLabeled().All {
+		if !t.Has(l.Key) {
+			return fmt.Errorf("the labels %q outlive their record", l.Labels)
+		}
+	}
 	for n := range t.Nodes().All {
 		for _, instance := range n.Instances {
 			if held, attached := t.Load(n, &instance); held != instance.Held || attached != instance.Attached {
@@ -103,10 +108,21 @@ func checkVolume(t *tables.Tables, v *tables.Volume) error {
 		return errors.New("is deregistering and has no claim, but was not removed")
 	case v.Spec.ExternalID == "" && t.Resource(tables.VolumeResource(v.Spec.Key())) == nil:
 		return errors.New("has no disk, and none is being made")
+	case v.Rollback != nil && !rollbackIsOpen(t, v.Rollback):
+		return errors.New("is in a rollback that has lost one of its volumes, or should have ended")
 	case v.Spec.ExternalID != "" && t.VolumeOfDisk(v.Disk()) != v:
 		return errors.New("shares its disk with another volume")
 	}
 	return errors.Join(checkSharing(holders), checkSharing(started))
+}
+
+func rollbackIsOpen(t *tables.Tables, r *structs.Rollback) bool {
+	for _, key := range []structs.VolumeKey{r.Volume, r.KeepAs} {
+		if v := t.Volume(key); v == nil || v.Rollback == nil || *v.Rollback != *r {
+			return false
+		}
+	}
+	return !t.Resource(tables.VolumeResource(r.KeepAs)).Ready || t.Usage(r.Volume).Started != nil
 }
 
 // checkSharing holds each claim against the first, and against the last writer.

@@ -29,18 +29,6 @@ func TracesOn(s State, node string, limit int) (findings []structs.Finding, left
 	return findings, leftovers
 }
 
-// HasSource reports whether the volume that a snapshot was taken of is still registered,
-// and is not a later one of the same name.
-func HasSource(s State, key structs.SnapshotKey) bool {
-	t := tables.Of(s)
-	r := t.Resource(tables.SnapshotResource(key))
-	if r == nil {
-		return false
-	}
-	v := t.Volume(r.Source.VolumeKey())
-	return v != nil && (r.SourceID == "" || r.SourceID == v.Spec.ExternalID)
-}
-
 // AttachConfirmed reports whether storage has confirmed the attach that a claim rests on.
 func AttachConfirmed(s State, key structs.ClaimKey) bool {
 	t := tables.Of(s)

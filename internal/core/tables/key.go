@@ -62,3 +62,5 @@ func (k key) finding(f *Finding) key {
 	}
 	return k
 }
+
+func (k key) labels(l LabelsKey) key { return k.str(l.Allocation).resource(l.Resource) }

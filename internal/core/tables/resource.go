@@ -63,7 +63,7 @@ type Resource struct {
 	Since Time   `cbor:"5,keyasint,omitempty"`
 
 	// Name, Request, Topology and SourceID make up the create call. Name is empty
-	// and Request nil for a volume that was registered. A snapshot's request is
+	// for what was registered, and for such a volume Request is nil. A snapshot's request is
 	// that for a copy of its volume.
 	//
 	// Invariant: they do not change while Step may exist, bar the secret reference.
@@ -110,6 +110,9 @@ type Resource struct {
 	//
 	// Invariant: no create begins while this is set. It would give the volume an empty disk.
 	MayHaveDisk bool `cbor:"40,keyasint,omitempty"`
+
+	// TakenAt is when the call began that storage first answered with a snapshot, from format level 3 on.
+	TakenAt Time `cbor:"41,keyasint,omitempty"`
 
 	// HomeNode is the node that is asked to make it, if its plugin is local. It does not
 	// change while Step may exist. SourceTopologies are those of a snapshot's volume.
@@ -205,6 +208,12 @@ func (t *Tables) Snapshots(namespace string) db.Range[Resource] {
 		prefix = prefix.str(namespace)
 	}
 	return resources.Under(&t.view, prefix)
+}
+
+// HasSource reports whether the volume that r is made from is still there, and is no namesake.
+func (t *Tables) HasSource(r *Resource) bool {
+	v := t.Volume(r.Source.VolumeKey())
+	return v != nil && (r.SourceID == "" || r.SourceID == v.Spec.ExternalID)
 }
 
 // CopiesOf lists the resources that are or were made from a source of that name.

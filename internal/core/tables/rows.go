@@ -153,6 +153,9 @@ type Forced struct {
 
 	// After is the policy's time, for an action that the policy took. Why is then empty.
 	After time.Duration `cbor:"10,keyasint,omitempty"`
+
+	Other  structs.VolumeKey `cbor:"40,keyasint,omitempty"`
+	Plugin string            `cbor:"41,keyasint,omitempty"`
 }
 
 // NodeRef names one record of a node. A node that registers under a deleted
@@ -398,6 +401,9 @@ type Plugin struct {
 	// Locality is what was stated, and LooksLocal what its nodes suggest.
 	Locality   structs.Locality `cbor:"30,keyasint,omitempty"`
 	LooksLocal bool             `cbor:"31,keyasint,omitempty"`
+
+	// AccountedIndex is when someone last vouched that it has no disk that the records lack.
+	AccountedIndex uint64 `cbor:"40,keyasint,omitempty"`
 }
 
 // Volume is a registered volume. Its specification is canonical, and is shared
@@ -412,6 +418,11 @@ type Volume struct {
 
 	// UsedIndex is when a claim that had started last turned past, from format level 3 on.
 	UsedIndex uint64 `cbor:"40,keyasint,omitempty"`
+
+	// Rollback is set on both volumes of one that is under way.
+	//
+	// Invariant: meanwhile no claim starts on either, and KeepAs has no claim at all.
+	Rollback *structs.Rollback `cbor:"41,keyasint,omitempty"`
 }
 
 // WithStatus returns a copy of v that has another status.
@@ -422,6 +433,9 @@ func (v Volume) WithStatus(status structs.VolumeStatus) *Volume {
 
 // ShownStatus is the status that users see.
 func (v *Volume) ShownStatus() structs.VolumeStatus {
+	if v.Rollback != nil {
+		return structs.VolumeRollingBack
+	}
 	if v.Status == structs.VolumeActive && v.Spec.ExternalID == "" {
 		return structs.VolumeCreating
 	}

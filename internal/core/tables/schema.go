@@ -1,6 +1,11 @@
 package tables
 
-import "github.com/volclaim/volclaim/internal/core/db"
+import (
+	"slices"
+
+	"github.com/volclaim/volclaim/internal/core/db"
+	"github.com/volclaim/volclaim/structs"
+)
 
 // table is the one declaration of a kind of row. Its indexes, its part of a snapshot and
 // of a digest, and its restore all follow from it.
@@ -193,6 +198,22 @@ var (
 		name: "capacities", section: 12,
 		key:   func(c *Capacity) db.Key { return newKey().str(c.Plugin).str(TopologyName(c.Topology)).kept() },
 		sound: func(c *Capacity) bool { return c.Plugin != "" },
+	})
+
+	volumeClasses = declare(table[structs.Class]{
+		name: "classes", section: 13,
+		key: func(c *structs.Class) db.Key { return newKey().str(c.Name).kept() },
+		sound: func(c *structs.Class) bool {
+			return c.Name != "" && !slices.Contains(c.Capabilities, structs.Capability{})
+		},
+	})
+
+	labels = declare(table[Labeled]{
+		name: "labels", section: 14,
+		key:   func(l *Labeled) db.Key { return newKey().labels(l.Key).kept() },
+		sound: func(l *Labeled) bool { return len(l.Labels) > 0 },
+		share: func(l *Labeled) { l.Labels = ShareMap(l.Labels) },
+		count: func(n *Counts, _ *Labeled, delta int) { n.Labeled += delta },
 	})
 )
 

@@ -39,8 +39,8 @@ type Tables struct {
 
 // Counts has the number of rows of some tables, and of claims in each state.
 type Counts struct {
-	Nodes, Resources, Findings       int
-	Waiting, Starting, Mounted, Past int
+	Nodes, Resources, Findings, Labeled int
+	Waiting, Starting, Mounted, Past    int
 }
 
 func (n *Counts) add(c *Claim, delta int) {

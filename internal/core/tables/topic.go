@@ -109,7 +109,7 @@ func (n *Notifier) appendTopics(topics []Topic, c db.Change) []Topic {
 	switch w := c.(type) {
 	case *db.Write[Node]:
 		return n.appendNodeTopics(topics, w)
-	case *db.Write[Plugin], *db.Write[Controller], *db.Write[Capacity]:
+	case *db.Write[Plugin], *db.Write[Controller], *db.Write[Capacity], *db.Write[structs.Class]:
 		return append(topics, FleetTopic)
 	case *db.Write[Volume]:
 		return append(topics, VolumeTopic(w.Row().Spec.Key()))
@@ -119,6 +119,8 @@ func (n *Notifier) appendTopics(topics []Topic, c db.Change) []Topic {
 		return append(topics, diskTopic(w.Row().Key().Disk()))
 	case *db.Write[Resource]:
 		return append(topics, VolumeTopic(w.Row().Key.VolumeKey()))
+	case *db.Write[Labeled]:
+		return append(topics, VolumeTopic(w.Row().Key.Resource.VolumeKey()))
 	case *db.Write[Finding]:
 		return append(topics, diskTopic(w.Row().Disk()))
 	case *db.Write[Claim]:

@@ -26,7 +26,7 @@ type Operation struct {
 	Step tables.Step
 
 	// Obstacle is set if the call cannot be made. One of the three fields after it then
-	// says what is in the way, unless that is maintenance, a lost disk or the controllers' health.
+	// says what is in the way, unless that is maintenance, an earlier disk or the controllers' health.
 	Obstacle structs.Obstacle
 	Site     *tables.Site
 	Other    *tables.Resource
@@ -58,7 +58,7 @@ func NextOperation(t *tables.Tables, r *tables.Resource) Operation {
 		op.Call = create
 		op.awaitSource()
 		if r.MayHaveDisk && op.Obstacle == "" {
-			op.Obstacle = structs.ObstacleLostDisk
+			op.Obstacle = structs.ObstacleEarlierDisk
 		}
 	case r.Expanding():
 		op.Call, op.Step = structs.CallExpand, r.Expand

@@ -56,6 +56,9 @@ func (r *Rig) commit(entry []byte) state.Outcome {
 		if e.Claim != nil {
 			r.observe(before, e.Claim)
 		}
+		if e.Volume != nil {
+			r.observeVolume(before, e.Volume)
+		}
 	}
 	return outcomes[0]
 }

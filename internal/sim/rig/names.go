@@ -81,6 +81,8 @@ func (n names) addFrom(commands []structs.Command) {
 			n.addKey(KindVolume, c.Volume.Key())
 		case structs.CreateSnapshot:
 			n.addKey(KindSnapshot, structs.VolumeKey(c.Snapshot))
+		case structs.RegisterSnapshot:
+			n.addKey(KindSnapshot, structs.VolumeKey(c.Snapshot))
 		case structs.UpsertAllocation:
 			n.addAllocation(structs.Allocation(c))
 		case structs.Plan:

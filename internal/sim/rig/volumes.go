@@ -3,9 +3,12 @@ package rig
 import (
 	"cmp"
 	"errors"
+	"fmt"
+	"slices"
 
 	"github.com/volclaim/volclaim/internal/core/tables"
 	"github.com/volclaim/volclaim/internal/sim/storagesim"
+	"github.com/volclaim/volclaim/state"
 	"github.com/volclaim/volclaim/structs"
 )
 
@@ -37,7 +40,9 @@ func (r *Rig) AddVolume(v structs.Volume) error {
 // CreateVolume asks for a volume to be made. The plugin defaults as in [Rig.AddVolume].
 // Where the store asks for the size of a copy, the host looks up that of its source.
 func (r *Rig) CreateVolume(c structs.CreateVolume) error {
-	c.Volume.Plugin = cmp.Or(c.Volume.Plugin, r.defaultPlugin(c.Volume.Key()))
+	if c.Class == "" {
+		c.Volume.Plugin = cmp.Or(c.Volume.Plugin, r.defaultPlugin(c.Volume.Key()))
+	}
 	if _, err := r.Snapshot().Check(c); errors.Is(err, structs.ReasonSizeUnknown) {
 		source := c.FromVolume
 		if snapshot, ok := r.Snapshot().VolumeSnapshot(c.FromSnapshot); ok {
@@ -94,4 +99,50 @@ func (r *Rig) Unpublish(allocation string, volume structs.VolumeKey, unmounted b
 func (r *Rig) Reaches(node string, volume structs.VolumeKey) bool {
 	n, disk := r.tables().Node(node), r.Disk(volume)
 	return n == nil || n.Instance(disk.Plugin) == nil || r.Storage.Reaches(disk, n.Instance(disk.Plugin).Spec.Topology)
+}
+
+// observeVolume follows a volume that the store has added or renamed by itself.
+func (r *Rig) observeVolume(before *tables.Tables, e *structs.VolumeEvent) {
+	v := r.tables().Volume(e.Volume)
+	if e.Change == structs.ChangeRenamed {
+		r.logf("volume %q has the disk that was %q", e.Volume, e.From)
+	}
+	if v != nil && (e.Change == structs.ChangeRenamed || before.Volume(e.Volume) == nil) {
+		r.names.addKey(KindVolume, e.Volume)
+		r.Storage.SetVolume(e.Volume, storagesim.Disk(v.Disk()))
+	}
+}
+
+// AddClass adds or replaces a class. The plugin defaults to the first.
+func (r *Rig) AddClass(c structs.Class) error {
+	c.Plugin = cmp.Or(c.Plugin, r.defaultPlugin(structs.VolumeKey{}))
+	return r.Do(structs.UpsertClass(c))
+}
+
+// RegisterSnapshot adds a snapshot that storage has. The plugin defaults to the first. If storage
+// has none of that ID, one was taken elsewhere.
+func (r *Rig) RegisterSnapshot(c structs.RegisterSnapshot) error {
+	c.Plugin = cmp.Or(c.Plugin, r.defaultPlugin(c.Volume.Canonical()))
+	c.ExternalID = cmp.Or(c.ExternalID, "snapshot:"+c.Snapshot.String())
+	err := r.Do(c)
+	if err == nil {
+		r.Storage.SetSnapshot(storagesim.Disk{Plugin: c.Plugin, ExternalID: c.ExternalID}, c.Bytes)
+	}
+	return err
+}
+
+// ExpectLabeled checks which volumes a selector picks.
+func (r *Rig) ExpectLabeled(selector structs.Selector, want []string) error {
+	page, err := r.Snapshot().Volumes(state.VolumeQuery{Labels: selector})
+	var found, wanted []string
+	for _, v := range page.Items {
+		found = append(found, shortName(v.Volume.Key()))
+	}
+	for _, name := range want {
+		wanted = append(wanted, shortName(Key(name)))
+	}
+	if slices.Sort(found); err == nil && !slices.Equal(found, slices.Sorted(slices.Values(wanted))) {
+		err = fmt.Errorf("wanted the volumes %q, found %q", wanted, found)
+	}
+	return err
 }

@@ -230,7 +230,7 @@ func (a *args) placement(name string) (p structs.Placement, stop []string) {
 	p.Allocation.Job, p.Allocation.Index = a.text("job"), a.count("index")
 	for _, volume := range a.list("volumes", a.text("volumes")) {
 		key := rig.Key(volume)
-		r := structs.VolumeRequest{Namespace: key.Namespace, ID: key.ID, PerAllocation: a.has("index"), ReadOnly: a.has("read-only")}
+		r := structs.VolumeRequest{Namespace: key.Namespace, ID: key.ID, PerAllocation: a.has("index"), ReadOnly: a.has("read-only"), Class: a.text("class")}
 		if a.has("mode") {
 			r.Capability.Mode = a.mode(a.text("mode"))
 		}

@@ -68,7 +68,7 @@ func volume(a *args) action {
 }
 
 func create(a *args) action {
-	c := structs.CreateVolume{Volume: a.volume(), Bytes: a.size(a.text("size")), OnFirstClaim: a.has("on-first-claim")}
+	c := structs.CreateVolume{Volume: a.volume(), Bytes: a.size(a.text("size")), OnFirstClaim: a.has("on-first-claim"), Class: a.text("class")}
 	switch {
 	case a.has("from") && a.has("snapshot"):
 		a.fail("give from= or snapshot=, not both")
@@ -76,7 +76,7 @@ func create(a *args) action {
 		c.FromVolume = rig.Key(a.text("from"))
 	case a.has("snapshot"):
 		c.FromSnapshot = structs.SnapshotKey(rig.Key(a.text("snapshot")))
-	case !a.has("size"):
+	case !a.has("size") && !a.has("class"):
 		c.Bytes = storagesim.GiB
 	}
 	return func(r *rig.Rig) error { return r.CreateVolume(c) }

@@ -20,7 +20,8 @@ var expectations = map[string]form{
 	"mounts":    {args: "VOLUME COUNT", build: expectMounts},
 	"calls":     {args: "CALL", options: "volume= node= count= min= max=", build: expectCalls},
 	"entries":   {options: "count= min= max=", build: expectEntries},
-	"verdict":   {options: "node=! volumes=! mode= read-only index= replaces= is=!", foresees: true, build: expectVerdict},
+	"verdict":   {options: "node=! volumes=! mode= read-only index= replaces= class= is=!", foresees: true, build: expectVerdict},
+	"labeled":   {args: "LABELS VOLUMES", build: expectLabeled},
 	"blocked":   {args: "ALLOCATION VOLUME", options: "by=!", build: expectBlocked},
 	"explain":   {args: "VOLUME", options: "contains=!", build: expectExplain},
 	"plugin":    {args: "PLUGIN", options: "controllers= nodes= gone", build: expectPlugin},
@@ -44,7 +45,7 @@ func expectBlocked(a *args) action {
 		structs.ObstacleClaim, structs.ObstacleNodeDown, structs.ObstaclePluginUnhealthy, structs.ObstacleControllerUnhealthy,
 		structs.ObstacleCallFailing, structs.ObstacleSettling, structs.ObstacleVolumeLimit, structs.ObstacleLeftover,
 		structs.ObstacleCallPending, structs.ObstacleMachineReplaced, structs.ObstacleStrayAttachment, structs.ObstacleMaintenance,
-		structs.ObstacleProvisioning, structs.ObstacleLostDisk, structs.ObstacleMountProblem, structs.ObstacleReportedMount,
+		structs.ObstacleProvisioning, structs.ObstacleEarlierDisk, structs.ObstacleMountProblem, structs.ObstacleReportedMount,
 		structs.ObstacleHomeUnknown,
 	})
 	return func(r *rig.Rig) error { return r.ExpectBlocked(a.words[0], rig.Key(a.words[1]), want) }

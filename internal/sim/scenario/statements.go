@@ -19,7 +19,7 @@ var statements = map[string]form{
 	"plugin": {args: "PLUGIN", options: "attach= stage= expand= track= exclusive= snapshot-time= local capacity= largest= shrinks", commits: true, introduces: true, build: plugin},
 	"node":   {args: "NODE", options: "plugins= topology= max-volumes= external-id= rebooted", commits: true, introduces: true, build: node},
 	"volume": {args: "VOLUME", options: "plugin= modes= topology=* external-id= flags= secret=", commits: true, introduces: true, build: volume},
-	"place":  {args: "ALLOCATION", options: "node=! volumes=! mode= read-only job= index= replaces=", commits: true, introduces: true, build: place},
+	"place":  {args: "ALLOCATION", options: "node=! volumes=! mode= read-only job= index= replaces= class=", commits: true, introduces: true, build: place},
 	"adopt":  {args: "ALLOCATION", options: "node=! volumes=! mode= read-only job= index=", commits: true, introduces: true, build: adopt},
 	"sync":   {options: "without-nodes= without-allocations=", commits: true, build: sync},
 
@@ -91,7 +91,7 @@ var statements = map[string]form{
 	"give-up":     decision(drift((*rig.Rig).GiveUpMounts)),
 	"policy":      {options: "fence-after= force-detach-after= settle=", commits: true, build: policy},
 
-	"create": {args: "VOLUME", options: "plugin= size= modes= topology=* flags= secret= on-first-claim from= snapshot=", commits: true, introduces: true, build: create},
+	"create": {args: "VOLUME", options: "plugin= size= modes= topology=* flags= secret= on-first-claim from= snapshot= class=", commits: true, introduces: true, build: create},
 	"delete": decision(command("VOLUME", "registered gone", func(a *args) structs.Command {
 		return structs.DeleteVolume{Volume: rig.Key(a.words[0]), Registered: a.has("registered"), Gone: a.has("gone")}
 	})),
@@ -104,6 +104,18 @@ var statements = map[string]form{
 		c := structs.CreateSnapshot{Snapshot: structs.SnapshotKey(rig.Key(a.words[0])), Volume: rig.Key(a.text("volume"))}
 		return func(r *rig.Rig) error { return r.Do(c) }
 	}},
+	"register-snapshot": {args: "SNAPSHOT", options: "plugin= external-id= size= volume=", commits: true, introduces: true, build: registerSnapshot},
+	"class":             {args: "CLASS", options: "plugin= size= modes= topology=* flags= secret=", commits: true, build: class},
+	"delete-class":      command("CLASS", "", func(a *args) structs.Command { return structs.DeleteClass{Name: a.words[0]} }),
+	"label":             {options: "volume= snapshot= allocation= set= remove=", commits: true, build: label},
+	"rollback":          command("VOLUME", "snapshot=! keep-as=", rollback),
+	"rename": command("VOLUME NAME", "", func(a *args) structs.Command {
+		return structs.RenameVolume{Volume: rig.Key(a.words[0]), To: rig.Key(a.words[1])}
+	}),
+	"swap": command("VOLUME VOLUME", "", func(a *args) structs.Command {
+		return structs.RenameVolume{Volume: rig.Key(a.words[0]), To: rig.Key(a.words[1]), Swap: true}
+	}),
+	"allow-creates": command("PLUGIN", "", func(a *args) structs.Command { return structs.AllowCreate{Plugin: a.words[0]} }),
 	"delete-snapshot": decision(command("SNAPSHOT", "gone", func(a *args) structs.Command {
 		return structs.DeleteSnapshot{Snapshot: structs.SnapshotKey(rig.Key(a.words[0])), Gone: a.has("gone")}
 	})),
@@ -138,7 +150,7 @@ var (
 		structs.ReasonModeConflict, structs.ReasonInUse, structs.ReasonNodeUnavailable, structs.ReasonPluginMissing,
 		structs.ReasonPluginUnhealthy, structs.ReasonControllerUnhealthy, structs.ReasonTopologyMismatch,
 		structs.ReasonNoCapacity, structs.ReasonVolumeLimit, structs.ReasonDuplicateExternalID, structs.ReasonInvalid, structs.ReasonStale,
-		structs.ReasonFormatLevel, structs.ReasonSnapshotNotFound, structs.ReasonUnaccounted, structs.ReasonSizeUnknown,
+		structs.ReasonFormatLevel, structs.ReasonClassNotFound, structs.ReasonSnapshotNotFound, structs.ReasonUnaccounted, structs.ReasonSizeUnknown,
 	}
 
 	// Calls lists those that can be made to fail.

@@ -1,6 +1,7 @@
 package storagesim
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -80,4 +81,12 @@ func (s *Storage) destroySnapshot(key Disk) bool {
 	delete(s.made, snap.name)
 	s.snapshots = slices.DeleteFunc(s.snapshots, func(other *snapshot) bool { return other == snap })
 	return true
+}
+
+// SetSnapshot says that a snapshot exists and is ready.
+func (s *Storage) SetSnapshot(key Disk, bytes int64) {
+	defer s.lock()()
+	if s.snapshot(key) == nil {
+		s.snapshots = append(s.snapshots, &snapshot{key: key, bytes: cmp.Or(bytes, defaultBytes)})
+	}
 }

@@ -140,6 +140,8 @@ func (f *Filter) concerns(cmd structs.Command, after *state.Snapshot) bool {
 		return f.learn(new(structs.Volume(c)))
 	case structs.CreateVolume:
 		return f.learn(&c.Volume) || c.FromVolume.ID != "" && f.names(c.FromVolume)
+	case structs.RenameVolume:
+		return f.follows(c.To, after) || f.names(c.Volume)
 	case structs.DeleteSnapshot:
 		return f.isOrCopies(tables.SnapshotResource(c.Snapshot), after)
 	case work.ResourceCheckpoint:
@@ -175,9 +177,24 @@ func (f *Filter) concerns(cmd structs.Command, after *state.Snapshot) bool {
 	return false
 }
 
+// follows reports whether a name is the volume's, and learns the disk that has come under it.
+func (f *Filter) follows(key structs.VolumeKey, after *state.Snapshot) bool {
+	if after != nil {
+		if view, found := after.Volume(key); found {
+			return f.learn(&view.Volume)
+		}
+	}
+	return f.names(key)
+}
+
 // isOrCopies reports whether a resource is the volume, or a snapshot or clone of it.
 func (f *Filter) isOrCopies(key tables.ResourceKey, after *state.Snapshot) bool {
 	concerned := !key.Snapshot && f.names(key.VolumeKey())
+	if f.before != nil { // the disk of a rollback is made under another name
+		if view, _ := f.before.Volume(key.VolumeKey()); view.Rollback != nil {
+			concerned = f.follows(view.Rollback.Volume, after) || concerned
+		}
+	}
 	for _, snap := range []*state.Snapshot{f.before, after} {
 		if snap == nil {
 			continue
@@ -231,7 +248,7 @@ func allocationOf(id string, snap *state.Snapshot) structs.Allocation {
 }
 
 func (f *Filter) asks(a structs.Allocation, request structs.VolumeRequest, after *state.Snapshot) bool {
-	named := f.names(request.Key(a))
+	named := f.follows(request.Key(a), after) // a class may have made it just now
 	if named && after == nil {
 		f.placed[a.ID] = a.Node
 	}

@@ -61,7 +61,11 @@ func (r *session) sendOne(c *consent, command structs.Command) (result structs.R
 	if !known {
 		a.Title = command.String()
 	}
-	return r.send(c, a, []structs.Command{command})
+	commands, err := r.withLabels(command)
+	if err != nil {
+		return result, false, err
+	}
+	return r.send(c, a, commands)
 }
 
 // send applies commands, after a preview and a question if the action is dangerous.

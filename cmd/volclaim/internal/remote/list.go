@@ -24,6 +24,7 @@ var filterUsage = map[string]string{
 	"allocation": "only those of `ALLOCATION`",
 	"name":       "only those with `TEXT` in their names",
 	"state":      "only those that are waiting, starting, mounted or past, as `STATE` says",
+	"label":      "only those with all of the labels `KEY=VALUE,KEY,...`",
 	"job":        "only those of `JOB`",
 	"stuck_for":  "only those that have been on their way up or down for `DURATION`",
 }
@@ -98,14 +99,14 @@ func rootObstacle(b *structs.Blocker) string {
 }
 
 func newVolumeListCommand() *cobra.Command {
-	return listing("list", "List volumes", "volumes", "namespace plugin node name",
-		table("VOLUME,STATUS,CLAIMS,PLUGIN,EXTERNAL ID,SIZE,USED,WAITS FOR,VERDICT", func(_ api.AsOf, v api.Volume) []string {
+	return listing("list", "List volumes", "volumes", "namespace plugin node name label",
+		table("VOLUME,STATUS,CLAIMS,PLUGIN,EXTERNAL ID,SIZE,USED,WAITS FOR,VERDICT,LABELS", func(_ api.AsOf, v api.Volume) []string {
 			size := ""
 			if v.Provisioning != nil {
 				size = api.Size(v.Provisioning.Bytes)
 			}
 			status := flagged(string(v.Status), len(v.Findings) > 0, "drift")
-			return []string{v.String(), status, fmt.Sprint(len(v.Claims)), v.Plugin, v.ExternalID, size, api.Fullness(v.Usage), v.Reason, string(v.Verdict)}
+			return []string{v.String(), status, fmt.Sprint(len(v.Claims)), v.Plugin, v.ExternalID, size, api.Fullness(v.Usage), v.Reason, string(v.Verdict), v.Labels.String()}
 		}))
 }
 
@@ -136,16 +137,23 @@ func nodeStatus(n structs.NodeView) string {
 }
 
 func newAllocationListCommand() *cobra.Command {
-	return listing("list", "List allocations", "allocations", "node namespace job",
-		table("ALLOCATION,NAMESPACE,JOB,NODE,STATUS", func(_ api.AsOf, a structs.AllocationView) []string {
-			return []string{a.ID, a.Namespace, a.Job, a.Node, flagged(string(a.Status), a.Stop, "told-to-stop")}
+	return listing("list", "List allocations", "allocations", "node namespace job label",
+		table("ALLOCATION,NAMESPACE,JOB,NODE,STATUS,LABELS", func(_ api.AsOf, a structs.AllocationView) []string {
+			return []string{a.ID, a.Namespace, a.Job, a.Node, flagged(string(a.Status), a.Stop, "told-to-stop"), a.Labels.String()}
 		}))
 }
 
 func newSnapshotListCommand() *cobra.Command {
-	return listing("list", "List snapshots", "snapshots", "namespace plugin",
-		table("SNAPSHOT,STATUS,VOLUME,EXTERNAL ID,SIZE,WAITS FOR", func(_ api.AsOf, s structs.SnapshotView) []string {
-			return []string{s.Snapshot.String(), string(s.Status), s.FromVolume.String(), s.ExternalID, api.Size(s.Bytes), rootObstacle(s.Blocker)}
+	return listing("list", "List snapshots", "snapshots", "namespace plugin label",
+		table("SNAPSHOT,STATUS,VOLUME,EXTERNAL ID,SIZE,WAITS FOR,TAKEN,LABELS", func(_ api.AsOf, s structs.SnapshotView) []string {
+			var source, taken string
+			if s.FromVolume.ID != "" {
+				source = flagged(s.FromVolume.String(), s.SourceGone, "gone")
+			}
+			if !s.TakenAt.IsZero() {
+				taken = s.TakenAt.Format(time.RFC3339)
+			}
+			return []string{s.Snapshot.String(), string(s.Status), source, s.ExternalID, api.Size(s.Bytes), rootObstacle(s.Blocker), taken, s.Labels.String()}
 		}))
 }
 

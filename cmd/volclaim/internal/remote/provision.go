@@ -30,13 +30,12 @@ type specFlags struct {
 func newSpecFlags(cmd *cobra.Command) *specFlags {
 	s, flags := new(specFlags), cmd.Flags()
 	flags.StringVar(&s.volume.Plugin, "plugin", "", "the `PLUGIN` that has the disk")
-	flags.StringArrayVar(&s.modes, "mode", []string{string(structs.SingleNodeWriter)}, "allow the access `MODE`, also as CSI or Kubernetes spells it; may be repeated")
+	flags.StringArrayVar(&s.modes, "mode", nil, "allow the access `MODE`, also as CSI or Kubernetes spells it; may be repeated (default single-node-writer)")
 	flags.BoolVar(&s.block, "block", false, "use it as a raw block device")
 	flags.StringVar(&s.volume.FSType, "fs-type", "", "the `TYPE` of its file system")
 	flags.StringArrayVar((*[]string)(&s.volume.MountFlags), "mount-flag", nil, "mount it with `FLAG`; may be repeated")
 	flags.StringArrayVar(&s.topologies, "topology", nil, "only nodes with all of `KEY=VALUE,...` reach it; repeat it for alternatives")
 	flags.StringVar(&s.volume.SecretRef, "secret-ref", "", "the `NAME` of its secrets, never a secret itself")
-	cmd.MarkFlagsOneRequired("plugin")
 	var modes []string
 	for _, mode := range structs.AccessModes() {
 		modes = append(modes, string(mode))
@@ -48,7 +47,11 @@ func newSpecFlags(cmd *cobra.Command) *specFlags {
 func (s *specFlags) spec(name string) (structs.Volume, error) {
 	v, key := s.volume, keyOf(name)
 	v.Namespace, v.ID = key.Namespace, key.ID
-	for _, mode := range s.modes {
+	modes := s.modes
+	if len(modes) == 0 && s.block {
+		modes = []string{string(structs.SingleNodeWriter)}
+	}
+	for _, mode := range modes {
 		v.Capabilities = append(v.Capabilities, structs.Capability{Mode: scenario.AccessMode(mode), Block: s.block})
 	}
 	for _, segments := range s.topologies {
@@ -112,8 +115,9 @@ func newVolumeRegisterCommand() *cobra.Command {
 	cmd.Flags().StringVar(&s.volume.ExternalID, "external-id", "", "the disk's `ID` in storage")
 	pairs := cmd.Flags().StringArray("context", nil, "pass `KEY=VALUE` to the plugin at each call; may be repeated")
 	size := cmd.Flags().String("size", "", "the disk has `SIZE`, such as 10GiB, which expanding or copying it needs to know")
+	cmd.MarkFlagsOneRequired("plugin")
 	cmd.MarkFlagsOneRequired("external-id")
-	return changing(cmd, func(args []string) (structs.Command, error) {
+	return changing(labeling(cmd), func(args []string) (structs.Command, error) {
 		v, err := s.spec(args[0])
 		if err != nil {
 			return nil, err
@@ -129,7 +133,7 @@ func newVolumeRegisterCommand() *cobra.Command {
 
 func newVolumeCreateCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "create VOLUME --plugin=PLUGIN", Short: "Make a disk in storage, and add it as a volume", Args: cobra.ExactArgs(1),
+		Use: "create VOLUME --plugin=PLUGIN|--class=CLASS", Short: "Make a disk in storage, and add it as a volume", Args: cobra.ExactArgs(1),
 		Example: `  volclaim volume create db --plugin=disks --size=10GiB
   volclaim volume create db-copy --plugin=disks --from-snapshot=db-monday`,
 	}
@@ -140,9 +144,11 @@ func newVolumeCreateCommand() *cobra.Command {
 	fromVolume := flags.String("from-volume", "", "make it a clone of `VOLUME`")
 	fromSnapshot := flags.String("from-snapshot", "", "fill it from `SNAPSHOT`")
 	onFirstClaim := flags.Bool("on-first-claim", false, "make the disk only when it is claimed, where that node can reach it")
+	class := flags.String("class", "", "take from `CLASS` what is not given here")
+	cmd.MarkFlagsOneRequired("plugin", "class")
 	cmd.MarkFlagsMutuallyExclusive("from-volume", "from-snapshot")
-	return provisioning(cmd, query.KindVolume, func(args []string) (structs.Command, error) {
-		c := structs.CreateVolume{OnFirstClaim: *onFirstClaim}
+	return provisioning(labeling(cmd), query.KindVolume, func(args []string) (structs.Command, error) {
+		c := structs.CreateVolume{OnFirstClaim: *onFirstClaim, Class: *class}
 		if *fromVolume != "" {
 			c.FromVolume = keyOf(*fromVolume)
 		}
@@ -192,9 +198,9 @@ func newSnapshotCommand() *cobra.Command {
 	remove := naming(query.KindSnapshot, "delete SNAPSHOT", "Destroy a snapshot")
 	gone := remove.Flags().Bool("gone", false, "vouch that storage has no such snapshot, so that no call has to succeed")
 
-	return noun("snapshot", "List, take and delete snapshots of volumes",
-		newSnapshotListCommand(),
-		provisioning(create, query.KindSnapshot, func(args []string) (structs.Command, error) {
+	return noun("snapshot", "List, take, register and delete snapshots of volumes",
+		newSnapshotListCommand(), newSnapshotRegisterCommand(), newLabelCommand(query.KindSnapshot),
+		provisioning(labeling(create), query.KindSnapshot, func(args []string) (structs.Command, error) {
 			parameters, err := parsePairs("--parameter", *pairs)
 			return structs.CreateSnapshot{
 				Snapshot: structs.SnapshotKey(keyOf(args[0])), Volume: keyOf(*volume), Parameters: parameters, SecretRef: *secretRef,

@@ -29,7 +29,7 @@ var Group = &cobra.Group{ID: "live", Title: "Against a running cluster:"}
 func Commands() []*cobra.Command {
 	commands := []*cobra.Command{
 		newStatusCommand(), newVolumeCommand(), newClaimCommand(), newNodeCommand(), newAllocationCommand(),
-		newSnapshotCommand(), newPluginCommand(), newDriftCommand(), newLeftoversCommand(), newForcedActionsCommand(),
+		newSnapshotCommand(), newClassCommand(), newPluginCommand(), newDriftCommand(), newLeftoversCommand(), newForcedActionsCommand(),
 		newEventsCommand(), newMaintenanceCommand(), newClusterCommand(), newBackupCommand(), newRestoreCommand(), newApplyCommand(),
 	}
 	for _, command := range commands {

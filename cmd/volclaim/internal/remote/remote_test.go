@@ -39,6 +39,7 @@ func TestAPrintedCommandSendsWhatItStandsFor(t *testing.T) {
 	requests := recordCommands(t)
 	const odd = "-it's $a \"b\"/\n\u202e"
 	volume := structs.VolumeKey{Namespace: "-n s", ID: odd}
+	other := structs.VolumeKey{Namespace: "default", ID: "-other"}
 	for _, command := range []structs.Command{
 		structs.FenceNode{ID: odd}, structs.FenceMachine{Node: "n", ExternalNodeID: odd}, structs.FenceMachine{Node: "n", ExternalNodeID: "i", Terminated: true},
 		structs.DeleteNode{ID: "n"}, structs.DeleteNode{ID: "n", Terminated: true, Incarnation: 10}, structs.DrainNode{ID: "n"}, structs.DrainNode{ID: "n", Draining: true},
@@ -47,6 +48,8 @@ func TestAPrintedCommandSendsWhatItStandsFor(t *testing.T) {
 		structs.Pause(volume), structs.Resume(volume), structs.Deregister{Volume: volume}, structs.Deregister{Volume: volume, Force: &structs.Decision{}},
 		structs.DeleteVolume{Volume: volume}, structs.DeleteVolume{Volume: volume, Registered: true, Gone: true},
 		structs.DeleteSnapshot{Snapshot: structs.SnapshotKey(volume), Gone: true}, structs.StartMaintenance{}, structs.EndMaintenance{},
+		structs.RenameVolume{Volume: volume, To: other}, structs.RenameVolume{Volume: volume, To: other, Swap: true}, structs.AllowCreate{Plugin: odd},
+		structs.RollBackVolume{Volume: volume, Snapshot: structs.SnapshotKey(other)}, structs.RollBackVolume{Volume: volume, Snapshot: structs.SnapshotKey(volume), KeepAs: other},
 		structs.AllowCreate{Volume: volume}, structs.EndMaintenance{NoOtherNodes: true}, structs.GiveUpMounts{Node: odd, Plugin: "p", ExternalID: odd},
 		structs.SetAllocationStatus{ID: "a", Status: structs.AllocationComplete}, structs.RaiseFormat{Level: 2},
 	} {

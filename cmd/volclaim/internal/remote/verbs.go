@@ -56,6 +56,9 @@ func newVolumeCommand() *cobra.Command {
 	cmd := noun("volume", "List, explain, mend and provision volumes",
 		newVolumeListCommand(), newVolumeExplainCommand(), release, repair, stray, deregister,
 		newVolumeRegisterCommand(), newVolumeCreateCommand(), newVolumeExpandCommand(), newVolumeDeleteCommand(),
+		newLabelCommand(query.KindVolume), newRollbackCommand(),
+		newRenameCommand("rename VOLUME NEW-NAME", "Give an idle volume another name", false),
+		newRenameCommand("swap VOLUME OTHER", "Let two idle volumes swap their names", true),
 		verb(query.KindVolume, "allow-create VOLUME", "After a restore, vouch that storage has no earlier disk of a volume",
 			func(name string) structs.Command { return structs.AllowCreate{Volume: keyOf(name)} }),
 		verb(query.KindVolume, "pause VOLUME", "Refuse new claims on a volume", func(name string) structs.Command { return structs.Pause(keyOf(name)) }),
@@ -148,10 +151,11 @@ func newAllocationCommand() *cobra.Command {
 	place.Flags().StringArrayVar(&stop, "stop", nil, "tell `ALLOCATION` to stop in the same plan; may be repeated")
 	place.Flags().BoolVar(&request.ReadOnly, "read-only", false, "claim the volumes for reading only")
 	place.Flags().StringVar(&owner, "owner", "", "let the user `UID:GID` reach the volumes (default: only the agent's user)")
+	place.Flags().StringVar(&request.Class, "class", "", "create from `CLASS` the volumes that do not exist")
 	place.MarkFlagsOneRequired("node")
 
 	return noun("allocation", "List allocations, or play the orchestrator's part by hand",
-		newAllocationListCommand(), place,
+		newAllocationListCommand(), labeling(place), newLabelCommand(query.KindAllocation),
 		verb(query.KindAllocation, "stop ALLOCATION", "Record that an allocation was told to stop; it keeps its volumes until it ends", func(id string) structs.Command {
 			return structs.Plan{Stop: []string{id}}
 		}),
@@ -181,7 +185,10 @@ func newPluginCommand() *cobra.Command {
 		}
 		return c, nil
 	})
-	return noun("plugin", "List plugins, and say how they behave", newPluginListCommand(), settle, locality)
+	return noun("plugin", "List plugins, and say how they behave", newPluginListCommand(), settle, locality,
+		verb(query.KindPlugin, "allow-creates PLUGIN", "After a restore, vouch that storage has no disk that the records lack",
+			func(id string) structs.Command { return structs.AllowCreate{Plugin: id} }),
+	)
 }
 
 func newMaintenanceCommand() *cobra.Command {

@@ -1,6 +1,8 @@
 package watcher
 
 import (
+	"slices"
+
 	"github.com/volclaim/volclaim/internal/core/tables"
 	"github.com/volclaim/volclaim/structs"
 )
@@ -35,14 +37,16 @@ func (as *audits) accounted(plugin string, all bool) bool {
 	return audit.accounted >= auditsToAgree
 }
 
-// allowCreates ends the waits of a plugin's volumes. t is the state from before the listing.
+// allowCreates ends the waits of a plugin's volumes, and spares those that its classes will
+// make. t is the state from before the listing.
 func (w *Watcher) allowCreates(t *tables.Tables, plugin string) {
-	decision := structs.Decision{By: "audit", Why: "storage has no disk of this cluster that the records lack", AsOf: t.Index}
-	for r := range t.Resources().All {
-		if r.MayHaveDisk && r.Plugin == plugin {
-			if err := w.commit(w.ctx, structs.AllowCreate{Volume: r.Key.VolumeKey(), Decision: decision}); err != nil {
-				return // The next audit sees the same.
-			}
-		}
+	if !t.Format().GuardsEarlierDisks() || t.RestoredIndex == 0 {
+		return
+	}
+	waits := func(r *tables.Resource) bool { return r.MayHaveDisk && r.Plugin == plugin }
+	makes := func(c *structs.Class) bool { return c.Plugin == plugin && t.MayHaveUnrecordedDisks(t.Plugin(plugin)) }
+	if slices.ContainsFunc(t.Resources().List(), waits) || slices.ContainsFunc(t.VolumeClasses().List(), makes) {
+		decision := structs.Decision{By: "audit", Why: "storage has no disk of this cluster that the records lack", AsOf: t.Index}
+		_ = w.commit(w.ctx, structs.AllowCreate{Plugin: plugin, Decision: decision}) // If it fails, the next audit sees the same.
 	}
 }
