@@ -22,6 +22,7 @@ var faults = []fault{
 	{"clock-jumps", clockJumps},
 	{"restore", restore},
 	{"plain-restore", plainRestore},
+	{"servers-go-back", serversGoBack},
 	{"servers-forget", serversForget},
 
 	{"node-is-cut-off", nodeIsCutOff},
@@ -36,6 +37,7 @@ var faults = []fault{
 
 	{"agent-restarts", agentRestarts},
 	{"agent-stays-away", agentStaysAway},
+	{"second-agent", secondAgent},
 	{"journal-is-lost", journalIsLost},
 	{"disk-fills", diskFills},
 	{"mount-root-changes", mountRootChanges},
@@ -51,6 +53,7 @@ var faults = []fault{
 	{"calls-fail", callsFail},
 	{"calls-land-late", callsLandLate},
 	{"plugin-restarts", pluginRestarts},
+	{"plugin-is-refused", pluginIsRefused},
 	{"plugin-makes-links", pluginMakesLinks},
 	{"stray-attachment", strayAttachment},
 
@@ -136,6 +139,23 @@ func plainRestore(w *world, _ *machine) {
 	}
 }
 
+// All servers restart on old copies of their directories, so only an agent can tell.
+func serversGoBack(w *world, _ *machine) {
+	if backup := w.backUp(); backup != nil {
+		w.note("the servers go back to index %d", backup.Index())
+		w.restartServers(backup, backup.Index())
+	}
+}
+
+func (w *world) restartServers(from *state.Snapshot, index uint64) {
+	for _, s := range w.cluster.servers {
+		w.crashServer(s)
+		w.startServer(s)
+	}
+	w.cluster.committed, w.cluster.index = from, index
+	w.elect(pick(w, w.cluster.servers))
+}
+
 // All servers restart on empty directories, and found a cluster. In the end, someone restores a backup.
 func serversForget(w *world, _ *machine) {
 	backup := w.backUp()
@@ -144,12 +164,7 @@ func serversForget(w *world, _ *machine) {
 	}
 	defer w.amnesia.begin()()
 	w.note("the servers forget everything")
-	for _, s := range w.cluster.servers {
-		w.crashServer(s)
-		w.startServer(s)
-	}
-	w.cluster.committed, w.cluster.index = nil, 0
-	w.elect(pick(w, w.cluster.servers))
+	w.restartServers(nil, 0)
 	w.linger(5*time.Second, time.Minute)
 	if w.await(time.Hour, func() bool { return w.cluster.leader != nil }) {
 		w.restore(backup)
@@ -251,6 +266,17 @@ func agentStaysAway(w *world, m *machine) {
 	defer m.agentHeldBack.begin()()
 	m.killAgent()
 	w.linger(2*time.Second, time.Minute)
+}
+
+// Someone starts a second agent by mistake, with a directory of its own.
+func secondAgent(w *world, m *machine) {
+	if m.boot == nil || m.boot.agent == nil {
+		return
+	}
+	if second := m.launch(newAgentDir(), false); second != nil {
+		defer second.kill()
+		w.linger(5*time.Second, 40*time.Second)
+	}
 }
 
 // Until it has learned of its mounts again, the agent cannot undo them.
@@ -411,6 +437,15 @@ func pluginRestarts(w *world, m *machine) {
 	w.linger(100*time.Millisecond, 20*time.Second)
 	if w.oneIn(2) {
 		b.sockets = append(b.sockets, w.name("csi")+".sock")
+	}
+}
+
+// Another plugin appears, which gives every machine the same name.
+func pluginIsRefused(w *world, _ *machine) {
+	for _, m := range w.fleet() {
+		if m.boot != nil {
+			m.boot.hasFaultyPlugin = true
+		}
 	}
 }
 

@@ -112,7 +112,7 @@ func (w *world) build() {
 			selfFences: w.oneIn(2), hasController: i < 2, mountRoot: "/volumes",
 		}
 		m.hasStop = m.selfFences || w.oneIn(2)
-		m.blind = false
+		m.blind = !m.hasStop && w.oneIn(3)
 		m.getNewRootDisk()
 		if w.oneIn(2) {
 			m.hardwareID = w.name("hardware")

@@ -37,6 +37,8 @@ type machine struct {
 // boot is all that a machine loses when it goes off.
 type boot struct {
 	id string
+	life context.Context
+	end context.CancelFunc
 
 	mounts map[string]*filesystem
 	hidden map[string]*filesystem // beneath a later mount of the mount root
@@ -51,6 +53,8 @@ type boot struct {
 	sockets      []string        // the plugin listens on the last
 	pluginRun    int             // how often the plugin has exited
 	pluginChange signal
+
+	hasFaultyPlugin bool
 }
 
 // filesystem is what a stage makes, and the mounts on it share.
@@ -92,6 +96,7 @@ func (m *machine) powerOn() {
 		id: w.name("boot"), sockets: []string{"csi.sock"}, targets: map[string]bool{},
 		mounts: map[string]*filesystem{}, dirs: map[string]bool{}, hidden: map[string]*filesystem{}, links: map[string]bool{},
 	}
+	m.boot.life, m.boot.end = context.WithCancel(w.ctx)
 	w.note("%s is on, in %s", m, m.boot.id)
 	m.superviseAgent()
 	for _, j := range w.host.jobs {
@@ -105,7 +110,7 @@ func (m *machine) powerOn() {
 func (m *machine) powerOff() (release func()) {
 	if b := m.boot; b != nil {
 		m.world.note("%s is off", m)
-		m.killAgent()
+		b.end()
 		b.stopWatchdog()
 		m.boot, m.agentDir = nil, m.agentDir.afterPowerLoss()
 	}
@@ -136,18 +141,19 @@ func (p *agentProcess) killed() bool { return p.life.Err() != nil }
 func (m *machine) superviseAgent() {
 	w, b := m.world, m.boot
 	w.spawn(func() {
-		for w.sleep(w.between(200*time.Millisecond, time.Second)) && m.boot == b && b.agent == nil {
-			if !m.agentHeldBack.now() && m.startAgent() {
-				return
+		for b.agent == nil && w.sleepWithin(b.life, w.between(200*time.Millisecond, time.Second)) {
+			if !m.agentHeldBack.now() {
+				b.agent = m.launch(m.agentDir, m.selfFences)
 			}
 		}
 	})
 }
 
-func (m *machine) startAgent() (started bool) {
+// launch starts an agent, or returns nil if that refuses to start.
+func (m *machine) launch(dir *agentDir, selfFences bool) *agentProcess {
 	w := m.world
-	p := &agentProcess{machine: m, boot: m.boot, dir: m.agentDir}
-	p.life, p.kill = context.WithCancel(w.ctx)
+	p := &agentProcess{machine: m, boot: m.boot, dir: dir}
+	p.life, p.kill = context.WithCancel(m.boot.life)
 	config := agent.Config{
 		Node: m.node, InsecureAllowPlaintext: true, Dir: "/agent", MountRoot: m.mountRoot, Logger: w.logger().With("pid", w.name("agent")),
 	}
@@ -157,7 +163,7 @@ func (m *machine) startAgent() (started bool) {
 	if m.hasStop {
 		config.Stop = p.stop
 	}
-	if m.selfFences {
+	if selfFences {
 		config.Watchdog = watchdog{p}
 	}
 	p.plugInto(&config)
@@ -166,19 +172,14 @@ func (m *machine) startAgent() (started bool) {
 	if err != nil {
 		w.note("%s: the agent does not start: %v", m, err)
 		p.kill()
-		return false
+		return nil
 	}
 	w.actors.Go(func() {
 		<-p.life.Done()
 		_ = p.agent.Close()
 	})
-	if m.boot != p.boot || p.boot.agent != nil {
-		p.kill()
-		return true
-	}
 	w.note("%s: an agent runs", m)
-	p.boot.agent = p
-	return true
+	return p
 }
 
 func (m *machine) killAgent() {

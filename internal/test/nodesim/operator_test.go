@@ -110,6 +110,10 @@ func (w *world) consider(remedy structs.Remedy, seen *state.Snapshot) {
 		if d == nil || slices.ContainsFunc(w.machines, func(m *machine) bool { return m.externalID == remedy.ExternalNodeID && m.uses(d) }) {
 			return
 		}
+	case structs.ActionAllowCreate:
+		if slices.ContainsFunc(w.host.jobs, func(j *job) bool { return j.key() == remedy.Volume && j.data != nil }) {
+			return
+		}
 	case structs.ActionGiveUpMounts:
 		if !w.oneIn(8) {
 			return

@@ -11,7 +11,10 @@ import (
 	"github.com/volclaim/volclaim/structs"
 )
 
-const pluginName = "disk"
+const (
+pluginName = "disk"
+faultySocket = "faulty.node.sock"
+)
 
 // plugin is the instance behind one socket, as a [csi.Client] shows it to one run of an agent.
 type plugin struct {
@@ -30,12 +33,18 @@ func (p *agentProcess) sockets(dir string) (paths []string) {
 	for _, socket := range p.boot.sockets {
 		paths = append(paths, path.Join(dir, socket))
 	}
+	if p.boot.hasFaultyPlugin {
+		paths = append(paths, path.Join(dir, faultySocket))
+	}
 	return paths
 }
 
 func (p *agentProcess) dialPlugin(_ context.Context, config csi.Config) (seam.Plugin, error) {
 	defer p.enter()()
 	instance := &plugin{agentProcess: p, config: config}
+	if path.Base(config.Endpoint) == faultySocket {
+		return faultyPlugin{instance}, nil
+	}
 	if !instance.reachable() {
 		return nil, errors.New("connection refused")
 	}
@@ -93,3 +102,18 @@ func (*plugin) VolumeUsage(context.Context, structs.NodeRequest) (structs.Usage,
 func (*plugin) VolumeHealth(context.Context, structs.NodeRequest) (string, error) { return "", nil }
 
 func (*plugin) Close() error { return nil }
+
+// faultyPlugin has no volumes. It says that every machine is "localhost", which the hub believes of one node only.
+type faultyPlugin struct{ *plugin }
+
+func (p faultyPlugin) Info() csi.Info {
+	return csi.Info{
+		Name: "faulty", Plugin: structs.Plugin{ID: "faulty", NodeOnly: true},
+		Node: &structs.NodePlugin{Plugin: "faulty", Node: p.config.Node, ExternalNodeID: "localhost", MountRoot: p.config.MountRoot, Healthy: true},
+	}
+}
+
+func (p faultyPlugin) Watch(ctx context.Context, report func(context.Context, []structs.Command) error) {
+	_ = report(ctx, csi.Commands(p.Info()))
+	<-ctx.Done()
+}
