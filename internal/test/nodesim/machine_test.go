@@ -36,9 +36,9 @@ type machine struct {
 
 // boot is all that a machine loses when it goes off.
 type boot struct {
-	id string
+	id   string
 	life context.Context
-	end context.CancelFunc
+	end  context.CancelFunc
 
 	mounts map[string]*filesystem
 	hidden map[string]*filesystem // beneath a later mount of the mount root

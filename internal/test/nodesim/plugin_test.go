@@ -12,8 +12,8 @@ import (
 )
 
 const (
-pluginName = "disk"
-faultySocket = "faulty.node.sock"
+	pluginName   = "disk"
+	faultySocket = "faulty.node.sock"
 )
 
 // plugin is the instance behind one socket, as a [csi.Client] shows it to one run of an agent.
