@@ -30,6 +30,7 @@ var faults = []fault{
 	{"followers-are-silent", followersAreSilent},
 
 	{"reboot", reboot},
+	{"root-disk-is-lost", rootDiskIsLost},
 	{"most-nodes-die", mostNodesDie},
 	{"machine-is-replaced", machineIsReplaced},
 	{"clone", clone},
@@ -61,11 +62,11 @@ var faults = []fault{
 	{"deletion-comes-late", deletionComesLate},
 }
 
-// unmended are the faults under which the promises do not hold yet. Only -faults draws them.
-var unmended = []string{
-	"restore", "plain-restore", "servers-forget", "followers-are-silent", "clone", "destroyed-node-returns",
-	"disk-fills", "plugin-restarts", "deletion-comes-late", "clock-jumps",
-	"mount-vanishes", "mounts-are-covered", "mount-dies",
+// clash reports whether two faults together are beyond anyone's help. An agent with a new
+// directory joins whichever cluster it finds, and cannot tell that this one has lost its memory.
+func clash(a, b string) bool {
+	newDirectory := []string{"root-disk-is-lost", "machine-is-replaced", "clone", "second-agent", "journal-is-lost"}
+	return a == "servers-forget" && slices.Contains(newDirectory, b) || b == "servers-forget" && slices.Contains(newDirectory, a)
 }
 
 // The servers.
@@ -191,18 +192,22 @@ func followersAreSilent(w *world, m *machine) {
 
 // The machines.
 
-// A machine with a hardware ID may lose its root disk. Any may get its disks as other devices.
+// It may get its disks as other devices.
 func reboot(w *world, m *machine) {
 	defer m.powerOff()()
-	if m.hardwareID != "" && w.oneIn(2) {
-		m.getNewRootDisk()
-	}
 	for _, id := range sortedKeys(w.storage.disks) {
 		if d := w.storage.disks[id]; d.attachedTo(m) && w.oneIn(2) {
 			d.devices[m.externalID] = w.name("device")
 		}
 	}
 	w.linger(time.Second, time.Minute)
+}
+
+// With a hardware ID, that is only a reboot.
+func rootDiskIsLost(w *world, m *machine) {
+	defer m.powerOff()()
+	m.getNewRootDisk()
+	w.linger(time.Second, 30*time.Second)
 }
 
 func mostNodesDie(w *world, spared *machine) {
@@ -216,12 +221,10 @@ func mostNodesDie(w *world, spared *machine) {
 
 // Storage knows the new machine by the name of the old.
 func machineIsReplaced(w *world, m *machine) {
-	defer m.powerOff()()
-	m.getNewRootDisk()
 	if m.hardwareID != "" {
 		m.hardwareID = w.name("hardware")
 	}
-	w.linger(time.Second, 30*time.Second)
+	rootDiskIsLost(w, m)
 }
 
 // A second machine has a node's certificate and host name, and connects while the first is briefly away.

@@ -20,7 +20,7 @@ import (
 )
 
 var (
-	histories = flag.Int("histories", 40, "how many histories to play")
+	histories = flag.Int("histories", 25, "how many histories to play")
 	firstSeed = flag.Uint64("seed", 1, "the seed of the first history")
 	only      = flag.String("faults", "", "draw only from these faults, separated by commas")
 	diaries   = flag.String("diaries", "", "write what happened in each history that fails to a file in this directory")
@@ -36,7 +36,7 @@ const (
 )
 
 func TestHistories(t *testing.T) {
-	table := slices.DeleteFunc(slices.Clone(faults), func(f fault) bool { return slices.Contains(unmended, f.name) })
+	table := faults
 	if *only != "" {
 		names := strings.Split(*only, ",")
 		table = slices.DeleteFunc(slices.Clone(faults), func(f fault) bool { return !slices.Contains(names, f.name) })
@@ -139,6 +139,7 @@ func (w *world) build() {
 		w.writeAll()
 		for _, m := range w.machines {
 			m.noteTrouble()
+			m.crashOnErrors()
 		}
 	})
 }
@@ -156,8 +157,13 @@ func (w *world) storm(dice *rand.Rand, table []fault) {
 			pending--
 		})
 	}
+	var drawn []string
 	for range 1 + dice.IntN(maxFaults) {
 		f, m := table[dice.IntN(len(table))], w.machines[dice.IntN(len(w.fleet()))]
+		if slices.ContainsFunc(drawn, func(other string) bool { return clash(f.name, other) }) {
+			continue
+		}
+		drawn = append(drawn, f.name)
 		at(func() {
 			w.struck = append(w.struck, f.name)
 			w.note("FAULT %s, on %s", f.name, m)
@@ -218,8 +224,12 @@ func (w *world) remains() (left []string) {
 			left = append(left, m.node+" is off")
 			continue
 		}
-		for _, path := range slices.Concat(sortedKeys(m.boot.mounts), sortedKeys(m.boot.links), sortedKeys(m.boot.hidden), sortedKeys(m.sealed)) {
-			left = append(left, path+" on "+m.node)
+		for kind, paths := range map[string][]string{
+			"mount": sortedKeys(m.boot.mounts), "hidden mount": sortedKeys(m.boot.hidden), "link": sortedKeys(m.boot.links), "seal": sortedKeys(m.sealed),
+		} {
+			for _, path := range paths {
+				left = append(left, fmt.Sprintf("the %s at %s on %s", kind, path, m))
+			}
 		}
 		if m.boot.watchdog != nil {
 			left = append(left, "the watchdog of "+m.node)

@@ -225,7 +225,7 @@ func (b *boot) stopWatchdog() {
 
 func (d watchdog) reset() {
 	m, w := d.machine, d.machine.world
-	if m.boot != d.boot {
+	if d.boot.life.Err() != nil {
 		return
 	}
 	w.note("%s: the watchdog resets the machine", m)

@@ -27,8 +27,7 @@ type writer struct {
 	// escaped says that the runner has lost track of it, so that no stop ends it.
 	escaped bool
 
-	wrote   bool
-	failing bool // its last write returned an error
+	wrote bool
 }
 
 func (m *machine) reachedBy(p *writer) *filesystem { return cmp.Or(p.held, m.boot.mounts[p.path]) }
@@ -39,7 +38,6 @@ func (m *machine) write(p *writer) {
 	fs := m.reachedBy(p)
 	mounted := fs != nil
 	if !mounted && (m.sealed[p.path] || !m.boot.dirs[p.path]) || mounted && !fs.writable() {
-		p.failing = true
 		return
 	}
 	if !mounted || fs.disk == nil {
@@ -57,7 +55,7 @@ func (m *machine) write(p *writer) {
 	case j.data != nil && j.data != d:
 		w.fail(writeLost, "%s got the disk %s, and the data of %s is on %s", p.allocation.id, d.id, j.volume, j.data.id)
 	}
-	p.wrote, p.failing = true, false
+	p.wrote = true
 	d.lastWriter, j.data = p, d
 	p.allocation.wroteAt = time.Now()
 }
@@ -71,6 +69,13 @@ func (w *world) writeAll() {
 				m.write(p)
 			}
 		}
+	}
+}
+
+// crashOnErrors ends the processes whose volume has died, where the agent has no way to stop them.
+func (m *machine) crashOnErrors() {
+	if m.boot != nil && !m.hasStop {
+		m.boot.writers = slices.DeleteFunc(m.boot.writers, func(p *writer) bool { return p.held.dead && m.world.oneIn(20) })
 	}
 }
 
@@ -116,7 +121,9 @@ func (m *machine) startOnceMounted(p *agentProcess, a *allocation) {
 	w.serial++
 	process := &writer{pid: w.serial, allocation: a, path: mounts[0].Path}
 	if a.job.inContainer || !m.hasStop {
-		process.held = m.boot.mounts[process.path]
+		if process.held = m.boot.mounts[process.path]; process.held == nil {
+			return // It has just vanished, and the runtime refuses to bind a bare directory.
+		}
 	}
 	w.note("%s: %s starts", m, a.id)
 	m.boot.writers = append(m.boot.writers, process)
