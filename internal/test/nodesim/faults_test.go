@@ -101,10 +101,20 @@ func (w *world) followers() []*server {
 	return slices.DeleteFunc(slices.Clone(w.cluster.servers), func(s *server) bool { return s == w.cluster.leader })
 }
 
+// Meanwhile calls land late, the host keeps changing its mind, and the operator says what it sees in storage.
 func clockJumps(w *world, m *machine) {
 	w.spawn(func() { callsLandLate(w, m) })
-	w.linger(3*time.Second, 20*time.Second)
-	w.cluster.clockStep.Add(int64(w.between(settleTime, time.Hour)))
+	j := pick(w, w.host.jobs)
+	for range 3 {
+		resume := j.idle.begin()
+		w.sleep(4 * time.Second)
+		w.cluster.clockStep.Add(int64(w.between(settleTime, time.Hour)))
+		if records := w.records(); records != nil {
+			w.vouchDetached(j.key(), records)
+		}
+		resume()
+		w.linger(3*time.Second, 8*time.Second)
+	}
 }
 
 // backUp returns a backup once it is out of date and there is a leader to restore it, or else nil.

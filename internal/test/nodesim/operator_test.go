@@ -33,7 +33,7 @@ func (w *world) operate() {
 	}
 	if maintenance, ongoing := records.Maintenance(); ongoing {
 		for _, mount := range maintenance.OpenMounts {
-			w.makeWayFor(mount, records)
+			w.vouchDetached(mount.Volume, records)
 		}
 		w.send(structs.EndMaintenance{NoOtherNodes: w.allAreOnRecord(records), Decision: decisionOn(records)})
 	}
@@ -52,15 +52,15 @@ func (w *world) allAreOnRecord(records *state.Snapshot) bool {
 	})
 }
 
-// makeWayFor tells a restored state where a disk no longer is, so that a mount of it can be adopted.
-func (w *world) makeWayFor(mount structs.Finding, seen *state.Snapshot) {
-	d := w.storage.disks[mount.ExternalID]
-	volume, _ := seen.Volume(mount.Volume)
+// vouchDetached releases a volume's past claims on the machines that have nothing of its disk.
+func (w *world) vouchDetached(key structs.VolumeKey, seen *state.Snapshot) {
+	volume, _ := seen.Volume(key)
+	d := w.storage.disks[volume.Volume.ExternalID]
 	for _, claim := range volume.PastClaims {
 		has := func(m *machine) bool {
 			return m.node == claim.Node && (d.attachedTo(m) || m.hasMounted(d) || m.uses(d))
 		}
-		if !slices.ContainsFunc(w.machines, has) {
+		if d != nil && !slices.ContainsFunc(w.machines, has) {
 			w.send(structs.ForceRelease{Volume: claim.Volume, Node: claim.Node, Detached: true, Decision: decisionOn(seen)})
 		}
 	}
