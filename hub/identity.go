@@ -44,7 +44,8 @@ func (e *epoch) add(s *session, record query.Liveness) error {
 	switch {
 	case old == nil && !n.greeted:
 		// Who reaches a new leader first is a matter of chance.
-		if record.Ready() && record.Identity.Differs(hello.Identity) && time.Since(e.began) < min(e.hub.quietAfter(), longestHeadStart) {
+		isAnother := record.BootID != hello.BootID && record.Identity.Differs(hello.Identity)
+		if record.Ready() && isAnother && time.Since(e.began) < min(e.hub.quietAfter(), longestHeadStart) {
 			return errors.New("the leader is new, and waits a moment for the machine that is on record as this node")
 		}
 	case old == nil || !inTouch:
