@@ -63,6 +63,14 @@ func (tx *txn) rewound(cmd work.Rewound) {
 		return
 	}
 	tx.distrustRecords(cmd.Decision)
+	// Unlike a restored one, this state has run on unawares, and may have named a disk anew.
+	for _, old := range tx.Resources().List() {
+		if !old.Key.Snapshot && !old.Ready && !old.Deleting && (old.Request.OnFirstClaim || old.Source.ID != "") {
+			r := *old
+			r.MayHaveDisk = true
+			tx.PutResource(old, &r)
+		}
+	}
 	for _, id := range cmd.Nodes {
 		if tx.Node(id) == nil {
 			tx.upsertNode(structs.UpsertNode{ID: id, Down: true})

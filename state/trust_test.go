@@ -406,3 +406,13 @@ func TestANodeIsNotArmedOverAMountThatItDoesNotKnowOf(t *testing.T) {
 	assert.Zero(t, n.SelfFenceTime)
 	r.refuses(structs.ReasonStale, arm)
 }
+
+func TestAFirstClaimThatComesBeforeARewindIsNoticedMakesNoDisk(t *testing.T) {
+	r := idleVolume(t, "create logs on-first-claim\n")
+	logs := structs.VolumeKey{ID: "logs"}
+	r.apply(structs.Plan{Place: []structs.Placement{{
+		Allocation: structs.Allocation{ID: "a1", Node: "n1"}, Volumes: []structs.VolumeRequest{{ID: logs.ID}},
+	}}})
+	r.apply(work.Rewound{Decision: r.decision()})
+	assert.True(t, tables.Of(r.Snapshot).Resource(tables.VolumeResource(logs.Canonical())).MayHaveDisk)
+}
