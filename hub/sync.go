@@ -89,6 +89,9 @@ func (s *session) sync(before *state.Snapshot) (done bool, _ error) {
 	}
 	mounts := mountSync{s, report.Mounts, before, now}
 	// A node that may have a mount which the store has not heard of gets no calls.
+	if err := mounts.checkStrangers(report.Strangers); err != nil {
+		return false, err
+	}
 	adopted, err := mounts.recordUnrecorded()
 	if err != nil {
 		return false, err

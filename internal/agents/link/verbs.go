@@ -68,6 +68,9 @@ type Report struct {
 	// machine may have mounts that the agent has never heard of.
 	Partial bool `json:"partial,omitempty"`
 
+	// Strangers are the paths of those that it has found. It knows neither their disks nor their allocations.
+	Strangers []string `json:"strangers,omitempty"`
+
 	// Guarded says that from now on, the watchdog runs whenever a mount that the
 	// agent knows of can be written to.
 	Guarded bool `json:"guarded,omitempty"`
