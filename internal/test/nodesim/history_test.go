@@ -224,9 +224,14 @@ func (w *world) remains() (left []string) {
 			left = append(left, m.node+" is off")
 			continue
 		}
-		for kind, paths := range map[string][]string{
-			"mount": sortedKeys(m.boot.mounts), "hidden mount": sortedKeys(m.boot.hidden), "link": sortedKeys(m.boot.links), "seal": sortedKeys(m.sealed),
-		} {
+		found := map[string][]string{"mount": sortedKeys(m.boot.mounts), "hidden mount": sortedKeys(m.boot.hidden), "link": sortedKeys(m.boot.links)}
+		for path, boot := range m.sealed {
+			// An older one stays, as an empty directory, if both the records and the journal have lost its mount.
+			if boot == m.boot {
+				found["seal"] = append(found["seal"], path)
+			}
+		}
+		for kind, paths := range found {
 			for _, path := range paths {
 				left = append(left, fmt.Sprintf("the %s at %s on %s", kind, path, m))
 			}

@@ -99,7 +99,7 @@ func (k kernel) RemoveHidden(path string) error {
 func (k kernel) Seal(path string, sealed bool) error {
 	return k.change(func() error {
 		if delete(k.machine.sealed, path); sealed {
-			k.machine.sealed[path] = true
+			k.machine.sealed[path] = k.boot
 		}
 		return nil
 	})

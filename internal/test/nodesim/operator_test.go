@@ -25,6 +25,11 @@ func (w *world) operate() {
 			remedies = append(remedies, claim.Blocker.Root().Remedies...)
 		}
 	}
+	for _, leftover := range must(records.Leftovers(state.Paging{})).Items {
+		if blocker := leftover.Blocker.Root(); blocker != nil {
+			remedies = append(remedies, blocker.Remedies...)
+		}
+	}
 	for _, finding := range must(records.Findings(state.FindingQuery{})).Items {
 		remedies = append(remedies, finding.Remedies...)
 		if finding.Kind == structs.FindingUnrecordedDisk {
@@ -34,6 +39,14 @@ func (w *world) operate() {
 	if maintenance, ongoing := records.Maintenance(); ongoing {
 		for _, mount := range maintenance.OpenMounts {
 			w.vouchDetached(mount.Volume, records)
+			if w.oneIn(3) {
+				w.registerAgain(w.storage.disks[mount.ExternalID])
+			}
+		}
+		for _, m := range w.fleet() {
+			if slices.Contains(maintenance.AwaitedNodes, m.node) && w.oneIn(20) {
+				w.powerCycle(m)
+			}
 		}
 		w.send(structs.EndMaintenance{NoOtherNodes: w.allAreOnRecord(records), Decision: decisionOn(records)})
 	}
@@ -66,15 +79,20 @@ func (w *world) vouchDetached(key structs.VolumeKey, seen *state.Snapshot) {
 	}
 }
 
-// takeStock registers a disk that has a job's data, and deletes any other by hand.
-func (w *world) takeStock(d *disk) {
+// registerAgain gives a disk back to the job whose data it has, if there is one.
+func (w *world) registerAgain(d *disk) (wanted bool) {
 	for _, j := range w.host.jobs {
 		if j.data == d && !j.dataUnwanted {
 			w.provide(j)
-			return
+			return true
 		}
 	}
-	if !slices.ContainsFunc(w.machines, func(m *machine) bool { return m.uses(d) }) {
+	return false
+}
+
+// takeStock registers a disk that the records lack, or else deletes it by hand.
+func (w *world) takeStock(d *disk) {
+	if !w.registerAgain(d) && !slices.ContainsFunc(w.machines, func(m *machine) bool { return m.uses(d) }) {
 		w.note("the operator deletes %s by hand", d.id)
 		d.deleted = true
 	}
@@ -91,7 +109,11 @@ func (w *world) consider(remedy structs.Remedy, seen *state.Snapshot) {
 
 	switch remedy.Action { //nolint:exhaustive // it follows no other remedy
 	case structs.ActionForceRelease:
-		if d == nil || slices.ContainsFunc(machines, func(m *machine) bool { return m.boot != nil && (!m.blind || m.uses(d)) }) {
+		// Only an agent that is blind should need this while its machine is on.
+		writes := func(p *writer) bool { return p.allocation.job.key() == remedy.Volume }
+		if slices.ContainsFunc(machines, func(m *machine) bool {
+			return m.boot != nil && (!m.blind || slices.ContainsFunc(m.boot.writers, writes))
+		}) {
 			return
 		}
 	case structs.ActionFence:
@@ -99,8 +121,7 @@ func (w *world) consider(remedy structs.Remedy, seen *state.Snapshot) {
 			return
 		}
 		for _, m := range machines {
-			release := m.powerOff()
-			w.spawn(func() { w.linger(3*time.Second, 20*time.Second); release() })
+			w.powerCycle(m)
 		}
 	case structs.ActionFenceMachine:
 		if slices.ContainsFunc(machines, func(m *machine) bool { return m.boot != nil && m.boot.id != node.BootID }) {
@@ -125,6 +146,14 @@ func (w *world) consider(remedy structs.Remedy, seen *state.Snapshot) {
 		return
 	}
 	w.send(must(remedy.Command(decisionOn(seen))))
+}
+
+func (w *world) powerCycle(m *machine) {
+	release := m.powerOff()
+	w.spawn(func() {
+		w.linger(3*time.Second, 20*time.Second)
+		release()
+	})
 }
 
 func decisionOn(seen *state.Snapshot) structs.Decision {
