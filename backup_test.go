@@ -10,6 +10,7 @@ import (
 	"strings"
 	"testing"
 	"testing/iotest"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -159,6 +160,7 @@ func TestNoGenerationIsUsedAgainAfterARestoreOrARecovery(t *testing.T) {
 		},
 		"into a new cluster": func(site *site, _ *server, saved []byte, _ string) *server {
 			s := site.open()
+			s.apply(structs.SetPolicy{SettleTime: time.Second}) // A restore waits for the longer of the two states' times.
 			require.NoError(t, s.RestoreInMaintenance(bounded(t), bytes.NewReader(saved), onCall))
 			return s
 		},

@@ -43,7 +43,7 @@ func (e *Engine) Events(ctx context.Context, query EventQuery) (events []structs
 
 // History returns the events that this server still holds of a volume, its claims
 // and its snapshots, oldest first. It does not wait, and never gives [state.ErrGap].
-func (e *Engine) History(ctx context.Context, volume structs.VolumeKey) ([]structs.Event, error) {
+func (e *Engine) History(_ context.Context, volume structs.VolumeKey) ([]structs.Event, error) {
 	snap, err := e.snapshot()
 	if err != nil {
 		return nil, err
