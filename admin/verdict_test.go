@@ -22,12 +22,12 @@ import (
 	"github.com/volclaim/volclaim/structs"
 )
 
-// verdicts returns those of the cluster, a volume, and its last claim, and checks that the pages agree.
-func (f *fixture) verdicts(volume string) []api.Verdict {
+// verdicts returns those of the cluster, the volume "db", and its last claim, and checks that the pages agree.
+func (f *fixture) verdicts() []api.Verdict {
 	f.t.Helper()
-	s, v := read[api.Status](f, "v1/status"), read[api.Item[api.Volume]](f, "v1/volume?id="+volume).Item
+	s, v := read[api.Status](f, "v1/status"), read[api.Item[api.Volume]](f, "v1/volume?id=db").Item
 	assert.Equal(f.t, s.Verdict.NeedsOperator(), !strings.Contains(f.get("./").Body.String(), "✓"))
-	for _, link := range []string{"volumes", "volume?id=" + volume} {
+	for _, link := range []string{"volumes", "volume?id=db"} {
 		assert.Equal(f.t, v.Verdict.NeedsOperator(), strings.Contains(f.get(link).Body.String(), ">"+string(v.Verdict)+": "), link)
 	}
 	assert.Len(f.t, read[api.List[api.Claim]](f, "v1/claims?stuck_for=1ns").Items, s.UnderWay)
@@ -38,10 +38,10 @@ func TestADeadNodeWithAMountedVolumeNeedsAttention(t *testing.T) {
 	f := newFixture(t)
 	f.mount("n1", "db", "queue")
 	f.apply(structs.UpsertNode{ID: "n3", Down: true}, structs.UpsertController{Plugin: "disks", ID: "c0", Node: "n1", Healthy: true})
-	require.Equal(t, []api.Verdict{api.Fine, api.Fine, api.Fine}, f.verdicts("db"), "an empty node may be off")
+	require.Equal(t, []api.Verdict{api.Fine, api.Fine, api.Fine}, f.verdicts(), "an empty node may be off")
 
 	f.apply(structs.UpsertNode{ID: "n1", Down: true})
-	require.Equal(t, []api.Verdict{api.Attention, api.Attention, api.Attention}, f.verdicts("db"))
+	require.Equal(t, []api.Verdict{api.Attention, api.Attention, api.Attention}, f.verdicts())
 	concern := read[api.Status](f, "v1/status").Attention[0]
 	assert.Equal(t, []any{api.ConcernNodeDown, "n1", 2}, []any{concern.Kind, concern.Node, concern.VolumeCount})
 	assert.Contains(t, f.get("metrics").Body.String(), `volclaim_attention{kind="node-down"} 1`)
@@ -60,7 +60,7 @@ func TestWhatElseNeedsAttention(t *testing.T) {
 		s := read[api.Status](f, "v1/status")
 		require.Len(t, s.Attention, 1, kind)
 		assert.Equal(t, kind, s.Attention[0].Kind)
-		assert.Equal(t, api.Attention, f.verdicts("db")[0], kind)
+		assert.Equal(t, api.Attention, f.verdicts()[0], kind)
 	}
 }
 
@@ -73,10 +73,10 @@ func TestAWaitTurnsStuckEverywhereAtOnce(t *testing.T) {
 		}
 		move("db")
 		time.Sleep(4 * time.Minute)
-		require.Equal(t, []api.Verdict{api.UnderWay, api.UnderWay, api.UnderWay}, f.verdicts("db"))
+		require.Equal(t, []api.Verdict{api.UnderWay, api.UnderWay, api.UnderWay}, f.verdicts())
 		move("queue")
 		time.Sleep(2 * time.Minute)
-		require.Equal(t, []api.Verdict{api.Stuck, api.Stuck, api.Stuck}, f.verdicts("db"))
+		require.Equal(t, []api.Verdict{api.Stuck, api.Stuck, api.Stuck}, f.verdicts())
 		require.Equal(t, 1, read[api.Status](f, "v1/status").Stuck, "the younger claim is not stuck yet")
 	})
 }
@@ -91,7 +91,7 @@ func TestAGrowthThatTheNodeRefusesIsStuck(t *testing.T) {
 		f.mount("n1", "db")
 		f.apply(structs.ExpandVolume{Volume: structs.VolumeKey{ID: "db"}, Bytes: 1 << 40, Decision: &structs.Decision{By: "ann", Why: "it is small", AsOf: f.index()}})
 		time.Sleep(time.Minute)
-		require.Equal(t, []api.Verdict{api.Stuck, api.Stuck, api.Fine}, f.verdicts("db"))
+		require.Equal(t, []api.Verdict{api.Stuck, api.Stuck, api.Fine}, f.verdicts())
 		require.Equal(t, structs.CallNodeExpand, read[api.Status](f, "v1/status").Operations[0].Step)
 	})
 }
@@ -178,7 +178,7 @@ func TestAMountWithAProblemIsStuck(t *testing.T) {
 	f.mount("n1", "db")
 	claim := read[api.List[api.Claim]](f, "v1/claims").Items[0]
 	f.apply(structs.SetMountProblem{Claim: claim.ClaimKey, TargetPath: claim.TargetPath, Problem: "it has turned read-only"})
-	require.Equal(t, []api.Verdict{api.Stuck, api.Stuck, api.Stuck}, f.verdicts("db"))
+	require.Equal(t, []api.Verdict{api.Stuck, api.Stuck, api.Stuck}, f.verdicts())
 	require.Regexp(t, `(?s)in use<span[^>]*>: blocked.*turned read-only`, f.get("volume?id=db").Body.String())
 }
 
