@@ -61,7 +61,7 @@ func TestThePageOnTesting(t *testing.T) {
 func TestLinksLeadSomewhere(t *testing.T) {
 	pages, err := filepath.Glob(root + "/docs/*.md")
 	require.NoError(t, err)
-	for _, page := range append(pages, root+"/README.md") {
+	for _, page := range append(pages, root+"/README.md", root+"/CHANGELOG.md") {
 		page = strings.TrimPrefix(filepath.ToSlash(page), root+"/")
 		prose := regexp.MustCompile("(?s)```.*?```").ReplaceAllString(read(t, page), "")
 		for _, link := range regexp.MustCompile(`\]\(([^():# ]*)(?:#([\w-]+))?\)`).FindAllStringSubmatch(prose, -1) {
