@@ -53,7 +53,8 @@ func newFixture(t *testing.T) *fixture {
 
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	require.NoError(t, err)
-	hub := link.NewServer(link.Service{Session: func(stream link.HubStream) error {
+	ignoreUsage := func(context.Context, link.UsageReport) (struct{}, error) { return struct{}{}, nil }
+	hub := link.NewServer(link.Service{Usage: ignoreUsage, Session: func(stream link.HubStream) error {
 		select {
 		case f.sessions <- stream:
 		case <-stream.Context().Done():

@@ -70,7 +70,7 @@ func (a *Agent) findLeader(process string, search uint64) *session {
 				case answers <- answer{i, s, err}:
 				case <-ctx.Done():
 					if s != nil {
-						s.close(nil)
+						_ = s.close(nil) // another server was first
 					}
 				}
 				if s != nil || !pause(ctx, jittered(delay)) {

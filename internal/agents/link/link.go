@@ -23,8 +23,10 @@ import (
 )
 
 const (
-	// Version is the version of the protocol that an agent speaks. A hub also serves Version1.
-	Version  = 2
+	// Version is the version of the protocol that an agent speaks.
+	Version = 2
+
+	// Version1 is the last release's, which a hub also serves.
 	Version1 = 1
 
 	// MaxBody is the limit of a call's request and of its result, in bytes.

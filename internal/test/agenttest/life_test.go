@@ -34,11 +34,11 @@ func (c *cluster) awaitStorage(inUse ...string) {
 	c.eventually("storage as expected", func() bool { return slices.Equal(c.storage.InUse(), inUse) })
 }
 
-// awaitFailure waits until a call for the volume has failed with an error that has the text.
-func (c *cluster) awaitFailure(volume, text string) {
+// awaitFailure waits until a call for the volume db has failed with an error that has the text.
+func (c *cluster) awaitFailure(text string) {
 	c.t.Helper()
 	c.await("a blocker with "+text, func(snap *state.Snapshot) bool {
-		view, _ := snap.Volume(key(volume))
+		view, _ := snap.Volume(key("db"))
 		return strings.Contains(view.String(), text)
 	})
 }
@@ -51,7 +51,7 @@ func TestALostAllocationIsStoppedBeforeItsVolumeMoves(t *testing.T) {
 
 	n1.refuseStops(errStuck)
 	c.apply(lost("a1"), placement("a2", "n2", "db"))
-	c.awaitFailure("db", errStuck.Error())
+	c.awaitFailure(errStuck.Error())
 	assert.Empty(t, csitest.Requests[spec.NodeUnpublishVolumeRequest](n1.plugin))
 	assert.True(t, writer.running())
 
@@ -130,7 +130,7 @@ func TestAPluginThatMountsNothingIsNotBelieved(t *testing.T) {
 	n1.awaitReady()
 	c.addVolume(structs.Volume{ID: "db"})
 	c.apply(placement("a1", "n1", "db"))
-	c.awaitFailure("db", "the agent sees no mount there")
+	c.awaitFailure("the agent sees no mount there")
 
 	// The runner gets the obstacle when it gives up.
 	c.eventually("the obstacle", func() bool {

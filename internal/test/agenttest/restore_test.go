@@ -11,6 +11,8 @@ import (
 	spec "github.com/container-storage-interface/spec/lib/go/csi"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 
 	"github.com/volclaim/volclaim/agent"
 	"github.com/volclaim/volclaim/csi"
@@ -152,11 +154,11 @@ func TestAStageThatTheRecordsLackIsCleanedUp(t *testing.T) {
 	n1 := c.addMachine("n1", machineKind{})
 	c.addVolume(structs.Volume{ID: "db"})
 	restore := c.backUp()
-	n1.plugin.On("NodeUnstageVolume", csitest.Fail(errors.New("not now")))
+	n1.plugin.On("NodeUnstageVolume", csitest.Fail(status.Error(codes.FailedPrecondition, "not now")))
 	c.apply(placement("a1", "n1", "db"))
 	n1.mounted("a1")
 	c.apply(lost("a1"))
-	c.awaitFailure("db", "not now")
+	c.awaitFailure("not now")
 	restore()
 	n1.plugin.On("NodeUnstageVolume", nil)
 	c.awaitReports()
@@ -239,7 +241,7 @@ func TestAtLevelTwoTheHubHoldsADiskForAnUnadoptedMount(t *testing.T) {
 	require.Equal(t, 2, c.read().FormatLevel())
 
 	c.apply(structs.EndMaintenance{Decision: operator})
-	c.awaitFailure("db", "has the disk mounted with no record")
+	c.awaitFailure("has the disk mounted with no record")
 	assert.Equal(t, inUse, c.storage.InUse())
 
 	// With the raise, the store takes over.

@@ -49,8 +49,13 @@ func helloOf(node string) link.Hello {
 
 // standIn opens a session for a node, and answers the hub's first question with a report.
 func (c *cluster) standIn(hello link.Hello, report link.Report) link.AgentStream {
-	stream, err := c.greet(c.dial(tlsFor(c.ca, nodeRole(hello.Node))), hello)
-	require.NoError(c.t, err)
+	client := c.dial(tlsFor(c.ca, nodeRole(hello.Node)))
+	var stream link.AgentStream
+	c.eventually("a welcome", func() bool { // the hub may have yet to notice that its server leads
+		var err error
+		stream, err = c.greet(client, hello)
+		return err == nil
+	})
 	question, err := stream.Recv()
 	require.NoError(c.t, err)
 	result, err := json.Marshal(report)
