@@ -175,7 +175,7 @@ func TestAnAdoptedMountIsCheckedAndFenced(t *testing.T) {
 	r.cfg.Watchdog = w
 	r.start()
 	q := r.claim(1)
-	q.TargetPath = filepath.Join(memoryDisk(t, "1m"), "the host's own")
+	q.TargetPath = filepath.Join(memoryDisk(t), "the host's own")
 	require.ErrorIs(t, r.try(link.Adopt.Name, q), structs.ErrNoEffect)
 	require.ErrorContains(t, r.try(verb.Unmount.Name, q), "not beneath the mount root")
 

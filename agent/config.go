@@ -139,7 +139,7 @@ func (c Config) complete() (Config, error) {
 	if err := c.validate(); err != nil {
 		return c, fmt.Errorf("invalid agent configuration: %w", err)
 	}
-	m := machine.Of(&c)
+	m := machine.Of(&c.seam)
 	if *m = m.OrReal(); m.Kernel == nil {
 		return c, errors.New("an agent runs only on Linux")
 	}

@@ -20,7 +20,8 @@ func beneath(path, dir string) bool { return strings.HasPrefix(path, dir+string(
 func (a *Agent) rememberMountRoot() {
 	a.record(func(s *journal.State) {
 		former := slices.DeleteFunc(slices.Clone(s.MountRoots), func(root string) bool { return root == a.cfg.MountRoot })
-		s.MountRoots = append(former[max(0, len(former)+1-maxMountRoots):], a.cfg.MountRoot)
+		former = former[max(0, len(former)+1-maxMountRoots):]
+		s.MountRoots = slices.Concat(former, []string{a.cfg.MountRoot})
 	})
 }
 

@@ -52,7 +52,7 @@ func newRig(t *testing.T) *rig {
 		r.stops.Add(1)
 		return nil
 	}
-	r.cfg.Dir = memoryDisk(t, "1m")
+	r.cfg.Dir = memoryDisk(t)
 
 	r.plugin.On("NodeGetCapabilities", csitest.NodeCapabilities(
 		spec.NodeServiceCapability_RPC_STAGE_UNSTAGE_VOLUME, spec.NodeServiceCapability_RPC_GET_VOLUME_HEALTH))
@@ -80,10 +80,10 @@ func on[Request any](r *rig, method string, answer any, serve func(*Request) err
 	})
 }
 
-// memoryDisk returns a new file system, which goes with all that is mounted or sealed in it.
-func memoryDisk(t testing.TB, size string) string {
+// memoryDisk returns a new file system of 1 MiB, which goes with all that is mounted or sealed in it.
+func memoryDisk(t testing.TB) string {
 	dir := t.TempDir()
-	require.NoError(t, unix.Mount("disk", dir, "tmpfs", 0, "mode=755,size="+size))
+	require.NoError(t, unix.Mount("disk", dir, "tmpfs", 0, "mode=755,size=1m"))
 	t.Cleanup(func() { require.NoError(t, unix.Unmount(dir, unix.MNT_DETACH)) })
 	return dir
 }

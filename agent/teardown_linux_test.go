@@ -89,7 +89,7 @@ func TestWhatDoesNotUseTheVolumeHoldsNothingUp(t *testing.T) {
 		return
 	}
 	r := newRig(t)
-	r.disk = memoryDisk(t, "1m") // the plugin binds from a mount of the host's, as for a local disk
+	r.disk = memoryDisk(t) // the plugin binds from a mount of the host's, as for a local disk
 	shell(t, true, "true", "")
 	q := r.mounted()
 	inheritor, _ := shell(t, true, "true", "")
@@ -97,7 +97,7 @@ func TestWhatDoesNotUseTheVolumeHoldsNothingUp(t *testing.T) {
 
 	// Another volume is a directory in this one, and is in use.
 	require.NoError(t, os.Mkdir(filepath.Join(r.disk, "inner"), 0o755))
-	inner := filepath.Join(memoryDisk(t, "1m"), "mount", filepath.Base(q.StagingPath))
+	inner := filepath.Join(memoryDisk(t), "mount", filepath.Base(q.StagingPath))
 	require.NoError(t, mountOnce(inner, func(dir string) error { return bind(filepath.Join(r.disk, "inner"), dir) }))
 	shell(t, true, contain+`; cd "$1"`, inner)
 
@@ -174,7 +174,7 @@ func TestALinkIsRemovedAndNotFollowed(t *testing.T) {
 		return
 	}
 	r := newRig(t)
-	outside := memoryDisk(t, "1m")
+	outside := memoryDisk(t)
 	makeLink := func(path string) error {
 		_ = os.Remove(path)
 		return os.Symlink(outside, path)

@@ -78,7 +78,7 @@ func inspectDirectory(path string) (Mount, error) {
 // verdict says what an error from a path means for its mount.
 func verdict(err error) error {
 	errno, _ := errors.AsType[unix.Errno](err)
-	switch errno { //nolint:exhaustive // any other leaves the matter open
+	switch errno {
 	case unix.ENOENT, unix.ENOTDIR:
 		return ErrGone
 	case unix.ENOTCONN, unix.ECONNABORTED, unix.ESTALE:

@@ -28,7 +28,7 @@ func Enter(t testing.TB) bool {
 		}
 		return true
 	}
-	dir, err := os.MkdirTemp("", "ns") // short, since a socket's path has to be
+	dir, err := os.MkdirTemp("", "ns") //nolint:usetesting // t.TempDir is too long for the path of a socket
 	require.NoError(t, err)
 	defer func() { require.NoError(t, os.Remove(dir)) }()
 
