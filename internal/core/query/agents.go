@@ -114,9 +114,8 @@ func Callees(snap tables.Carrier, r structs.TrackRequest, now time.Time) (serial
 // longest settle time. known is false if there may be others, or if one of them cannot be asked.
 func AllCallees(snap tables.Carrier, now time.Time) (nodes []string, settleTime time.Duration, known bool) {
 	t := tables.Of(snap)
-	known, settleTime = !t.MayBeOtherNodes, t.SettleTime()
+	known = !t.MayBeOtherNodes
 	for p := range t.Plugins().All {
-		settleTime = max(settleTime, t.SettleTimeOf(p.Spec.ID))
 		known = known && !work.RemovedControllerMayAct(t, p.Spec.ID, tables.At(now))
 		for c := range t.ControllersOf(p.Spec.ID).All {
 			known = known && c.ID == c.Node
@@ -127,7 +126,7 @@ func AllCallees(snap tables.Carrier, now time.Time) (nodes []string, settleTime 
 		nodes = append(nodes, n.Ref.ID)
 		known = known && n.Ready() && !n.Awaited
 	}
-	return nodes, settleTime, known
+	return nodes, t.LongestSettleTime(), known
 }
 
 // machineCallees lists the site's own node and, since any of them may undo a leftover,

@@ -154,7 +154,7 @@ func TestAStageThatTheRecordsLackIsCleanedUp(t *testing.T) {
 	n1 := c.addMachine("n1", machineKind{})
 	c.addVolume(structs.Volume{ID: "db"})
 	restore := c.backUp()
-	n1.plugin.On("NodeUnstageVolume", csitest.Fail(status.Error(codes.FailedPrecondition, "not now")))
+	n1.plugin.On("NodeUnstageVolume", csitest.Fail(status.Error(codes.NotFound, "not now"))) // a refusal, which leaves nothing in flight
 	c.apply(placement("a1", "n1", "db"))
 	n1.mounted("a1")
 	c.apply(lost("a1"))
