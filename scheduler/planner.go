@@ -1,11 +1,13 @@
 package scheduler
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
 
 	"github.com/volclaim/volclaim/internal/core/admission"
+	"github.com/volclaim/volclaim/internal/core/command"
 	"github.com/volclaim/volclaim/internal/core/explain"
 	"github.com/volclaim/volclaim/internal/core/tables"
 	"github.com/volclaim/volclaim/state"
@@ -117,14 +119,16 @@ func (p *Planner) Changed(ctx context.Context, placement structs.Placement) <-ch
 
 func (p *Planner) resolve(placement structs.Placement) (*request, error) {
 	placement.Allocation.ID = "new"
-	if err := (structs.Plan{Place: []structs.Placement{placement}}).Validate(); err != nil {
+	plan := structs.Plan{Place: []structs.Placement{placement}}
+	if err := plan.Validate(); err != nil {
 		return nil, err
 	}
-	snap, r := p.planned, new(request)
+	snap := p.planned
+	r := &request{refusal: command.CheckLevel(tables.Of(snap).Format(), []structs.Command{plan})}
 	for _, create := range admission.Creates(tables.Of(snap), placement.Allocation, placement.Volumes) {
 		created, err := snap.Try(create)
 		if refusal, refused := errors.AsType[*structs.Refusal](err); refused {
-			r.refusal = refusal
+			r.refusal = cmp.Or(r.refusal, refusal)
 			break
 		}
 		snap = created

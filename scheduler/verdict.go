@@ -33,7 +33,7 @@ type request struct {
 	viewer  explain.Viewer
 	demands []*admission.Demand
 
-	// refusal is set if a volume that the placement asks for by class cannot be created.
+	// refusal is set if no node will do: the format level is too low, or a volume cannot be made from its class.
 	refusal *structs.Refusal
 }
 

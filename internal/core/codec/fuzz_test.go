@@ -160,7 +160,7 @@ func FuzzEntry(f *testing.F) {
 func FuzzSnapshot(f *testing.F) {
 	states, batches := incident(f)
 	for i, state := range append(states, fullTables()) {
-		var rows [frameDeletions + 1][]byte
+		var rows [256][]byte
 		for data := snapshotOf(f, state)[len(SnapshotMagic)+1:]; len(data) > 0; {
 			end := frameHeader + binary.BigEndian.Uint32(data[1:])
 			rows[data[0]], data = data[frameHeader:end], data[end+4:]
