@@ -136,5 +136,4 @@ const (
 	frameSites       uint8 = 7
 	frameResources   uint8 = 9
 	frameFindings    uint8 = 10
-	frameDeletions   uint8 = 11
 )
