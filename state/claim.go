@@ -65,12 +65,13 @@ func (tx *txn) admit(a structs.Allocation, requests []structs.VolumeRequest, fre
 		if !fresh {
 			held = tx.liveClaim(a.ID, d.Key)
 		}
-		if held == nil {
+		switch {
+		case held == nil:
 			demands = append(demands, d)
-		} else if admission.UseOf(held) != d.Use {
+		case admission.UseOf(held) != d.Use:
 			return refuse(structs.ReasonModeConflict, "volume %q is held by allocation %q already, as %s with read-only %t",
 				d.Key, a.ID, held.Capability, held.ReadOnly)
-		} else if !held.OwnedBy(d.Owner) {
+		case !held.OwnedBy(d.Owner):
 			return refuse(structs.ReasonModeConflict, "volume %q is held by allocation %q already, with another owner", d.Key, a.ID)
 		}
 	}

@@ -36,7 +36,7 @@ func (tx *txn) reportMounts(cmd structs.ReportMounts) *structs.Refusal {
 	}
 	for _, f := range tx.OpenMountsOn(cmd.Node) {
 		// A report says nothing of another machine, nor of what was reported after it was made.
-		if m := f.Mount; m == nil || !listed[m.Spec.TargetPath] && !m.Identity.Differs(n.Identity) && m.Index <= cmd.AsOf {
+		if m := f.Mount; m == nil || !listed[m.Spec.TargetPath] && !ofReplacedMachine(n, f) && m.Index <= cmd.AsOf {
 			tx.dropFinding(f)
 		}
 	}
@@ -47,13 +47,19 @@ func (tx *txn) reportMounts(cmd structs.ReportMounts) *structs.Refusal {
 	return nil
 }
 
+// ofReplacedMachine reports whether a mount was reported by a machine that the node no longer is.
+func ofReplacedMachine(n *tables.Node, f *tables.Finding) bool {
+	m := f.Mount
+	return n.Replaces(&tables.Site{Volume: &m.Spec.Volume, ExternalNodeID: f.ExternalNodeID, Identity: m.Identity, BootID: m.BootID, KnowsBoot: true})
+}
+
 // noteMount makes a mount a finding, unless the records have it.
 func (tx *txn) noteMount(n *tables.Node, m structs.ReportedMount) {
 	m.Volume, m.PublishContext = *tx.canonicalVolume(m.Volume), maps.Clone(m.PublishContext)
 	f := &tables.Finding{
 		Plugin: m.Volume.Plugin, ExternalID: m.Volume.ExternalID, Kind: structs.FindingUnadoptedMount,
 		ExternalNodeID: m.ExternalNodeID, Node: n.Ref.ID, Since: tx.Now,
-		Mount: &tables.ReportedMount{Spec: m, Identity: n.Identity, Index: tx.Index},
+		Mount: &tables.ReportedMount{Spec: m, Identity: n.Identity, BootID: n.BootID, Index: tx.Index},
 	}
 	// It is filed under the node's own machine, or a node could have a disk detached from another.
 	if instance := n.Instance(f.Plugin); instance != nil {
@@ -189,7 +195,7 @@ func (tx *txn) siteToUndo(n *tables.Node, f *tables.Finding) (old, site *tables.
 		site = old.Clone()
 	}
 	site.Node, site.Identity = n.Ref, f.Mount.Identity
-	tx.noteBoot(site, n)
+	site.BootID, site.KnowsBoot = f.Mount.BootID, true // the node may be another machine by now
 	site.Phase, site.Stray, site.Skipped = tables.TearingDown, true, n.Status == structs.NodeFenced && !n.Replaces(site)
 	site.Attaches = site.Attaches || tx.Plugin(f.Plugin).Spec.Attach || len(m.PublishContext) > 0
 	site.Attachable = tables.AttachProven

@@ -37,6 +37,9 @@ type ReportedMount struct {
 
 	// GivenUp says that the finding's site answers for it.
 	GivenUp bool `cbor:"4,keyasint,omitempty"`
+
+	// BootID is the boot that reported it.
+	BootID string `cbor:"40,keyasint,omitempty"`
 }
 
 // Site names the disk and the machine that f is about.

@@ -177,5 +177,5 @@ func (op Operation) Callable() bool { return op.Call != "" && op.Obstacle == "" 
 // Untidy reports whether the resource has an intent that has lost its purpose.
 func (op Operation) Untidy() bool {
 	r := op.Resource
-	return (r.Step.Intent != tables.Idle || r.Expand.Intent != tables.Idle) && !(op.Callable() && op.Intended())
+	return (r.Step.Intent != tables.Idle || r.Expand.Intent != tables.Idle) && (!op.Callable() || !op.Intended())
 }
