@@ -188,9 +188,10 @@ func (c *comparison) findUnrecorded() {
 func (c *comparison) namesIn(item structs.InventoryItem) (found []string) {
 	for _, text := range append([]string{item.ExternalID}, item.Labels...) {
 		for _, prefix := range c.prefixes {
-			for rest := text; strings.Contains(rest, prefix); rest = rest[1:] {
-				rest = rest[strings.Index(rest, prefix):]
-				found = append(found, rest)
+			for i := range len(text) {
+				if strings.HasPrefix(text[i:], prefix) {
+					found = append(found, text[i:])
+				}
 			}
 		}
 	}

@@ -164,7 +164,7 @@ func TestADriverWithoutTheVerbSaysSo(t *testing.T) {
 		h.configure = nil
 		h.lead(healthy)
 		h.commit(create("p", "db"))
-		assert.Contains(t, h.resource(tables.VolumeResource(db)).Step.Failure.Error, "no controller driver that can create")
+		assert.Contains(t, h.resource(tables.VolumeResource(db)).Step.Failure.Error, structs.ErrPermanent.Error())
 	})
 }
 

@@ -78,7 +78,7 @@ func TestADriverThatIgnoresItsContextIsNotCalledOverAndOver(t *testing.T) {
 		h.place("p", "v", "n")
 		pass(time.Hour)
 		assert.Equal(t, structs.ObstacleCallPending, h.claim("v@n").Blocker.Obstacle)
-		assert.Contains(t, h.log.String(), "no answer within 2m0s, and the driver ignores its context")
+		assert.Contains(t, h.log.String(), context.DeadlineExceeded.Error())
 		assert.Len(t, h.calls(), 1)
 
 		close(release)

@@ -221,15 +221,22 @@ func (g *generator) clockStep() string {
 	return "clock-step " + sign + g.pick("1m", "1h", "24h")
 }
 
-// unknownMount has a ready node report a mount that no claim made. No call may be on
-// its way, as nothing can keep one that has begun from meeting it.
+// unknownMount has a ready node report a mount that no claim made. No call may be on its
+// way, as nothing can keep one that has begun from meeting it. Nor may the node have the disk
+// under an earlier external ID: the simulated storage keeps its books by those.
 func (g *generator) unknownMount() string {
-	node := g.pick(g.nodes...)
-	view, _ := g.rig.Snapshot().Node(node)
-	if g.rig.Storage.Busy() || view.Status != structs.NodeReady || len(view.ReplacedMachines) > 0 {
+	snap, node, volume := g.rig.Snapshot(), g.pick(g.nodes...), g.pick(g.volumes...)
+	n, _ := snap.Node(node)
+	v, _ := snap.Volume(rig.Key(volume))
+	elsewhere := func(id, machine string) bool {
+		return id == node && machine != "" && machine != g.rig.Machine(node, v.Volume.Plugin)
+	}
+	renamed := slices.ContainsFunc(v.Claims(), func(c structs.ClaimView) bool { return elsewhere(c.Node, c.ExternalNodeID) }) ||
+		slices.ContainsFunc(v.Leftovers, func(l structs.LeftoverView) bool { return elsewhere(l.Node, l.ExternalNodeID) })
+	if g.rig.Storage.Busy() || n.Status != structs.NodeReady || renamed {
 		return ""
 	}
-	return "storage-mount " + g.pick(g.volumes...) + " node=" + node + "\n" + g.report(node)
+	return "storage-mount " + volume + " node=" + node + "\nreport " + node
 }
 
 func (g *generator) report(node string) string {

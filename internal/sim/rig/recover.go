@@ -200,7 +200,7 @@ func (r *Rig) adoptRunning(leaveToStore bool) error {
 		}
 		var byHand []string
 		for _, e := range r.Storage.Effects(disk) {
-			if e.Unrecorded && e.Call != structs.CallAttach && !(leaveToStore && r.canReport(e)) {
+			if e.Unrecorded && e.Call != structs.CallAttach && (!leaveToStore || !r.canReport(e)) {
 				byHand = append(byHand, e.Path)
 			}
 		}

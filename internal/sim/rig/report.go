@@ -22,10 +22,13 @@ func (r *Rig) ReportMounts(node string) error {
 				if slices.ContainsFunc(effects, above) {
 					continue
 				}
-				e.Path += "/unmounted" // A bare stage is reported as a mount that has gone from it.
+				e.Path = "" // a stage with no mount on it
+			}
+			if e.Path != "" {
+				e.Owner = cmp.Or(e.Owner, "unknown") // of a leftover in the state that the test began with
 			}
 			m := structs.ReportedMount{
-				Allocation: cmp.Or(e.Owner, "unknown"), ExternalNodeID: e.Machine, Capability: e.Capability, ReadOnly: e.ReadOnly,
+				Allocation: e.Owner, ExternalNodeID: e.Machine, Capability: e.Capability, ReadOnly: e.ReadOnly,
 				TargetPath: e.Path, StagingPath: stagingPath(effects, e.Machine),
 				Volume: structs.Volume{
 					Namespace: e.Volume.Namespace, ID: e.Volume.ID, Plugin: disk.Plugin, ExternalID: disk.ExternalID,

@@ -119,7 +119,7 @@ func (e *effect) barredAt() uint64 {
 // excused reports whether nobody has to undo an effect before those beneath it.
 func (s *Storage) excused(e *effect) bool {
 	s.noteLapse(e.node)
-	return e.unrecorded || e.tick < max(e.barredAt(), e.node.lapsedAt)
+	return e.unrecorded || e.tick < max(e.barredAt(), e.node.lapsedAt) || e.skipped && s.givenUpOn(e)
 }
 
 // writing reports whether a mount may be used by an allocation that still runs.

@@ -290,6 +290,10 @@ func (s *Storage) Preset(kind structs.Call, r structs.NodeRequest) {
 		c.node.adoptedAt[c.disk] = s.tick
 	}
 	d := s.disk(c.disk)
+	for _, e := range d.effects {
+		// The records take the host's word for the capability of all that the machine has.
+		e.rewound = e.rewound || e.machine == c.machine && e.capability != c.capability
+	}
 	if e := d.find(kind, c.machine, c.path); e == nil {
 		d.effects = append(d.effects, &c.effect)
 	} else if e.unrecorded {

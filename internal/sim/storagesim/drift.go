@@ -56,11 +56,11 @@ func (s *Storage) DriftAttach(d Disk, id, externalID string) {
 }
 
 // DriftMount mounts a disk on a machine, with what that lacks beneath it, for an
-// allocation of its own that writes there from now on.
+// allocation of its own that writes there from now on. A fenced machine cannot.
 func (s *Storage) DriftMount(r structs.NodeRequest) {
 	defer s.lock()()
 	d, plugin := s.disk(Disk{r.Plugin, r.ExternalID}), s.plugin(r.Plugin)
-	if d.deleted {
+	if d.deleted || s.node(r.Node).status == structs.NodeFenced {
 		return
 	}
 	s.allocations[r.Allocation], s.handedOver[r.TargetPath] = &allocation{id: r.Allocation, node: r.Node}, true
