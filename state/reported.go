@@ -190,7 +190,11 @@ func (tx *txn) siteToUndo(n *tables.Node, f *tables.Finding) (old, site *tables.
 			Capability: m.Capability, PublishContext: m.PublishContext,
 		}
 	case old.Attached() && !old.Stray:
-		return old, old.Clone()
+		site = old.Clone()
+		if site.Node == n.Ref && n.Ready() && !n.Replaces(site) {
+			site.Skipped = false // No earlier fence or force speaks for this mount, so the detach waits for it.
+		}
+		return old, site
 	default:
 		site = old.Clone()
 	}
