@@ -15,6 +15,7 @@ import (
 // it is given up it is also part of a site, which the watcher tears down like any other.
 //
 // Invariant: no mount is open outside maintenance. So nothing is detached beneath one.
+// The exception is one that waits for a former machine, and so has no site to be detached.
 
 func (tx *txn) reportMounts(cmd structs.ReportMounts) *structs.Refusal {
 	n := tx.Node(cmd.Node)
@@ -126,11 +127,26 @@ func (tx *txn) giveUpMounts(cmd structs.GiveUpMounts) *structs.Refusal {
 // giveUp hands open mounts to the watcher, to be undone.
 func (tx *txn) giveUp(open []*tables.Finding) {
 	for _, f := range open {
+		if tx.awaitsFormerMachine(f) {
+			continue
+		}
 		tx.dropFinding(f)
 		if n := tx.Node(f.Node); n != nil && f.Mount != nil { // format level 2 kept too little to undo one
 			tx.leaveReportedMount(n, *f)
 		}
 	}
+}
+
+// awaitsFormerMachine reports whether a mount has to stay open, as its node still has the disk
+// on a machine that it has replaced. A node has one site for a disk, and a fence of that machine
+// would seem to cover the mount. A report after the fence gives it up.
+func (tx *txn) awaitsFormerMachine(f *tables.Finding) bool {
+	n := tx.Node(f.Node)
+	if n == nil || f.Mount == nil {
+		return false
+	}
+	site := tx.SiteOnNode(n.Ref, f.Disk())
+	return site != nil && n.Replaces(site) && (site.Key() != f.Site() || site.Identity.Differs(f.Mount.Identity))
 }
 
 // leaveReportedMount makes a reported mount part of a site's leftover.

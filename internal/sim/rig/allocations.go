@@ -70,7 +70,7 @@ func (r *Rig) Place(p structs.Placement, stop ...string) error {
 	result, err := r.Apply(structs.Plan{Stop: r.allocationIDs(stop), Place: []structs.Placement{p}})
 	refused, _ := errors.AsType[*structs.Refusal](err)
 	switch {
-	case repeat || malformed != nil || refused != nil && len(refused.Faults) > 0:
+	case repeat || malformed != nil || refused != nil && (len(refused.Faults) > 0 || refused.Reason == structs.ReasonFormatLevel):
 	case (refused == nil) != (verdict.Refusal() == nil) || refused != nil && refused.Reason != verdict.Refusal().Reason:
 		r.breakf("the scheduler said %v, and the FSM answered %v", verdict, err)
 	case refused == nil:

@@ -56,11 +56,11 @@ func (s *Storage) DriftAttach(d Disk, id, externalID string) {
 }
 
 // DriftMount mounts a disk on a machine, with what that lacks beneath it, for an
-// allocation of its own that writes there from now on. A fenced machine cannot.
+// allocation of its own that writes there from now on. Only a ready node does.
 func (s *Storage) DriftMount(r structs.NodeRequest) {
 	defer s.lock()()
 	d, plugin := s.disk(Disk{r.Plugin, r.ExternalID}), s.plugin(r.Plugin)
-	if d.deleted || s.node(r.Node).status == structs.NodeFenced {
+	if d.deleted || s.node(r.Node).status != structs.NodeReady {
 		return
 	}
 	s.allocations[r.Allocation], s.handedOver[r.TargetPath] = &allocation{id: r.Allocation, node: r.Node}, true
