@@ -205,6 +205,14 @@ func (tx *txn) siteToUndo(n *tables.Node, f *tables.Finding) (old, site *tables.
 			ID: tx.NextSerial(), Volume: new(m.Volume), ExternalNodeID: f.ExternalNodeID,
 			Capability: m.Capability, PublishContext: m.PublishContext,
 		}
+	case old.Skipped && old.Node != n.Ref && tx.survey(old).Oldest.Live() == nil:
+		// The machine has returned as another node, for which no earlier fence or deletion speaks.
+		// The finding takes over from the past claims in keeping others waiting.
+		for _, c := range tx.survey(old).List(tables.PastClasses...) {
+			tx.putClaim(c, nil)
+		}
+		old = tx.Site(old.Key())
+		site = old.Clone()
 	case old.Attached() && !old.Stray:
 		site = old.Clone()
 		if site.Node == n.Ref && n.Ready() && !n.Replaces(site) {
