@@ -136,7 +136,7 @@ func (w *world) consider(remedy structs.Remedy, seen *state.Snapshot) {
 			return
 		}
 	case structs.ActionGiveUpMounts:
-		if !w.oneIn(8) {
+		if _, ongoing := seen.Maintenance(); !ongoing || !w.oneIn(8) {
 			return
 		}
 		for _, a := range w.host.allocations {
