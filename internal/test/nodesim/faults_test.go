@@ -55,9 +55,13 @@ var faults = []fault{
 	{"deletion-comes-late", deletionComesLate},
 }
 
-// clash reports whether two faults together are beyond anyone's help. An agent with a new
-// directory joins whichever cluster it finds, and cannot tell that this one has lost its memory.
-func clash(a, b string) bool {
-	newDirectory := []string{"root-disk-is-lost", "machine-is-replaced", "clone", "second-agent", "journal-is-lost"}
-	return a == "servers-forget" && slices.Contains(newDirectory, b) || b == "servers-forget" && slices.Contains(newDirectory, a)
+// clashes are the faults that no history draws together.
+var clashes = map[string][]string{
+	// An agent with a new directory joins whichever cluster it finds, and cannot tell that this one has lost its memory.
+	"servers-forget": {"root-disk-is-lost", "machine-is-replaced", "clone", "second-agent", "journal-is-lost"},
+
+	// Only its journal tells an agent of a mount that is hidden, so without that the mount stays until a reboot.
+	"mounts-are-covered": {"second-agent", "journal-is-lost"},
 }
+
+func clash(a, b string) bool { return slices.Contains(clashes[a], b) || slices.Contains(clashes[b], a) }

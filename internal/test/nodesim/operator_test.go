@@ -132,7 +132,8 @@ func (w *world) consider(remedy structs.Remedy, seen *state.Snapshot) {
 			return
 		}
 	case structs.ActionAllowCreate:
-		if slices.ContainsFunc(w.host.jobs, func(j *job) bool { return j.key() == remedy.Volume && j.data != nil }) {
+		if i := slices.IndexFunc(w.host.jobs, func(j *job) bool { return j.key() == remedy.Volume && j.data != nil }); i >= 0 {
+			w.registerAgain(w.host.jobs[i].data)
 			return
 		}
 	case structs.ActionGiveUpMounts:
