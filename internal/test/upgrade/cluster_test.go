@@ -61,7 +61,8 @@ type cluster struct {
 	dir string
 
 	// operator is the release's command, since operators' scripts are upgraded last.
-	operator string
+	// A backup takes today's, as the command verifies what it saves.
+	operator, today string
 
 	ports   map[string]serverPorts
 	running map[string]*exec.Cmd
@@ -69,8 +70,8 @@ type cluster struct {
 
 type serverPorts struct{ raft, agents, http string }
 
-func newCluster(t *testing.T, operator string) *cluster {
-	c := &cluster{t: t, dir: t.TempDir(), operator: operator, ports: map[string]serverPorts{}, running: map[string]*exec.Cmd{}}
+func newCluster(t *testing.T, operator, today string) *cluster {
+	c := &cluster{t: t, dir: t.TempDir(), operator: operator, today: today, ports: map[string]serverPorts{}, running: map[string]*exec.Cmd{}}
 	run(t, c.dir, operator, "cert", "server", host)
 	for _, id := range nodes {
 		run(t, c.dir, operator, "cert", "node", id)
@@ -161,9 +162,13 @@ func (c *cluster) await(what string, done func() bool) {
 
 // ask runs an operator's command against one server.
 func (c *cluster) ask(server string, args ...string) ([]byte, error) {
+	return c.askWith(c.operator, server, args...)
+}
+
+func (c *cluster) askWith(program, server string, args ...string) ([]byte, error) {
 	ctx, cancel := context.WithTimeout(c.t.Context(), patience)
 	defer cancel()
-	command := exec.CommandContext(ctx, c.operator, args...)
+	command := exec.CommandContext(ctx, program, args...)
 	command.Env = []string{"VOLCLAIM_OPERATOR=tester", "VOLCLAIM_ADDR=http://" + c.ports[server].http}
 	if token := c.path(server, "operator.token"); exists(token) {
 		command.Env = append(command.Env, "VOLCLAIM_TOKEN_FILE="+token)

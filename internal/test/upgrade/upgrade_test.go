@@ -28,7 +28,7 @@ func TestRollingUpgrade(t *testing.T) {
 	plugin := build(t, tree, "./docs/examples/dirplugin")
 
 	t.Log("Servers and agents of the release. One volume is written to throughout, and another moves from node to node.")
-	c := newCluster(t, old)
+	c := newCluster(t, old, today)
 	for _, id := range servers {
 		c.startServer(id, old)
 	}
@@ -118,7 +118,7 @@ func (c *cluster) requireWorking(mover *repeater, level int) {
 func (c *cluster) stateOf(server string) *state.Snapshot {
 	path := filepath.Join(c.t.TempDir(), "backup")
 	require.NoError(c.t, c.onAnyServer(func(string) error {
-		_, err := c.ask(server, "backup", path)
+		_, err := c.askWith(c.today, server, "backup", path)
 		return err
 	}))
 	backup, err := os.Open(path)
