@@ -292,6 +292,9 @@ func (tx *txn) dropNode(cmd structs.DeleteNode) *structs.Refusal {
 			"fence it first, or state that it is terminated", cmd.ID)
 	}
 	tx.giveUp(tx.OpenMountsOn(cmd.ID))
+	for _, f := range tx.OpenMountsOn(cmd.ID) {
+		tx.dropFinding(f) // it waited for a former machine, and all of those are terminated
+	}
 	tx.removeNode(tx.Node(cmd.ID), cmd.Terminated)
 	return nil
 }

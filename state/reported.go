@@ -117,6 +117,10 @@ func (tx *txn) giveUpMounts(cmd structs.GiveUpMounts) *structs.Refusal {
 			return refuse(structs.ReasonStale, "node %q has reported a mount of disk %q since index %d; look again before giving it up",
 				cmd.Node, cmd.ExternalID, cmd.Decision.AsOf)
 		}
+		if tx.awaitsFormerMachine(f) {
+			return refuse(structs.ReasonInUse, "node %q has disk %q on a machine that it has replaced, too; fence that machine first",
+				cmd.Node, cmd.ExternalID)
+		}
 		forced.Volume = f.Mount.Spec.Volume.Key()
 	}
 	tx.giveUp(open)

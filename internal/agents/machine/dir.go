@@ -47,6 +47,8 @@ func OpenDir(path string) (Dir, error) {
 	return realDir{dir}, nil
 }
 
+func (d realDir) Close() error { return errors.Join(unlock(d.File), d.File.Close()) }
+
 func (d realDir) path(name string) string { return filepath.Join(d.Name(), name) }
 
 func (d realDir) List() (names []string, _ error) {
