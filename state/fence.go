@@ -28,7 +28,8 @@ func (tx *txn) fenceNode(cmd structs.FenceNode) *structs.Refusal {
 }
 
 func (tx *txn) markFenced(old *tables.Node) {
-	tx.giveUp(tx.OpenMountsOn(old.Ref.ID))
+	open := tx.OpenMountsOn(old.Ref.ID)
+	tx.releaseMounts(slices.DeleteFunc(open, func(f *tables.Finding) bool { return f.Mount != nil && ofReplacedMachine(old, f) }))
 	old = tx.Node(old.Ref.ID)
 	n := *old
 	n.Index, n.Awaited = tx.Index, false

@@ -23,7 +23,7 @@ func (tx *txn) forceRelease(cmd structs.ForceRelease) *structs.Refusal {
 
 func (tx *txn) force(cmd structs.ForceRelease) *structs.Refusal {
 	if v := tx.Volume(cmd.Volume); v != nil {
-		tx.giveUp(tx.OpenMountsOf(v.Disk(), cmd.Node))
+		tx.releaseMounts(tx.OpenMountsOf(v.Disk(), cmd.Node))
 	}
 	unfinished := tx.unfinishedSitesOf(cmd.Volume)
 	if tx.Volume(cmd.Volume) == nil && len(unfinished) == 0 {

@@ -58,7 +58,7 @@ func (tx *txn) checkAccountedFor(cmd structs.EndMaintenance) *structs.Refusal {
 	if nodes := tx.AwaitedNodes(); len(nodes) > 0 {
 		open = append(open, "these nodes have neither reported their mounts since the restore nor been fenced: "+firstFew(nodes, strconv.Quote))
 	}
-	if mounts := tx.OpenMounts(tx.Findings()); len(mounts) > 0 {
+	if mounts := tx.UndecidedMounts(); len(mounts) > 0 {
 		name := func(f *tables.Finding) string { return fmt.Sprintf("disk %q on node %q", f.ExternalID, f.Node) }
 		open = append(open, "these mounts are neither adopted nor given up: "+firstFew(mounts, name))
 	}
@@ -82,7 +82,7 @@ func (s *Snapshot) Maintenance() (structs.Maintenance, bool) {
 		Index: m.Index, Since: m.At.Std(), By: m.By, Why: m.Why,
 		Restore: t.Restoring(), AwaitedNodes: t.AwaitedNodes(), MayBeOtherNodes: t.MayBeOtherNodes,
 	}
-	for _, f := range t.OpenMounts(t.Findings()) {
+	for _, f := range t.UndecidedMounts() {
 		view.OpenMounts = append(view.OpenMounts, s.viewer().Finding(f))
 	}
 	return view, true

@@ -291,10 +291,7 @@ func (tx *txn) dropNode(cmd structs.DeleteNode) *structs.Refusal {
 		return refuse(structs.ReasonInUse, "node %q cannot be deleted while it may have mounts that the records lack; "+
 			"fence it first, or state that it is terminated", cmd.ID)
 	}
-	tx.giveUp(tx.OpenMountsOn(cmd.ID))
-	for _, f := range tx.OpenMountsOn(cmd.ID) {
-		tx.dropFinding(f) // it waited for a former machine, and all of those are terminated
-	}
+	tx.releaseMounts(tx.OpenMountsOn(cmd.ID))
 	tx.removeNode(tx.Node(cmd.ID), cmd.Terminated)
 	return nil
 }

@@ -241,7 +241,7 @@ func (s *Snapshot) MustStop(node string) []string {
 		consider(c.Key.Allocation)
 	}
 	for f := range t.FindingsOnNode(node).All {
-		if f.Mount != nil && f.Mount.GivenUp && f.Mount.Spec.Allocation != "" && t.Maintenance == nil {
+		if f.Mount != nil && (f.Mount.GivenUp || f.Mount.Deferred) && f.Mount.Spec.Allocation != "" && t.Maintenance == nil {
 			stop[f.Mount.Spec.Allocation] = true
 		}
 	}

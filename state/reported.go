@@ -15,7 +15,7 @@ import (
 // it is given up it is also part of a site, which the watcher tears down like any other.
 //
 // Invariant: no mount is open outside maintenance. So nothing is detached beneath one.
-// The exception is one that waits for a former machine, and so has no site to be detached.
+// The exception is one that is deferred, as its node has the disk on another site.
 
 func (tx *txn) reportMounts(cmd structs.ReportMounts) *structs.Refusal {
 	n := tx.Node(cmd.Node)
@@ -62,19 +62,21 @@ func (tx *txn) noteMount(n *tables.Node, m structs.ReportedMount) {
 		ExternalNodeID: m.ExternalNodeID, Node: n.Ref.ID, Since: tx.Now,
 		Mount: &tables.ReportedMount{Spec: m, Identity: n.Identity, BootID: n.BootID, Index: tx.Index},
 	}
-	// It is filed under the node's own machine, or a node could have a disk detached from another.
-	if instance := n.Instance(f.Plugin); instance != nil {
+	// The machine may have had another name then. But it cannot be another node's, or a
+	// node could have a disk detached from that one.
+	if instance := n.Instance(f.Plugin); instance != nil && len(slices.Collect(tx.NodesOfMachine(f.Site().Machine()))) > 0 {
 		f.ExternalNodeID = instance.Spec.ExternalNodeID
 	}
 	old := tx.Finding(f)
 	switch {
 	case tx.answersFor(n, f):
-	case old == nil && m.TargetPath == "":
-		tx.leaveReportedMount(n, *f)
 	case old == nil:
 		tx.PutFinding(nil, f)
+		if m.TargetPath == "" {
+			tx.giveUp([]*tables.Finding{f})
+		}
 	case !old.Mount.GivenUp && !reflect.DeepEqual(old.Mount.Spec, m):
-		f.Since, f.Mount.Index = old.Since, old.Mount.Index
+		f.Since, f.Mount.Index, f.Mount.Deferred = old.Since, old.Mount.Index, old.Mount.Deferred
 		tx.PutFinding(old, f)
 	}
 }
@@ -117,40 +119,50 @@ func (tx *txn) giveUpMounts(cmd structs.GiveUpMounts) *structs.Refusal {
 			return refuse(structs.ReasonStale, "node %q has reported a mount of disk %q since index %d; look again before giving it up",
 				cmd.Node, cmd.ExternalID, cmd.Decision.AsOf)
 		}
-		if tx.awaitsFormerMachine(f) {
-			return refuse(structs.ReasonInUse, "node %q has disk %q on a machine that it has replaced, too; fence that machine first",
-				cmd.Node, cmd.ExternalID)
-		}
 		forced.Volume = f.Mount.Spec.Volume.Key()
 	}
+	before := tx.Save()
 	tx.giveUp(open)
-	tx.recordForced(forced, cmd.Decision)
+	tx.recordIfChanged(before, forced, cmd.Decision)
 	return nil
 }
 
 // giveUp hands open mounts to the watcher, to be undone.
 func (tx *txn) giveUp(open []*tables.Finding) {
 	for _, f := range open {
-		if tx.awaitsFormerMachine(f) {
-			continue
-		}
-		tx.dropFinding(f)
-		if n := tx.Node(f.Node); n != nil && f.Mount != nil { // format level 2 kept too little to undo one
+		n := tx.Node(f.Node)
+		switch {
+		case n == nil || f.Mount == nil: // format level 2 kept too little to undo one
+			tx.dropFinding(f)
+		case !tx.hasOtherSite(n, f):
+			tx.dropFinding(f)
 			tx.leaveReportedMount(n, *f)
+		case !f.Mount.Deferred:
+			deferred := *f
+			deferred.Mount = new(*f.Mount)
+			deferred.Mount.Deferred = true
+			tx.PutFinding(f, &deferred)
 		}
 	}
 }
 
-// awaitsFormerMachine reports whether a mount has to stay open, as its node still has the disk
-// on a machine that it has replaced. A node has one site for a disk, and a fence of that machine
-// would seem to cover the mount. A report after the fence gives it up.
-func (tx *txn) awaitsFormerMachine(f *tables.Finding) bool {
-	n := tx.Node(f.Node)
-	if n == nil || f.Mount == nil {
-		return false
-	}
+// hasOtherSite reports whether a node has the disk of a mount on another machine, or under
+// another name of its own. A node has one site for a disk, so the mount has to wait until that
+// one is gone, and is given up at the next report.
+func (tx *txn) hasOtherSite(n *tables.Node, f *tables.Finding) bool {
 	site := tx.SiteOnNode(n.Ref, f.Disk())
-	return site != nil && n.Replaces(site) && (site.Key() != f.Site() || site.Identity.Differs(f.Mount.Identity))
+	return site != nil && (site.Key() != f.Site() || site.Identity.Differs(f.Mount.Identity))
+}
+
+// releaseMounts follows someone's word that open mounts can no longer be written to. Those
+// that cannot be handed to the watcher hold nothing all the same.
+func (tx *txn) releaseMounts(open []*tables.Finding) {
+	tx.giveUp(open)
+	for _, f := range open {
+		if left := tx.Finding(f); left != nil && left.OpenMount() {
+			tx.dropFinding(left)
+		}
+	}
 }
 
 // leaveReportedMount makes a reported mount part of a site's leftover.

@@ -85,9 +85,9 @@ func (r *records) run() (calls []string) {
 	}
 }
 
-func (r *records) place(allocation, node string) {
+func (r *records) placeOnN1(allocation string) {
 	r.t.Helper()
-	r.apply(structs.Plan{Place: []structs.Placement{volclaimtest.Placement(allocation, node, "db")}})
+	r.apply(structs.Plan{Place: []structs.Placement{volclaimtest.Placement(allocation, "n1", "db")}})
 }
 
 func (r *records) claim(allocation string) structs.ClaimView {
@@ -137,9 +137,9 @@ func (r *records) maintenance() structs.Maintenance {
 	return m
 }
 
-func (r *records) boot(node, boot string, identity structs.Identity) {
+func (r *records) bootN1(boot string, identity structs.Identity) {
 	r.t.Helper()
-	r.apply(structs.SetNodeStatus{ID: node, BootID: boot, Identity: identity, AsOf: r.Index()})
+	r.apply(structs.SetNodeStatus{ID: "n1", BootID: boot, Identity: identity, AsOf: r.Index()})
 }
 
 var (
@@ -149,8 +149,8 @@ var (
 
 func TestAReportedMountIsCleanedUpBeforeAnotherNodeGetsItsDisk(t *testing.T) {
 	for name, events := range map[string]func(*records){
-		"a claim that comes later": func(r *records) { r.report("n2", r.ghost("n2")); r.place("a1", "n1") },
-		"a claim that has started": func(r *records) { r.place("a1", "n1"); r.report("n2", r.ghost("n2")) },
+		"a claim that comes later": func(r *records) { r.report("n2", r.ghost("n2")); r.placeOnN1("a1") },
+		"a claim that has started": func(r *records) { r.placeOnN1("a1"); r.report("n2", r.ghost("n2")) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			r := idleVolume(t, "")
@@ -168,7 +168,7 @@ func TestAStageWithNoMountIsCleanedUpWithNoDecision(t *testing.T) {
 	stage := r.ghost("n2")
 	stage.Allocation, stage.TargetPath = "", ""
 	r.report("n2", stage)
-	r.place("a1", "n1")
+	r.placeOnN1("a1")
 	r.apply(structs.EndMaintenance{Decision: r.decision()})
 	assert.Empty(t, r.MustStop("n2"))
 	assert.Equal(t, append([]string{"unstage n2", "detach n2"}, setUpOnN1...), r.run())
@@ -186,7 +186,7 @@ func TestAReportedMountOnASilentNodeHoldsUntilSomeoneDecides(t *testing.T) {
 			r := idleVolume(t, "")
 			r.report("n2", r.ghost("n2"))
 			r.apply(structs.SetNodeStatus{ID: "n2", Down: true})
-			r.place("a1", "n1")
+			r.placeOnN1("a1")
 			assert.Empty(t, r.run())
 			assert.Equal(t, structs.ActionFence, r.claim("a1").Blocker.Root().Remedies[0].Action)
 			r.refuses(structs.ReasonInUse, structs.DeleteNode{ID: "n2"})
@@ -225,7 +225,7 @@ func TestAReportedReaderKeepsOnlyItsOwnMachineWaiting(t *testing.T) {
 	reader := r.ghost("n2")
 	reader.ReadOnly = true
 	r.report("n2", reader)
-	r.place("a1", "n1")
+	r.placeOnN1("a1")
 	assert.Equal(t, structs.ClaimStarting, r.claim("a1").State)
 }
 
@@ -265,7 +265,7 @@ func TestARestoreEndsOnlyWhenAllIsAccountedFor(t *testing.T) {
 	r.refuses(structs.ReasonUnaccounted, end())
 
 	r.follow(r.maintenance().OpenMounts[0].Remedies[0])
-	r.place("a1", "n1")
+	r.placeOnN1("a1")
 	r.apply(end())
 	assert.Equal(t, structs.ObstacleReportedMount, r.claim("a1").Blocker.Obstacle)
 }
@@ -293,9 +293,9 @@ func TestWhereTheLaterStateIsLostSomeoneVouchesForTheNodes(t *testing.T) {
 		"a restore with no state":  func(r *records) { r.restore(r.Snapshot, nil) },
 		"a state that was rewound": func(r *records) { r.apply(work.Rewound{Decision: r.decision()}) },
 		"another machine reports": func(r *records) {
-			r.boot("n1", "b1", structs.Identity{Directory: "d1"})
+			r.bootN1("b1", structs.Identity{Directory: "d1"})
 			r.restore(r.Snapshot, r.Snapshot)
-			r.boot("n1", "b2", structs.Identity{Directory: "d2"})
+			r.bootN1("b2", structs.Identity{Directory: "d2"})
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -328,10 +328,10 @@ func TestARebootIsToldFromAnotherMachine(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			r := idleVolume(t, "")
-			r.boot("n1", "b1", first)
-			r.place("a1", "n1")
+			r.bootN1("b1", first)
+			r.placeOnN1("a1")
 			r.run()
-			r.boot("n1", tc.boot, tc.identity)
+			r.bootN1(tc.boot, tc.identity)
 			n, _ := r.Node("n1")
 			assert.Equal(t, tc.replaced, len(n.ReplacedMachines) > 0)
 		})
@@ -341,11 +341,11 @@ func TestARebootIsToldFromAnotherMachine(t *testing.T) {
 func TestAMountOnAReplacedMachineIsNotAdopted(t *testing.T) {
 	for boot, replaced := range map[string]bool{"b1": false, "b2": true} {
 		r := idleVolume(t, "volume logs\n")
-		r.boot("n1", "b1", structs.Identity{})
-		r.place("a1", "n1")
+		r.bootN1("b1", structs.Identity{})
+		r.placeOnN1("a1")
 		r.run()
 		before := r.ghost("n1")
-		r.boot("n1", boot, structs.Identity{})
+		r.bootN1(boot, structs.Identity{})
 		r.apply(structs.UpsertNodePlugin{Plugin: before.Volume.Plugin, Node: "n1", Healthy: true, ExternalNodeID: "another"})
 
 		_, err := r.Check(structs.UpsertAllocation{ID: "a2", Node: "n1"}, structs.Adopt{
@@ -362,17 +362,17 @@ func TestAMountOnAReplacedMachineIsNotAdopted(t *testing.T) {
 // cloned has db mounted on a machine whose name and external ID another has taken.
 func cloned(t *testing.T) *records {
 	r := idleVolume(t, "")
-	r.boot("n1", "b1", structs.Identity{Directory: "d1"})
-	r.place("a1", "n1")
+	r.bootN1("b1", structs.Identity{Directory: "d1"})
+	r.placeOnN1("a1")
 	r.run()
-	r.boot("n1", "b2", structs.Identity{Directory: "d2"})
+	r.bootN1("b2", structs.Identity{Directory: "d2"})
 	return r
 }
 
 func TestACloneGetsAVolumeOnlyOnceTheFirstMachineIsFenced(t *testing.T) {
 	r := cloned(t)
 	r.apply(structs.SetPolicy{FenceAfter: time.Second}, structs.SetAllocationStatus{ID: "a1", Status: structs.AllocationLost})
-	r.place("a2", "n1")
+	r.placeOnN1("a2")
 	assert.Empty(t, r.run())
 
 	down, err := r.Try(structs.SetNodeStatus{ID: "n1", Down: true})
@@ -391,13 +391,13 @@ func TestAMachineThatReturnsHasItsVolumesAgain(t *testing.T) {
 	r.apply(structs.FenceNode{ID: "n1", Decision: r.decision()})
 	r.apply(structs.SetNodeStatus{ID: "n1", Down: true, BootID: "b1", Identity: structs.Identity{Directory: "d1"}})
 	assert.Empty(t, r.run(), "the fence was of the clone")
-	r.boot("n1", "b1", structs.Identity{Directory: "d1"})
+	r.bootN1("b1", structs.Identity{Directory: "d1"})
 	assert.Equal(t, []string{"unmount n1", "unstage n1", "detach n1"}, r.run())
 }
 
 func TestANodeIsNotArmedOverAMountThatItDoesNotKnowOf(t *testing.T) {
 	r := idleVolume(t, "")
-	r.boot("n1", "b1", structs.Identity{})
+	r.bootN1("b1", structs.Identity{})
 	arm := structs.ArmNode{ID: "n1", BootID: "b1", SelfFenceTime: time.Minute, AsOf: r.Index()}
 	r.apply(arm)
 	r.apply(structs.UpsertAllocation{ID: "a1", Node: "n1"},

@@ -142,8 +142,8 @@ func (g *generator) keptTopology(view structs.VolumeView) string {
 }
 
 func (g *generator) volume(id string) string {
-	view, _ := g.rig.Snapshot().Volume(rig.Key(id))
-	if _, on := g.rig.Snapshot().Maintenance(); (on || g.hasBackup) && view.Status == structs.VolumeCreating {
+	view, known := g.rig.Snapshot().Volume(rig.Key(id))
+	if _, on := g.rig.Snapshot().Maintenance(); (on || g.hasBackup) && known && view.Volume.ExternalID == "" {
 		return "" // it would be believed, and would name a disk that was never made
 	}
 	if strings.HasPrefix(view.Volume.ExternalID, "disk-") {

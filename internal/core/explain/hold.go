@@ -21,7 +21,33 @@ func (v Viewer) held(hold *tables.Finding) *structs.Blocker {
 	if hold.Mount != nil && hold.Mount.GivenUp {
 		b.Behind = v.cleanUp(hold)
 	}
+	if hold.Mount != nil && hold.Mount.Deferred {
+		b.Behind = v.otherSite(hold)
+	}
 	return b
+}
+
+// otherSite explains what keeps the site from going that a deferred mount waits for.
+func (v Viewer) otherSite(f *tables.Finding) *structs.Blocker {
+	n := v.T.Node(f.Node)
+	site := v.T.SiteOnNode(n.Ref, f.Disk())
+	if site == nil {
+		return &structs.Blocker{
+			Obstacle: structs.ObstacleReportedMount, Plugin: f.Plugin, Node: f.Node,
+			Message:  fmt.Sprintf("The clean-up begins when node %q next reports its mounts.", f.Node),
+			Remedy:   "If it does not, give the mount up again.",
+			Remedies: []structs.Remedy{giveUp(f)},
+		}
+	}
+	s := work.NewSurvey(v.T, site)
+	if c := s.Oldest.Started(); c != nil {
+		return v.behindClaim(c)
+	}
+	return v.leftoverBlocker(s)
+}
+
+func giveUp(f *tables.Finding) structs.Remedy {
+	return structs.Remedy{Action: structs.ActionGiveUpMounts, Node: f.Node, Plugin: f.Plugin, ExternalID: f.ExternalID}
 }
 
 // cleanUp explains why a mount that was given up is still there.
@@ -37,7 +63,7 @@ func describeReportedMount(view *structs.Finding, f *tables.Finding) {
 	view.Message = fmt.Sprintf("Node %q has disk %q mounted with no record, and may be writing to it.", f.Node, f.ExternalID)
 	problem := f.Detail
 	if m := f.Mount; m != nil {
-		view.Allocation, view.TargetPath, view.GivenUp, problem = m.Spec.Allocation, m.Spec.TargetPath, m.GivenUp, m.Spec.Problem
+		view.Allocation, view.TargetPath, view.GivenUp, problem = m.Spec.Allocation, m.Spec.TargetPath, m.GivenUp || m.Deferred, m.Spec.Problem
 		view.Message = fmt.Sprintf("Allocation %q on node %q has disk %q mounted with no record, and may be writing to it.",
 			m.Spec.Allocation, f.Node, f.ExternalID)
 	}
@@ -54,5 +80,5 @@ func describeReportedMount(view *structs.Finding, f *tables.Finding) {
 		view.Message += fmt.Sprintf(" It cannot be adopted: %q.", problem)
 	}
 	view.Remedy = "Remove what keeps it from being adopted, or give it up, which stops its allocation."
-	view.Remedies = []structs.Remedy{{Action: structs.ActionGiveUpMounts, Node: f.Node, Plugin: f.Plugin, ExternalID: f.ExternalID}}
+	view.Remedies = []structs.Remedy{giveUp(f)}
 }

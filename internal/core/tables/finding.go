@@ -38,6 +38,9 @@ type ReportedMount struct {
 	// GivenUp says that the finding's site answers for it.
 	GivenUp bool `cbor:"4,keyasint,omitempty"`
 
+	// Deferred says that it is to be given up once its node's other site of the disk is gone.
+	Deferred bool `cbor:"6,keyasint,omitempty"`
+
 	// BootID is the boot that reported it.
 	BootID string `cbor:"40,keyasint,omitempty"`
 }
@@ -122,4 +125,9 @@ func (t *Tables) OpenMountsOn(node string) []*Finding { return t.OpenMounts(t.Fi
 // OpenMountsOf returns a disk's open mounts on a node, or on all if that is empty.
 func (t *Tables) OpenMountsOf(d Disk, node string) []*Finding {
 	return slices.DeleteFunc(t.OpenMounts(t.FindingsOfDisk(d)), func(f *Finding) bool { return node != "" && f.Node != node })
+}
+
+// UndecidedMounts returns the open mounts that keep a maintenance from ending.
+func (t *Tables) UndecidedMounts() []*Finding {
+	return slices.DeleteFunc(t.OpenMounts(t.Findings()), func(f *Finding) bool { return f.Mount != nil && f.Mount.Deferred })
 }

@@ -48,7 +48,7 @@ func helloOf(node string) link.Hello {
 }
 
 // standIn opens a session for a node, and answers the hub's first question with a report.
-func (c *cluster) standIn(hello link.Hello, report link.Report) link.AgentStream {
+func (c *cluster) standIn(hello link.Hello, report link.Report) {
 	client := c.dial(tlsFor(c.ca, nodeRole(hello.Node)))
 	var stream link.AgentStream
 	c.eventually("a welcome", func() bool { // the hub may have yet to notice that its server leads
@@ -61,7 +61,6 @@ func (c *cluster) standIn(hello link.Hello, report link.Report) link.AgentStream
 	result, err := json.Marshal(report)
 	require.NoError(c.t, err)
 	require.NoError(c.t, stream.Send(&link.FromAgent{Reply: &link.Reply{ID: question.Call.ID, Result: result}}))
-	return stream
 }
 
 func TestACertificateSpeaksForItsNodeAlone(t *testing.T) {

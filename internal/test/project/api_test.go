@@ -34,7 +34,7 @@ func TestAPI(t *testing.T) {
 	}
 	listed, err := os.ReadFile(listing)
 	require.NoError(t, err)
-	assert.True(t, string(listed) == present, "the API has changed: run this test with -update, and review the diff of api.txt")
+	assert.Equal(t, string(listed), present, "the API has changed: run this test with -update, and review the diff of api.txt")
 }
 
 func features(t *testing.T) []string {
