@@ -57,7 +57,7 @@ func clone(w *world, m *machine) {
 	}
 	w.machines = append(w.machines, twin)
 	twin.powerOn()
-	defer twin.powerOff()
+	defer func() { _ = twin.powerOff() }() // for good
 	w.spawn(func() { pick(w, []func(*world, *machine){leaderCrashes, agentRestarts, nodeIsCutOff})(w, m) })
 	w.linger(10*time.Second, time.Minute)
 }
