@@ -2,6 +2,7 @@
 
 RELEASE = ac52a34
 HISTORIES ?= 5000
+EXTRACTED_HISTORIES ?= 1000
 NODE_HISTORIES ?= 10000
 LINTER ?= go run github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
 
@@ -23,7 +24,7 @@ lint:
 # More seeded histories than the tests play.
 sim:
 	go test ./internal/sim -run TestHistories -timeout 0 -histories $(HISTORIES)
-	go test ./cmd/volclaim/internal/extract -run TestSimulatedHistoriesReproduce -timeout 0 -histories 1000
+	go test ./cmd/volclaim/internal/extract -run TestSimulatedHistoriesReproduce -timeout 0 -histories $(EXTRACTED_HISTORIES)
 	go test ./internal/sim -run TestLocalDisks -timeout 0 -local-histories $(HISTORIES)
 	go test ./watcher -run TestSeededRuns -timeout 0 -seeds 500
 

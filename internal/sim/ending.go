@@ -114,6 +114,9 @@ func (h *History) reportMounts() {
 func (h *History) dealWithFindings() {
 	findings, _ := h.rig.Snapshot().Findings(state.FindingQuery{})
 	for _, f := range findings.Items {
+		if f.Kind == structs.FindingUnadoptedMount {
+			h.makeWayForCleanUp(f)
+		}
 		if f.Kind != structs.FindingStrayAttachment {
 			continue
 		}
@@ -125,6 +128,17 @@ func (h *History) dealWithFindings() {
 		}
 		h.playf("detach-stray %s machine=%s", f.Volume, f.ExternalNodeID)
 	}
+}
+
+// makeWayForCleanUp removes what a reported mount waits for: a machine that was replaced,
+// and the claims that have its disk on the node under another external ID.
+func (h *History) makeWayForCleanUp(f structs.Finding) {
+	if n, _ := h.rig.Snapshot().Node(f.Node); len(n.ReplacedMachines) > 0 {
+		h.playf("node-fence %s", f.Node)
+	}
+	h.exit(func(c structs.ClaimView) bool {
+		return c.Node == f.Node && c.Volume == f.Volume && c.ExternalNodeID != "" && c.ExternalNodeID != f.ExternalNodeID
+	})
 }
 
 // dealWithClaims does what only an agent or the host can. An agent reports a mount

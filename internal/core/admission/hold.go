@@ -13,8 +13,9 @@ type Hold struct {
 }
 
 // HoldAgainst returns a reported mount or a stray attachment that could conflict
-// with u on a site's machine.
-func (u Use) HoldAgainst(t *tables.Tables, at tables.SiteKey) Hold {
+// with u on a site's machine. node is that of a claim which has yet to start, and
+// otherwise empty: a node has one site for a disk, and a mount that it has reported goes first.
+func (u Use) HoldAgainst(t *tables.Tables, at tables.SiteKey, node string) Hold {
 	if !t.Format().FindingsHoldDisks() || t.Counts.Findings == 0 {
 		return Hold{}
 	}
@@ -26,7 +27,7 @@ func (u Use) HoldAgainst(t *tables.Tables, at tables.SiteKey) Hold {
 		}
 		sameMachine, conflicts := f.ExternalNodeID == at.ExternalNodeID, u.beside(other) != anywhere
 		switch {
-		case f.Kind == structs.FindingUnadoptedMount && (conflicts || sameMachine):
+		case f.Kind == structs.FindingUnadoptedMount && (conflicts || sameMachine || f.Node == node):
 			return Hold{structs.ObstacleReportedMount, f}
 		case f.Kind == structs.FindingStrayAttachment && conflicts && !sameMachine: // a claim there takes it over
 			return Hold{structs.ObstacleStrayAttachment, f}

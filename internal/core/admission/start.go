@@ -81,7 +81,7 @@ func (d *Demand) start(n *tables.Node, taken int) (Wait, *tables.Site) {
 		usable = own
 	}
 
-	resource, hold := d.Resource, d.HoldAgainst(d.t, d.siteOn(instance))
+	resource, hold := d.Resource, d.HoldAgainst(d.t, d.siteOn(instance), n.Ref.ID)
 	switch {
 	case d.t.Maintenance != nil:
 		return Wait{Obstacle: structs.ObstacleMaintenance}, usable

@@ -197,5 +197,5 @@ func (s *Survey) Hold(task Task) admission.Hold {
 	if task.Call == structs.CallMount {
 		use.ReadOnly = task.ReadOnly
 	}
-	return use.HoldAgainst(s.t, s.Site.Key())
+	return use.HoldAgainst(s.t, s.Site.Key(), "")
 }

@@ -53,7 +53,7 @@ func (r *Rig) GiveUpMounts(volume structs.VolumeKey, node string) error {
 // followGivenUpMounts lets an agent stop the workloads whose reported mounts are to be undone.
 func (r *Rig) followGivenUpMounts() {
 	for f := range r.tables().Findings().All {
-		if f.Mount != nil && f.Mount.GivenUp {
+		if f.Mount != nil && (f.Mount.GivenUp || f.Mount.Deferred) {
 			r.Storage.Condemn(f.Mount.Spec.TargetPath)
 		}
 	}
