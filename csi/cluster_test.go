@@ -116,8 +116,13 @@ func (c *cluster) onAnyServer(ctx context.Context, call func(*volclaim.Server) e
 }
 
 func (c *cluster) tryApply(ctx context.Context, commands []structs.Command) error {
+	repeat := false
 	return c.onAnyServer(ctx, func(server *volclaim.Server) error {
 		_, err := server.Apply(ctx, commands...)
+		if repeat && (errors.Is(err, structs.ReasonVolumeNotFound) || errors.Is(err, structs.ReasonSnapshotNotFound)) {
+			return nil // the first copy of a deletion has done its work
+		}
+		repeat = true
 		return err
 	})
 }

@@ -126,6 +126,9 @@ func (tx *txn) resourceCheckpoint(cmd work.ResourceCheckpoint) {
 	if result != nil && stepOf(r, result.Call).Intent == work.Direction(result.Call) {
 		step := stepOf(r, result.Call)
 		r.Full = result.Full
+		if result.Full && tx.IsLocal(r.Plugin) && step.UpUntil == 0 && r.ExternalID == "" {
+			step.Progress = tables.Undone // had an earlier call made the disk, this one would have found it
+		}
 		if result.Outcome != work.Refused && result.Call != structs.CallExpand {
 			step.Suspect() // a poll that fails does not take back what an earlier answer has shown
 			step.Vouched = step.Vouched && step.Intent == tables.Down

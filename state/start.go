@@ -116,7 +116,7 @@ func (tx *txn) newSite(c *tables.Claim, externalNodeID string) *tables.Site {
 	// own attach is ever made.
 	if stray := tx.Finding(tables.StrayAt(site.Key())); stray != nil && site.Attaches {
 		site.Attach.Progress = tables.Maybe
-		tx.PutFinding(stray, nil)
+		tx.dropFinding(stray)
 	}
 	return site
 }
