@@ -20,11 +20,11 @@ const resignTimeout = time.Second
 
 // Leadership is one stretch of time in which this server leads and its watcher is
 // in charge. A restore ends one and begins the next.
-//
-// A leader answers only within one. Before it, a write's intents would be taken
-// for the last leader's and have to settle, and the index of a state that was
-// restored from a backup would be lower than that of the state it replaced.
 type Leadership struct {
+	// A leader answers only within one. Before it, a write's intents would be taken
+	// for the last leader's and have to settle, and the index of a state that was
+	// restored from a backup would be lower than that of the state it replaced.
+
 	engine *Engine
 	ctx    context.Context // nil in an engine that has never led
 	epoch  uint64          // the watcher's

@@ -7,7 +7,7 @@
 //
 //	a, err := agent.Start(agent.Config{
 //		Node: "n1", Servers: servers, TLS: nodeTLS, Dir: "/var/lib/volclaim",
-//		Stop: runner.Stop, // the agent calls this
+//		Stop: stop, // the agent calls this
 //	})
 //	...
 //	mounts, err := a.WaitMounted(ctx, allocation) // the runner calls this

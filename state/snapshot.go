@@ -113,7 +113,7 @@ func (s *Snapshot) Policy() structs.Policy {
 // FormatLevel returns the cluster's format level.
 func (s *Snapshot) FormatLevel() int { return s.tables().Level }
 
-// Cluster returns the ID of the cluster, which a backup keeps. It is empty at format level 1.
+// Cluster returns the ID of the cluster, which a backup keeps. It is empty until the state has had a leader.
 func (s *Snapshot) Cluster() string {
 	return s.tables().Cluster()
 }

@@ -25,8 +25,8 @@ type Result struct {
 	KeptNodes []string `json:"kept_nodes,omitempty" cbor:"2,keyasint,omitempty"`
 
 	// SkippedNodes and SkippedAllocations are those that a [Sync] would have
-	// changed, but that were written or deleted after its AsOf. They are listed
-	// from format level 2 on. From level 3 on, so is a node that stays fenced: see [UpsertNode].
+	// changed, but that were written or deleted after its AsOf. From format
+	// level 3 on, a node that stays fenced is listed too: see [UpsertNode].
 	SkippedNodes       []string `json:"skipped_nodes,omitempty" cbor:"3,keyasint,omitempty"`
 	SkippedAllocations []string `json:"skipped_allocations,omitempty" cbor:"4,keyasint,omitempty"`
 
@@ -62,8 +62,8 @@ type Claim struct {
 }
 
 // Adopt records a claim that is attached and mounted already. It causes no
-// storage call and skips the health checks, but not the access mode. From format
-// level 2 on, it also takes over an attachment that only past claims use.
+// storage call and skips the health checks, but not the access mode. It also
+// takes over an attachment that only past claims use.
 type Adopt struct {
 	Allocation string        `json:"allocation" cbor:"1,keyasint,omitempty"`
 	Volume     VolumeRequest `json:"volume" cbor:"2,keyasint,omitempty"`
@@ -98,7 +98,7 @@ type Unpublish struct {
 
 // Register adds a volume or updates its specification. It touches no claim and
 // cancels no deregistration. A capability in use cannot be dropped. Other changes
-// hold for later attachments and, from format level 2 on, for claims that are not
+// hold for later attachments and for claims that are not
 // yet mounted. In maintenance it also gives its disk to a volume that a restore has
 // taken back to before its creation.
 type Register Volume
@@ -227,7 +227,7 @@ type Sync struct {
 type SetPolicy Policy
 
 // FormatLevel is the highest format level that this release understands. A
-// level covers behaviour as well as encoding. An empty state is at level 1.
+// level covers behaviour as well as encoding.
 const FormatLevel = 3
 
 // RaiseFormat raises the cluster's format level. Send it only once every

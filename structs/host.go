@@ -35,12 +35,11 @@ type Plugin struct {
 	ExpectedControllers int `json:"expected_controllers,omitempty" cbor:"5,keyasint,omitempty"`
 	ExpectedNodes       int `json:"expected_nodes,omitempty" cbor:"6,keyasint,omitempty"`
 
-	// Features needs format level 2, unless it is zero.
 	Features PluginFeatures `json:"features,omitzero" cbor:"7,keyasint,omitempty"`
 
 	// NodeOnly says that this is what a node instance knows, which is nothing of the
 	// controllers: of a plugin on record, only Stage, Features.NodeExpand and
-	// Features.NoSingleNodeMultiWriter change. It needs format level 2, and is not stored.
+	// Features.NoSingleNodeMultiWriter change. It is not stored.
 	NodeOnly bool `json:"node_only,omitempty" cbor:"8,keyasint,omitempty"`
 }
 
@@ -81,7 +80,7 @@ type NodePlugin struct {
 	MountRoot string `json:"mount_root,omitempty" cbor:"7,keyasint,omitempty"`
 
 	// Problem says why the instance is unhealthy, and is shown in the blocker of
-	// whatever waits for it. It needs format level 2, unless it is empty.
+	// whatever waits for it.
 	Problem string `json:"problem,omitempty" cbor:"8,keyasint,omitempty"`
 
 	// Owners says that the node keeps each mount to the owner that its claim names. A claim

@@ -5,7 +5,7 @@ import (
 	"time"
 )
 
-// The commands in this file need format level 2, and a plugin that has the verb.
+// The commands in this file need a plugin that has the verb.
 // Without it they are refused as [ReasonCapabilityUnsupported].
 
 // CreateVolume adds a volume, and has its plugin make the disk. Claims on it

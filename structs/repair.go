@@ -6,7 +6,7 @@ import (
 )
 
 // The commands in this file bring the records and storage together again after
-// they have drifted apart. All of them need format level 2.
+// they have drifted apart.
 
 // Repair repeats the attach, the stage and the mounts of a volume's holders on
 // a node. They count as mounted again only after that. It never unmounts or

@@ -6,7 +6,7 @@ import (
 )
 
 // Each command in this file changes one thing about a record that exists, and
-// leaves the rest as it is. All of them need format level 2 or more.
+// leaves the rest as it is.
 
 // DrainNode keeps new claims off a node, or with Draining false, lets them on again.
 type DrainNode struct {

@@ -6,7 +6,7 @@ import (
 )
 
 // Usage is how much of a mounted volume is in use. A total is zero if it is not known.
-// Usage never enters the log: each server keeps what the nodes tell it, for [UsageLifetime].
+// Usage never enters the log: each server keeps what the nodes tell it, for 3 minutes.
 type Usage struct {
 	UsedBytes   int64 `json:"used_bytes"`
 	TotalBytes  int64 `json:"total_bytes"`
@@ -17,13 +17,8 @@ type Usage struct {
 	At time.Time `json:"at,omitzero"`
 }
 
-const (
-	// UsageLifetime is how long a reading is shown if no other follows it.
-	UsageLifetime = 3 * time.Minute
-
-	// NearlyFull is the [Usage.Fullness] from which a volume counts as nearly full.
-	NearlyFull = 0.9
-)
+// NearlyFull is the [Usage.Fullness] from which a volume counts as nearly full.
+const NearlyFull = 0.9
 
 // UsageReport is a node's reading of one disk.
 type UsageReport struct {

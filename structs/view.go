@@ -42,8 +42,8 @@ type VolumeView struct {
 	// Usage is this server's latest reading, or nil. Unlike the rest, it is not as of a snapshot's index.
 	Usage *Usage `json:"usage,omitempty"`
 
-	// Provisioning is nil for a volume that was registered, and has never been
-	// asked to expand or to be deleted.
+	// Provisioning is nil for a volume that was registered with no size, and has
+	// never been asked to expand or to be deleted.
 	Provisioning *ProvisioningView `json:"provisioning,omitempty"`
 
 	Labels Labels `json:"labels,omitempty"`

@@ -4,8 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"math"
-	"strconv"
-	"strings"
 )
 
 // DefaultNamespace stands in wherever a namespace is left empty.
@@ -156,17 +154,6 @@ type Owner struct {
 
 // noID is what chown(2) takes for "leave it as it is".
 const noID = math.MaxUint32
-
-// ParseOwner reads the form that [Owner.String] gives.
-func ParseOwner(text string) (*Owner, error) {
-	user, group, _ := strings.Cut(text, ":")
-	uid, userErr := strconv.ParseUint(user, 10, 32)
-	gid, groupErr := strconv.ParseUint(group, 10, 32)
-	if userErr != nil || groupErr != nil || uid == noID || gid == noID {
-		return nil, fmt.Errorf("the owner %.64q is not UID:GID, two numbers below %d such as 1000:1000", text, uint32(noID))
-	}
-	return &Owner{UID: uint32(uid), GID: uint32(gid)}, nil
-}
 
 // String returns "UID:GID".
 func (o Owner) String() string { return fmt.Sprintf("%d:%d", o.UID, o.GID) }

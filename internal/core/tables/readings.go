@@ -8,6 +8,9 @@ import (
 	"github.com/volclaim/volclaim/structs"
 )
 
+// usageLifetime is how long a reading is shown if no other follows it.
+const usageLifetime = 3 * time.Minute
+
 // Readings is the latest usage of each disk, as this server was told. It is no part of the state:
 // it differs between servers, changes beneath a snapshot, and no rule reads it. It is safe for
 // concurrent use, and nil has none.
@@ -24,7 +27,7 @@ func (r *Readings) Put(d Disk, u structs.Usage) {
 	if r.latest == nil {
 		r.latest = map[Disk]structs.Usage{}
 	}
-	if u.At.Sub(r.prunedAt).Abs() > structs.UsageLifetime {
+	if u.At.Sub(r.prunedAt).Abs() > usageLifetime {
 		maps.DeleteFunc(r.latest, func(_ Disk, old structs.Usage) bool { return !current(old, u.At) })
 		r.prunedAt = u.At
 	}
@@ -59,5 +62,5 @@ func (r *Readings) Each(now time.Time, do func(Disk, structs.Usage)) {
 }
 
 func current(u structs.Usage, now time.Time) bool {
-	return now.Sub(u.At).Abs() <= structs.UsageLifetime
+	return now.Sub(u.At).Abs() <= usageLifetime
 }

@@ -44,7 +44,7 @@ func TestEveryServerShowsUsageThatNeverEntersTheLog(t *testing.T) {
 		assert.Equal(t, &structs.Usage{UsedBytes: 1000, TotalBytes: 4000, UsedInodes: 95, TotalInodes: 100, At: view.Usage.At}, view.Usage)
 		view, _ = snap.Volume(key("elsewhere"))
 		assert.Nil(t, view.Usage, "a node speaks only of its own volumes")
-		view, _ = snap.At(time.Now().Add(2 * structs.UsageLifetime)).Volume(key("db"))
+		view, _ = snap.At(time.Now().Add(4 * time.Minute)).Volume(key("db"))
 		assert.Nil(t, view.Usage)
 	}
 	assert.Equal(t, index, c.read().Index())

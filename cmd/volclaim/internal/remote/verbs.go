@@ -1,6 +1,8 @@
 package remote
 
 import (
+	"strconv"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -132,9 +134,9 @@ func newAllocationCommand() *cobra.Command {
 		placement := structs.Placement{Allocation: allocation}
 		placement.Allocation.ID = args[0]
 		if owner != "" {
-			parsed, err := structs.ParseOwner(owner)
+			parsed, err := parseOwner(owner)
 			if err != nil {
-				return nil, misuse("--owner: %v", err)
+				return nil, err
 			}
 			request.Owner = parsed
 		}
@@ -205,4 +207,15 @@ neither reported nor been fenced, or a mount is neither adopted nor given up.
 	end.Flags().BoolVar(&ending.NoOtherNodes, "no-other-nodes", false, "vouch that no machine has a volume, bar the nodes that are listed")
 
 	return noun("maintenance", "Stop all action on storage, or let it go on", start, end)
+}
+
+// parseOwner reads the value of --owner.
+func parseOwner(text string) (*structs.Owner, error) {
+	user, group, _ := strings.Cut(text, ":")
+	uid, userErr := strconv.ParseUint(user, 10, 32)
+	gid, groupErr := strconv.ParseUint(group, 10, 32)
+	if userErr != nil || groupErr != nil {
+		return nil, misuse("--owner: %.64q is not UID:GID, two numbers such as 1000:1000", text)
+	}
+	return &structs.Owner{UID: uint32(uid), GID: uint32(gid)}, nil
 }
