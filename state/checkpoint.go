@@ -44,12 +44,7 @@ func (tx *txn) checkpoint(cmd work.Checkpoint) {
 	site, result := old.Clone(), cmd.Result
 	current := cmd.Epoch == tx.Epoch && cmd.Turn == site.Turn
 	if current && cmd.Settled != (work.Settled{}) {
-		site.Attach.EndDeadlines(cmd.Settled.Controller)
-		classes := tables.UnfinishedClasses
-		if tx.Format().CountsSettleTime() && cmd.Settled.Node != 0 {
-			classes = tables.StartedClasses // a mount that has succeeded since has its deadline still
-		}
-		tx.updateNodeSteps(site, classes, func(step *tables.Step) { step.EndDeadlines(cmd.Settled.Node) })
+		tx.endDeadlines(site, cmd.Settled)
 	}
 
 	// Even a stale result can tell of a call that may still land.
@@ -95,6 +90,22 @@ func (tx *txn) checkpoint(cmd work.Checkpoint) {
 	if cmd.Resign {
 		tx.withdrawIntents(tx.Site(cmd.Site))
 	}
+}
+
+// endDeadlines follows the watcher's word that unanswered calls are over. One that sets
+// something up may have landed until just now, so it overtakes the decisions made before.
+func (tx *txn) endDeadlines(site *tables.Site, over work.Settled) {
+	end := func(step *tables.Step, over tables.Time) {
+		if step.EndDeadlines(over) && tx.Format().CountsSettleTime() {
+			site.UsedIndex = tx.Index
+		}
+	}
+	end(&site.Attach, over.Controller)
+	classes := tables.UnfinishedClasses
+	if tx.Format().CountsSettleTime() && over.Node != 0 {
+		classes = tables.StartedClasses // a mount that has succeeded since has its deadline still
+	}
+	tx.updateNodeSteps(site, classes, func(step *tables.Step) { end(step, over.Node) })
 }
 
 // release ends an attachment whose detach is confirmed. Its past claims go, and those

@@ -104,6 +104,8 @@ func (tx *txn) beginDeletion(old, r *tables.Resource, gone bool, forced tables.F
 			"nobody can vouch that %v is gone while a call may still make it; try again once that call is answered, or its settle time is over", r.Key)
 	case r.Deleting && (!gone || r.Step.Vouched):
 		return nil // a repeat
+	case gone && r.MadeIndex > d.AsOf:
+		return refuse(structs.ReasonStale, "a call may have made %v since index %d; look again before vouching that it is gone", r.Key, d.AsOf)
 	case !r.Deleting:
 		r.Deleting, r.Since, r.Step.Failure = true, tx.Now, nil
 	}

@@ -148,10 +148,15 @@ func (tx *txn) giveUp(open []*tables.Finding) {
 
 // hasOtherSite reports whether a node has the disk of a mount on another machine, or under
 // another name of its own. A node has one site for a disk, so the mount has to wait until that
-// one is gone, and is given up at the next report.
+// one is gone.
 func (tx *txn) hasOtherSite(n *tables.Node, f *tables.Finding) bool {
 	site := tx.SiteOnNode(n.Ref, f.Disk())
 	return site != nil && (site.Key() != f.Site() || site.Identity.Differs(f.Mount.Identity))
+}
+
+// resumeDeferred gives up the mounts of a disk that were waiting for a site which has now gone.
+func (tx *txn) resumeDeferred(d tables.Disk) {
+	tx.giveUp(slices.DeleteFunc(tx.OpenMountsOf(d, ""), func(f *tables.Finding) bool { return f.Mount == nil || !f.Mount.Deferred }))
 }
 
 // releaseMounts follows someone's word that open mounts can no longer be written to. Those
@@ -192,6 +197,7 @@ func (tx *txn) leaveReportedMount(n *tables.Node, f tables.Finding) {
 		tx.mayLandAt(site, &site.Attach, tables.Down, tx.Now)
 		site.Attach.Attempt()
 		site.Attach.Withdraw()
+		site.Attach.Retry()
 	}
 	if m.TargetPath != "" && !site.HasLeftMount(m.TargetPath) {
 		site.LeftoverMounts = append(site.LeftoverMounts, tables.LeftMount{

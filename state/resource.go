@@ -109,7 +109,9 @@ func (tx *txn) resourceCheckpoint(cmd work.ResourceCheckpoint) {
 	}
 	current := cmd.Epoch == tx.Epoch && cmd.Turn == r.Turn
 	if current && tx.Format().CountsSettleTime() {
-		r.Step.EndDeadlines(cmd.Settled)
+		if r.Step.EndDeadlines(cmd.Settled) || result != nil && result.Outcome != work.Refused && r.Step.Intent == tables.Up {
+			r.MadeIndex = tx.Index
+		}
 		r.Expand.EndDeadlines(cmd.Settled)
 	}
 	if result != nil && result.Outcome == work.Unknown {

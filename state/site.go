@@ -177,6 +177,9 @@ func (tx *txn) putSite(old, site *tables.Site) {
 	}
 
 	gone := site == nil
+	if (gone || moved) && tx.Counts.Findings > 0 {
+		tx.vacated.add(old.Key().Disk())
+	}
 	cleaned := old != nil && !gone && old.HasLeftover() && !site.HasLeftover()
 	if gone || moved || cleaned {
 		tx.wakeWaitersAround(old) // the disk may now start on a machine that it was kept from

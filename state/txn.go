@@ -33,6 +33,7 @@ type txn struct {
 // So whatever removes an obstacle must add something here that covers its claims.
 type consequences struct {
 	touched   worklist[tables.SiteKey]    // sites whose claims changed
+	vacated   worklist[tables.Disk]       // disks of which a node has one site fewer
 	shrunk    worklist[structs.VolumeKey] // volumes that have one claim fewer, or whose next disk is made
 	freed     worklist[structs.VolumeKey] // volumes on which any waiting claim may now start
 	cleared   worklist[tables.NodeVolume] // likewise, but on one node only
@@ -41,7 +42,7 @@ type consequences struct {
 }
 
 func (c *consequences) pending() bool {
-	return c.touched.len()+c.shrunk.len()+c.freed.len()+c.cleared.len()+c.startable.len()+c.slotFreed.len() > 0
+	return c.touched.len()+c.vacated.len()+c.shrunk.len()+c.freed.len()+c.cleared.len()+c.startable.len()+c.slotFreed.len() > 0
 }
 
 func begin(t *tables.Tables) *txn { return &txn{Txn: t.Begin()} }
@@ -85,6 +86,9 @@ func (tx *txn) propagate() {
 			if site := tx.Site(key); site != nil {
 				tx.review(site, site.Clone())
 			}
+		}
+		for _, disk := range tx.vacated.take() {
+			tx.resumeDeferred(disk)
 		}
 		shrunk := tx.shrunk.take()
 		tx.startWaiting()

@@ -23,7 +23,7 @@ var (
 	seed      = flag.Uint64("seed", 1, "the seed of the first history; each next one is one more")
 	level     = flag.Int("level", 0, "the format level throughout; by default each seed chooses")
 	without   = flag.String("without", "", "themes to leave out, with commas between them")
-	failures  = flag.Int("failures", 1, "how many kinds of failure to collect before stopping")
+	failures  = flag.Int("failures", 1, "how many failures to collect before stopping")
 )
 
 func TestHistories(t *testing.T) {
@@ -37,18 +37,18 @@ func TestHistories(t *testing.T) {
 		next                  atomic.Uint64
 		lines, calls, entries atomic.Int64
 		mu                    sync.Mutex
-		reported              = map[string]bool{} // the kinds of failure
+		reported              int
 		workers               sync.WaitGroup
 	)
-	// A long run shows each kind of failure as soon as it has one.
+	// A long run shows each failure as soon as it has one.
 	report := func(h *History) {
 		mu.Lock()
 		defer mu.Unlock()
-		if reported[h.kind()] || len(reported) >= *failures {
+		if reported >= *failures {
 			return
 		}
-		reported[h.kind()] = true
-		if len(reported) >= *failures {
+		reported++
+		if reported == *failures {
 			next.Store(*histories)
 		}
 		_, err := t.Output().Write([]byte(h.Shrink().String()))

@@ -29,17 +29,7 @@ func (v Viewer) held(hold *tables.Finding) *structs.Blocker {
 
 // otherSite explains what keeps the site from going that a deferred mount waits for.
 func (v Viewer) otherSite(f *tables.Finding) *structs.Blocker {
-	n := v.T.Node(f.Node)
-	site := v.T.SiteOnNode(n.Ref, f.Disk())
-	if site == nil {
-		return &structs.Blocker{
-			Obstacle: structs.ObstacleReportedMount, Plugin: f.Plugin, Node: f.Node,
-			Message:  fmt.Sprintf("The clean-up begins when node %q next reports its mounts.", f.Node),
-			Remedy:   "If it does not, give the mount up again.",
-			Remedies: []structs.Remedy{giveUp(f)},
-		}
-	}
-	s := work.NewSurvey(v.T, site)
+	s := work.NewSurvey(v.T, v.T.SiteOnNode(v.T.Node(f.Node).Ref, f.Disk()))
 	if c := s.Oldest.Started(); c != nil {
 		return v.behindClaim(c)
 	}

@@ -33,6 +33,14 @@ func Check(t *tables.Tables) error {
 			return fmt.Errorf("%v %w", r.Key, err)
 		}
 	}
+	for _, f := range t.OpenMounts(t.Findings()) {
+		if f.Mount == nil || !f.Mount.Deferred {
+			continue
+		}
+		if n := t.Node(f.Node); n == nil || t.SiteOnNode(n.Ref, f.Disk()) == nil {
+			return fmt.Errorf("the mount of disk %q on node %q waits for a site that has gone", f.ExternalID, f.Node)
+		}
+	}
 	for l := range t.AllLabeled().All {
 		if !t.Has(l.Key) {
 			return fmt.Errorf("the labels %q outlive their record", l.Labels)

@@ -111,6 +111,10 @@ type Resource struct {
 	// Invariant: no create begins while this is set. It would give the volume an empty disk.
 	MayHaveDisk bool `cbor:"40,keyasint,omitempty"`
 
+	// MadeIndex is the last index at which a call may have made it, from format level 3 on.
+	// Whoever looked before that cannot vouch that it is gone.
+	MadeIndex uint64 `cbor:"49,keyasint,omitempty"`
+
 	// TakenAt is when the call began that storage first answered with a snapshot, from format level 3 on.
 	TakenAt Time `cbor:"41,keyasint,omitempty"`
 

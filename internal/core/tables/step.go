@@ -103,14 +103,16 @@ func (s *Step) MayLand(d Direction, until Time) bool {
 	return true
 }
 
-// EndDeadlines ends the deadlines that are no later than over.
-func (s *Step) EndDeadlines(over Time) {
-	if s.UpUntil <= over {
-		s.UpUntil = 0
+// EndDeadlines ends the deadlines that are no later than over. It reports whether one
+// was that of a call upward.
+func (s *Step) EndDeadlines(over Time) (up bool) {
+	if s.UpUntil != 0 && s.UpUntil <= over {
+		s.UpUntil, up = 0, true
 	}
 	if s.DownUntil <= over {
 		s.DownUntil = 0
 	}
+	return up
 }
 
 // Fail records a failed attempt. The intent stays, and the call waits out a backoff.

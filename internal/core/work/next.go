@@ -117,9 +117,14 @@ func (s *Survey) HasExtras() bool {
 	return false
 }
 
-// Next returns the call to make now, going by the dates on record.
+// Next returns the call to make now, going by the records.
 func (s *Survey) Next(now tables.Time) (next Task, found bool) {
-	next, due := s.Choose(now, Task.Due)
+	next, due := s.Choose(now, func(task Task) tables.Time {
+		if s.t.Unsettled(task.SettleUntil(), now) {
+			return max(task.Due(), now+1) // whatever its date, it must not take another call's turn
+		}
+		return task.Due()
+	})
 	return next, next.Call != "" && due <= now
 }
 

@@ -18,7 +18,7 @@ func (r *Rig) followOperator(before *state.Snapshot, command structs.Command) {
 	case structs.FenceNode:
 		r.followNode(tables.Of(before), c.ID)
 	case structs.FenceMachine:
-		r.Storage.MachineFenced(c.Node, c.ExternalNodeID, c.Terminated)
+		r.Storage.MachineFenced(c.Node, c.ExternalNodeID, c.Terminated, disksOnPresentMachine(tables.Of(before), c)...)
 	case structs.ForceRelease:
 		r.followForce(before, c)
 	case structs.Deregister:
@@ -43,6 +43,16 @@ func (r *Rig) followOperator(before *state.Snapshot, command structs.Command) {
 			r.destroy(shown.Plugin, shown.ExternalID, &shown.ProvisioningView)
 		}
 	}
+}
+
+// disksOnPresentMachine returns the disks that a node's present machine has under the name of the one that is fenced.
+func disksOnPresentMachine(t *tables.Tables, c structs.FenceMachine) (disks []storagesim.Disk) {
+	for _, site := range t.SitesOnNodeID(c.Node) {
+		if n := t.Record(site.Node); n != nil && site.ExternalNodeID == c.ExternalNodeID && !n.Replaces(site) {
+			disks = append(disks, storagesim.Disk(site.Key().Disk()))
+		}
+	}
+	return disks
 }
 
 func (r *Rig) destroy(plugin, externalID string, shown *structs.ProvisioningView) {

@@ -295,6 +295,10 @@ func (s *Storage) Preset(kind structs.Call, r structs.NodeRequest) {
 		e.rewound = e.rewound || e.machine == c.machine && e.capability != c.capability
 	}
 	if e := d.find(kind, c.machine, c.path); e == nil {
+		// A call that is on its way with another capability will find this in its place.
+		c.rewound = slices.ContainsFunc(s.underway, func(late *call) bool {
+			return late.disk == c.disk && late.machine == c.machine && late.capability != c.capability
+		})
 		d.effects = append(d.effects, &c.effect)
 	} else if e.unrecorded {
 		e.unrecorded, e.rewound = false, true

@@ -119,7 +119,7 @@ func (s *Storage) FenceMachine(ctx context.Context, r structs.FenceRequest) erro
 		target.ExternalNodeID = machines[0]
 		return s.serve(ctx, structs.CallFence, request{NodeRequest: target}, func(*call) error {
 			for _, m := range machines {
-				s.cutMachine(r.Node, m, false)
+				s.cutMachine(r.Node, m)
 			}
 			return nil
 		})

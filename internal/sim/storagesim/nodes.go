@@ -196,13 +196,20 @@ func (s *Storage) Replace(id string, externalIDs ...string) {
 }
 
 // MachineFenced says that a machine which a node used to be was cut off. If it is
-// terminated, its mounts are gone too.
-func (s *Storage) MachineFenced(id, externalID string, terminated bool) {
+// terminated, its mounts are gone too, but for those of the spared disks: a machine that has
+// rebooted and been renamed looks like two, and those were set up on the second.
+func (s *Storage) MachineFenced(id, externalID string, terminated bool, spared ...Disk) {
 	defer s.lock()()
-	s.cutMachine(id, externalID, terminated)
+	s.cutMachine(id, externalID)
+	if terminated {
+		s.terminatedAt = s.cfg.Clock.Now()
+		s.wipe(func(e *effect) bool {
+			return e.node.id == id && e.machine == externalID && !slices.Contains(spared, e.disk)
+		})
+	}
 }
 
-func (s *Storage) cutMachine(id, externalID string, terminated bool) {
+func (s *Storage) cutMachine(id, externalID string) {
 	for _, n := range s.records {
 		switch {
 		case n.id != id:
@@ -212,10 +219,6 @@ func (s *Storage) cutMachine(id, externalID string, terminated bool) {
 			// A machine that was renamed and has rebooted looks like two.
 			n.cutAs[externalID] = s.tick
 		}
-	}
-	if terminated {
-		s.terminatedAt = s.cfg.Clock.Now()
-		s.wipe(func(e *effect) bool { return e.node.id == id && e.machine == externalID })
 	}
 }
 
