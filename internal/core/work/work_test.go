@@ -68,7 +68,12 @@ func TestTeardownWaitsForAnUnansweredCall(t *testing.T) {
 	_, found := s.Next(now)
 	assert.False(t, found)
 	assert.Equal(t, now.Add(43*time.Minute), wake)
-	task, found := s.Next(wake)
+	_, found = s.Next(wake)
+	assert.False(t, found, "only the watcher's word ends a deadline")
+
+	s.Site = s.Site.Clone()
+	s.Site.Attach.EndDeadlines(wake)
+	task, found := s.Next(now)
 	assert.True(t, found)
 	assert.Equal(t, structs.CallDetach, task.Call)
 }

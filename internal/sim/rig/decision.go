@@ -72,9 +72,10 @@ func (r *Rig) judgeDecisions(before *tables.Tables, commands []structs.Command) 
 }
 
 // mayCommitLate reports whether a copy of a command is safe at any later time, as its
-// decision says what it rests on.
-func mayCommitLate(c structs.Command) bool {
+// decision says what it rests on. Level 2 does not check that of a deregistration.
+func (r *Rig) mayCommitLate(c structs.Command) bool {
 	_, decided := command.DecisionOf(c)
 	_, starts := c.(structs.StartMaintenance)
-	return decided && !starts
+	_, deregisters := c.(structs.Deregister)
+	return decided && !starts && (!deregisters || r.tables().Format().ChecksDecisions())
 }

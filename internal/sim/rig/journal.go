@@ -155,7 +155,7 @@ func (r *Rig) apply(commands []structs.Command, follow func(*state.Snapshot, []s
 	r.judgeDecisions(tables.Of(before), commands)
 
 	fault := r.takeLogFault()
-	if fault.Delay > 0 && !slices.ContainsFunc(commands, func(c structs.Command) bool { return !mayCommitLate(c) }) {
+	if fault.Delay > 0 && !slices.ContainsFunc(commands, func(c structs.Command) bool { return !r.mayCommitLate(c) }) {
 		r.at(r.now.Add(fault.Delay), func() { r.commit(entry) })
 	} else if fault.How != "" {
 		r.commit(entry)

@@ -80,7 +80,11 @@ func (r *Rig) followForce(before *state.Snapshot, c structs.ForceRelease) {
 		disk := storagesim.Disk{Plugin: l.Plugin, ExternalID: l.ExternalID}
 		there := c.Node == "" || c.Node == l.Node ||
 			slices.ContainsFunc(node.Plugins, func(p structs.NodePlugin) bool { return p.ExternalNodeID == l.ExternalNodeID })
-		if c.Detached && there && l.Volume == c.Volume.Canonical() && t.VolumeOfDisk(tables.Disk(disk)) == nil {
+		if !there || l.Volume != c.Volume.Canonical() || t.VolumeOfDisk(tables.Disk(disk)) != nil {
+			continue
+		}
+		r.Storage.Force(disk, l.Node)
+		if c.Detached {
 			r.Storage.Remove(disk, func(e storagesim.Effect) bool { return e.Machine == l.ExternalNodeID })
 		}
 	}
