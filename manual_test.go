@@ -17,11 +17,10 @@ func TestManualQuotesTheExamples(t *testing.T) {
 		return string(text)
 	}
 	words := func(code string) string { return strings.Join(strings.Fields(code), " ") }
-	examples := words(read("example_host_test.go") + read("example_server_test.go") + read("example_provision_test.go") + read("docs/examples/cluster/tls.go") + read("certs/example_test.go") +
-		read("service/example_test.go") + read("runner/example_test.go") + read("docs/examples/guest/server.go") +
-		read("hub/example_test.go") + read("agent/example_test.go"))
+	examples := words(read("example_host_test.go") + read("example_server_test.go") + read("example_provision_test.go") + read("csi/example_test.go") + read("certs/example_test.go") +
+		read("service/example_test.go") + read("runner/example_test.go") + read("docs/examples/guest/server.go") + read("hub/example_test.go"))
 
-	blocks := regexp.MustCompile("(?s)```go(.*?)```").FindAllStringSubmatch(read("docs/embedding.md")+read("docs/guests.md")+read("docs/servers.md")+read("docs/upgrading.md")+read("docs/provisioning.md")+read("docs/agents.md")+read("docs/runner.md"), -1)
+	blocks := regexp.MustCompile("(?s)```go(.*?)```").FindAllStringSubmatch(read("docs/embedding.md")+read("docs/guests.md")+read("docs/servers.md")+read("docs/upgrading.md")+read("docs/provisioning.md")+read("docs/agents.md")+read("docs/own-agents.md"), -1)
 	require.NotEmpty(t, blocks)
 	for _, block := range blocks {
 		quoted := strings.Contains(examples, words(block[1]))

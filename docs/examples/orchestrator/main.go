@@ -1,6 +1,6 @@
 //go:build linux
 
-// Command orchestrator keeps replicas of a program running, each on a volume of its own. See docs/orchestrator.md.
+// Command orchestrator keeps replicas of a program running, each on a volume of its own. See docs/embedding.md.
 package main
 
 import (

@@ -1,5 +1,5 @@
 # Alerts for volclaim. They work on the admin handler's /metrics, which every server
-# serves from its own state. docs/operating.md says what to do about each.
+# serves from its own state. docs/operating.md has the remedies.
 #
 # Scrape all servers of one cluster under one job name that begins with "volclaim".
 groups:
@@ -24,6 +24,7 @@ groups:
         labels: { severity: ticket }
         annotations:
           summary: "{{ $value }} claims wait for {{ $labels.obstacle }}."
+          description: Run "volclaim status" to see the remedy.
 
       - alert: VolclaimNodeDownWithVolumes
         expr: max by (job) (volclaim_attention{kind="node-down"} unless on (job, instance) volclaim_cut_off == 1) > 0
@@ -31,6 +32,7 @@ groups:
         labels: { severity: page }
         annotations:
           summary: "{{ $value }} nodes are down with volumes mounted."
+          description: Bring each back. Or, once you know that it is off, run "volclaim node fence".
 
       - alert: VolclaimPluginUnhealthy
         expr: max by (job, kind) (volclaim_attention{kind=~".*-unhealthy"} unless on (job, instance) volclaim_cut_off == 1) > 0
@@ -38,12 +40,14 @@ groups:
         labels: { severity: ticket }
         annotations:
           summary: "A plugin takes no calls: {{ $labels.kind }}."
+          description: Run "volclaim status" to see where, and restart it.
 
       - alert: VolclaimCertificateExpires
         expr: volclaim_attention{kind="expiring-certificate"} > 0 or max by (job) (volclaim_findings{kind="expiring-certificate"}) > 0
         labels: { severity: ticket }
         annotations:
           summary: The certificate of a server or a node has to be renewed.
+          description: Run "volclaim cert renew", and copy each file to its machine.
 
       - alert: VolclaimProvisioningStuck
         expr: max by (job) (volclaim_stuck_operations unless on (job, instance) volclaim_cut_off == 1) > 0
@@ -51,6 +55,7 @@ groups:
         labels: { severity: ticket }
         annotations:
           summary: A volume or a snapshot cannot be created, expanded or deleted.
+          description: Run "volclaim status" to see why, and the remedy.
 
       - alert: VolclaimDrift
         expr: max by (job, kind) (volclaim_findings{kind!="expiring-certificate"} unless on (job, instance) volclaim_cut_off == 1) > 0
@@ -58,6 +63,7 @@ groups:
         labels: { severity: ticket }
         annotations:
           summary: "A finding stands: {{ $labels.kind }}."
+          description: Run "volclaim drift".
 
       # Only the 100 fullest volumes have this series. volclaim_nearly_full_volumes counts all.
       - alert: VolclaimVolumeNearlyFull
@@ -66,6 +72,7 @@ groups:
         labels: { severity: ticket }
         annotations:
           summary: "Volume {{ $labels.namespace }}/{{ $labels.volume }} is {{ $value | humanizePercentage }} full."
+          description: Free some room, or run "volclaim volume expand".
 
       - alert: VolclaimLeftInMaintenance
         expr: max by (job) (volclaim_maintenance) == 1
@@ -73,6 +80,7 @@ groups:
         labels: { severity: page }
         annotations:
           summary: The cluster has been in maintenance for an hour, so no new mount or release begins.
+          description: Finish the work, and run "volclaim maintenance end".
 
       - alert: VolclaimServerCutOff
         expr: volclaim_cut_off == 1 or up{job=~"volclaim.*"} == 0
@@ -80,3 +88,4 @@ groups:
         labels: { severity: page }
         annotations:
           summary: "Server {{ $labels.instance }} is down, or does not reach a leader."
+          description: Run "volclaim cluster members" against another server.
