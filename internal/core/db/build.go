@@ -6,8 +6,6 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
-
-	"github.com/hashicorp/go-memdb"
 )
 
 // Builder makes a view of many rows at once. That gives the same as putting each row in
@@ -20,18 +18,21 @@ type Builder struct {
 
 // NewBuilder returns a builder whose tables are empty.
 func (s *Schema) NewBuilder() *Builder {
-	return &Builder{view: View{schema: s, trees: slices.Clone(s.empty)}}
+	return &Builder{view: s.Empty()}
 }
 
 // Fill gives the table all of its rows, which must not change from here on.
 func (tb *Table[R]) Fill(b *Builder, rows []*R) {
 	b.running.Go(func() {
+		for _, row := range rows {
+			b.view.arrays[tb.array].add(0, row) // so its place is its number among the rows
+		}
 		built, hidden := tb.build(rows)
-		b.view.trees[tb.slot] = built
+		b.view.trees[tb.tree] = built
 		b.hidden.Add(int64(hidden))
 	})
 	for _, ix := range tb.secondary {
-		b.running.Go(func() { b.view.trees[ix.slot], _ = ix.build(rows) })
+		b.running.Go(func() { b.view.trees[ix.tree], _ = ix.build(rows) })
 	}
 }
 
@@ -45,35 +46,18 @@ func (b *Builder) View() (_ View, hidden int) {
 // build inserts rows in the order of their keys, so that each insert finds its path
 // copied already. Of the rows that share a key, the last hides the others.
 func (ix *Index[R]) build(rows []*R) (_ tree, hidden int) {
-	type place struct {
-		key Key
-		row int
-	}
-	var places []place
+	var edits []edit
+	room := make(Key, 0, keyRoom)
 	for i, row := range rows {
-		if k := ix.key(row); k != nil {
-			places = append(places, place{k, i})
+		if k := ix.key(room, row); k != nil {
+			edits = append(edits, edit{link: newLink(k, place(i))})
 		}
 	}
-	slices.SortFunc(places, func(a, b place) int { return cmp.Or(bytes.Compare(a.key, b.key), a.row-b.row) })
-
-	// memdb asks for the key of each row twice, and fetching the row from memory again
-	// would take a third as long as the insert. So while it is built, it is told.
-	var known Key
-	built := newTree(func(row any) Key {
-		if known != nil {
-			return known
+	slices.SortFunc(edits, func(a, b edit) int { return cmp.Or(bytes.Compare(a.key(), b.key()), cmp.Compare(a.place(), b.place())) })
+	for i := 1; i < len(edits); i++ {
+		if bytes.Equal(edits[i-1].key(), edits[i].key()) {
+			hidden++
 		}
-		return ix.key(row.(*R))
-	}).write(func(txn *memdb.Txn) {
-		for _, p := range places {
-			if bytes.Equal(p.key, known) {
-				hidden++
-			}
-			known = p.key
-			must(txn.Insert(treeTable, rows[p.row]))
-		}
-	})
-	known = nil
-	return built, hidden
+	}
+	return tree{}.with(edits), hidden
 }

@@ -1,18 +1,29 @@
 // Package db is the transaction layer over go-memdb: typed tables, versions that
 // never change, and transactions with savepoints. It knows nothing of volumes.
 //
+// A table keeps its rows in an array, and each of its indexes is a memdb that leads from a key
+// to a place in that array. So a write that changes no key, as most do, changes no index.
+//
 // A stored row is never changed: copy it, change the copy, and put that.
 package db
 
-import "sync"
+import (
+	"sync"
+	"sync/atomic"
+)
 
 // Key is the key of a row in an index, or a prefix of one. The keys of an index must
 // be unique, which memdb needs but does not check.
 type Key = []byte
 
+// KeyFunc appends the key of a row to an empty key, and returns that.
+type KeyFunc[R any] func(empty Key, row *R) Key
+
 // Schema is a set of tables. Declare them all, and their indexes, before its first use.
 type Schema struct {
-	empty []tree // one for each index
+	tables, indexes int
+
+	transactions atomic.Uint64 // how many have begun
 
 	// spare has buffers that are empty, and have grown to the size of a transaction already.
 	spare sync.Pool
@@ -26,13 +37,17 @@ type Table[R any] struct {
 }
 
 // NewTable adds a table to a schema. key gives the primary key of a row.
-func NewTable[R any](s *Schema, name string, key func(*R) Key) *Table[R] {
-	return &Table[R]{Index: newIndex(s, name, "id", key), schema: s}
+func NewTable[R any](s *Schema, name string, key KeyFunc[R]) *Table[R] {
+	primary := &Index[R]{table: name, name: "id", key: key, array: s.tables, tree: s.indexes}
+	s.tables++
+	s.indexes++
+	return &Table[R]{Index: primary, schema: s}
 }
 
 // AddIndex adds an index to the table. A row whose key is nil is left out of it.
-func (tb *Table[R]) AddIndex(name string, key func(*R) Key) *Index[R] {
-	ix := newIndex(tb.schema, tb.table, name, key)
+func (tb *Table[R]) AddIndex(name string, key KeyFunc[R]) *Index[R] {
+	ix := &Index[R]{table: tb.table, name: name, key: key, array: tb.array, tree: tb.schema.indexes}
+	tb.schema.indexes++
 	tb.secondary = append(tb.secondary, ix)
 	return ix
 }
@@ -41,12 +56,16 @@ func (tb *Table[R]) AddIndex(name string, key func(*R) Key) *Index[R] {
 // changes, and is safe for concurrent use.
 type View struct {
 	schema *Schema
-	trees  []tree
+	arrays []array // one for each table
+	trees  []tree  // one for each index
 
-	// These are nil outside a transaction.
-	buffer  *buffer
-	changes []Change
+	// These are zero outside a transaction.
+	transaction uint64
+	buffer      *buffer
+	changes     []Change
 }
 
 // Empty returns the view that has no rows.
-func (s *Schema) Empty() View { return View{schema: s, trees: s.empty} }
+func (s *Schema) Empty() View {
+	return View{schema: s, arrays: make([]array, s.tables), trees: make([]tree, s.indexes)}
+}

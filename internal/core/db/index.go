@@ -4,36 +4,30 @@ import (
 	"bytes"
 	"iter"
 	"slices"
-
-	"github.com/hashicorp/go-memdb"
 )
 
 // Index finds the rows of one table by a key.
 type Index[R any] struct {
 	table, name string
-	key         func(*R) Key
-	slot        int // among the trees, and in a transaction's buffer
-}
-
-func newIndex[R any](s *Schema, table, name string, key func(*R) Key) *Index[R] {
-	s.empty = append(s.empty, newTree(func(row any) Key { return key(row.(*R)) }))
-	return &Index[R]{table: table, name: name, key: key, slot: len(s.empty) - 1}
+	key         KeyFunc[R]
+	array, tree int // its table's number, and its own
 }
 
 // Find returns the stored row that has the same key as like, or nil.
-func (ix *Index[R]) Find(v *View, like *R) *R { return ix.Get(v, ix.key(like)) }
+func (ix *Index[R]) Find(v *View, like *R) *R { return ix.Get(v, ix.keyOf(like)) }
+
+// keyOf returns a key that the caller may keep.
+func (ix *Index[R]) keyOf(row *R) Key { return ix.key(make(Key, 0, keyRoom/2), row) }
 
 // Get returns the row that has a key, or nil.
 func (ix *Index[R]) Get(v *View, k Key) *R {
-	if v.buffer != nil {
-		if i, ok := search(v.buffer.indexes[ix.slot], k); ok {
-			row, _ := v.buffer.indexes[ix.slot][i].row.(*R)
-			return row
-		}
+	if l := v.find(ix.tree, k); l != nil {
+		return ix.follow(v, l)
 	}
-	row, _ := v.trees[ix.slot].get(k).(*R)
-	return row
+	return nil
 }
+
+func (ix *Index[R]) follow(v *View, l *link) *R { return v.arrays[ix.array].get(l.place()).(*R) }
 
 // Under returns the rows whose keys have a prefix.
 func (ix *Index[R]) Under(v *View, prefix Key) Range[R] {
@@ -42,25 +36,20 @@ func (ix *Index[R]) Under(v *View, prefix Key) Range[R] {
 
 // scan yields the rows whose keys have a prefix.
 func (ix *Index[R]) scan(v *View, prefix Key, yield func(*R) bool) {
-	ix.merge(v.trees[ix.slot].under(prefix), v.buffer.span(ix.slot, prefix, prefix), yield)
+	merge(v.trees[ix.tree].under(prefix), v.buffer.span(ix.tree, prefix, prefix), func(l *link) bool { return yield(ix.follow(v, l)) })
 }
 
-// merge yields the stored rows, with the buffered ones in their places.
-func (ix *Index[R]) merge(stored memdb.ResultIterator, buffered []entry, yield func(*R) bool) {
+// merge yields the stored links as they are after the edits.
+func merge(stored cursor, edits []edit, yield func(*link) bool) {
 	for {
-		row, _ := stored.Next().(*R)
-		var k Key
-		if row != nil && len(buffered) > 0 {
-			k = ix.key(row)
-		}
-		replaced := false
-		for ; len(buffered) > 0 && (row == nil || bytes.Compare(buffered[0].key, k) <= 0); buffered = buffered[1:] {
-			replaced = bytes.Equal(buffered[0].key, k)
-			if newer, ok := buffered[0].row.(*R); ok && !yield(newer) {
+		l, replaced := stored.next(), false
+		for ; len(edits) > 0 && (l == nil || bytes.Compare(edits[0].key(), l.key()) <= 0); edits = edits[1:] {
+			replaced = l != nil && bytes.Equal(edits[0].key(), l.key())
+			if !edits[0].deleted && !yield(edits[0].link) {
 				return
 			}
 		}
-		if row == nil || !replaced && !yield(row) {
+		if l == nil || !replaced && !yield(l) {
 			return
 		}
 	}
@@ -103,9 +92,9 @@ func (r Range[R]) AppendTo(list []*R) []*R {
 	if r.v.buffer != nil {
 		return slices.AppendSeq(list, r.All)
 	}
-	stored := r.v.trees[r.ix.slot].under(r.prefix) // with nothing to merge, this loop is quicker
-	for row := stored.Next(); row != nil; row = stored.Next() {
-		list = append(list, row.(*R))
+	stored := r.v.trees[r.ix.tree].under(r.prefix) // with nothing to merge, this loop is quicker
+	for l := stored.next(); l != nil; l = stored.next() {
+		list = append(list, r.ix.follow(r.v, l))
 	}
 	return list
 }
@@ -121,8 +110,8 @@ func (r Range[R]) First() *R {
 // From yields the rows whose key is start or comes after it.
 func (r Range[R]) From(start Key) iter.Seq[*R] {
 	return func(yield func(*R) bool) {
-		r.ix.merge(r.v.trees[r.ix.slot].from(start), r.v.buffer.span(r.ix.slot, r.prefix, start), func(row *R) bool {
-			return (len(r.prefix) == 0 || bytes.HasPrefix(r.ix.key(row), r.prefix)) && yield(row)
+		merge(r.v.trees[r.ix.tree].from(start), r.v.buffer.span(r.ix.tree, r.prefix, start), func(l *link) bool {
+			return bytes.HasPrefix(l.key(), r.prefix) && yield(r.ix.follow(r.v, l))
 		})
 	}
 }

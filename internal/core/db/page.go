@@ -37,14 +37,14 @@ func (ix *Index[R]) Sorted(rows []*R) SortedList[R] { return sorted(ix, nil, row
 
 // SortedBy returns rows in the order of a key that no index has. All their keys begin
 // with prefix. name tells the list's page tokens from those of others.
-func (tb *Table[R]) SortedBy(name string, key func(*R) Key, prefix Key, rows []*R) SortedList[R] {
+func (tb *Table[R]) SortedBy(name string, key KeyFunc[R], prefix Key, rows []*R) SortedList[R] {
 	return sorted(&Index[R]{table: tb.table, name: name, key: key}, prefix, rows)
 }
 
 func sorted[R any](ix *Index[R], prefix Key, rows []*R) SortedList[R] {
 	keys := make(map[*R]Key, len(rows))
 	for _, row := range rows {
-		keys[row] = ix.key(row)
+		keys[row] = ix.keyOf(row)
 	}
 	slices.SortFunc(rows, func(a, b *R) int { return bytes.Compare(keys[a], keys[b]) })
 	return SortedList[R]{ix: ix, rows: slices.Compact(rows), prefix: prefix}
@@ -53,7 +53,7 @@ func sorted[R any](ix *Index[R], prefix Key, rows []*R) SortedList[R] {
 // Page implements [Pager].
 func (l SortedList[R]) Page(token string, limit int, keep func(*R) bool) ([]*R, string, error) {
 	from := func(start Key) iter.Seq[*R] {
-		first, _ := slices.BinarySearchFunc(l.rows, start, func(row *R, k Key) int { return bytes.Compare(l.ix.key(row), k) })
+		first, _ := slices.BinarySearchFunc(l.rows, start, func(row *R, k Key) int { return bytes.Compare(l.ix.keyOf(row), k) })
 		return slices.Values(l.rows[first:])
 	}
 	return page(l.ix, l.prefix, from, token, limit, keep)
@@ -73,7 +73,7 @@ func page[R any](ix *Index[R], prefix Key, from func(Key) iter.Seq[*R], token st
 			continue
 		}
 		if len(rows) == limit {
-			return rows, tokenPrefix + base64.RawURLEncoding.EncodeToString(ix.key(row)), nil
+			return rows, tokenPrefix + base64.RawURLEncoding.EncodeToString(ix.keyOf(row)), nil
 		}
 		rows = append(rows, row)
 	}

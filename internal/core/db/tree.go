@@ -10,7 +10,7 @@ import (
 
 // tree is one version of one index. It is a memdb of its own, with one table that
 // has one index. So a write costs nothing for the indexes that it leaves alone, and
-// a restore can build them all at once.
+// a restore can build them all at once. The zero value is empty, and is read at no cost.
 type tree struct {
 	db   *memdb.MemDB
 	read *memdb.Txn
@@ -23,14 +23,13 @@ const (
 	treePrefixes = treeIndex + "_prefix"
 )
 
-// newTree returns an empty tree. keyOf gives the key of a row in it.
-func newTree(keyOf func(row any) Key) tree {
-	index := &memdb.IndexSchema{Name: treeIndex, Unique: true, Indexer: indexer(keyOf)}
+var emptyDB = sync.OnceValue(func() *memdb.MemDB {
+	index := &memdb.IndexSchema{Name: treeIndex, Unique: true, Indexer: indexer{}}
 	table := &memdb.TableSchema{Name: treeTable, Indexes: map[string]*memdb.IndexSchema{treeIndex: index}}
 	db, err := memdb.NewMemDB(&memdb.DBSchema{Tables: map[string]*memdb.TableSchema{treeTable: table}})
 	must(err)
-	return tree{db, db.Txn(false)}
-}
+	return db
+})
 
 // must panics on an error that only a fault in the schema could cause. The FSM
 // turns a panic into a halt.
@@ -40,58 +39,79 @@ func must(err error) {
 	}
 }
 
-// write returns the tree after a transaction, and leaves t as it is.
+// with returns the tree after some edits, and leaves t as it is.
 //
 // It writes to a memdb snapshot, which keeps no watch channels. That saves their
 // cost, and the walk over the whole tree that memdb falls back on when a transaction
 // changes more than 8,192 tree nodes. Package notify does the watching.
-func (t tree) write(change func(*memdb.Txn)) tree {
-	db := t.db.Snapshot()
-	txn := db.Txn(true)
-	change(txn)
-	txn.Commit()
-	return tree{db, db.Txn(false)}
-}
-
-// with returns the tree in which some keys hold new rows, or none.
-func (t tree) with(entries []entry) tree {
-	return t.write(func(txn *memdb.Txn) {
-		for i, e := range entries {
-			if e.row != nil {
-				must(txn.Insert(treeTable, e.row))
-				continue
-			}
-			err := txn.Delete(treeTable, &entries[i].key)
-			if !errors.Is(err, memdb.ErrNotFound) { // the row may have come and gone since t
-				must(err)
-			}
+func (t tree) with(edits []edit) tree {
+	db := t.db
+	if db == nil {
+		db = emptyDB()
+	}
+	db = db.Snapshot()
+	txn, inserted := db.Txn(true), false
+	for _, e := range edits {
+		if !e.deleted {
+			must(txn.Insert(treeTable, e.link))
+			inserted = true
+		} else if err := txn.Delete(treeTable, e.link); !errors.Is(err, memdb.ErrNotFound) { // the key may have come and gone since t
+			must(err)
 		}
-	})
+	}
+	txn.Commit()
+	t = tree{db, db.Txn(false)}
+	if !inserted && t.under(nil).next() == nil {
+		return tree{}
+	}
+	return t
 }
 
-// get returns the row that has a key, or nil.
-func (t tree) get(k Key) any {
+// get returns the link that has a key, or nil.
+func (t tree) get(k Key) *link {
+	if t.db == nil {
+		return nil
+	}
 	q := newQuery(k)
 	defer queries.Put(q)
-	row, err := t.read.First(treeTable, treeIndex, q.args[:]...)
+	found, err := t.read.First(treeTable, treeIndex, q.args[:]...)
 	must(err)
-	return row
+	l, _ := found.(*link)
+	return l
 }
 
-// under iterates over the rows whose keys have a prefix.
-func (t tree) under(prefix Key) memdb.ResultIterator {
+// cursor goes through links in the order of their keys. The zero value has none.
+type cursor struct{ links memdb.ResultIterator }
+
+// next returns nil after the last.
+func (c cursor) next() *link {
+	if c.links == nil {
+		return nil
+	}
+	l, _ := c.links.Next().(*link)
+	return l
+}
+
+// under finds the keys that have a prefix.
+func (t tree) under(prefix Key) cursor {
+	if t.db == nil {
+		return cursor{}
+	}
 	q := newQuery(prefix)
 	defer queries.Put(q)
-	rows, err := t.read.Get(treeTable, treePrefixes, q.args[:]...)
+	links, err := t.read.Get(treeTable, treePrefixes, q.args[:]...)
 	must(err)
-	return rows
+	return cursor{links}
 }
 
-// from iterates over the rows whose key is start or comes after it.
-func (t tree) from(start Key) memdb.ResultIterator {
-	rows, err := t.read.LowerBound(treeTable, treeIndex, &start)
+// from finds the keys from start on.
+func (t tree) from(start Key) cursor {
+	if t.db == nil {
+		return cursor{}
+	}
+	links, err := t.read.LowerBound(treeTable, treeIndex, &start)
 	must(err)
-	return rows
+	return cursor{links}
 }
 
 // query is the arguments of a read. Whatever memdb is given has to be on the heap,
@@ -113,16 +133,9 @@ func newQuery(k Key) *query {
 	return q
 }
 
-// indexer is the key of a row, as a [memdb.Indexer]. Wherever memdb asks for
-// arguments or for the row to delete, it is given the address of a key.
-type indexer func(row any) Key
+// indexer is the [memdb.Indexer] of every tree. Its objects are links, and its argument is the address of a key.
+type indexer struct{}
 
+func (indexer) FromObject(l any) (bool, []byte, error)     { return true, l.(*link).key(), nil }
 func (indexer) FromArgs(args ...any) ([]byte, error)       { return *args[0].(*Key), nil }
 func (indexer) PrefixFromArgs(args ...any) ([]byte, error) { return *args[0].(*Key), nil }
-
-func (keyOf indexer) FromObject(row any) (bool, []byte, error) {
-	if k, ok := row.(*Key); ok {
-		return true, *k, nil
-	}
-	return true, keyOf(row), nil
-}

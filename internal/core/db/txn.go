@@ -8,7 +8,10 @@ import (
 // Begin returns a view that can be written to, and leaves v as it is. A transaction
 // needs no aborting: one that is dropped has had no effect.
 func (v View) Begin() View {
-	return View{schema: v.schema, trees: v.trees, buffer: v.schema.newBuffer()}
+	return View{
+		schema: v.schema, arrays: slices.Clone(v.arrays), trees: v.trees,
+		transaction: v.schema.transactions.Add(1), buffer: v.schema.newBuffer(),
+	}
 }
 
 // Commit ends the transaction. From then on v never changes.
@@ -16,7 +19,7 @@ func (v *View) Commit() {
 	v.flush()
 	v.buffer.reset()
 	v.schema.spare.Put(v.buffer)
-	v.buffer, v.changes = nil, nil
+	v.transaction, v.buffer, v.changes = 0, nil, nil
 }
 
 // Put replaces from, which must be the stored row or nil, by to. A nil to deletes.

@@ -223,8 +223,21 @@ func (o *OldestByClass) Holder() *Claim { return o.First(Holders...) }
 
 // OldestClaims samples the claims of a volume on a node, in constant time.
 func (t *Tables) OldestClaims(node NodeRef, volume structs.VolumeKey) (c OldestByClass) {
+	at := NodeVolume{node, volume}
+	if t.sampled != nil && t.sampled.at == at {
+		return t.sampled.oldest
+	}
 	claimsByNode.Sample(&t.view, newKey().node(node).volume(volume), c[:], func(c *Claim) int { return int(c.Class()) })
+	if t.sampled != nil {
+		*t.sampled = sample{at, c}
+	}
 	return c
+}
+
+// sample is an answer of [Tables.OldestClaims]. The zero value is true of every state.
+type sample struct {
+	at     NodeVolume
+	oldest OldestByClass
 }
 
 // Usage stands for all claims of a volume. Claims in use together keep to the
@@ -345,8 +358,8 @@ func (t *Tables) MayBeRunning(c *Claim) bool {
 // SortedClaimsOnNodeID is [Tables.ClaimsOnNodeID] for paging. Its order is by volume and
 // generation, which unlike a claim's class never change.
 func (t *Tables) SortedClaimsOnNodeID(id string) db.SortedList[Claim] {
-	order := func(c *Claim) db.Key { return newKey().str(id).volume(c.Key.Volume).num(c.Key.Generation).kept() }
-	return claims.SortedBy("node-id", order, newKey().str(id).kept(), t.ClaimsOnNodeID(id).List())
+	order := func(k key, c *Claim) key { return k.str(id).volume(c.Key.Volume).num(c.Key.Generation) }
+	return claims.SortedBy("node-id", keyFunc(order), newKey().str(id), t.ClaimsOnNodeID(id).List())
 }
 
 // VolumesClaimedOn lists the volumes that have a claim on a node, by namespace and ID, or

@@ -34,7 +34,7 @@ func (t *Tables) Serves(c *Controller) bool {
 func (t *Tables) NextController(plugin, after string) *Controller {
 	healthy := healthyControllers.Under(&t.view, newKey().str(plugin))
 	if after != "" {
-		for c := range healthy.From(newKey().str(plugin).str(after).kept()) {
+		for c := range healthy.From(newKey().str(plugin).str(after)) {
 			if c.ID != after && t.Serves(c) {
 				return c
 			}

@@ -13,14 +13,11 @@ import (
 type key []byte
 
 // newKey has room for three ordinary IDs. That room is on the caller's stack, unless
-// the key outlives the call: use [key.kept] for those.
+// the key outlives the call.
 func newKey() key { return make(key, 0, 128) }
 
-// kept returns a copy of k with no room to spare.
-func (k key) kept() db.Key {
-	kept := make(db.Key, len(k))
-	copy(kept, k)
-	return kept
+func keyFunc[R any](f func(empty key, row *R) key) db.KeyFunc[R] {
+	return func(empty db.Key, row *R) db.Key { return f(empty, row) }
 }
 
 // str makes a NUL, which only a query can have, match nothing.

@@ -13,7 +13,7 @@ type table[R any] struct {
 	name string
 
 	// key is the primary key.
-	key func(*R) db.Key
+	key func(empty key, row *R) key
 
 	// section is the table's number in a snapshot, which is never changed or used again.
 	// 1 and 8 are the codec's own. It is zero for rows that follow from those of another table.
@@ -37,7 +37,7 @@ var schema db.Schema
 var (
 	plugins = declare(table[Plugin]{
 		name: "plugins", section: 2,
-		key:      func(p *Plugin) db.Key { return newKey().str(p.Spec.ID).kept() },
+		key:      func(k key, p *Plugin) key { return k.str(p.Spec.ID) },
 		sound:    soundPlugin,
 		export:   withControllers,
 		restored: restorePlugins,
@@ -45,164 +45,164 @@ var (
 
 	controllers = declare(table[Controller]{
 		name: "controllers",
-		key:  func(c *Controller) db.Key { return newKey().str(c.Plugin).str(c.ID).kept() },
+		key:  func(k key, c *Controller) key { return k.str(c.Plugin).str(c.ID) },
 	})
-	controllersByNode = controllers.AddIndex("node", func(c *Controller) db.Key {
+	controllersByNode = controllers.index("node", func(k key, c *Controller) key {
 		if c.Node == "" {
 			return nil
 		}
-		return newKey().str(c.Node).str(c.Plugin).str(c.ID).kept()
+		return k.str(c.Node).str(c.Plugin).str(c.ID)
 	})
-	healthyControllers = controllers.AddIndex("healthy", func(c *Controller) db.Key {
+	healthyControllers = controllers.index("healthy", func(k key, c *Controller) key {
 		if !c.Healthy {
 			return nil
 		}
-		return newKey().str(c.Plugin).str(c.ID).kept()
+		return k.str(c.Plugin).str(c.ID)
 	})
 
 	nodes = declare(table[Node]{
 		name: "nodes", section: 3,
-		key:      func(n *Node) db.Key { return newKey().str(n.Ref.ID).kept() },
+		key:      func(k key, n *Node) key { return k.str(n.Ref.ID) },
 		sound:    soundNode,
 		count:    func(n *Counts, _ *Node, delta int) { n.Nodes += delta },
 		restored: restoreNodes,
 	})
-	fencingNodes = nodes.AddIndex("fencing", func(n *Node) db.Key {
+	fencingNodes = nodes.index("fencing", func(k key, n *Node) key {
 		if n.Fence == nil {
 			return nil
 		}
-		return newKey().str(n.Ref.ID).kept()
+		return k.str(n.Ref.ID)
 	})
 
 	machines = declare(table[machineLink]{
 		name: "machines",
-		key:  func(l *machineLink) db.Key { return newKey().machine(l.machine).str(l.node).kept() },
+		key:  func(k key, l *machineLink) key { return k.machine(l.machine).str(l.node) },
 	})
 
 	volumes = declare(table[Volume]{
 		name: "volumes", section: 4,
-		key:   func(v *Volume) db.Key { return newKey().volume(v.Spec.Key()).kept() },
+		key:   func(k key, v *Volume) key { return k.volume(v.Spec.Key()) },
 		sound: func(v *Volume) bool { return soundSpec(v.Spec) },
 		share: func(v *Volume) { ShareVolume(v.Spec) },
 	})
-	volumesByDisk = volumes.AddIndex("disk", func(v *Volume) db.Key {
+	volumesByDisk = volumes.index("disk", func(k key, v *Volume) key {
 		if v.Spec.ExternalID == "" { // any number of volumes may be waiting for their disks
-			return newKey().disk(v.Disk()).volume(v.Spec.Key()).kept()
+			return k.disk(v.Disk()).volume(v.Spec.Key())
 		}
-		return newKey().disk(v.Disk()).kept()
+		return k.disk(v.Disk())
 	})
 
 	allocations = declare(table[Allocation]{
 		name: "allocations", section: 5,
-		key:   func(a *Allocation) db.Key { return newKey().str(a.Spec.ID).kept() },
+		key:   func(k key, a *Allocation) key { return k.str(a.Spec.ID) },
 		sound: soundAllocation,
 		share: func(a *Allocation) { ShareAllocation(&a.Spec) },
 	})
-	allocationsByNode = allocations.AddIndex("node", func(a *Allocation) db.Key { return newKey().str(a.Spec.Node).str(a.Spec.ID).kept() })
+	allocationsByNode = allocations.index("node", func(k key, a *Allocation) key { return k.str(a.Spec.Node).str(a.Spec.ID) })
 
 	claims = declare(table[Claim]{
 		name: "claims", section: 6,
-		key:   func(c *Claim) db.Key { return newKey().claim(c.Key).kept() },
+		key:   func(k key, c *Claim) key { return k.claim(c.Key) },
 		sound: soundClaim,
 		count: (*Counts).add,
 	})
-	claimsByVolume = claims.AddIndex("volume", func(c *Claim) db.Key {
-		return newKey().volume(c.Key.Volume).class(uint8(c.use())).num(c.Key.Generation).kept()
+	claimsByVolume = claims.index("volume", func(k key, c *Claim) key {
+		return k.volume(c.Key.Volume).class(uint8(c.use())).num(c.Key.Generation)
 	})
-	claimsByNode = claims.AddIndex("node", func(c *Claim) db.Key {
-		return newKey().node(c.Node).volume(c.Key.Volume).class(uint8(c.Class())).num(c.Key.Generation).kept()
+	claimsByNode = claims.index("node", func(k key, c *Claim) key {
+		return k.node(c.Node).volume(c.Key.Volume).class(uint8(c.Class())).num(c.Key.Generation)
 	})
-	waitingClaims = claims.AddIndex("waiting", func(c *Claim) db.Key {
+	waitingClaims = claims.index("waiting", func(k key, c *Claim) key {
 		if c.Class() != Waiting {
 			return nil
 		}
-		return newKey().node(c.Node).str(c.Site.Plugin).num(c.Key.Generation).kept()
+		return k.node(c.Node).str(c.Site.Plugin).num(c.Key.Generation)
 	})
 
 	sites = declare(table[Site]{
 		name: "sites", section: 7,
-		key:      func(s *Site) db.Key { return newKey().site(s.Key()).kept() },
+		key:      func(k key, s *Site) key { return k.site(s.Key()) },
 		sound:    soundSite,
 		share:    shareSite,
 		restored: restoreSites,
 	})
-	unfinishedSites = sites.AddIndex("unfinished", func(s *Site) db.Key {
+	unfinishedSites = sites.index("unfinished", func(k key, s *Site) key {
 		if !s.Unfinished {
 			return nil
 		}
-		return newKey().disk(s.Key().Disk()).str(s.ExternalNodeID).kept()
+		return k.disk(s.Key().Disk()).str(s.ExternalNodeID)
 	})
-	failingSites = sites.AddIndex("failing", func(s *Site) db.Key {
+	failingSites = sites.index("failing", func(k key, s *Site) key {
 		if s.Attach.Failure == nil {
 			return nil
 		}
-		return newKey().disk(s.Key().Disk()).str(s.ExternalNodeID).kept()
+		return k.disk(s.Key().Disk()).str(s.ExternalNodeID)
 	})
-	leftoversByName = sites.AddIndex("leftover", func(s *Site) db.Key {
+	leftoversByName = sites.index("leftover", func(k key, s *Site) key {
 		if !s.Skipped && !s.Stray {
 			return nil
 		}
-		return newKey().volume(s.Volume.Key()).site(s.Key()).kept()
+		return k.volume(s.Volume.Key()).site(s.Key())
 	})
 
 	siteGroups = declare(table[siteGroup]{
 		name: "site-groups",
-		key:  func(g *siteGroup) db.Key { return newKey().node(g.node).machine(g.machine).kept() },
+		key:  func(k key, g *siteGroup) key { return k.node(g.node).machine(g.machine) },
 	})
 
 	resources = declare(table[Resource]{
 		name: "resources", section: 9,
-		key:   func(r *Resource) db.Key { return newKey().resource(r.Key).kept() },
+		key:   func(k key, r *Resource) key { return k.resource(r.Key) },
 		sound: soundResource,
 		count: func(n *Counts, _ *Resource, delta int) { n.Resources += delta },
 	})
-	resourcesBySource = resources.AddIndex("source", func(r *Resource) db.Key {
+	resourcesBySource = resources.index("source", func(k key, r *Resource) key {
 		if r.Source.ID == "" {
 			return nil
 		}
-		return newKey().resource(r.Source).resource(r.Key).kept()
+		return k.resource(r.Source).resource(r.Key)
 	})
-	unsettledCopies = resources.AddIndex("unsettled", func(r *Resource) db.Key {
+	unsettledCopies = resources.index("unsettled", func(k key, r *Resource) key {
 		if r.Source.ID == "" || !r.Copying() && r.Step.UpUntil == 0 {
 			return nil
 		}
-		return newKey().resource(r.Source).resource(r.Key).kept()
+		return k.resource(r.Source).resource(r.Key)
 	})
-	unfinishedResources = resources.AddIndex("unfinished", func(r *Resource) db.Key {
+	unfinishedResources = resources.index("unfinished", func(k key, r *Resource) key {
 		if !r.Unfinished() {
 			return nil
 		}
-		return newKey().str(r.Plugin).resource(r.Key).kept()
+		return k.str(r.Plugin).resource(r.Key)
 	})
 
 	findings = declare(table[Finding]{
 		name: "findings", section: 10,
-		key:   func(f *Finding) db.Key { return newKey().finding(f).kept() },
+		key:   func(k key, f *Finding) key { return k.finding(f) },
 		sound: func(f *Finding) bool { return f.Kind != "" },
 		count: func(n *Counts, _ *Finding, delta int) { n.Findings += delta },
 	})
-	findingsByNode = findings.AddIndex("node", func(f *Finding) db.Key {
+	findingsByNode = findings.index("node", func(k key, f *Finding) key {
 		if f.Node == "" {
 			return nil
 		}
-		return newKey().str(f.Node).finding(f).kept()
+		return k.str(f.Node).finding(f)
 	})
 
 	deletions = declare(table[Deletion]{
 		name: "deletions", section: 11,
-		key:   func(d *Deletion) db.Key { return newKey().num(d.Slot).kept() },
+		key:   func(k key, d *Deletion) key { return k.num(d.Slot) },
 		sound: func(d *Deletion) bool { return d.Index != 0 },
 	})
 
 	capacities = declare(table[Capacity]{
 		name: "capacities", section: 12,
-		key:   func(c *Capacity) db.Key { return newKey().str(c.Plugin).str(TopologyName(c.Topology)).kept() },
+		key:   func(k key, c *Capacity) key { return k.str(c.Plugin).str(TopologyName(c.Topology)) },
 		sound: func(c *Capacity) bool { return c.Plugin != "" },
 	})
 
 	volumeClasses = declare(table[structs.Class]{
 		name: "classes", section: 13,
-		key: func(c *structs.Class) db.Key { return newKey().str(c.Name).kept() },
+		key: func(k key, c *structs.Class) key { return k.str(c.Name) },
 		sound: func(c *structs.Class) bool {
 			return c.Name != "" && !slices.Contains(c.Capabilities, structs.Capability{})
 		},
@@ -210,7 +210,7 @@ var (
 
 	labels = declare(table[Labeled]{
 		name: "labels", section: 14,
-		key:   func(l *Labeled) db.Key { return newKey().labels(l.Key).kept() },
+		key:   func(k key, l *Labeled) key { return k.labels(l.Key) },
 		sound: func(l *Labeled) bool { return len(l.Labels) > 0 },
 		share: func(l *Labeled) { l.Labels = ShareMap(l.Labels) },
 		count: func(n *Counts, _ *Labeled, delta int) { n.Labeled += delta },
@@ -218,11 +218,16 @@ var (
 )
 
 func declare[R any](tb table[R]) *table[R] {
-	tb.Table = db.NewTable(&schema, tb.name, tb.key)
+	tb.Table = db.NewTable(&schema, tb.name, keyFunc(tb.key))
 	if tb.section != 0 {
 		sections[tb.section] = &tb
 	}
 	return &tb
+}
+
+// index adds an index to the table. A row whose key is nil is left out of it.
+func (tb *table[R]) index(name string, key func(empty key, row *R) key) *db.Index[R] {
+	return tb.AddIndex(name, keyFunc(key))
 }
 
 // machineLink files a node under one of its external IDs. It is a table and not

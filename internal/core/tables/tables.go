@@ -31,6 +31,10 @@ type Tables struct {
 
 	view db.View
 
+	// sampled is the last sample that a transaction has taken, and is nil outside of one. A command
+	// surveys its site several times. Invariant: whatever writes a claim clears it.
+	sampled *sample
+
 	// Notifier is where later changes are announced, and version is the last one
 	// that these tables include. Tables that no store publishes have no notifier.
 	Notifier *Notifier

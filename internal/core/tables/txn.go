@@ -13,13 +13,14 @@ type Txn struct{ Tables }
 // Begin starts a transaction on t.
 func (t *Tables) Begin() *Txn {
 	tx := &Txn{*t}
-	tx.view = t.view.Begin()
+	tx.view, tx.sampled = t.view.Begin(), new(sample)
 	return tx
 }
 
 // Commit returns the new state. The transaction is then over.
 func (tx *Txn) Commit() *Tables {
 	tx.view.Commit()
+	tx.sampled = nil
 	return new(tx.Tables)
 }
 
@@ -50,7 +51,7 @@ func (tx *Txn) ChangedSince(sp Savepoint) bool {
 // Rollback undoes all that was written after sp.
 func (tx *Txn) Rollback(sp Savepoint) {
 	tx.view.Rollback(sp.rows)
-	tx.Meta, tx.Counts = sp.meta, sp.counts
+	tx.Meta, tx.Counts, *tx.sampled = sp.meta, sp.counts, sample{}
 }
 
 func (tb *table[R]) write(tx *Txn, from, to *R) {
@@ -103,7 +104,10 @@ func (tx *Txn) PutSite(from, to *Site) {
 }
 
 // PutClaim writes a claim.
-func (tx *Txn) PutClaim(from, to *Claim) { claims.write(tx, from, to) }
+func (tx *Txn) PutClaim(from, to *Claim) {
+	claims.write(tx, from, to)
+	*tx.sampled = sample{}
+}
 
 // PutController writes a controller.
 func (tx *Txn) PutController(from, to *Controller) { controllers.write(tx, from, to) }
