@@ -33,6 +33,8 @@ type Agent struct {
 	blind  error // why the agent cannot see every process
 	probes probes
 
+	findingStrangers sync.Mutex // or an older list could replace a newer one
+
 	dir      machine.Dir
 	identity *journal.Identity
 	journal  *journal.Journal
@@ -129,12 +131,12 @@ func (a *Agent) resume() (err error) {
 	if err != nil {
 		return fmt.Errorf("in the agent's directory %q: %w", a.cfg.Dir, err)
 	}
-	a.rememberMountRoot()
+	a.rememberMountRoot(a.cfg.MountRoot)
 	if a.identity.Cluster() == "" {
 		a.noteSeen(link.Position{}) // on a full disk, Leave cannot clear it
 	}
-	for _, m := range a.journal.LastBoot() {
-		a.unseal(m.Request) // if the records lack the mount, no call will come to do it
+	if mounts, rebooted := a.journal.LastBoot(); rebooted {
+		a.liftOldSeals(mounts)
 	}
 	if a.journal.Lost() {
 		a.forgetUndoneStages()

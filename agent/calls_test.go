@@ -158,7 +158,7 @@ func TestRefusedCallsNeverReachThePlugin(t *testing.T) {
 		call    func(*link.Call)
 		want    string
 
-		// exceptUnmount is for a link at the end of a path, which an unmount does not follow.
+		// exceptUnmount is for a link at the end of a path, which an unmount does not follow, and a path with nothing to undo.
 		exceptUnmount bool
 	}{
 		"another boot":          {request: func(r *structs.NodeRequest) { r.BootID = "last" }, want: `for boot "last"`},
@@ -168,15 +168,15 @@ func TestRefusedCallsNeverReachThePlugin(t *testing.T) {
 		"a call that is late":   {call: func(c *link.Call) { c.Deadline = f.agent.stamp() }, want: "too old"},
 		"an unknown verb":       {call: func(c *link.Call) { c.Verb = "format" }, want: "does not know the call"},
 		"a garbled request":     {call: func(c *link.Call) { c.Request = json.RawMessage(`[]`) }, want: "cannot be read"},
-		"a path outside":        {request: target(outside + "/x"), want: "not beneath the mount root"},
-		"the root itself":       {request: target(root), want: "not beneath the mount root"},
-		"a sibling of the root": {request: target(root + "2/x"), want: "not beneath the mount root"},
+		"a path outside":        {request: target(outside + "/x"), want: "not beneath the mount root", exceptUnmount: true},
+		"the root itself":       {request: target(root), want: "not beneath the mount root", exceptUnmount: true},
+		"a sibling of the root": {request: target(root + "2/x"), want: "not beneath the mount root", exceptUnmount: true},
 		"a way up":              {request: target(root + "/../x"), want: "not beneath the mount root"},
 		"a relative path":       {request: target("mount/x"), want: "not beneath the mount root"},
 		"a link on the way":     {request: target(root + "/link/x"), want: "is a symbolic link"},
 		"a link at the end":     {request: target(root + "/link"), want: "is a symbolic link", exceptUnmount: true},
 		"a link for a device":   {request: func(r *structs.NodeRequest) { r.TargetPath, r.Capability.Block = root+"/link", true }, want: "is a symbolic link", exceptUnmount: true},
-		"a stage outside":       {request: func(r *structs.NodeRequest) { r.StagingPath = outside }, want: "not beneath the mount root"},
+		"a stage outside":       {request: func(r *structs.NodeRequest) { r.StagingPath = outside }, want: "not beneath the mount root", exceptUnmount: true},
 		"a stage on a link":     {request: func(r *structs.NodeRequest) { r.StagingPath = root + "/link" }, want: "is a symbolic link", exceptUnmount: true},
 	} {
 		for _, called := range []string{verb.Mount.Name, link.Unmount.Name, verb.NodeExpandVolume.Name} {

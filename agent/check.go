@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"path/filepath"
 	"slices"
 	"sync"
 
@@ -199,6 +200,20 @@ func (a *Agent) seal(path string) {
 func (a *Agent) unseal(r structs.NodeRequest) {
 	if a.sealable(r) {
 		_ = a.kernel.Seal(r.TargetPath, false) // an agent that cannot lift a seal has made none
+	}
+}
+
+// liftOldSeals follows a reboot: if the records lack a mount, no call will come to lift its seal.
+// The journal has the mounts outside the roots, but a loss of power may have taken its last records.
+func (a *Agent) liftOldSeals(lastBoot []journal.Mount) {
+	for _, root := range a.mountRoots() {
+		_, _ = a.probes.run(a.ctx, root, func() ([]machine.Mount, error) {
+			a.kernel.RemoveSealed(filepath.Join(root, "mount"))
+			return nil, nil
+		})
+	}
+	for _, m := range lastBoot {
+		a.unseal(m.Request)
 	}
 }
 

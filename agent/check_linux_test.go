@@ -177,7 +177,7 @@ func TestAnAdoptedMountIsCheckedAndFenced(t *testing.T) {
 	q := r.claim(1)
 	q.TargetPath = filepath.Join(memoryDisk(t), "the host's own")
 	require.ErrorIs(t, r.try(link.Adopt.Name, q), structs.ErrNoEffect)
-	require.ErrorContains(t, r.try(verb.Unmount.Name, q), "not beneath the mount root")
+	require.ErrorContains(t, r.try(verb.Mount.Name, q), "not beneath the mount root")
 
 	require.NoError(t, mountOnce(q.TargetPath, r.open))
 	r.must(link.Adopt.Name, q)
@@ -188,4 +188,21 @@ func TestAnAdoptedMountIsCheckedAndFenced(t *testing.T) {
 	require.NoError(t, unix.Unmount(q.TargetPath, unix.MNT_DETACH))
 	r.eventually("the stop", func() bool { return r.stops.Load() == 1 })
 	r.release(q)
+}
+
+func TestAVolumeThatIsOnlyALinkIsSeenToTurnReadOnly(t *testing.T) {
+	if !namespace.Enter(t) {
+		return
+	}
+	r := newRig(t)
+	r.disk, r.cfg.PluginsWithoutMounts = memoryDisk(t), []string{csitest.Name}
+	on(r, "NodePublishVolume", new(spec.NodePublishVolumeResponse), func(q *spec.NodePublishVolumeRequest) error {
+		return os.Symlink(r.disk, q.GetTargetPath())
+	})
+	q := r.mounted()
+	require.NoError(t, unix.Mount("", r.disk, "", unix.MS_REMOUNT|unix.MS_BIND|unix.MS_RDONLY, ""))
+	assert.Empty(t, r.agent.check(t.Context(), q.TargetPath).Trouble, "only the agent's own way to it is read-only")
+	require.NoError(t, unix.Mount("", r.disk, "", unix.MS_REMOUNT|unix.MS_RDONLY, ""))
+	r.eventually("it is shown", func() bool { return r.reported(q).Trouble == troubleReadOnly })
+	assert.Zero(t, r.stops.Load())
 }

@@ -42,6 +42,7 @@ func (a *Agent) stage(ctx context.Context, r structs.NodeRequest, settleTime tim
 	if err != nil {
 		return err
 	}
+	a.takeOnHidden(r, settleTime)
 	if stage := a.check(ctx, r.StagingPath); unfit(stage, r) {
 		if err := a.clearStage(ctx, stage); err != nil {
 			return err
@@ -63,7 +64,7 @@ func unfit(stage journal.Mount, r structs.NodeRequest) bool {
 // clearStage undoes a stage that is of no more use, since a plugin would take it for good as long
 // as it is there. It leaves one alone that a mount still rests on.
 func (a *Agent) clearStage(ctx context.Context, stage journal.Mount) error {
-	inUse := len(a.strangers()) > 0
+	inUse := a.strangerMayRestOn(stage.Request.StagingPath)
 	for _, m := range a.mounts(func(m *journal.Mount) bool {
 		return m.Request.StagingPath == stage.Request.StagingPath && m.Request.TargetPath != ""
 	}) {
@@ -84,6 +85,7 @@ func (a *Agent) mount(ctx context.Context, r structs.NodeRequest, settleTime tim
 	if err != nil {
 		return err
 	}
+	a.takeOnHidden(r, settleTime)
 	// If this call mends a mount, whatever ran on it holds the wrong directory open.
 	old := a.check(ctx, r.TargetPath)
 	if err := a.stopFor(ctx, r.TargetPath); err != nil {
@@ -180,7 +182,7 @@ func (a *Agent) setUp(ctx context.Context, entry journal.Mount, send func() erro
 }
 
 func (a *Agent) unmount(ctx context.Context, r link.UnmountRequest, settleTime time.Duration) error {
-	plugin, err := a.pluginFor(r.NodeRequest)
+	plugin, err := a.pluginToUndo(ctx, r.NodeRequest, settleTime)
 	if err != nil {
 		return err
 	}
@@ -197,13 +199,16 @@ func (a *Agent) unmount(ctx context.Context, r link.UnmountRequest, settleTime t
 	if err := a.stopFor(ctx, r.TargetPath); err != nil {
 		return refused(err)
 	}
+	if plugin == nil {
+		return nil
+	}
 	return a.tearDown(ctx, r.NodeRequest, settleTime, plugin.Unmount)
 }
 
 func (a *Agent) unstage(ctx context.Context, r structs.NodeRequest, settleTime time.Duration) error {
 	r = stageOf(r)
-	plugin, err := a.pluginFor(r)
-	if err != nil {
+	plugin, err := a.pluginToUndo(ctx, r, settleTime)
+	if plugin == nil {
 		return err
 	}
 	return a.tearDown(ctx, r, settleTime, plugin.Unstage)
@@ -235,7 +240,7 @@ func (a *Agent) tearDown(ctx context.Context, r structs.NodeRequest, settleTime 
 	attempt := func(error) error {
 		// A check that is under way keeps the mount busy. If it hangs, the plugin may yet force its way.
 		_, _ = a.probes.run(ctx, path, func() ([]machine.Mount, error) { return nil, nil })
-		if err := a.removeHidden(old); err != nil {
+		if err := a.removeHidden(r); err != nil {
 			return refused(err)
 		}
 		a.unseal(r)
@@ -243,7 +248,7 @@ func (a *Agent) tearDown(ctx context.Context, r structs.NodeRequest, settleTime 
 			return err
 		}
 		// It may have been covered during the call, and then the plugin found nothing to undo.
-		if err := a.removeHidden(old); err != nil {
+		if err := a.removeHidden(r); err != nil {
 			return marked(err, structs.ErrFinished)
 		}
 		return nil
@@ -263,12 +268,17 @@ func (a *Agent) tearDown(ctx context.Context, r structs.NodeRequest, settleTime 
 	return err
 }
 
-func (a *Agent) removeHidden(m journal.Mount) error {
-	for _, made := range m.Made {
-		if made.Form == machine.Directory {
-			continue
-		}
-		if err := a.kernel.RemoveHidden(made.Path); err != nil {
+// hidden returns the mounts of r that a later mount covers.
+func (a *Agent) hidden(r structs.NodeRequest) []machine.Mount {
+	if a.makesNoMounts(r.Plugin) {
+		return nil
+	}
+	return a.kernel.Hidden(journal.Path(r))
+}
+
+func (a *Agent) removeHidden(r structs.NodeRequest) error {
+	for _, m := range a.hidden(r) {
+		if err := a.kernel.RemoveHidden(m.Path); err != nil {
 			return err
 		}
 	}

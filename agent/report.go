@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"path/filepath"
 	"time"
 
 	"github.com/volclaim/volclaim/agent/internal/journal"
@@ -41,16 +40,33 @@ func (a *Agent) adopt(ctx context.Context, r structs.NodeRequest, settleTime tim
 	if err := a.checkBoot(r); err != nil {
 		return err
 	}
+	if err := a.takeOn(ctx, r, settleTime); err != nil {
+		return err
+	}
+	if journal.Writable(r) {
+		return a.guard.permitWriter()
+	}
+	return nil
+}
+
+// takeOn puts a mount that the machine has in the journal, and the stage beneath it.
+func (a *Agent) takeOn(ctx context.Context, r structs.NodeRequest, settleTime time.Duration) error {
 	entries := []journal.Mount{entryFor(r, settleTime)}
-	if r.StagingPath != "" {
+	if r.StagingPath != "" && r.TargetPath != "" {
 		entries = append(entries, entryFor(stageOf(r), settleTime))
 	}
 	for i := range entries {
 		m, path := &entries[i], journal.Path(entries[i].Request)
-		if !filepath.IsAbs(path) || path != filepath.Clean(path) {
+		if !isPlain(path) {
 			return futile(fmt.Errorf("%.200q is not a plain, absolute path", path))
 		}
+		a.recallMountRoot(path)
 		found, err := a.look(ctx, m.Request)
+		if errors.Is(err, machine.ErrGone) {
+			if m.Made = a.hidden(m.Request); m.Made != nil {
+				m.Seen, err = true, machine.ErrDead
+			}
+		}
 		switch isStage := m.Request.TargetPath == ""; {
 		case err == nil:
 			m.Confirm(found, troubleOf(*m, found, nil))
@@ -70,9 +86,6 @@ func (a *Agent) adopt(ctx context.Context, r structs.NodeRequest, settleTime tim
 	})
 	a.seal(r.TargetPath)
 	a.noteChange()
-	if journal.Writable(r) {
-		return a.guard.permitWriter()
-	}
 	return nil
 }
 

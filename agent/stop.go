@@ -119,8 +119,11 @@ func (a *Agent) made(ctx context.Context, r structs.NodeRequest) ([]machine.Moun
 		return entry.Made, nil
 	}
 	found, err := a.look(ctx, r)
+	if errors.Is(err, machine.ErrGone) {
+		return a.hidden(r), nil
+	}
 	handedOut := entry.Seen || a.isStranger(path)
-	if err != nil && handedOut && !errors.Is(err, machine.ErrGone) && !errors.Is(err, machine.ErrDead) {
+	if err != nil && handedOut && !errors.Is(err, machine.ErrDead) {
 		return nil, fmt.Errorf("cannot tell who uses the mount at %q: %w", path, err)
 	}
 	return found, nil

@@ -4,9 +4,13 @@ import (
 	"errors"
 	"path/filepath"
 	"slices"
+	"strings"
+	"time"
 
 	"github.com/volclaim/volclaim/agent/internal/journal"
 	"github.com/volclaim/volclaim/internal/agents/machine"
+	"github.com/volclaim/volclaim/internal/agents/mountdir"
+	"github.com/volclaim/volclaim/structs"
 )
 
 // This file is for a journal that was lost, or could not be written: the machine
@@ -21,21 +25,40 @@ func (a *Agent) isStranger(path string) bool {
 	return slices.ContainsFunc(a.strangers(), func(s string) bool { return s == path || beneath(s, path) })
 }
 
+// strangerMayRestOn reports whether a stranger may be a mount of the stage at path. The store begins their names alike.
+func (a *Agent) strangerMayRestOn(path string) bool {
+	_, madeUp := mountdir.RootOf(path)
+	return slices.ContainsFunc(a.strangers(), func(stranger string) bool {
+		return !madeUp || beneath(path, stranger) || strings.Contains(stranger, "/mount/"+filepath.Base(path))
+	})
+}
+
 // findStrangers looks for the mounts that a lost journal knew of. Until the leader has
 // repeated or undone them, the watchdog has to be fed for them.
 func (a *Agent) findStrangers() {
-	root := a.cfg.MountRoot
+	a.findingStrangers.Lock()
+	defer a.findingStrangers.Unlock()
+	var strangers []string
+	for _, root := range a.mountRoots() {
+		strangers = append(strangers, a.strangersBeneath(root)...)
+	}
+	if !slices.Equal(strangers, a.strangers()) {
+		a.record(func(s *journal.State) { s.Strangers = strangers })
+	}
+}
+
+func (a *Agent) strangersBeneath(root string) (strangers []string) {
 	found, err := a.probes.run(a.ctx, root, func() (found []machine.Mount, _ error) {
-		for _, dir := range []string{"mount", "stage"} {
-			for _, path := range a.kernel.Occupied(filepath.Join(root, dir)) {
+		for _, dir := range []string{filepath.Join(root, "mount"), filepath.Join(root, "stage")} {
+			for _, path := range a.kernel.Occupied(dir) {
 				found = append(found, machine.Mount{Path: path})
 			}
+			found = append(found, a.kernel.Hidden(dir)...)
 		}
 		return found, nil
 	})
-	var strangers []string
 	if err != nil {
-		strangers = []string{root} // something there hangs
+		return []string{root} // something there hangs
 	}
 	for _, m := range found {
 		known := false
@@ -46,8 +69,20 @@ func (a *Agent) findStrangers() {
 			strangers = append(strangers, m.Path)
 		}
 	}
-	if !slices.Equal(strangers, a.strangers()) {
-		a.record(func(s *journal.State) { s.Strangers = strangers })
+	return strangers
+}
+
+// takeOnHidden gives an entry to a stranger at the path of r that a later mount covers. It is then undone like any mount that was lost.
+func (a *Agent) takeOnHidden(r structs.NodeRequest, settleTime time.Duration) {
+	path := journal.Path(r)
+	if !a.isStranger(path) || a.mountAt(path).Made != nil {
+		return
+	}
+	m := entryFor(r, settleTime)
+	if m.Made = a.hidden(r); m.Made != nil {
+		m.Seen, m.Lost = true, true
+		m.Withdraw(string(StopMountVanished))
+		a.record(func(s *journal.State) { s.Put(m) })
 	}
 }
 

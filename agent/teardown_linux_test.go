@@ -228,11 +228,92 @@ func TestASealDoesNotOutlastItsBoot(t *testing.T) {
 		return
 	}
 	r := newRig(t)
-	q := r.mounted()
+	r.start()
+	file := filepath.Join(r.cfg.Dir, "journal.json")
+	durable, err := os.ReadFile(file)
+	require.NoError(t, err)
+	q, kept := r.claim(1), r.claim(2)
+	r.must(verb.Mount.Name, q)
+	r.must(verb.Mount.Name, kept)
 	require.NoError(t, r.agent.Close())
+
+	// The power fails before the journal's last records have reached the disk.
+	require.NoError(t, os.WriteFile(file, durable, 0o600))
 	require.NoError(t, unix.Unmount(q.TargetPath, 0))
 	require.ErrorIs(t, os.Remove(q.TargetPath), os.ErrPermission)
 	r.cfg.BootID = "next"
 	r.start()
-	assert.NoError(t, os.Remove(q.TargetPath))
+	assert.NoDirExists(t, filepath.Dir(q.TargetPath))
+	assert.Len(t, listed(kept.TargetPath), 1)
+}
+
+// forget stops the agent, and removes its journal.
+func (r *rig) forget() {
+	require.NoError(r.t, r.agent.Close())
+	require.NoError(r.t, os.Remove(filepath.Join(r.cfg.Dir, "journal.json")))
+}
+
+func TestAMountRootThatWasLostWithTheJournalIsRecalled(t *testing.T) {
+	if !namespace.Enter(t) {
+		return
+	}
+	r := newRig(t)
+	q := r.mounted()
+	successor := r.claim(2)
+	r.forget()
+	r.cfg.MountRoot = filepath.Join(r.cfg.Dir, "elsewhere")
+	r.start()
+	r.must(verb.Unmount.Name, q)
+	r.must(verb.Mount.Name, successor)
+	r.release(successor)
+}
+
+func TestAPathOfTheHostsIsUndoneThoughTheAgentNeverHeardOfIt(t *testing.T) {
+	if !namespace.Enter(t) {
+		return
+	}
+	r := newRig(t)
+	r.start()
+	q, dir := r.claim(1), memoryDisk(t)
+	q.StagingPath, q.TargetPath = filepath.Join(dir, "staged"), filepath.Join(dir, "mounted")
+	require.NoError(t, mountOnce(q.StagingPath, r.open))
+	require.NoError(t, mountOnce(q.TargetPath, r.open))
+	_, end := shell(t, true, contain, q.TargetPath)
+	require.ErrorContains(t, r.try(verb.Unmount.Name, q), "still in use")
+	end()
+	r.release(q)
+	assert.Equal(t, []string{dir}, listed(dir))
+
+	// With nothing there it counts as undone, and no plugin is let loose on the path.
+	require.NoError(t, os.Mkdir(q.TargetPath, 0o755))
+	r.release(q)
+	assert.Len(t, csitest.Requests[spec.NodeUnpublishVolumeRequest](r.plugin), 1)
+	assert.DirExists(t, q.TargetPath)
+}
+
+func TestACoveredMountIsFoundWithNoJournal(t *testing.T) {
+	if !namespace.Enter(t) {
+		return
+	}
+	for _, first := range []string{link.Adopt.Name, verb.Mount.Name, verb.Unmount.Name} {
+		t.Run(first, func(t *testing.T) {
+			r := newRig(t)
+			q, root := r.mounted(), r.agent.cfg.MountRoot
+			require.NoError(t, os.WriteFile(filepath.Join(r.disk, "table"), nil, 0o600))
+			_, end := shell(t, true, contain, q.TargetPath)
+			r.forget()
+			require.NoError(t, bind(root, root))
+			r.start()
+			assert.ElementsMatch(t, []string{q.StagingPath, q.TargetPath}, r.agent.strangers())
+
+			if err := r.try(first, q); first != link.Adopt.Name {
+				assert.ErrorContains(t, err, "still in use")
+			}
+			r.eventually("its workload is stopped", func() bool { return r.stops.Load() > 0 })
+			end()
+			r.must(verb.Mount.Name, q)
+			assert.FileExists(t, filepath.Join(q.TargetPath, "table"))
+			r.release(q)
+		})
+	}
 }

@@ -17,7 +17,7 @@ import (
 )
 
 const (
-	// longestHeadStart bounds how long a new leader keeps a node's name free for the machine on record.
+	// longestHeadStart bounds how long a node's name is kept free for the agent on record.
 	longestHeadStart = 10 * time.Second
 
 	// maxRefusals bounds the refused agents that are remembered and shown.
@@ -41,13 +41,13 @@ func (e *epoch) add(s *session, record query.Liveness) error {
 	defer e.mu.Unlock()
 	n, hello := e.node(s.hello.Node), &s.hello
 	old, inTouch := n.session, time.Since(n.heard) < e.hub.quietAfter()
+	// Who comes first to a new leader, or after an agent's restart, is a matter of chance.
+	keptFree := old == nil && record.Ready() && time.Since(n.heard) < min(e.hub.quietAfter(), longestHeadStart)
 	switch {
-	case old == nil && !n.greeted:
-		// Who reaches a new leader first is a matter of chance.
-		isAnother := record.BootID != hello.BootID && record.Identity.Differs(hello.Identity)
-		if record.Ready() && isAnother && time.Since(e.began) < min(e.hub.quietAfter(), longestHeadStart) {
-			return errors.New("the leader is new, and waits a moment for the machine that is on record as this node")
-		}
+	case keptFree && !n.greeted && record.BootID != hello.BootID && record.Identity.Differs(hello.Identity):
+		return errors.New("the leader is new, and waits a moment for the machine that is on record as this node")
+	case keptFree && mayBeSecondAgent(hello, record):
+		return errors.New("the leader waits a moment for the agent that is on record as this node, which has another directory")
 	case old == nil || !inTouch:
 	case old.hello.BootID != hello.BootID:
 		return n.turnAway("another boot ID")
@@ -70,6 +70,13 @@ func (e *epoch) add(s *session, record query.Liveness) error {
 	}
 	n.session, n.admitted, n.greeted, n.heard, n.turnedAway = s, false, true, time.Now(), time.Time{}
 	return nil
+}
+
+// mayBeSecondAgent reports whether an agent is on the node's machine, with another directory than the one on record. One
+// that fences itself does not count: a watchdog serves one agent at a time, and resets the machine unless that gets a lease.
+func mayBeSecondAgent(hello *link.Hello, record query.Liveness) bool {
+	known, has := record.Identity.Directory, hello.Identity.Directory
+	return hello.BootID == record.BootID && hello.SelfFenceTime == 0 && known != "" && has != "" && known != has
 }
 
 // turnAway returns the error for an agent that finds another in its place. That is a

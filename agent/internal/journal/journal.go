@@ -35,6 +35,7 @@ type Journal struct {
 	dir  machine.Dir
 	lost bool
 
+	rebooted bool
 	lastBoot []Mount
 
 	// mu is never held while the disk is waited for: the watchdog is fed by what the state says.
@@ -64,7 +65,7 @@ func Open(dir machine.Dir, bootID string) (*Journal, error) {
 	}
 	j.state.Version = version
 	if bootID != "" && j.state.BootID != bootID {
-		j.lastBoot = j.state.Mounts(func(*Mount) bool { return true })
+		j.rebooted, j.lastBoot = j.state.BootID != "", j.state.Mounts(func(*Mount) bool { return true })
 		j.state.reboot(bootID)
 	}
 	// If nothing can be written, the last agent may not have been able to say that it could not.
@@ -115,8 +116,8 @@ func (j *Journal) carryOn() error {
 // Lost reports whether Open found no journal, or one that may lack changes.
 func (j *Journal) Lost() bool { return j.lost }
 
-// LastBoot returns the mounts that Open has forgotten, as the machine has started again.
-func (j *Journal) LastBoot() []Mount { return j.lastBoot }
+// LastBoot says whether the machine is known to have started again, and which mounts Open has therefore forgotten.
+func (j *Journal) LastBoot() (_ []Mount, rebooted bool) { return j.lastBoot, j.rebooted }
 
 // View returns what read makes of the state. read must neither change nor keep it.
 func View[T any](j *Journal, read func(*State) T) T {

@@ -3,6 +3,7 @@ package machine
 import (
 	"errors"
 	"fmt"
+	"os"
 	"path/filepath"
 	"runtime"
 
@@ -43,6 +44,35 @@ func setImmutable(parent int, name string, on bool) error {
 	return unix.IoctlSetPointerInt(dir, unix.FS_IOC_SETFLAGS, int(flags^immutable))
 }
 
+func (linux) RemoveSealed(dir string) {
+	entries, _ := os.ReadDir(dir)
+	for _, entry := range entries {
+		outer := filepath.Join(dir, entry.Name())
+		if !entry.IsDir() || isMountPoint(outer) {
+			continue
+		}
+		// A target is the directory itself or, from format level 3 on, "v" in it.
+		for _, path := range []string{filepath.Join(outer, "v"), outer} {
+			if !isMountPoint(path) && setImmutable(unix.AT_FDCWD, path, false) == nil {
+				_ = unix.Rmdir(path) // which leaves one that has anything in it
+			}
+		}
+	}
+}
+
+func (linux) Hidden(dir string) (hidden []Mount) {
+	if isMountPoint(dir) {
+		return nil // whatever is mounted within a volume is its workload's
+	}
+	t, _ := ownTable()
+	for _, m := range t.mounts {
+		if within(m.Mountpoint, dir) && !isMountPoint(m.Mountpoint) {
+			hidden = append(hidden, Mount{Path: m.Mountpoint, Form: FileSystem, Source: sourceIn(m), ID: uint64(m.ID)})
+		}
+	}
+	return hidden
+}
+
 // RemoveHidden has no path by which to unmount. But to remove a directory takes away
 // whatever other namespaces have mounted on it, so it does that from a new namespace.
 func (linux) RemoveHidden(path string) error {
@@ -80,7 +110,10 @@ func (linux) RemoveHidden(path string) error {
 
 func isMountPoint(path string) bool {
 	stat, err := cachedStat(unix.AT_FDCWD, path, unix.AT_SYMLINK_NOFOLLOW)
-	return err == nil && isMountRoot(stat)
+	if err != nil {
+		return !errors.Is(verdict(err), ErrGone) // only a mount can fail to say what it is, as one that has shut down does
+	}
+	return isMountRoot(stat)
 }
 
 func unmount(path string) error { return unix.Unmount(path, unix.MNT_DETACH|unix.UMOUNT_NOFOLLOW) }

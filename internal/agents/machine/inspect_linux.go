@@ -71,8 +71,22 @@ func inspectDirectory(path string) (Mount, error) {
 	if err != nil {
 		return m, verdict(err)
 	}
-	// Its flags do not count: a plugin may well bind its directory read-only into the agent's namespace.
-	return m, verdict(unix.Statfs(resolved, new(unix.Statfs_t)))
+	var fs unix.Statfs_t
+	if err := unix.Statfs(resolved, &fs); err != nil {
+		return m, verdict(err)
+	}
+	stat, err := cachedStat(unix.AT_FDCWD, resolved, 0)
+	switch {
+	case err != nil:
+	case fs.Flags&unix.ST_RDONLY != 0:
+		// A plugin may well bind its directory read-only into the agent's namespace, so only the file system's own flag counts.
+		t, _ := ownTable()
+		mount := t.byID[int(stat.Mnt_id)]
+		m.ReadOnly = mount != nil && slices.Contains(strings.Split(mount.VFSOptions, ","), "ro")
+	case fs.Type == unix.EXT4_SUPER_MAGIC:
+		m.ReadOnly = ext4RefusesWrites(deviceName(stat.Dev_major, stat.Dev_minor))
+	}
+	return m, nil
 }
 
 // verdict says what an error from a path means for its mount.

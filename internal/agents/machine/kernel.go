@@ -33,13 +33,17 @@ type Kernel interface {
 	// Occupied lists the mount points and links at or beneath dir. It may hang for ever.
 	Occupied(dir string) []string
 
-	// RemoveHidden unmounts what is mounted at path beneath a later mount of one of its
-	// parents, where no plugin can reach it. It does nothing if there is no such mount.
+	// Hidden lists what is mounted at or beneath dir, and lies under a later mount of one of its parents,
+	// where no plugin can reach it. RemoveHidden unmounts one of those, and does nothing to any other path.
+	Hidden(dir string) []Mount
 	RemoveHidden(path string) error
 
 	// Seal makes the directory beneath the mount at path unwritable, even for root, or
 	// lifts that. The seal outlasts the mount and the boot.
 	Seal(path string, sealed bool) error
+
+	// RemoveSealed removes the empty targets in dir, though they be sealed, unless they have a mount on them. It may hang for ever.
+	RemoveSealed(dir string)
 
 	// Users returns who can still reach the storage of these mounts, each of which was once
 	// inspected and may be gone since. It leaves out the agent's own process, whoever goes

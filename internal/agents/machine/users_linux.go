@@ -5,16 +5,19 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
+
+	"github.com/volclaim/volclaim/internal/agents/mountdir"
 )
 
-// agentsPath matches the staging and target paths that the store makes up.
-var agentsPath = regexp.MustCompile(`/(stage|mount)/\w+-[0-9a-f]{28}\b`)
+func isAgents(m *mountinfo.Info) bool {
+	_, madeUp := mountdir.RootOf(m.Mountpoint)
+	return madeUp
+}
 
 func (linux) Users(mounts []Mount) ([]User, error) {
 	c, err := freshCensus()
@@ -138,7 +141,7 @@ func (c census) mountersOf(source Source, ours []Mount) (users []User, copies []
 	// Another volume may lie within this one, or be the same share. Its own teardown sees to its users.
 	var neighbours []Source
 	for _, m := range c.own.mounts {
-		if of(m, source) && agentsPath.MatchString(m.Mountpoint) && !ourGrounds[c.own.ground(m)] {
+		if of(m, source) && isAgents(m) && !ourGrounds[c.own.ground(m)] {
 			neighbours = append(neighbours, sourceIn(m))
 		}
 	}

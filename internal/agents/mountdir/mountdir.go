@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"regexp"
 )
 
 // mode lets a workload that is not root pass through, as far as a directory that was closed.
@@ -31,4 +32,16 @@ func Make(dir string) error {
 		return fmt.Errorf("cannot make the directory %q: %w", dir, errors.Unwrap(err))
 	}
 	return nil
+}
+
+// madeUp matches the staging and target paths that the store makes up.
+var madeUp = regexp.MustCompile(`^(/.+?)/(stage|mount)/\w+-[0-9a-f]{28}\b`)
+
+// RootOf returns the mount root of a path that is, or lies beneath, one that the store has made up.
+func RootOf(path string) (root string, ok bool) {
+	match := madeUp.FindStringSubmatch(path)
+	if match == nil || path != filepath.Clean(path) {
+		return "", false
+	}
+	return match[1], true
 }

@@ -107,7 +107,7 @@ func TestOfTwoAgentsWithOneNameAndBootTheFirstIsServed(t *testing.T) {
 	for name, copied := range map[string]bool{"another directory": false, "a copy of its directory": true} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			c := newCluster(t, 1, times{DownAfter: 5 * time.Second, Check: calm.Check})
+			c := newCluster(t, 1, times{DownAfter: 10 * time.Second, Check: calm.Check})
 			n1, dir := c.addMachine("n1", machineKind{}), t.TempDir()
 			before, _ := c.read().Node("n1")
 			if copied {
@@ -117,6 +117,11 @@ func TestOfTwoAgentsWithOneNameAndBootTheFirstIsServed(t *testing.T) {
 			c.awaitFindings(structs.FindingRefusedAgent, "n1")
 			c.awaitLog(`msg="no server accepts this agent" who=double`)
 
+			if !copied { // the second agent calls again during a restart of the first
+				n1.stopAgent()
+				c.awaitLog("waits a moment for the agent that is on record")
+				n1.startAgent()
+			}
 			c.addVolume(structs.Volume{ID: "db"})
 			c.apply(placement("a1", "n1", "db"))
 			n1.write("a1")

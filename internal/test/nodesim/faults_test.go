@@ -59,9 +59,6 @@ var faults = []fault{
 var clashes = map[string][]string{
 	// An agent with a new directory joins whichever cluster it finds, and cannot tell that this one has lost its memory.
 	"servers-forget": {"root-disk-is-lost", "machine-is-replaced", "clone", "second-agent", "journal-is-lost"},
-
-	// Only its journal tells an agent of a mount that is hidden, so without that the mount stays until a reboot.
-	"mounts-are-covered": {"second-agent", "journal-is-lost"},
 }
 
 func clash(a, b string) bool { return slices.Contains(clashes[a], b) || slices.Contains(clashes[b], a) }

@@ -224,12 +224,8 @@ func (w *world) remains() (left []string) {
 			left = append(left, m.node+" is off")
 			continue
 		}
-		found := map[string][]string{"mount": sortedKeys(m.boot.mounts), "hidden mount": sortedKeys(m.boot.hidden), "link": sortedKeys(m.boot.links)}
-		for path, boot := range m.sealed {
-			// An older one stays, as an empty directory, if both the records and the journal have lost its mount.
-			if boot == m.boot {
-				found["seal"] = append(found["seal"], path)
-			}
+		found := map[string][]string{
+			"mount": sortedKeys(m.boot.mounts), "hidden mount": sortedKeys(m.boot.hidden), "link": sortedKeys(m.boot.links), "seal": sortedKeys(m.sealed),
 		}
 		for kind, paths := range found {
 			for _, path := range paths {

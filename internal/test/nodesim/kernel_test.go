@@ -85,6 +85,23 @@ func (k kernel) Occupied(dir string) []string {
 	return slices.DeleteFunc(paths, func(path string) bool { return !strings.HasPrefix(path+"/", dir+"/") })
 }
 
+func (k kernel) Hidden(dir string) (hidden []seam.Mount) {
+	defer k.enter()()
+	for _, path := range sortedKeys(k.boot.hidden) {
+		if strings.HasPrefix(path+"/", dir+"/") && k.boot.mounts[path] == nil {
+			hidden = append(hidden, seam.Mount{Path: path, Form: seam.FileSystem, Source: k.boot.hidden[path].source()})
+		}
+	}
+	return hidden
+}
+
+func (k kernel) RemoveSealed(dir string) {
+	_ = k.change(func() error {
+		maps.DeleteFunc(k.machine.sealed, func(path string, _ bool) bool { return strings.HasPrefix(path, dir+"/") && k.boot.mounts[path] == nil })
+		return nil
+	})
+}
+
 func (k kernel) RemoveHidden(path string) error {
 	return k.change(func() error {
 		if k.boot.hidden[path] != nil && k.boot.mounts[path] == nil {
@@ -99,7 +116,7 @@ func (k kernel) RemoveHidden(path string) error {
 func (k kernel) Seal(path string, sealed bool) error {
 	return k.change(func() error {
 		if delete(k.machine.sealed, path); sealed {
-			k.machine.sealed[path] = k.boot
+			k.machine.sealed[path] = true
 		}
 		return nil
 	})

@@ -21,7 +21,7 @@ type machine struct {
 
 	mountRoot string
 	agentDir  *agentDir
-	sealed    map[string]*boot // directories that even root cannot write to, and since when
+	sealed    map[string]bool // directories that even root cannot write to
 	diskFull  episodes
 	boot      *boot // nil while it is off
 
@@ -88,7 +88,7 @@ func (m *machine) String() string {
 	return m.node
 }
 
-func (m *machine) getNewRootDisk() { m.agentDir, m.sealed = newAgentDir(), map[string]*boot{} }
+func (m *machine) getNewRootDisk() { m.agentDir, m.sealed = newAgentDir(), map[string]bool{} }
 
 func (m *machine) powerOn() {
 	w := m.world
