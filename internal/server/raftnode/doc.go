@@ -50,5 +50,5 @@
 //  1. Stop every surviving server.
 //  2. Copy the survivors' directories.
 //  3. Call [Recover] on each, with the same list of the survivors.
-//  4. Open them. The one with the most recent log leads, and new servers can join. The lost ones are refused.
+//  4. Open them. The one with the most recent log leads, and new servers can join. A lost one fails once it reaches a survivor.
 package raftnode

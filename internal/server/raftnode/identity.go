@@ -1,6 +1,7 @@
 package raftnode
 
 import (
+	"bytes"
 	"cmp"
 	"crypto/rand"
 	"crypto/sha256"
@@ -21,6 +22,7 @@ const (
 	keyTerm      = "CurrentTerm"
 	keyServerID  = "volclaim.ServerID"
 	keyClusterID = "volclaim.ClusterID"
+	keyFormer    = "volclaim.FormerClusterIDs"
 	keySnapshot  = "volclaim.Snapshot"
 )
 
@@ -40,6 +42,9 @@ func get(stable raft.StableStore, key string) ([]byte, error) {
 type identity struct {
 	server string
 	stable raft.StableStore
+
+	// former has the IDs of the clusters that it has seceded from, one after the other. It does not change while a node runs.
+	former []byte
 
 	mu      sync.Mutex
 	cluster wire.ClusterID
@@ -61,6 +66,9 @@ func loadIdentity(stable raft.StableStore, want string) (*identity, error) {
 		return nil, fmt.Errorf("it belongs to server %q, not %q: use that ID, or another directory", server, want)
 	}
 	id := &identity{server: string(server), stable: stable}
+	if id.former, err = get(stable, keyFormer); err != nil {
+		return nil, err
+	}
 	cluster, err := get(stable, keyClusterID)
 	copy(id.cluster[:], cluster)
 	return id, err
@@ -86,11 +94,19 @@ func (id *identity) isEmpty() bool { return id.clusterID() == wire.ClusterID{} }
 
 var errOtherCluster = errors.New("the two servers belong to different clusters: one that joins must start empty, without Bootstrap")
 
+var errLeftBehind = errors.New("the cluster was recovered without this server, whose records are out of date: " +
+	"start it again with an empty directory, and have it join")
+
 // admit refuses a peer of another cluster. A server of none listens to all, but see [Node.enlist].
 func (id *identity) admit(hello wire.Hello) error {
 	peerIsEmpty := hello.Cluster == wire.ClusterID{}
 	if id.isEmpty() || hello.Cluster == id.clusterID() || peerIsEmpty && hello.Stream == wire.Calls {
 		return nil
+	}
+	for former := range slices.Chunk(id.former, len(hello.Cluster)) {
+		if bytes.Equal(former, hello.Cluster[:]) {
+			return errLeftBehind
+		}
 	}
 	return errOtherCluster
 }
@@ -120,6 +136,10 @@ func (id *identity) secede(survivors []raft.Server) error {
 	slices.Sort(names)
 	cluster, sum := id.cluster, sha256.Sum256([]byte(strings.Join(names, "\n")))
 	copy(cluster[len(cluster)/2:], sum[:])
+	id.former = append(id.former, id.cluster[:]...)
+	if err := id.stable.Set([]byte(keyFormer), id.former); err != nil {
+		return err
+	}
 	return id.save(cluster)
 }
 

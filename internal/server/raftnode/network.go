@@ -25,6 +25,7 @@ type network struct {
 	identity *identity
 	log      *logger
 	refusals role.RefusalLog
+	failStop *failStop
 	serve    map[wire.Stream]func(net.Conn, wire.Hello)
 
 	ctx     context.Context // ends when the network is sealed
@@ -36,13 +37,14 @@ type network struct {
 	muted bool // no connection is dialled any more
 }
 
-func newNetwork(cfg Config, listener net.Listener, id *identity, log *logger) *network {
+func newNetwork(cfg Config, listener net.Listener, store *storage, log *logger) *network {
 	nw := &network{
 		listener: listener,
 		address:  noAddress,
 		tls:      role.Harden(cfg.TLS),
 		rawDial:  cfg.Hooks.Dial,
-		identity: id,
+		identity: store.identity,
+		failStop: store.failStop,
 		log:      log,
 		refusals: role.RefusalLog{Logger: log.out},
 		conns:    map[*trackedConn]struct{}{},
@@ -164,6 +166,9 @@ func (nw *network) greet(conn net.Conn, stream wire.Stream) error {
 		return fmt.Errorf("no greeting (does the peer use TLS?): %w", err)
 	case err != nil:
 		return err
+	case reply.Status == statusLeftBehind:
+		// With the others that were lost it could form a quorum, and act on storage beside the survivors.
+		return nw.failStop.stop(errLeftBehind)
 	case reply.Status != wire.OK:
 		return fmt.Errorf("refused: %.200q", reply.Body)
 	}

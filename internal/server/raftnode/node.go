@@ -82,7 +82,7 @@ func open(cfg Config, listener net.Listener) (*Node, error) {
 		cfg:           cfg,
 		log:           log,
 		store:         store,
-		network:       newNetwork(cfg, listener, store.identity, log),
+		network:       newNetwork(cfg, listener, store, log),
 		raftStopped:   make(chan struct{}),
 		failed:        make(chan struct{}),
 		reconfiguring: make(chan struct{}, 1),
@@ -109,6 +109,7 @@ func open(cfg Config, listener net.Listener) (*Node, error) {
 	n.network.start(map[wire.Stream]func(net.Conn, wire.Hello){wire.Raft: n.serveRaft, wire.Calls: n.serveCalls})
 	n.spawn(n.compact)
 	n.spawn(n.askToJoin)
+	n.greetMembers()
 	return n, nil
 }
 
@@ -140,6 +141,15 @@ func (n *Node) checkMembership() error {
 		return fmt.Errorf("it belongs to a cluster of %d servers, so it needs Listen", len(members))
 	}
 	return nil
+}
+
+// greetMembers lets a server learn that a recovery has left it out, before its first election.
+func (n *Node) greetMembers() {
+	for _, m := range n.members() {
+		if m.ID != n.ID() {
+			n.spawn(func() { _, _ = n.probe(n.ctx, m.Server, 0) })
+		}
+	}
 }
 
 // electIfAlone spares a sole voter the wait for an election timeout.

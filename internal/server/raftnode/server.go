@@ -140,8 +140,13 @@ func (n *Node) serveCalls(raw net.Conn, _ wire.Hello) {
 	}
 }
 
-// statusOther is the status of an error that travels as text alone.
-const statusOther wire.Status = 1
+const (
+	// statusOther is the status of an error that travels as text alone.
+	statusOther wire.Status = 1
+
+	// statusLeftBehind answers the greeting of a server that a recovery has left out.
+	statusLeftBehind wire.Status = 7
+)
 
 // errorStatuses lists the errors that keep their identity between servers; the first match counts.
 // To the caller, a callee that has stopped is one more server that does not lead.
@@ -155,6 +160,7 @@ var errorStatuses = []struct {
 	{4, ErrTooLarge, ErrTooLarge},
 	{5, context.DeadlineExceeded, context.DeadlineExceeded},
 	{6, context.Canceled, context.Canceled},
+	{statusLeftBehind, errLeftBehind, errLeftBehind},
 }
 
 func replyOf(response []byte, err error) wire.Reply {

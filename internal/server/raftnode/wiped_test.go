@@ -2,7 +2,6 @@ package raftnode
 
 import (
 	"context"
-	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -70,16 +69,26 @@ func TestAWipedVoterConfirmsNoLeader(t *testing.T) {
 	require.ErrorIs(t, a.VerifyLeader(shortly(t)), context.DeadlineExceeded)
 }
 
-func TestLostServersCannotTakeASurvivorBack(t *testing.T) {
+func TestLostServersFailOnceTheyReachASurvivor(t *testing.T) {
 	a, b, survivor := trio(t)
 	a.write(t, "one")
 	survivor.requireState(t, "one")
 	require.NoError(t, survivor.Close())
-	require.NoError(t, Recover(Config{Dir: survivor.dir, FSM: new(listFSM)}, []Server{survivor.self()}))
-
-	survivor = ready(t, func(c *Config) { c.Dir, c.Listen = survivor.dir, survivor.Address() })
 	b.write(t, "theirs")
-	eventually(t, "it refuses them", func() bool { return strings.Contains(survivor.logs.String(), "different clusters") })
+	for range 2 { // The survivor remembers every cluster that it was part of.
+		require.NoError(t, Recover(Config{Dir: survivor.dir, FSM: new(listFSM)}, []Server{survivor.self()}))
+	}
+
+	at := func(r *rig) option { return func(c *Config) { c.Dir, c.Listen = r.dir, r.Address() } }
+	survivor = ready(t, at(survivor))
+	for _, lost := range []*rig{a, b} {
+		receive(t, lost.Failed())
+		require.ErrorIs(t, lost.Err(), errLeftBehind)
+	}
+	_ = a.Close()
+	a = start(t, at(a), func(c *Config) { c.ElectionTimeout = patience })
+	receive(t, a.Failed())
+
 	survivor.write(t, "ours")
 	survivor.requireState(t, "one", "ours")
 	survivor.requireVoters(t, survivor)
