@@ -7,6 +7,8 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
+	"regexp"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -218,14 +220,20 @@ func pause(ctx context.Context, d time.Duration) bool {
 	}
 }
 
-// warner logs an error that keeps coming back only once.
-type warner struct{ last string }
+// warner logs an error that keeps coming back only once, also if it takes turns with others, or differs in a number such as a port.
+type warner struct{ recent []string }
+
+const maxRecentWarnings = 16
+
+var numbers = regexp.MustCompile(`[0-9]+`)
 
 func (w *warner) warn(log *slog.Logger, message string, err error) {
 	if err == nil {
-		w.last = ""
-	} else if err.Error() != w.last {
-		w.last = err.Error()
-		log.Warn(message, "error", w.last)
+		w.recent = nil
+		return
+	}
+	if gist := numbers.ReplaceAllString(err.Error(), ""); !slices.Contains(w.recent, gist) {
+		w.recent = append(w.recent[max(0, len(w.recent)+1-maxRecentWarnings):], gist)
+		log.Warn(message, "error", err.Error())
 	}
 }

@@ -44,7 +44,7 @@ func (a *Agent) handlers() map[string]handler {
 	handle(h, verb.Attach, a.attach)
 	handle(h, verb.Detach, noResult(a.detach))
 	handle(h, verb.Stage, noResult(a.stage))
-	handle(h, verb.Mount, noResult(a.mount))
+	handle(h, link.Mount, noResult(a.mount))
 	handle(h, link.Unmount, noResult(a.unmount))
 	handle(h, verb.Unstage, noResult(a.unstage))
 	handle(h, verb.NodeExpandVolume, noResult(a.nodeExpand))

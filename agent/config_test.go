@@ -3,8 +3,12 @@ package agent
 import (
 	"context"
 	"crypto/tls"
+	"errors"
+	"fmt"
+	"log/slog"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 	"time"
 
@@ -63,4 +67,18 @@ func TestWaitMountedSaysWhatItWaitedFor(t *testing.T) {
 	require.NoError(t, a.Close())
 	_, err = a.WaitMounted(t.Context(), "a1")
 	assert.ErrorIs(t, err, ErrClosed)
+}
+
+func TestErrorsThatTakeTurnsAreLoggedOnce(t *testing.T) {
+	var text strings.Builder
+	var w warner
+	log := slog.New(slog.NewTextHandler(&text, nil))
+	for port := range 10 {
+		w.warn(log, "refused", fmt.Errorf("write tcp :%d: broken pipe", port))
+		w.warn(log, "refused", errors.New("expired certificate"))
+	}
+	assert.Equal(t, 2, strings.Count(text.String(), "refused"))
+	w.warn(log, "refused", nil)
+	w.warn(log, "refused", errors.New("expired certificate"))
+	assert.Equal(t, 3, strings.Count(text.String(), "refused"))
 }

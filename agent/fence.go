@@ -206,10 +206,10 @@ func (a *Agent) fenceOnExpiry() {
 	writable := func(m *journal.Mount) bool { return journal.Writable(m.Request) }
 	for pause(a.ctx, a.cfg.WatchdogTimeout/feedsPerTimeout) {
 		if !a.guard.mustFence() || len(a.mounts(writable)) == 0 {
-			warner.last = ""
+			warner.recent = nil
 			continue
 		}
-		if warner.last == "" {
+		if warner.recent == nil {
 			a.log.Warn("the lease has run out, or the watchdog cannot be fed: stopping the allocations that can write to volumes")
 		}
 		disks := map[disk]bool{}

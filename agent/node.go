@@ -26,8 +26,9 @@ func stageOf(r structs.NodeRequest) structs.NodeRequest {
 // entryFor returns what the journal keeps of a request.
 func entryFor(r structs.NodeRequest, settleTime time.Duration) journal.Mount {
 	readOnly := slices.Contains(strings.Split(strings.Join(r.MountFlags, ","), ","), "ro")
+	options := journal.Options{Flags: r.MountFlags, HadFlags: len(r.MountFlags) > 0, ReadOnlyFlag: readOnly}
 	r.MountFlags = nil
-	return journal.Mount{Request: r, ReadOnlyFlag: readOnly, SettleTime: settleTime}
+	return journal.Mount{Request: r, Options: options, SettleTime: settleTime}
 }
 
 // ownRequest returns the request for a call that the agent makes by itself.
@@ -80,7 +81,8 @@ func (a *Agent) clearStage(ctx context.Context, stage journal.Mount) error {
 	return a.undo(ctx, stage)
 }
 
-func (a *Agent) mount(ctx context.Context, r structs.NodeRequest, settleTime time.Duration) error {
+func (a *Agent) mount(ctx context.Context, request link.MountRequest, settleTime time.Duration) error {
+	r := request.NodeRequest
 	plugin, err := a.pluginToUse(r)
 	if err != nil {
 		return err
@@ -109,7 +111,9 @@ func (a *Agent) mount(ctx context.Context, r structs.NodeRequest, settleTime tim
 			return refused(fmt.Errorf("the volume is staged at %q, but %s", r.StagingPath, trouble))
 		}
 	}
-	return a.setUp(ctx, entryFor(r, settleTime), func() error { return plugin.Mount(ctx, r) })
+	entry := entryFor(r, settleTime)
+	entry.Topologies = request.Topologies
+	return a.setUp(ctx, entry, func() error { return plugin.Mount(ctx, r) })
 }
 
 // setUp stages or mounts, and verifies the result.
@@ -125,7 +129,7 @@ func (a *Agent) setUp(ctx context.Context, entry journal.Mount, send func() erro
 	before := func(s *journal.State) {
 		old, repeat = s.Mount(path)
 		m := old
-		m.Request, m.ReadOnlyFlag, m.SettleTime = r, entry.ReadOnlyFlag, entry.SettleTime
+		m.Request, m.Options, m.SettleTime = r, entry.Options, entry.SettleTime
 		s.Put(m)
 		s.SetVacated(r.StagingPath, false)
 	}

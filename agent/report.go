@@ -23,7 +23,8 @@ func (a *Agent) reportMounts() (report []link.ReportedMount) {
 		if m.Request.TargetPath == "" && used[m.Request.StagingPath] {
 			continue
 		}
-		reported := link.ReportedMount{NodeRequest: m.Request, Ready: m.Ready}
+		reported := link.ReportedMount{Ready: m.Ready, FlagsForgotten: m.HadFlags && m.Flags == nil}
+		reported.NodeRequest, reported.MountFlags, reported.Topologies = m.Request, m.Flags, m.Topologies
 		if m.Health != "" {
 			m.Health = "its plugin reports " + m.Health
 		}
@@ -35,23 +36,35 @@ func (a *Agent) reportMounts() (report []link.ReportedMount) {
 	return report
 }
 
+// writableDisks is [link.Hello].Disks. It leaves out those that are meant to have several writers.
+func (a *Agent) writableDisks() (disks []link.Disk) {
+	for _, m := range a.mounts(func(m *journal.Mount) bool { return m.Request.TargetPath != "" && journal.Writable(m.Request) }) {
+		if m.Request.Capability.Mode != structs.MultiNodeMultiWriter {
+			disks = append(disks, link.Disk{Plugin: m.Request.Plugin, ExternalID: m.Request.ExternalID})
+		}
+	}
+	return disks
+}
+
 // adopt serves [link.Adopt]. From then on the mount is checked, and self-fencing covers it.
-func (a *Agent) adopt(ctx context.Context, r structs.NodeRequest, settleTime time.Duration) error {
-	if err := a.checkBoot(r); err != nil {
+func (a *Agent) adopt(ctx context.Context, r link.MountRequest, settleTime time.Duration) error {
+	if err := a.checkBoot(r.NodeRequest); err != nil {
 		return err
 	}
 	if err := a.takeOn(ctx, r, settleTime); err != nil {
 		return err
 	}
-	if journal.Writable(r) {
+	if journal.Writable(r.NodeRequest) {
 		return a.guard.permitWriter()
 	}
 	return nil
 }
 
 // takeOn puts a mount that the machine has in the journal, and the stage beneath it.
-func (a *Agent) takeOn(ctx context.Context, r structs.NodeRequest, settleTime time.Duration) error {
+func (a *Agent) takeOn(ctx context.Context, request link.MountRequest, settleTime time.Duration) error {
+	r := request.NodeRequest
 	entries := []journal.Mount{entryFor(r, settleTime)}
+	entries[0].Topologies = request.Topologies
 	if r.StagingPath != "" && r.TargetPath != "" {
 		entries = append(entries, entryFor(stageOf(r), settleTime))
 	}

@@ -57,7 +57,7 @@ func (a *Agent) findLeader(process string, search uint64) *session {
 		err     error
 	}
 	answers := make(chan answer)
-	var stranded atomic.Bool
+	var stranded, turnedAway atomic.Bool
 	var greeters sync.WaitGroup
 	defer greeters.Wait()
 	ctx, found := context.WithCancel(a.ctx)
@@ -65,7 +65,11 @@ func (a *Agent) findLeader(process string, search uint64) *session {
 	for i, server := range a.cfg.Servers {
 		greeters.Go(func() {
 			for delay := firstRedial; ; delay = min(2*delay, link.MaxRedial) {
-				s, err := a.greet(ctx, server, link.Hello{Process: process, Search: search, Stranded: stranded.Load()})
+				hello := link.Hello{Process: process, Search: search, Stranded: stranded.Load()}
+				if turnedAway.Load() {
+					hello.Disks = a.writableDisks()
+				}
+				s, err := a.greet(ctx, server, hello)
 				select {
 				case answers <- answer{i, s, err}:
 				case <-ctx.Done():
@@ -95,9 +99,10 @@ func (a *Agent) findLeader(process string, search uint64) *session {
 			refused[answer.server] = link.IsRefusal(answer.err)
 		}
 		allFailed, isRefused := !slices.Contains(failures, nil), slices.Contains(refused, true)
+		turnedAway.CompareAndSwap(false, isRefused)
 		stranded.Store(allFailed && !isRefused)
 		a.setSession(nil, errors.Join(failures...))
-		if isRefused || allFailed && time.Since(began) > electionTime {
+		if ctx.Err() == nil && (isRefused || allFailed && time.Since(began) > electionTime) {
 			warner.warn(a.log, "no server accepts this agent", errors.Join(failures...))
 		}
 	}

@@ -37,6 +37,7 @@ func TestAProcessThatHasTheVolumeHoldsItUp(t *testing.T) {
 		"a part in one":       {namespace: true, script: `mkdir "$1/part"; set -- "$1/part"; ` + contain},
 		"a copy in use":       {namespace: true, script: `cd "$1"`},
 		"a detached mount":    {script: `cd "$1"`, vanishes: true},
+		"a detached copy":     {namespace: true, script: `exec 3>"$1/log"; umount -l "$1"`},
 		"only in a container": {namespace: true, script: contain, vanishes: true},
 		"with no journal":     {namespace: true, script: contain, forgets: true},
 	} {

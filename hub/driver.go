@@ -36,7 +36,7 @@ func (h *Hub) carry(ctx context.Context, call verb.Call) error {
 	if call.Verb != verb.Inventory.Name && (inMaintenance || newMount) {
 		return unsent("maintenance has begun, or a node has reported a mount of the disk, since the call was decided on")
 	}
-	if err := holdUnadopted(snap, call); err != nil {
+	if err := cmp.Or(holdUnadopted(snap, call), s.epoch.holdForeign(call)); err != nil {
 		return err
 	}
 	r, _ := call.Request.(structs.NodeRequest)
@@ -45,8 +45,14 @@ func (h *Hub) carry(ctx context.Context, call verb.Call) error {
 		call.Request = unmountRequest(snap, r)
 	case call.Verb == verb.Mount.Name && r.Owner != nil && s.hello.Version == link.Version1:
 		return unsent("the agent of node %q is too old to keep a mount to its owner; upgrade it", node)
+	case call.Verb == verb.Mount.Name:
+		call.Request = mountRequest(snap, r)
 	}
 	return s.call(ctx, call, query.SettleTime(snap, call.Plugin))
+}
+
+func mountRequest(snap *state.Snapshot, r structs.NodeRequest) link.MountRequest {
+	return link.MountRequest{NodeRequest: r, Topologies: query.TopologiesOfDisk(snap, r.Plugin, r.ExternalID)}
 }
 
 // unmountRequest has the agent first stop the allocation, if it must not run.

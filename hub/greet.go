@@ -59,7 +59,7 @@ func (h *Hub) serveSession(engine *volclaim.Engine, stream link.HubStream) error
 	defer e.remove(s)
 	if err := s.welcome(); err != nil {
 		if why, refused := errors.AsType[link.Refusal](err); refused {
-			e.noteRefusal(s.ctx, hello.Node, why)
+			e.noteRefusal(s.ctx, hello, why)
 		}
 		return err
 	}

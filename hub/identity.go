@@ -6,11 +6,13 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"slices"
 	"time"
 
 	"google.golang.org/grpc/peer"
 
 	"github.com/volclaim/volclaim/internal/agents/link"
+	"github.com/volclaim/volclaim/internal/agents/verb"
 	"github.com/volclaim/volclaim/internal/core/query"
 	"github.com/volclaim/volclaim/state"
 	"github.com/volclaim/volclaim/structs"
@@ -104,10 +106,16 @@ func (e *epoch) remove(s *session) {
 type refusal struct {
 	why  string
 	last time.Time
+
+	// disks are those that the agent may be writing to, if it belongs to another cluster.
+	disks []link.Disk
 }
 
 // noteRefusal logs a new refusal. The monitor shows it for as long as it is repeated.
-func (e *epoch) noteRefusal(ctx context.Context, node string, why link.Refusal) {
+func (e *epoch) noteRefusal(ctx context.Context, hello *link.Hello, why link.Refusal) {
+	node := hello.Node
+	snap, err := e.snapshot()
+	foreign := err == nil && checkCluster(snap, hello.Cluster) != nil
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	r, known := e.refusals[node]
@@ -121,7 +129,29 @@ func (e *epoch) noteRefusal(ctx context.Context, node string, why link.Refusal) 
 		r.why = clip(fmt.Sprintf("%s (it calls from %s)", why, cmp.Or(host, "this machine")))
 	}
 	r.last = time.Now()
+	if foreign {
+		r.disks = hello.Disks[:min(len(hello.Disks), structs.MaxReportedMounts)]
+	}
 	e.refusals[node] = r
+}
+
+// holdForeign refuses a call that could harm a disk which an agent of another cluster says that it has. That
+// is what the servers meet who have lost their state, if a new node joins them and the host registers its disks again.
+func (e *epoch) holdForeign(call verb.Call) error {
+	switch call.Verb {
+	case verb.Attach.Name, verb.Stage.Name, verb.Mount.Name, verb.DeleteVolume.Name:
+	default:
+		return nil
+	}
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	for node, r := range e.refusals {
+		if slices.Contains(r.disks, link.Disk{Plugin: call.Plugin, ExternalID: call.Disk}) {
+			return unsent("node %q, which belongs to another cluster, has the disk mounted; restore that cluster's backup here, "+
+				"or stop that node's workloads and have it leave its cluster", node)
+		}
+	}
+	return nil
 }
 
 // showRefusals keeps a finding for each agent that is being turned away. If that fails, the next look tries again.

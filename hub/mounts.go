@@ -75,7 +75,7 @@ func (m mountSync) tellOf(ctx context.Context, r structs.NodeRequest) bool {
 	if m.hello.Version == link.Version1 {
 		return false
 	}
-	_, err := ask(ctx, m.session, link.Adopt, r, query.SettleTime(m.now, r.Plugin))
+	_, err := ask(ctx, m.session, link.Adopt, mountRequest(m.now, r), query.SettleTime(m.now, r.Plugin))
 	return err == nil
 }
 
@@ -142,7 +142,7 @@ func (m mountSync) adoptUnrecorded() (left []unrecorded, _ error) {
 		case !mount.Ready:
 			problem = "it is not in place, or not yet"
 		default:
-			err := m.adopt(mount.NodeRequest)
+			err := m.adopt(mount)
 			refusal, refused := errors.AsType[*structs.Refusal](err)
 			if err == nil {
 				continue
@@ -159,7 +159,7 @@ func (m mountSync) adoptUnrecorded() (left []unrecorded, _ error) {
 
 // adopt records a mount that was made after the backup from which the records come, along
 // with all that the records lack and the agent knows of its volume and its allocation.
-func (m mountSync) adopt(mount structs.NodeRequest) error {
+func (m mountSync) adopt(mount link.ReportedMount) error {
 	refuse := func(format string, args ...any) error {
 		return &structs.Refusal{Reason: structs.ReasonInvalid, Message: fmt.Sprintf(format, args...)}
 	}
@@ -174,7 +174,18 @@ func (m mountSync) adopt(mount structs.NodeRequest) error {
 	}
 	var commands []structs.Command
 	view, _ := snap.Volume(key)
-	if whole := completed(view.Volume, mount.Attachment); !reflect.DeepEqual(whole, view.Volume) {
+	whole := completed(view.Volume, mount.Attachment)
+	if len(whole.Topologies) == 0 && len(mount.Topologies) > 0 {
+		whole.Topologies = mount.Topologies
+	}
+	if len(whole.MountFlags) == 0 && len(mount.MountFlags) > 0 {
+		whole.MountFlags = mount.MountFlags
+	}
+	if len(whole.MountFlags) == 0 && mount.FlagsForgotten {
+		return refuse("it was mounted with mount flags, which an agent does not keep across its restart; " +
+			`register the volume with them, or with the flag "defaults"`)
+	}
+	if !reflect.DeepEqual(whole, view.Volume) {
 		commands = append(commands, structs.Register(whole))
 	}
 	allocation, known := snap.Allocation(mount.Allocation)
@@ -196,7 +207,7 @@ func (m mountSync) adopt(mount structs.NodeRequest) error {
 	if err != nil {
 		return err
 	}
-	if !query.MountOnRecord(after, mount) {
+	if !query.MountOnRecord(after, mount.NodeRequest) {
 		return refuse("the records have it as unmounted")
 	}
 	return m.epoch.apply(m.ctx, commands...)

@@ -75,8 +75,7 @@ type Mount struct {
 	// Request has no mount flags, which may hold a secret.
 	Request structs.NodeRequest `json:"request"`
 
-	// ReadOnlyFlag says that "ro" was among the mount flags.
-	ReadOnlyFlag bool `json:"read_only_flag,omitempty"`
+	Options
 
 	// SettleTime is the plugin's, for the calls with which the agent undoes the mount by itself.
 	SettleTime time.Duration `json:"settle_time"`
@@ -106,6 +105,16 @@ type Mount struct {
 
 	// Vacated says of a stage that nothing was using it when its last mount was undone.
 	Vacated bool `json:"-"`
+}
+
+// Options are what a volume was set up with, beside the entry's request.
+type Options struct {
+	Topologies []structs.Topology `json:"topologies,omitempty"`
+
+	// Flags are the mount flags, which are never written. The file only says whether there were any, and "ro" among them.
+	Flags        structs.MountFlags `json:"-"`
+	HadFlags     bool               `json:"had_flags,omitempty"`
+	ReadOnlyFlag bool               `json:"read_only_flag,omitempty"`
 }
 
 // Path returns the path that r sets up or tears down.

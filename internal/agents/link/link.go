@@ -80,12 +80,21 @@ type Hello struct {
 	// Stranded says that this search has failed at every server, and that none of those gave a [Refusal].
 	Stranded bool `json:"stranded,omitempty"`
 
+	// Disks are those that the machine may be writing to. An agent names them once it has had a [Refusal].
+	Disks []Disk `json:"disks,omitempty"`
+
 	// NewJournal says that the agent remembers no earlier session, and so no promise that it made in one.
 	NewJournal bool `json:"new_journal,omitempty"`
 
 	// SelfFenceTime is as in [structs.ArmNode]. If it is set, the Welcome and
 	// each Ack grant a lease, which runs from when the message they answer was sent.
 	SelfFenceTime time.Duration `json:"self_fence_time,omitempty"`
+}
+
+// Disk names a disk in storage.
+type Disk struct {
+	Plugin     string `json:"plugin"`
+	ExternalID string `json:"external_id"`
 }
 
 // Welcome accepts a session.

@@ -7,10 +7,15 @@ import (
 	"time"
 )
 
-// Unmount has more in its request than a plugin needs. The other storage verbs travel as they stand.
-var Unmount = verb.Verb[UnmountRequest, verb.None]{
-	Name: verb.Unmount.Name, Address: func(r UnmountRequest) verb.Address { return verb.OnNode(r.NodeRequest) },
-}
+// These have more in their requests than a plugin needs. The other storage verbs travel as they stand.
+var (
+	Mount = verb.Verb[MountRequest, verb.None]{
+		Name: verb.Mount.Name, Address: func(r MountRequest) verb.Address { return verb.OnNode(r.NodeRequest) },
+	}
+	Unmount = verb.Verb[UnmountRequest, verb.None]{
+		Name: verb.Unmount.Name, Address: func(r UnmountRequest) verb.Address { return verb.OnNode(r.NodeRequest) },
+	}
+)
 
 // The verbs that the agent answers itself.
 var (
@@ -22,7 +27,7 @@ var (
 
 	// Adopt makes a mount known that the records have and the agent's journal lacks. It
 	// calls no plugin, and fails unless the machine has the mount. It needs version 2.
-	Adopt = verb.Verb[structs.NodeRequest, verb.None]{Name: "adopt", Address: verb.OnNode}
+	Adopt = verb.Verb[MountRequest, verb.None]{Name: "adopt", Address: Mount.Address}
 
 	// Idle is true if no call that the agent has ever passed on can still take effect. It needs version 2.
 	Idle = verb.Verb[verb.None, bool]{Name: "idle", Address: toAgent[verb.None]}
@@ -35,6 +40,14 @@ var (
 )
 
 func toAgent[Request any](Request) verb.Address { return verb.Address{} }
+
+// MountRequest asks for a mount.
+type MountRequest struct {
+	structs.NodeRequest
+
+	// Topologies are the volume's, so that the node can tell of them should the records lose it.
+	Topologies []structs.Topology `json:"topologies,omitempty"`
+}
 
 // UnmountRequest asks for an unmount.
 type UnmountRequest struct {
@@ -80,9 +93,12 @@ type Report struct {
 	Expiring time.Time `json:"expiring,omitzero"`
 }
 
-// ReportedMount is a mount that a node may have. Its request has no mount flags, which may hold a secret.
+// ReportedMount is a mount that a node may have.
 type ReportedMount struct {
-	structs.NodeRequest
+	MountRequest
+
+	// FlagsForgotten says that it was made with mount flags, and that the agent has restarted since.
+	FlagsForgotten bool `json:"flags_forgotten,omitempty"`
 
 	// Ready says that the mount was made, and is still in place.
 	Ready bool `json:"ready,omitempty"`

@@ -70,7 +70,7 @@ func (linux) RemoveLink(path string) error {
 
 // cachedStat returns what the kernel knows of a file without asking its file system.
 func cachedStat(dir int, path string, flags int) (stat unix.Statx_t, _ error) {
-	err := unix.Statx(dir, path, flags|unix.AT_STATX_DONT_SYNC|unix.AT_NO_AUTOMOUNT, unix.STATX_TYPE|unix.STATX_MNT_ID, &stat)
+	err := unix.Statx(dir, path, flags|unix.AT_STATX_DONT_SYNC|unix.AT_NO_AUTOMOUNT, unix.STATX_TYPE|unix.STATX_INO|unix.STATX_MNT_ID, &stat)
 	return stat, err
 }
 

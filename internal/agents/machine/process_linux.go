@@ -39,6 +39,16 @@ type mountNamespace struct {
 type census struct {
 	own    mountNamespace
 	others []mountNamespace
+
+	// detached looks into every process, once.
+	detached func() []openFile
+}
+
+// openFile is a file that a process holds, by its link in /proc.
+type openFile struct {
+	holder process
+	link   string
+	stat   unix.Statx_t
 }
 
 // latest lets the releases that are under way together share a census.
@@ -103,7 +113,28 @@ func takeCensus() (c census, _ error) {
 		}
 	}
 	c.own.table, err = ownTable()
+	c.detached = sync.OnceValue(c.findDetached)
 	return c, err
+}
+
+// findDetached returns the files that are held through a mount which no namespace has, as after "umount -l".
+// Nothing else in the kernel tells of such a mount.
+func (c census) findDetached() (found []openFile) {
+	listed := map[uint64]bool{}
+	for _, n := range append([]mountNamespace{c.own}, c.others...) {
+		for id := range n.byID {
+			listed[uint64(id)] = true
+		}
+	}
+	for _, p := range c.everyone() {
+		for link := range p.links(false) {
+			stat, err := cachedStat(unix.AT_FDCWD, link, 0)
+			if err == nil && !listed[stat.Mnt_id] && (isType(stat, unix.S_IFREG) || isType(stat, unix.S_IFDIR)) {
+				found = append(found, openFile{p, link, stat})
+			}
+		}
+	}
+	return found
 }
 
 // process is an ID, as /proc spells it.
@@ -115,6 +146,11 @@ func (p process) user(format string, args ...any) User {
 	pid, _ := strconv.Atoi(string(p))
 	command, _ := os.ReadFile(p.file("comm"))
 	return User{PID: pid, Command: strings.TrimSpace(string(command)), How: fmt.Sprintf(format, args...)}
+}
+
+func (p process) holding(link string) User {
+	name, _ := os.Readlink(link)
+	return p.user("has %.200q open", name)
 }
 
 // links yields a link in /proc for each file that the process holds. Those that it has
@@ -149,8 +185,7 @@ func holders(processes []process, mapped bool, match func(link string) bool) (fo
 	for _, p := range processes {
 		for link := range p.links(mapped) {
 			if match(link) {
-				name, _ := os.Readlink(link)
-				found = append(found, p.user("has %.200q open", name))
+				found = append(found, p.holding(link))
 				break
 			}
 		}

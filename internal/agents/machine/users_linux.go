@@ -39,9 +39,13 @@ func (linux) Users(mounts []Mount) ([]User, error) {
 	return slices.CompactFunc(users, func(a, b User) bool { return a.PID == b.PID }), nil
 }
 
-// usersOfFileSystem looks into processes only where the kernel gives it cause.
 func (c census) usersOfFileSystem(m Mount, ours []Mount) []User {
 	users, copies := c.mountersOf(m.Source, ours)
+	for _, file := range c.detached() {
+		if m.has(file.link, file.stat) {
+			users = append(users, file.holder.holding(file.link))
+		}
+	}
 	here := c.own.at(m.Path)
 	gone := here == nil || sourceIn(here) != m.Source
 	if !gone && !slices.ContainsFunc(copies, mountCopy.mayBeBusy) {
@@ -49,18 +53,26 @@ func (c census) usersOfFileSystem(m Mount, ours []Mount) []User {
 	}
 	through := func(link string) bool {
 		stat, err := cachedStat(unix.AT_FDCWD, link, 0)
-		if err != nil || slices.ContainsFunc(copies, func(c mountCopy) bool { return uint64(c.ID) == stat.Mnt_id }) {
-			return err == nil
-		}
-		// A mount that was detached while in use is in no table. It is known by its number,
-		// or by its device if the volume is all that is on that.
-		detached := deviceName(stat.Dev_major, stat.Dev_minor) == m.Source.Device && !c.lists(stat.Mnt_id)
-		return detached && (stat.Mnt_id == m.ID || m.Source.Root == "/")
+		isCopy := slices.ContainsFunc(copies, func(c mountCopy) bool { return uint64(c.ID) == stat.Mnt_id })
+		return err == nil && (isCopy || !c.lists(stat.Mnt_id) && m.has(link, stat))
 	}
 	if users = append(users, holders(c.everyone(), false, through)...); len(users) > 0 {
 		return users
 	}
 	return holders(slices.DeleteFunc(c.everyone(), func(p process) bool { return !p.maps(m.Source.Device) }), true, through)
+}
+
+// has reports whether a file that is held through a detached mount is part of the volume.
+func (m Mount) has(link string, file unix.Statx_t) bool {
+	if deviceName(file.Dev_major, file.Dev_minor) != m.Source.Device {
+		return false
+	}
+	if m.Source.Root == "/" || file.Mnt_id == m.ID {
+		return true // the volume is all that is on the device, or this was the agent's own mount
+	}
+	name, _ := os.Readlink(link) // which begins at the root of that mount
+	ours, err := cachedStat(unix.AT_FDCWD, m.Path+name, unix.AT_SYMLINK_NOFOLLOW)
+	return err == nil && ours.Ino == file.Ino && ours.Dev_major == file.Dev_major && ours.Dev_minor == file.Dev_minor
 }
 
 // mountCopy is one of the agent's mounts, as one namespace has it.

@@ -21,7 +21,7 @@ type NodeMount struct {
 	// be using the mount even if it does not.
 	Mounted, InUse bool
 
-	// Request is the one that would make the mount, less its mount flags.
+	// Request is the one that would make the mount.
 	Request structs.NodeRequest
 }
 
@@ -47,7 +47,7 @@ func NodeMounts(snap tables.Carrier, node string) map[string]NodeMount {
 			Request: structs.NodeRequest{
 				Attachment: structs.Attachment{
 					Volume: v.Key(), Plugin: v.Plugin, ExternalID: v.ExternalID, ExternalNodeID: site.ExternalNodeID,
-					Capability: site.Capability, FSType: v.FSType, Context: v.Context, SecretRef: work.SecretRef(t, site),
+					Capability: site.Capability, FSType: v.FSType, MountFlags: v.MountFlags, Context: v.Context, SecretRef: work.SecretRef(t, site),
 				},
 				Node: node, BootID: n.BootID, Epoch: t.EpochIndex, PublishContext: site.PublishContext, StagingPath: site.StagingPath,
 				Allocation: c.Key.Allocation, TargetPath: c.TargetPath, ReadOnly: c.ReadOnly, Owner: c.Owner,
@@ -133,6 +133,14 @@ func VolumeOfDisk(snap tables.Carrier, plugin, externalID string) (key structs.V
 		return key, false
 	}
 	return v.Spec.Key(), true
+}
+
+// TopologiesOfDisk returns those of the volume that a disk is registered as. The caller must not change them.
+func TopologiesOfDisk(snap tables.Carrier, plugin, externalID string) []structs.Topology {
+	if v := tables.Of(snap).VolumeOfDisk(tables.Disk{Plugin: plugin, ExternalID: externalID}); v != nil {
+		return v.Spec.Topologies
+	}
+	return nil
 }
 
 // UnadoptedMounts counts the findings of a disk's mounts that no claim answers for.

@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -74,6 +75,13 @@ func TestAnAgentBelongsToOneCluster(t *testing.T) {
 	require.NoError(t, err)
 	idle.startAgent()
 	idle.awaitReady()
+
+	// The disk of the agent that is refused gets no second writer.
+	c.apply(structs.Register{ID: "db", Plugin: csitest.Name, ExternalID: "db"}, placement("a2", "n2", "db"))
+	c.await("a2 is held up", func(snap *state.Snapshot) bool {
+		volume, _ := snap.Volume(key("db"))
+		return strings.Contains(volume.String(), "belongs to another cluster")
+	})
 
 	// The cluster's ID returns with its backup.
 	restore()

@@ -64,8 +64,8 @@ func TestARestoreAdoptsWhatTheAgentsHave(t *testing.T) {
 	c.addVolume(structs.Volume{ID: "idle"})
 	restore := c.backUp()
 
-	volumeContext := map[string]string{"pool": "fast"}
-	c.addVolume(structs.Volume{ID: "new", Context: volumeContext})
+	volumeContext, zones := map[string]string{"pool": "fast"}, []structs.Topology{{"zone": "a"}, {"zone": "b"}}
+	c.addVolume(structs.Volume{ID: "new", Context: volumeContext, MountFlags: structs.MountFlags{"noatime"}, Topologies: zones})
 	onNew := placement("on-new", "n1", "new")
 	onNew.Place[0].Allocation.Job, onNew.Place[0].Allocation.Index = "shop", 3
 	c.apply(placement("on-idle", "n1", "idle"), onNew, lost("a1"), placement("a2", "n2", "db"))
@@ -79,6 +79,8 @@ func TestARestoreAdoptsWhatTheAgentsHave(t *testing.T) {
 	c.awaitAdoption("on-new")
 	volume, _ := c.read().Volume(key("new"))
 	assert.Equal(t, volumeContext, volume.Volume.Context)
+	assert.Equal(t, structs.MountFlags{"noatime"}, volume.Volume.MountFlags)
+	assert.Equal(t, zones, volume.Volume.Topologies)
 	allocation, _ := c.read().Allocation("on-new")
 	assert.Equal(t, structs.Allocation{
 		ID: "on-new", Namespace: volume.Volume.Namespace, Job: "shop", Index: 3, Node: "n1", Status: structs.AllocationUnknown,
@@ -101,6 +103,23 @@ func TestARestoreAdoptsWhatTheAgentsHave(t *testing.T) {
 	// What was adopted is released like anything else.
 	c.apply(lost("on-idle"), lost("on-new"), lost("a2"))
 	c.awaitStorage()
+}
+
+func TestAMountIsNotAdoptedWithoutItsFlags(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t, 1, calm)
+	n1 := c.addMachine("n1", machineKind{})
+	c.addVolume(structs.Volume{ID: "db"})
+	restore := c.backUp()
+	flagged := structs.Register{ID: "db", Plugin: csitest.Name, ExternalID: "db", MountFlags: structs.MountFlags{"password=secret"}}
+	c.apply(flagged, placement("a1", "n1", "db"))
+	n1.mounted("a1")
+	n1.stopAgent()
+	restore()
+	n1.startAgent()
+	c.awaitConflicts("db")
+	c.apply(flagged)
+	c.awaitAdoption("a1")
 }
 
 // awaitReports waits until every node has reported since the restore.

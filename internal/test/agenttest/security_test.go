@@ -105,12 +105,12 @@ func TestACertificateSpeaksForItsNodeAlone(t *testing.T) {
 	c.awaitLog("that is not its own")
 
 	c.addVolume(structs.Volume{ID: "idle"})
-	c.standIn(helloOf("n3"), link.Report{Mounts: []link.ReportedMount{{Ready: true, NodeRequest: structs.NodeRequest{
+	c.standIn(helloOf("n3"), link.Report{Mounts: []link.ReportedMount{{Ready: true, MountRequest: link.MountRequest{NodeRequest: structs.NodeRequest{
 		Attachment: structs.Attachment{
 			Volume: key("idle"), Plugin: csitest.Name, ExternalID: "idle", ExternalNodeID: "m-n3", Capability: structs.Capability{Mode: structs.SingleNodeWriter},
 		},
 		Allocation: "mine", TargetPath: "/x",
-	}}}})
+	}}}}})
 	c.awaitConflicts("idle")
 	view, _ := c.read().Volume(key("idle"))
 	assert.Empty(t, view.Claims(), "outside maintenance, a report adopts nothing")
