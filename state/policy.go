@@ -36,6 +36,9 @@ func (tx *txn) raiseFormat(cmd structs.RaiseFormat) {
 				tx.putClaim(old, &c)
 			}
 		}
+		if is.ChecksSizes() && site.ExpandTo != 0 {
+			tx.touched.add(site.Key()) // with only readers, its expansion is no longer work to do
+		}
 	}
 	if is.ChecksRestores() && !was.ChecksRestores() && tx.Restoring() {
 		tx.awaitNodes()

@@ -89,10 +89,15 @@ func (tx *txn) answersFor(n *tables.Node, f *tables.Finding) bool {
 		}
 	}
 	site := tx.siteOfMount(n, f)
-	if site != nil && f.Mount.Spec.TargetPath == "" {
+	switch {
+	case site == nil:
+		return false
+	case !site.Attached() && site.Node != n.Ref && !slices.Contains(tx.NodesAround(site), n):
+		return false // the leftover waits for a machine of a name that this one no longer has
+	case f.Mount.Spec.TargetPath == "":
 		return site.Stage.MayExist()
 	}
-	return site != nil && site.HasLeftMount(f.Mount.Spec.TargetPath)
+	return site.HasLeftMount(f.Mount.Spec.TargetPath)
 }
 
 func (tx *txn) siteOfMount(n *tables.Node, f *tables.Finding) *tables.Site {

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/volclaim/volclaim/internal/core/tables"
 	"github.com/volclaim/volclaim/internal/sim/rig"
 	"github.com/volclaim/volclaim/state"
 	"github.com/volclaim/volclaim/structs"
@@ -186,6 +187,16 @@ func (g *generator) placement() string {
 		volume += g.maybe(2, ","+other)
 	}
 	return line + " volumes=" + volume
+}
+
+// adopt has the host mount a volume by itself, but not while a call from before a
+// restore is on its way. No record of it is left that could warn the host.
+func (g *generator) adopt() string {
+	line := "adopt " + g.placement()
+	if tables.Of(g.rig.Snapshot()).RestoreSettleTime != 0 && g.rig.Storage.Busy() {
+		return ""
+	}
+	return line
 }
 
 // allocation mostly returns one that has a claim.

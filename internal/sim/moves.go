@@ -31,7 +31,7 @@ var moves = map[Theme][]move{
 	Claims: {
 		{8, func(g *generator) string { return "place " + g.placement() + g.maybe(3, " replaces="+g.allocation()) }},
 		{30, (*generator).advance},
-		{3, func(g *generator) string { return "adopt " + g.placement() }},
+		{3, (*generator).adopt},
 		{3, func(g *generator) string { return "stop " + g.allocation() }},
 		{7, func(g *generator) string { return "exit " + g.allocation() }},
 		{4, func(g *generator) string { return "lose " + g.allocation() }},

@@ -92,6 +92,9 @@ func (r *Rig) FollowRemedies() error {
 			return err
 		}
 		offers := r.offers()
+		if len(offers) == 0 && r.Storage.Busy() && r.checkNoPastClaim() != nil {
+			continue // a first attempt is under way, and nothing is offered before it has failed
+		}
 		if len(offers) == 0 {
 			return r.checkNoPastClaim()
 		}
