@@ -37,7 +37,7 @@ func TestARealServerWithAnAgentOverHTTPS(t *testing.T) {
 	program.Printed(t, "cert", "node", "n1")
 	const own = "certs/server-127.0.0.1.pem"
 	server := program.Start(t, "server", "--dir=s1", "--agents=127.0.0.1:0", "--http=127.0.0.1:0",
-		"--tls-ca=certs/ca.pem", "--tls-cert="+own, "--http-cert="+own, "--http-key="+own)
+		"--tls-ca=certs/ca.pem", "--tls-cert="+own, "--http-cert="+own)
 	url := server.Await(t, `https://\S+`)
 	token, err := live.ReadToken("s1/operator.token")
 	require.NoError(t, err)

@@ -46,7 +46,7 @@ func (e *Endpoint) AddFlags(cmd *cobra.Command, addressFlag string) {
 	flags := cmd.Flags()
 	flags.StringVar(&e.Address, addressFlag, e.Address, "serve the page and the API at `ADDRESS`; beyond loopback, it needs TLS and a token")
 	flags.StringVar(&e.CertFile, "http-cert", "", "serve HTTPS with the certificate in `FILE`")
-	flags.StringVar(&e.KeyFile, "http-key", "", "the private key of --http-cert is in `FILE`")
+	flags.StringVar(&e.KeyFile, "http-key", "", "the private key is in `FILE`, and not in that of --http-cert")
 	flags.StringVar(&e.TokenFile, "http-token-file", "", "refuse HTTP requests that lack the token in `FILE`")
 	flags.StringSliceVar(&e.Hosts, "http-host", nil, "on loopback, also answer as `NAME`, which a proxy passes on; may be repeated")
 }
@@ -67,11 +67,11 @@ func (e Endpoint) check() (string, error) {
 		return "", fmt.Errorf("the HTTP address %q is not a host and a port, such as %s", e.Address, DefaultAddress)
 	}
 	host = cmp.Or(host, "127.0.0.1")
-	if (e.CertFile == "") != (e.KeyFile == "") {
-		return "", errors.New("--http-cert and --http-key go together")
+	if e.CertFile == "" && e.KeyFile != "" {
+		return "", errors.New("--http-key needs --http-cert")
 	}
 	if !api.IsLoopback(host) && (e.CertFile == "" || e.TokenFile+e.OwnTokenFile == "") {
-		return "", fmt.Errorf("the HTTP address %q is not on loopback, so it needs --http-cert, --http-key and a token", e.Address)
+		return "", fmt.Errorf("the HTTP address %q is not on loopback, so it needs --http-cert and a token", e.Address)
 	}
 	return net.JoinHostPort(host, port), nil
 }

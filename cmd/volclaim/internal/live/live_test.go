@@ -112,7 +112,7 @@ func TestUnsafeSettingsAreRefused(t *testing.T) {
 		{Address: "0.0.0.0:0"}:                              "not on loopback",
 		{Address: "[::]:0", TokenFile: "t"}:                 "not on loopback",
 		{Address: "0.0.0.0:0", CertFile: "c", KeyFile: "k"}: "not on loopback",
-		{Address: ":0", CertFile: "c"}:                      "go together",
+		{Address: ":0", KeyFile: "k"}:                       "needs --http-cert",
 		{Address: "7460"}:                                   "host and a port",
 	} {
 		_, err := e.check()
