@@ -15,6 +15,11 @@ import (
 // it with GET_VOLUME_HEALTH, but most plugins were built before that.
 const volumeCondition spec.NodeServiceCapability_RPC_Type = 4
 
+// notUnderKubelet is what the reference driver, kubernetes-csi's hostpath v1.18.0, says of every
+// mount that is not beneath /var/lib/kubelet/pods. Whether a volume is mounted is not taken on a
+// plugin's word anyway: the agent sees that for itself.
+const notUnderKubelet = "The volume isn't mounted"
+
 // VolumeHealth returns what the plugin finds wrong with a mounted volume. That is
 // empty if it finds nothing, or has no way to say.
 func (c *Client) VolumeHealth(ctx context.Context, r structs.NodeRequest) (problem string, _ error) {
@@ -45,7 +50,7 @@ func (c *Client) VolumeHealth(ctx context.Context, r structs.NodeRequest) (probl
 		// It was: message VolumeCondition { bool abnormal = 1; string message = 2; }, in field 2.
 		condition, _ := protowire.ConsumeBytes(field(answer.ProtoReflect().GetUnknown(), 2))
 		abnormal, _ := protowire.ConsumeVarint(field(condition, 1))
-		if message, _ := protowire.ConsumeString(field(condition, 2)); abnormal != 0 {
+		if message, _ := protowire.ConsumeString(field(condition, 2)); abnormal != 0 && message != notUnderKubelet {
 			problems = append(problems, strings.TrimSuffix("ABNORMAL: "+message, ": "))
 		}
 	}

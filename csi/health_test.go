@@ -31,6 +31,7 @@ func TestVolumeHealth(t *testing.T) {
 		"degraded":            {health, degraded, "DEGRADED: PathLost 1 of 2 is down"},
 		"normal, of old":      {oldCondition, condition("\x12\x04\x12\x02ok"), ""},
 		"abnormal, of old":    {oldCondition, condition("\x12\x07\x08\x01\x12\x03bad"), "ABNORMAL: bad"},
+		"outside Kubernetes":  {oldCondition, condition("\x12\x1c\x08\x01\x12\x18The volume isn't mounted"), ""},
 		"no condition at all": {oldCondition, condition(""), ""},
 	} {
 		t.Run(name, func(t *testing.T) {
