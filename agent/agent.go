@@ -35,6 +35,9 @@ type Agent struct {
 	blind  error // why the agent cannot see every process
 	probes probes
 
+	held  sync.Map // heldMount by path
+	freed sync.Map // the keys of the volumes that were held, until the hub is told
+
 	findingStrangers sync.Mutex // or an older list could replace a newer one
 
 	dir      machine.Dir
@@ -113,6 +116,7 @@ func Start(cfg Config) (*Agent, error) {
 	a.running.Go(func() { a.plugins.watch(a.ctx) })
 	a.running.Go(a.watchMounts)
 	a.running.Go(a.watchHealth)
+	a.running.Go(a.watchHeld)
 	a.running.Go(a.watchUsage)
 	a.running.Go(a.followLeader)
 	a.running.Go(a.deliverStatuses)

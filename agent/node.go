@@ -215,7 +215,22 @@ func (a *Agent) unstage(ctx context.Context, r structs.NodeRequest, settleTime t
 	if plugin == nil {
 		return err
 	}
-	return a.tearDown(ctx, r, settleTime, plugin.Unstage)
+	return a.tearDown(ctx, r, settleTime, func(ctx context.Context, r structs.NodeRequest) error {
+		err := plugin.Unstage(ctx, r)
+		if info := plugin.Info(); errors.Is(err, structs.ErrPermanent) && info.Problem == "" && !info.Plugin.Stage {
+			return a.removeStage(ctx, r)
+		}
+		return err
+	})
+}
+
+// removeStage stands in for a plugin that has been replaced by a release which does not stage.
+func (a *Agent) removeStage(ctx context.Context, r structs.NodeRequest) error {
+	_, err := a.probes.run(ctx, r.StagingPath, func() ([]machine.Mount, error) { return nil, a.kernel.Clear(r.StagingPath) })
+	if err != nil {
+		return fmt.Errorf("plugin %q no longer stages, and the agent cannot undo the stage at %q for it: %w", r.Plugin, r.StagingPath, err)
+	}
+	return nil
 }
 
 // undo unmounts or unstages with no word from the leader.

@@ -134,6 +134,6 @@ func (a *Agent) describe(ctx context.Context, _ verb.None, _ time.Duration) (lin
 	}
 	report := link.Report{Plugins: plugins, Guarded: a.guard.guarding(), Expiring: role.Expiring(a.cfg.TLS, time.Now())}
 	report.Partial = journal.View(a.journal, func(s *journal.State) bool { return s.Partial })
-	report.Mounts, report.Strangers = a.reportMounts(), a.strangers()
+	report.Mounts, report.Strangers, report.Freed = a.reportMounts(), a.strangers(), a.takeFreed()
 	return report, nil
 }

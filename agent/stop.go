@@ -20,6 +20,9 @@ const (
 
 	// maxUsersNamed keeps a blocker short.
 	maxUsersNamed = 3
+
+	// The users of a volume that is held up are looked for again once in this many checks.
+	checksPerLook = 2
 )
 
 // stopFor stops the allocation of the mount at path, if that mount was withdrawn and it has yet to stop.
@@ -75,6 +78,7 @@ func (a *Agent) checkCanTell(r structs.NodeRequest) error {
 // It reports whether the stage was looked at too.
 func (a *Agent) checkUnused(ctx context.Context, r structs.NodeRequest) (withStage bool, _ error) {
 	path := journal.Path(r)
+	a.held.Delete(path)
 	if a.mountAt(path).Vacated || r.TargetPath == "" && a.makesNoMounts(r.Plugin) {
 		return false, nil
 	}
@@ -101,6 +105,7 @@ func (a *Agent) checkUnused(ctx context.Context, r structs.NodeRequest) (withSta
 	if err != nil || len(users) == 0 {
 		return withStage, err
 	}
+	a.held.Store(path, heldMount{r.Volume, ours})
 	var named []string
 	for _, user := range users[:min(len(users), maxUsersNamed)] {
 		named = append(named, user.String())
@@ -109,6 +114,39 @@ func (a *Agent) checkUnused(ctx context.Context, r structs.NodeRequest) (withSta
 		named = append(named, fmt.Sprintf("and %d more", more))
 	}
 	return false, fmt.Errorf("the volume is still in use on node %q, and is released once that ends: %s", a.cfg.Node, strings.Join(named, "; "))
+}
+
+// heldMount is one whose teardown a process has held up.
+type heldMount struct {
+	volume structs.VolumeKey
+	ours   []machine.Mount
+}
+
+// watchHeld tells the hub when such a process has ended. The leader's retries may be minutes apart by then.
+func (a *Agent) watchHeld() {
+	for pause(a.ctx, checksPerLook*a.cfg.CheckInterval) {
+		var looks sync.WaitGroup // at once, so that they share the list of processes
+		for path, value := range a.held.Range {
+			held := value.(heldMount)
+			looks.Go(func() {
+				if users, err := a.kernel.Users(held.ours); err == nil && len(users) == 0 {
+					a.held.Delete(path)
+					a.freed.Store(held.volume, true)
+					a.noteChange()
+				}
+			})
+		}
+		looks.Wait()
+	}
+}
+
+// takeFreed is [link.Report].Freed.
+func (a *Agent) takeFreed() (volumes []structs.VolumeKey) {
+	for volume := range a.freed.Range {
+		a.freed.Delete(volume)
+		volumes = append(volumes, volume.(structs.VolumeKey))
+	}
+	return volumes
 }
 
 // made returns what was found at the path of r. If the journal does not say, it looks now.

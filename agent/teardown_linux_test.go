@@ -4,12 +4,15 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"testing"
 
 	spec "github.com/container-storage-interface/spec/lib/go/csi"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 
 	"github.com/volclaim/volclaim/internal/agents/link"
 	"github.com/volclaim/volclaim/internal/agents/verb"
@@ -317,4 +320,36 @@ func TestACoveredMountIsFoundWithNoJournal(t *testing.T) {
 			r.release(q)
 		})
 	}
+}
+
+func TestAStageIsUndoneForAPluginThatNoLongerStages(t *testing.T) {
+	if !namespace.Enter(t) {
+		return
+	}
+	r := newRig(t)
+	r.below = "disk"
+	q := r.mounted()
+	require.NoError(t, r.agent.Close())
+	r.plugin.On("NodeGetCapabilities", csitest.NodeCapabilities())
+	r.plugin.On("NodeUnstageVolume", csitest.Fail(status.Error(codes.Unimplemented, "it does not stage")))
+	r.start()
+	r.release(q)
+	assert.NoDirExists(t, q.StagingPath)
+}
+
+func TestTheHubHearsWhenAVolumeIsNoLongerHeldUp(t *testing.T) {
+	if !namespace.Enter(t) {
+		return
+	}
+	r := newRig(t)
+	q := r.mounted()
+	_, end := shell(t, true, contain, q.TargetPath)
+	require.ErrorContains(t, r.try(verb.Unmount.Name, q), "still in use")
+	assert.Empty(t, r.agent.takeFreed())
+	end()
+	r.eventually("it is reported", func() bool {
+		report, err := r.agent.describe(t.Context(), verb.None{}, 0)
+		return err == nil && slices.Contains(report.Freed, q.Volume)
+	})
+	assert.Empty(t, r.agent.takeFreed())
 }

@@ -70,6 +70,13 @@ func (m mountSync) checkRecorded(partial bool) (knowsAll bool, _ error) {
 	return knowsAll, m.epoch.applyEach(m.ctx, commands)
 }
 
+// retry ends the backoff of volumes on the node. If that fails, as for one that is not registered, it only runs its course.
+func (m mountSync) retry(volumes []structs.VolumeKey) {
+	for _, volume := range volumes[:min(len(volumes), structs.MaxReportedMounts)] {
+		_ = m.epoch.applyIfNews(m.ctx, structs.Repair{Volume: volume, Node: m.hello.Node})
+	}
+}
+
 // tellOf reports whether the agent has found a mount on its machine, and taken it on.
 func (m mountSync) tellOf(ctx context.Context, r structs.NodeRequest) bool {
 	if m.hello.Version == link.Version1 {

@@ -99,6 +99,7 @@ func (s *session) sync(before *state.Snapshot) (done bool, _ error) {
 
 	// What goes wrong with these must not keep the node from serving its other volumes.
 	knowsAll, repairErr := mounts.checkRecorded(report.Partial)
+	mounts.retry(report.Freed)
 	armed, armErr := s.arm(report.Guarded && knowsAll, before)
 	return recorded && adopted && armed, errors.Join(repairErr, armErr, s.makeReady())
 }

@@ -84,6 +84,9 @@ type Report struct {
 	// Strangers are the paths of those that it has found. It knows neither their disks nor their allocations.
 	Strangers []string `json:"strangers,omitempty"`
 
+	// Freed are the volumes whose teardown a process has held up, and no longer does. Each is reported once.
+	Freed []structs.VolumeKey `json:"freed,omitempty"`
+
 	// Guarded says that from now on, the watchdog runs whenever a mount that the
 	// agent knows of can be written to.
 	Guarded bool `json:"guarded,omitempty"`

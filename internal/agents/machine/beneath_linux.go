@@ -60,6 +60,21 @@ func (linux) RemoveSealed(dir string) {
 	}
 }
 
+func (linux) Clear(dir string) error {
+	for _, path := range occupied(dir, maxDepth) {
+		for isMountPoint(path) {
+			if err := unix.Unmount(path, unix.UMOUNT_NOFOLLOW); err != nil {
+				return err
+			}
+		}
+		for ; path != dir; path = filepath.Dir(path) {
+			_ = unix.Rmdir(path)
+		}
+	}
+	_ = unix.Rmdir(dir)
+	return nil
+}
+
 func (linux) Hidden(dir string) (hidden []Mount) {
 	if isMountPoint(dir) {
 		return nil // whatever is mounted within a volume is its workload's

@@ -38,6 +38,9 @@ type Kernel interface {
 	Hidden(dir string) []Mount
 	RemoveHidden(path string) error
 
+	// Clear unmounts what is at or beneath dir, unless it is busy, and removes the directories that are then empty. It may hang for ever.
+	Clear(dir string) error
+
 	// Seal makes the directory beneath the mount at path unwritable, even for root, or
 	// lifts that. The seal outlasts the mount and the boot.
 	Seal(path string, sealed bool) error

@@ -95,6 +95,9 @@ func (k kernel) Hidden(dir string) (hidden []seam.Mount) {
 	return hidden
 }
 
+// No history has a plugin that ceases to stage.
+func (kernel) Clear(string) error { return errors.ErrUnsupported }
+
 func (k kernel) RemoveSealed(dir string) {
 	_ = k.change(func() error {
 		maps.DeleteFunc(k.machine.sealed, func(path string, _ bool) bool { return strings.HasPrefix(path, dir+"/") && k.boot.mounts[path] == nil })
