@@ -2,6 +2,7 @@ package admin
 
 import (
 	"context"
+	"crypto/x509"
 	"fmt"
 	"net/http"
 	"slices"
@@ -51,20 +52,28 @@ func (h *handler) serveStatus(w http.ResponseWriter, r *http.Request) error {
 }
 
 func (h *handler) certificateConcerns() (all []api.Concern) {
-	var seen []time.Time // Several configurations may have one certificate.
+	var seen []*x509.Certificate // Several configurations may have one certificate.
 	for _, config := range h.cfg.WatchTLS {
-		at := role.Expiring(config, time.Now())
-		if at.IsZero() || slices.ContainsFunc(seen, at.Equal) {
-			continue
+		for _, cert := range role.DueForRenewal(config, time.Now()) {
+			if !slices.ContainsFunc(seen, cert.Equal) {
+				seen, all = append(seen, cert), append(all, certificateConcern(cert))
+			}
 		}
-		seen = append(seen, at)
-		all = append(all, api.Concern{
-			Kind: api.ConcernExpiringCertificate, Title: "A certificate of this server has to be renewed",
-			Message: fmt.Sprintf("It is valid until %s. After that, no new connection succeeds.", at.UTC().Format(time.RFC3339)),
-			Remedy:  "Renew it, and replace its file. The server picks it up by itself.",
-		})
 	}
 	return all
+}
+
+func certificateConcern(cert *x509.Certificate) api.Concern {
+	c := api.Concern{
+		Kind: api.ConcernExpiringCertificate, Title: "A certificate of this server has to be renewed",
+		Message: fmt.Sprintf("It is valid until %s. After that, no new connection succeeds.", cert.NotAfter.UTC().Format(time.RFC3339)),
+		Remedy:  `Renew it, as with "volclaim cert renew", and replace its file. The server picks it up by itself.`,
+	}
+	if cert.IsCA {
+		c.Title = "The certificate authority has to be renewed"
+		c.Remedy = `Renew it, as with "volclaim cert renew certs/ca.pem", and replace its file on every server and node. They pick it up by themselves.`
+	}
+	return c
 }
 
 // serverConcerns finds none for a guest, whose servers are the host's concern.

@@ -5,27 +5,22 @@
 package certs
 
 import (
-	"bytes"
 	"cmp"
 	"crypto/tls"
-	"crypto/x509"
-	"errors"
 	"fmt"
-	"io"
 	"log/slog"
-	"os"
 	"sync"
 	"time"
 
+	"github.com/volclaim/volclaim/internal/server/authority"
 	"github.com/volclaim/volclaim/internal/server/role"
 )
 
-// maxFileBytes is far more than a chain or a bundle of authorities takes.
-const maxFileBytes = 1 << 20
-
 // Files names PEM files of at most 1 MiB each.
 type Files struct {
-	// CA holds the authorities that the peer's certificate must come from. It is read once.
+	// CA holds the authorities that the peer's certificate must come from. The renewal
+	// of one, with the same name and key, is taken up. Other authorities take a new Load.
+	//
 	// Without it the peer is not asked for one, which suits HTTPS, and which a server, a hub and an agent refuse.
 	CA string
 
@@ -54,22 +49,21 @@ func Load(files Files) (*tls.Config, error) {
 	if files.CA == "" {
 		return config, nil
 	}
-	trusted, err := readFile(files.CA)
+	trusted, err := authority.ReadCertificates(files.CA)
 	if err != nil {
 		return nil, err
 	}
-	authorities := x509.NewCertPool()
-	if !authorities.AppendCertsFromPEM(trusted) {
-		return nil, fmt.Errorf("%q holds no certificate in PEM form", files.CA)
-	}
-	config.RootCAs, config.ClientCAs = authorities, authorities
+	s.authorities = &authorities{files: files, latest: trusted}
+	pool := s.authorities.pool()
+	config.RootCAs, config.ClientCAs = pool, pool
 	config.ClientAuth, config.MinVersion = tls.RequireAndVerifyClientCert, tls.VersionTLS13
 	return config, nil
 }
 
 // source holds the last good certificate of some files.
 type source struct {
-	files Files
+	files       Files
+	authorities *authorities // nil without a CA
 
 	mu      sync.Mutex
 	cert    *tls.Certificate
@@ -87,18 +81,16 @@ func (s *source) current() *tls.Certificate {
 		s.problem = err.Error()
 		s.files.Logger.Warn("the certificate's files cannot be used, so the last one stays in use", "error", err, "expires", s.cert.Leaf.NotAfter)
 	}
-	return s.cert
+	if s.authorities == nil {
+		return s.cert
+	}
+	return s.authorities.complete(*s.cert)
 }
 
 func (s *source) reload() error {
-	certPEM, certErr := readFile(s.files.Cert)
-	keyPEM, keyErr := readFile(s.files.Key)
-	if err := cmp.Or(certErr, keyErr); err != nil {
-		return err
-	}
-	cert, err := tls.X509KeyPair(certPEM, keyPEM)
+	cert, err := authority.ReadPair(s.files.Cert, s.files.Key)
 	if err != nil {
-		return fmt.Errorf("reading the certificate %q and its key: %w", s.files.Cert, err)
+		return err
 	}
 	holder, err := role.Of(cert.Leaf)
 	switch now := time.Now(); {
@@ -115,17 +107,4 @@ func (s *source) reload() error {
 	}
 	s.cert, s.holder = &cert, holder
 	return nil
-}
-
-// readFile drops a byte order mark, which an editor may have added, and which would hide the first PEM block.
-func readFile(path string) ([]byte, error) {
-	file, err := os.Open(path)
-	if err != nil {
-		return nil, fmt.Errorf("reading a certificate or a key: %w", err)
-	}
-	data, err := io.ReadAll(io.LimitReader(file, maxFileBytes+1))
-	if len(data) > maxFileBytes {
-		err = fmt.Errorf("%q is over 1 MiB, which is too large for a certificate or a key", path)
-	}
-	return bytes.TrimPrefix(data, []byte("\ufeff")), errors.Join(err, file.Close())
 }

@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/require"
@@ -130,4 +131,41 @@ func TestAnErrorNamesTheFile(t *testing.T) {
 	d.write("ca.pem", nil)
 	_, err := d.load("node.pem")
 	require.ErrorContains(t, err, "ca.pem")
+}
+
+func TestAnAuthorityIsWarnedAboutAndRenewedWithNoRestart(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		d := newDirectory(t) // Its authority lasts an hour.
+		serverFile, _ := d.issue(role.Role{Kind: role.Server}, 100*time.Hour, "s1")
+		nodeFile, leaf := d.issue(n1, 100*time.Hour)
+		d.write("server.pem", serverFile)
+		d.write("node.pem", nodeFile)
+		server, serverErr := d.load("server.pem")
+		node, nodeErr := d.load("node.pem")
+		require.NoError(t, errors.Join(serverErr, nodeErr))
+		verify := func(leaf *x509.Certificate) error {
+			_, err := leaf.Verify(x509.VerifyOptions{Roots: server.ClientCAs, KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth}})
+			return err
+		}
+		require.Zero(t, role.Expiring(node, time.Now()))
+
+		time.Sleep(50 * time.Minute)
+		require.Equal(t, d.ca.Root.Leaf.NotAfter, role.Expiring(node, time.Now()))
+		require.NoError(t, verify(leaf))
+		time.Sleep(20 * time.Minute)
+		require.ErrorContains(t, verify(leaf), "the authority expired")
+
+		// Another authority of the same name renews nothing.
+		other := newDirectory(t)
+		_, foreign := other.issue(n1, time.Hour)
+		d.write("ca.pem", pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: other.ca.Root.Certificate[0]}))
+		require.Error(t, verify(leaf))
+		require.Error(t, verify(foreign))
+
+		renewed, err := d.ca.Renew(100 * time.Hour)
+		require.NoError(t, err)
+		d.write("ca.pem", pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: renewed.Root.Certificate[0]}))
+		require.Equal(t, leaf, shown(t, server, node)[1])
+		require.Zero(t, role.Expiring(node, time.Now()))
+	})
 }

@@ -36,8 +36,8 @@ func (v Viewer) Finding(f *tables.Finding) structs.Finding {
 		view.Message = fmt.Sprintf("Plugin %q is not used on node %q: %q.", f.Plugin, f.Node, f.Detail)
 		view.Remedy = "Correct the plugin's configuration there, and restart it."
 	case structs.FindingExpiringCertificate:
-		view.Message = fmt.Sprintf("The certificate of node %q is valid until %s. After that, its agent cannot connect again.", f.Node, f.Detail)
-		view.Remedy = "Renew it, and replace its file on the node. The agent picks it up by itself."
+		view.Message = fmt.Sprintf("The certificate of node %q, or its copy of the authority's, is valid until %s. After that, its agent cannot connect again.", f.Node, f.Detail)
+		view.Remedy = `Renew it, as with "volclaim cert renew", and replace its file on the node. The agent picks it up by itself.`
 	case structs.FindingLostDisk, structs.FindingLostSnapshot:
 		describeLost(&view)
 	case structs.FindingUnadoptedMount:

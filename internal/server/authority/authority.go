@@ -32,6 +32,22 @@ func New(name string, validFor time.Duration) (Authority, error) {
 	return Authority{Root: root}, err
 }
 
+// Renew returns the authority with a later end. Its name and its key stay, so whoever trusts
+// either of its certificates accepts all that it has signed, before and after.
+func (a Authority) Renew(validFor time.Duration) (Authority, error) {
+	if err := a.Root.Leaf.CheckSignatureFrom(a.Root.Leaf); err != nil {
+		return a, fmt.Errorf("the authority is signed by %q, which has to renew it", a.Root.Leaf.Issuer)
+	}
+	template := *a.Root.Leaf
+	template.SerialNumber, template.NotAfter = nil, time.Now().Add(validFor)
+	der, err := x509.CreateCertificate(rand.Reader, &template, &template, template.PublicKey, a.Root.PrivateKey)
+	if err != nil {
+		return a, fmt.Errorf("signing the authority's certificate: %w", err)
+	}
+	leaf, err := x509.ParseCertificate(der)
+	return Authority{Root: tls.Certificate{Certificate: [][]byte{der}, PrivateKey: a.Root.PrivateKey, Leaf: leaf}}, err
+}
+
 // Issue makes a certificate and its key. With hosts, which are DNS names and IP
 // addresses, it can be used to listen as well as to dial.
 func (a Authority) Issue(holder role.Role, validFor time.Duration, hosts ...string) (tls.Certificate, error) {

@@ -88,7 +88,7 @@ func (n *Node) admit(ctx context.Context, server Server) error {
 func (n *Node) checkConflicts(ctx context.Context, server Server) error {
 	for _, m := range n.members() {
 		if m.ID != server.ID && m.Address == server.Address {
-			return fmt.Errorf("address %q belongs to member %q: remove that one first", m.Address, m.ID)
+			return fmt.Errorf("address %q belongs to member %q: remove that one first, as with \"volclaim cluster remove\"", m.Address, m.ID)
 		}
 		if m.ID == server.ID && m.Address != server.Address {
 			if _, err := n.probe(ctx, m.Server, 0); err == nil {

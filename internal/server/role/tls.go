@@ -4,6 +4,7 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"errors"
+	"slices"
 	"time"
 )
 
@@ -44,17 +45,27 @@ func checkClientAuth(c *tls.Config) error {
 
 // Own returns the certificate that c would show to a server now, or nil if it has none.
 func Own(c *tls.Config) *x509.Certificate {
+	if chain := ownChain(c); len(chain) > 0 {
+		return chain[0]
+	}
+	return nil
+}
+
+// ownChain returns that certificate, and those of the authorities that c shows with it.
+func ownChain(c *tls.Config) []*x509.Certificate {
 	var own *tls.Certificate
-	if c.GetClientCertificate != nil {
+	switch {
+	case c == nil:
+	case c.GetClientCertificate != nil:
 		own, _ = c.GetClientCertificate(new(tls.CertificateRequestInfo))
-	} else if len(c.Certificates) > 0 {
+	case len(c.Certificates) > 0:
 		own = &c.Certificates[0]
 	}
-	if own == nil || len(own.Certificate) == 0 {
+	if own == nil {
 		return nil
 	}
-	leaf, _ := x509.ParseCertificate(own.Certificate[0]) // Leaf need not be set.
-	return leaf
+	chain, _ := x509.ParseCertificates(slices.Concat(own.Certificate...)) // Leaf need not be set.
+	return chain
 }
 
 // Harden copies c, and holds what it picks per connection to the same rules as c itself.
@@ -80,15 +91,20 @@ func Harden(c *tls.Config) *tls.Config {
 	return c
 }
 
-// Expiring returns when the certificate that c would show expires, if that is soon: within
-// 30 days, and in the last third of its life. Otherwise, and for a nil c, it returns zero.
-func Expiring(c *tls.Config, now time.Time) time.Time {
-	if c == nil {
-		return time.Time{}
+// DueForRenewal returns those of the certificates that c would show, an authority's too, that
+// expire soon: within 30 days, and in the last third of their lives. c may be nil.
+func DueForRenewal(c *tls.Config, now time.Time) []*x509.Certificate {
+	return slices.DeleteFunc(ownChain(c), func(cert *x509.Certificate) bool {
+		return cert.NotAfter.Sub(now) > min(30*24*time.Hour, cert.NotAfter.Sub(cert.NotBefore)/3)
+	})
+}
+
+// Expiring returns when the first of [DueForRenewal] expires, or zero if none is due.
+func Expiring(c *tls.Config, now time.Time) (first time.Time) {
+	for _, cert := range DueForRenewal(c, now) {
+		if first.IsZero() || cert.NotAfter.Before(first) {
+			first = cert.NotAfter
+		}
 	}
-	own := Own(c)
-	if own == nil || own.NotAfter.Sub(now) > min(30*24*time.Hour, own.NotAfter.Sub(own.NotBefore)/3) {
-		return time.Time{}
-	}
-	return own.NotAfter
+	return first
 }

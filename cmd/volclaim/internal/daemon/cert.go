@@ -20,7 +20,10 @@ import (
 	"github.com/volclaim/volclaim/structs"
 )
 
-const year = 365 * 24 * time.Hour
+const (
+	year          = 365 * 24 * time.Hour
+	authorityLife = 10 * year
+)
 
 func newCertCommand() *cobra.Command {
 	var dir string
@@ -51,10 +54,21 @@ Only "cert renew" replaces a file.`,
 				return fmt.Errorf("--valid-for is %v, and must be more than zero", validFor)
 			}
 			path := filepath.Join(dir, args[0]+"-"+url.PathEscape(args[1])+".pem")
-			if err := issue(path, holder, validFor, hosts); err != nil {
+			ca, err := authorityIn(dir)
+			if err == nil {
+				err = issue(ca, path, holder, validFor, hosts)
+			}
+			if errors.Is(err, fs.ErrExist) {
+				err = fmt.Errorf(`%w; "volclaim cert renew" replaces it`, err)
+			}
+			if err != nil {
 				return cli.Exit(cli.Failed, err)
 			}
 			fmt.Fprintf(cmd.OutOrStdout(), "wrote %q\n", path)
+			if endsWithin(ca, validFor) {
+				fmt.Fprintf(cmd.ErrOrStderr(), "It is of use only until the authority expires, at %s. \"volclaim cert renew\" renews that too.\n",
+					ca.Root.Leaf.NotAfter.Format(time.RFC3339))
+			}
 			return nil
 		},
 	}
@@ -64,11 +78,11 @@ Only "cert renew" replaces a file.`,
 	return cmd
 }
 
-func issue(path string, holder role.Role, validFor time.Duration, hosts []string) error {
-	ca, err := authorityIn(filepath.Dir(path))
-	if err != nil {
-		return err
-	}
+func endsWithin(ca authority.Authority, d time.Duration) bool {
+	return time.Until(ca.Root.Leaf.NotAfter) < d
+}
+
+func issue(ca authority.Authority, path string, holder role.Role, validFor time.Duration, hosts []string) error {
 	cert, err := ca.Issue(holder, validFor, hosts...)
 	if err != nil {
 		return err
@@ -84,13 +98,13 @@ func issue(path string, holder role.Role, validFor time.Duration, hosts []string
 func authorityIn(dir string) (authority.Authority, error) {
 	certFile, keyFile := filepath.Join(dir, "ca.pem"), filepath.Join(dir, "ca-key.pem")
 	if _, err := os.Stat(certFile); !errors.Is(err, fs.ErrNotExist) {
-		root, err := tls.LoadX509KeyPair(certFile, keyFile)
+		root, err := authority.ReadPair(certFile, keyFile)
 		if err != nil {
 			err = fmt.Errorf("reading the authority in %q: %w", dir, err)
 		}
 		return authority.Authority{Root: root}, err
 	}
-	ca, err := authority.New("volclaim", 10*year)
+	ca, err := authority.New("volclaim", authorityLife)
 	if err != nil {
 		return ca, err
 	}

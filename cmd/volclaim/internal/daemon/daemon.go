@@ -2,10 +2,12 @@
 package daemon
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
 	"os/signal"
+	"regexp"
 	"strings"
 	"syscall"
 
@@ -45,9 +47,25 @@ func flagsFromEnvironment(flags *pflag.FlagSet) error {
 		if f.Changed || value == "" {
 			return
 		}
-		if err := flags.Set(f.Name, value); err != nil {
+		if err := flags.Set(f.Name, asFlag(f, value)); err != nil {
 			errs = append(errs, fmt.Errorf("%s: %w", variable, err))
 		}
 	})
 	return errors.Join(errs...)
 }
+
+// asFlag allows for how settings are written in a file: a list with spaces, and a switch as systemd spells it.
+func asFlag(f *pflag.Flag, value string) string {
+	switch f.Value.Type() {
+	case "stringSlice":
+		return strings.Trim(commas.ReplaceAllString(value, ","), ",")
+	case "bool":
+		return cmp.Or(switches[strings.ToLower(value)], value)
+	}
+	return value
+}
+
+var (
+	commas   = regexp.MustCompile(`\s*,\s*`)
+	switches = map[string]string{"yes": "true", "on": "true", "no": "false", "off": "false"}
+)

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/spf13/pflag"
@@ -18,6 +19,7 @@ import (
 
 	"github.com/volclaim/volclaim/cmd/volclaim/internal/cli"
 	"github.com/volclaim/volclaim/cmd/volclaim/internal/cli/clitest"
+	"github.com/volclaim/volclaim/internal/server/authority"
 	"github.com/volclaim/volclaim/internal/test/testlog"
 )
 
@@ -92,18 +94,47 @@ func TestRenewalKeepsTheHolderAndTheHosts(t *testing.T) {
 
 	program.Printed(t, "cert", "node", "n1", "--dir", "foreign")
 	program.Exited(t, cli.Failed, "cert", "renew", "foreign/node-n1.pem")
-	program.Exited(t, cli.Failed, "cert", "renew", "certs/ca.pem")
+	program.Exited(t, cli.Failed, "cert", "renew", "foreign/ca.pem")
 	program.Refused(t, "cert", "renew", "--dir", "missing")
+}
+
+func TestTheAuthorityIsRenewedIfItWouldExpireFirst(t *testing.T) {
+	t.Chdir(t.TempDir())
+	synctest.Test(t, func(t *testing.T) {
+		read := func(path string) *x509.Certificate {
+			found, err := authority.ReadCertificates(path)
+			require.NoError(t, err)
+			return found[0]
+		}
+		program.Printed(t, "cert", "node", "n1")
+		first, early := read("certs/ca.pem"), read("certs/node-n1.pem")
+		program.Printed(t, "cert", "renew")
+		require.Equal(t, first, read("certs/ca.pem"))
+
+		time.Sleep(9*year + year/2)
+		_, warning := program.Exited(t, 0, "cert", "node", "n2")
+		require.NotEmpty(t, warning)
+		program.Printed(t, "cert", "renew")
+		second := read("certs/ca.pem")
+		require.Equal(t, authorityLife, time.Until(second.NotAfter))
+		require.NoError(t, early.CheckSignatureFrom(second))
+		require.NoError(t, read("certs/node-n1.pem").CheckSignatureFrom(first))
+
+		time.Sleep(year)
+		program.Printed(t, "cert", "renew", "certs/ca.pem")
+		require.Equal(t, authorityLife, time.Until(read("certs/ca.pem").NotAfter))
+	})
 }
 
 func TestFlagsComeFromTheEnvironment(t *testing.T) {
 	t.Setenv("VOLCLAIM_DIR", "from the environment")
-	t.Setenv("VOLCLAIM_JOIN", "a:1,b:1\r")
+	t.Setenv("VOLCLAIM_JOIN", "a:1, b:1,\r")
+	t.Setenv("VOLCLAIM_BOOTSTRAP", "Yes")
 	t.Setenv("VOLCLAIM_ID", "overridden")
 	flags := newServerCommand().Flags()
 	require.NoError(t, flags.Parse([]string{"--id", "s1"}))
 	require.NoError(t, flagsFromEnvironment(flags))
-	for name, want := range map[string]string{"dir": "from the environment", "join": "[a:1,b:1]", "id": "s1"} {
+	for name, want := range map[string]string{"dir": "from the environment", "join": "[a:1,b:1]", "id": "s1", "bootstrap": "true"} {
 		assert.Equal(t, want, flags.Lookup(name).Value.String())
 	}
 

@@ -12,11 +12,11 @@ import (
 	"maps"
 	"net/http"
 	"net/url"
-	"os"
 	"strings"
 	"time"
 
 	"github.com/volclaim/volclaim/internal/admin/api"
+	"github.com/volclaim/volclaim/internal/server/authority"
 )
 
 // answerTimeout is longer than a handler waits for its leader, so that its own error arrives first.
@@ -64,13 +64,13 @@ func NewClient(cfg ClientConfig) (*Client, error) {
 		}
 	}
 	if cfg.CAFile != "" {
-		pem, err := os.ReadFile(cfg.CAFile)
+		trusted, err := authority.ReadCertificates(cfg.CAFile)
 		if err != nil {
 			return nil, fmt.Errorf("reading the certificate authority: %w", err)
 		}
 		transport.TLSClientConfig = &tls.Config{RootCAs: x509.NewCertPool()}
-		if !transport.TLSClientConfig.RootCAs.AppendCertsFromPEM(pem) {
-			return nil, fmt.Errorf("%q holds no certificate in PEM form", cfg.CAFile)
+		for _, cert := range trusted {
+			transport.TLSClientConfig.RootCAs.AddCert(cert)
 		}
 	}
 	return c, nil
