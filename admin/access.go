@@ -1,6 +1,7 @@
 package admin
 
 import (
+	"crypto/hmac"
 	"errors"
 	"net"
 	"net/http"
@@ -22,15 +23,18 @@ type access struct {
 
 	// noRead and noChange say why not. Whoever may not read may not change either.
 	noRead, noChange error
+
+	// key is set for a browser that has signed in. Its changes count only with that.
+	key string
 }
 
 // accessOf is called once for each request, by whatever routes it.
 func (h *handler) accessOf(r *http.Request) access {
-	var operator string
+	var operator, key string
 	var err error
 	switch {
 	case h.cfg.Token != "":
-		operator, err = h.holderOfToken(r)
+		operator, key, err = h.holderOfToken(r)
 		if err != nil {
 			return access{noRead: err, noChange: err}
 		}
@@ -49,7 +53,17 @@ func (h *handler) accessOf(r *http.Request) access {
 		refusal := failure(api.ReasonForbidden, "not authorized: %v", err)
 		return access{noRead: refusal, noChange: refusal}
 	}
-	return access{operator: operator, noChange: api.CheckOperator(operator)}
+	return access{operator: operator, noChange: api.CheckOperator(operator), key: key}
+}
+
+// accessToChange is accessOf for a request that changes something, or takes a backup.
+// Its form, if it has one, has been read.
+func (h *handler) accessToChange(r *http.Request) access {
+	who, shown := h.accessOf(r), []byte(strings.TrimSpace(r.PostForm.Get("key")))
+	if who.key != "" && !hmac.Equal(shown, []byte(who.key)) && !hmac.Equal(shown, []byte(h.cfg.Token)) {
+		return access{noRead: errNoToken, noChange: errNoToken}
+	}
+	return who
 }
 
 // checkHost refuses a request that reached loopback under a foreign name. A web site can

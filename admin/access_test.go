@@ -124,11 +124,31 @@ func TestSigningIn(t *testing.T) {
 		}
 
 		w := f.submit("sign-in", url.Values{"name": {"ann"}, "token": {token + "\n"}, "next": {"node?id=n1"}})
-		require.Equal(t, "./node?id=n1", w.Header().Get("Location"))
+		next, key, _ := strings.Cut(w.Header().Get("Location"), "#key=")
+		require.Equal(t, "./node?id=n1", next)
 		cookie := *w.Result().Cookies()[0]
 		require.NotContains(t, cookie.Value, token)
 		require.Equal(t, http.StatusOK, statusWith(cookie))
 		require.Equal(t, http.StatusUnauthorized, statusWith(http.Cookie{Name: cookie.Name, Value: "9" + cookie.Value}))
+
+		// Other ports of the host get the cookie too, so by itself it changes nothing.
+		send := func(method, address, key string) *httptest.ResponseRecorder {
+			r := httptest.NewRequest(method, "/"+address, strings.NewReader(url.Values{"key": {key}}.Encode()))
+			r.Header.Set("Content-Type", "application/x-www-form-urlencoded")
+			r.AddCookie(&cookie)
+			return f.do(r)
+		}
+		drain := decideURL(`{"type":"DrainNode","command":{"id":"n1","draining":true}}`, 1)
+		require.NotContains(t, send(http.MethodGet, drain, "").Body.String(), key)
+		require.Equal(t, http.StatusUnauthorized, send(http.MethodGet, "v1/backup", "").Code)
+		for _, address := range []string{drain, "backup", "remove-server?id=s1", "v1/commands", "v1/restore"} {
+			require.Equal(t, http.StatusUnauthorized, send(http.MethodPost, address, "").Code, address)
+		}
+		for _, proof := range []string{key, token} {
+			require.Equal(t, http.StatusSeeOther, send(http.MethodPost, drain, proof).Code)
+			require.Equal(t, "application/octet-stream", send(http.MethodPost, "backup", proof).Header().Get("Content-Type"))
+		}
+
 		time.Sleep(sessionLength)
 		require.Equal(t, http.StatusUnauthorized, statusWith(cookie))
 

@@ -27,14 +27,14 @@ func (h *handler) routeAPI() {
 	h.route("GET /v1/status", h.serveStatus)
 	routeList(h, "volumes", "namespace plugin node name label", volumes)
 	routeItem(h, "volume", "namespace id", volume)
-	routeList(h, "claims", "allocation node stuck_for state name", claims)
-	routeList(h, "allocations", "node namespace job label", allocations)
-	routeList(h, "nodes", "", nodes)
+	routeList(h, "claims", "allocation node namespace stuck_for state name", claims)
+	routeList(h, "allocations", "node namespace job name label", allocations)
+	routeList(h, "nodes", "name", nodes)
 	routeItem(h, "node", "id", node)
 	routeList(h, "plugins", "", plugins)
 	routeItem(h, "plugin", "id", plugin)
 	routeList(h, "leftovers", "", leftovers)
-	routeList(h, "snapshots", "namespace plugin label", snapshots)
+	routeList(h, "snapshots", "namespace plugin volume name label", snapshots)
 	routeList(h, "classes", "", classes)
 	routeItem(h, "snapshot", "namespace id", snapshot)
 	routeList(h, "drift", "plugin", drift)
@@ -71,7 +71,7 @@ func (h *handler) route(pattern string, serve func(http.ResponseWriter, *http.Re
 // routeChange is like route, for operators only.
 func (h *handler) routeChange(pattern string, serve func(w http.ResponseWriter, r *http.Request, operator string) error) {
 	h.mux.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) {
-		who := h.accessOf(r)
+		who := h.accessToChange(r)
 		err := who.noChange
 		if err == nil {
 			err = serve(w, r, who.operator)
@@ -79,6 +79,8 @@ func (h *handler) routeChange(pattern string, serve func(w http.ResponseWriter, 
 		fail(w, err)
 	})
 }
+
+var errNoState = failure(api.ReasonUnavailable, "this server cannot tell: it has reached no leader since it started, and has no state to show")
 
 // reader answers a query from a snapshot.
 type reader[T any] func(*state.Snapshot, params) (T, error)
@@ -97,6 +99,11 @@ func (h *handler) readFor(r *http.Request, parameters string) (*state.Snapshot, 
 		cancel()
 	}
 	snap, err := h.read(r.Context(), leaderTimeout, volclaim.ReadOptions{Local: q.local})
+	if err == nil && q.local && snap.Index() == 0 { // Its lists would pass for those of an empty cluster.
+		if snap, err = h.read(r.Context(), cutOffAfter, volclaim.ReadOptions{}); err != nil {
+			err = errNoState
+		}
+	}
 	return snap, q, err
 }
 

@@ -1,11 +1,14 @@
 package admin
 
 import (
+	"cmp"
+	"errors"
 	"net/http"
 	"strings"
 
 	"github.com/volclaim/volclaim"
 	"github.com/volclaim/volclaim/fsm"
+	"github.com/volclaim/volclaim/internal/admin/action"
 	"github.com/volclaim/volclaim/internal/admin/api"
 	"github.com/volclaim/volclaim/internal/admin/report"
 	"github.com/volclaim/volclaim/structs"
@@ -31,6 +34,29 @@ func (h *handler) serveBackup(w http.ResponseWriter, r *http.Request, operator s
 	}
 	return nil
 }
+
+// downloadBackup serves the page's button, and shows a failure as a page.
+func (h *handler) downloadBackup(w http.ResponseWriter, r *http.Request) {
+	unread := readForm(w, r)
+	who := h.accessToChange(r)
+	if errors.Is(who.noRead, api.ReasonUnauthorized) {
+		h.askToSignIn(w, r, signInForm{Next: "servers"})
+		return
+	}
+	err := cmp.Or(unread, who.noChange)
+	if err == nil {
+		err = h.serveBackup(w, r, who.operator)
+	}
+	if err != nil {
+		h.servePage(w, r, who, params{}, func(p *page) error {
+			p.Source = "" // An update would replace the message.
+			return failure(asFailure(err).Reason, "no backup was taken: %s", asFailure(err).Message)
+		})
+	}
+}
+
+// BackupShell returns the command that takes a backup.
+func (p *page) BackupShell() string { return action.Backup().Shell(0, "--address="+p.Address()) }
 
 func (h *handler) serveRestore(w http.ResponseWriter, r *http.Request, operator string) error {
 	q, err := parseParams(r, "why")

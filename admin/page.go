@@ -14,6 +14,7 @@ import (
 
 	"github.com/volclaim/volclaim/internal/admin/api"
 	"github.com/volclaim/volclaim/internal/admin/report"
+	"github.com/volclaim/volclaim/internal/core/tables"
 	"github.com/volclaim/volclaim/state"
 	"github.com/volclaim/volclaim/structs"
 )
@@ -106,6 +107,20 @@ func (p *page) Judge(view structs.ProvisioningView) api.Verdict {
 	return report.Provisioning(p.snap, view)
 }
 
+// HasVolume reports whether a link to a volume would lead anywhere.
+func (p *page) HasVolume(key structs.VolumeKey) bool { return tables.Of(p.snap).Volume(key) != nil }
+
+// List returns the address of another list, with those of this one's filters that it has too.
+func (p *page) List(name string) string {
+	values := url.Values{}
+	for _, filter := range []string{"namespace", "label"} {
+		if value := p.Param(filter); value != "" && (filter != "label" || name != "claims") {
+			values.Set(filter, value)
+		}
+	}
+	return strings.TrimSuffix(name+"?"+values.Encode(), "?")
+}
+
 // Address returns the address at which the browser reaches this handler, prefix included.
 func (p *page) Address() string {
 	requested, _, _ := strings.Cut(p.request.RequestURI, "?")
@@ -155,7 +170,7 @@ func (h *handler) servePage(w http.ResponseWriter, r *http.Request, who access, 
 	}
 	if err == nil && p.CutOff && p.snap.Index() == 0 {
 		p.AsOf = report.AsOf(p.snap)
-		err = failure(api.ReasonUnavailable, "this server has reached no leader since it started, and has no state to show")
+		err = errNoState
 	}
 	if err == nil {
 		p.AsOf, p.Maintenance = report.AsOf(p.snap), report.Maintenance(p.snap)
@@ -166,6 +181,9 @@ func (h *handler) servePage(w http.ResponseWriter, r *http.Request, who access, 
 		failed := asFailure(err)
 		p.status = failed.Status()
 		p.show("error", http.StatusText(p.status), failed)
+		if failed == errNoState {
+			p.Title = api.Status{Verdict: api.Unknown}.Headline()
+		}
 	}
 	h.write(w, p)
 }

@@ -203,10 +203,15 @@ func (h *handler) routeForm(name, parameters string,
 	apply func(*http.Request, access, params) (next string, _ error), show func(p *page, why string, failed *api.Error) error,
 ) {
 	h.mux.HandleFunc("POST /"+name, func(w http.ResponseWriter, r *http.Request) {
-		who := h.accessOf(r)
+		unread := readForm(w, r)
+		again, accessOf := r.PostForm.Has("again"), h.accessToChange
+		if again {
+			accessOf = h.accessOf
+		}
+		who := accessOf(r)
 		q, err := parseParams(r, strings.Fields(parameters)...)
-		err = cmp.Or(readForm(w, r), who.noChange, err)
-		if err == nil && !r.PostForm.Has("again") {
+		err = cmp.Or(unread, who.noChange, err)
+		if err == nil && !again {
 			var next string
 			if next, err = apply(r, who, q); err == nil {
 				redirect(w, http.StatusSeeOther, next)

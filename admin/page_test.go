@@ -92,7 +92,7 @@ func TestEveryLinkLeadsToAPageWhereTextStaysText(t *testing.T) {
 				}
 			}
 		}
-		for name := range strings.FieldsSeq("cause drift volumes volume claims snapshots leftovers nodes node plugins plugin servers history decide static/live.js") {
+		for name := range strings.FieldsSeq("cause drift volumes volume claims allocations snapshots leftovers nodes node plugins plugin servers history decide static/live.js") {
 			assert.True(t, paths[name], "no link leads to %s", name)
 		}
 	}

@@ -28,15 +28,17 @@ func (h *handler) routePages() {
 	h.routePage("drift", "overview", "plugin page", listPage("drift", "Findings", drift))
 	h.routePage("volumes", "volumes", "namespace plugin node name label page", listPage("volumes", "Volumes", volumes))
 	h.routePage("volume", "volumes", "namespace id", h.volumePage)
-	h.routePage("claims", "volumes", "allocation node stuck_for state name page", listPage("claims", "Claims", claims))
-	h.routePage("snapshots", "volumes", "namespace id label page", listPage("snapshots", "Snapshots", snapshotOrAll))
-	h.routePage("classes", "volumes", "page", listPage("classes", "Classes", classes))
-	h.routePage("leftovers", "volumes", "page", listPage("leftovers", "Leftovers", leftovers))
-	h.routePage("nodes", "nodes", "page all", nodesPage)
+	h.routePage("claims", "volumes", "allocation node namespace stuck_for state name page", listPage("claims", "Claims", claims))
+	h.routePage("allocations", "volumes", "namespace node job name label page", listPage("allocations", "Allocations", allocations))
+	h.routePage("snapshots", "volumes", "namespace id volume name label page", listPage("snapshots", "Snapshots", snapshotOrAll))
+	h.routePage("classes", "volumes", "namespace label page", listPage("classes", "Classes", classes))
+	h.routePage("leftovers", "volumes", "namespace label page", listPage("leftovers", "Leftovers", leftovers))
+	h.routePage("nodes", "nodes", "name page all", nodesPage)
 	h.routePage("node", "nodes", "id page", nodePage)
 	h.routePage("plugins", "plugins", "page", listPage("plugins", "Plugins", plugins))
 	h.routePage("plugin", "plugins", "id", pluginPage)
 	h.routePage("servers", "servers", "", h.serversPage)
+	h.mux.HandleFunc("POST /backup", h.downloadBackup)
 	h.routePage("history", "history", "page", listPage("history", "History", forcedActions))
 	h.routePage("search", "", "q", listPage("search", "Search", search))
 	h.routePage("decide", "", "command as_of", decidePage)
@@ -82,6 +84,9 @@ type volumeDetail struct {
 	Timeline   []moment
 	MoreEvents int
 	Snapshots  state.Page[structs.SnapshotView]
+
+	// HasSource says that the volume which this is a clone of still exists.
+	HasSource bool
 }
 
 type claimDetail struct {
@@ -103,7 +108,7 @@ func (h *handler) volumePage(p *page) error {
 	for _, claim := range firstOf(v.Claims, shownClaims, func(c api.Claim) bool { return c.Verdict != api.Fine }) {
 		detail.Shown = append(detail.Shown, claimDetail{claim, stepsOf(claim, pluginView.Plugin, skippedSteps(p.snap, claim, v.Leftovers, events))})
 	}
-	detail.MoreEvents = max(0, len(events)-shownEvents)
+	detail.MoreEvents, detail.HasSource = max(0, len(events)-shownEvents), query.HasSource(p.snap, v.VolumeKey)
 	detail.Snapshots, err = p.snap.VolumeSnapshots(state.VolumeSnapshotQuery{Volume: v.VolumeKey, Paging: state.Paging{Limit: shownClaims}})
 	detail.Snapshots.Items = slices.DeleteFunc(detail.Snapshots.Items, func(s structs.SnapshotView) bool { return s.SourceGone })
 	p.show("volume", v.String(), detail)
@@ -121,7 +126,7 @@ type nodeList struct {
 func nodesPage(p *page) error {
 	list, err := nodes(p.snap, p.params)
 	shown := nodeList{Page: list}
-	if list.Next != "" && p.params.paging.Token == "" {
+	if list.Next != "" && p.params.paging.Token == "" && p.params.name == "" {
 		all, _ := p.snap.Nodes(state.Paging{}) // Only paging can fail.
 		shown.NotReady = slices.DeleteFunc(all.Items, func(n structs.NodeView) bool { return n.Status == structs.NodeReady })
 		if !p.params.all {

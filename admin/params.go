@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/volclaim/volclaim/internal/admin/api"
 	"github.com/volclaim/volclaim/state"
 	"github.com/volclaim/volclaim/structs"
 )
@@ -32,6 +33,9 @@ type params struct {
 	all, unchanged bool
 
 	labels structs.Selector
+
+	// source is the volume that snapshots were taken of.
+	source structs.VolumeKey
 
 	stuckFor time.Duration
 	paging   state.Paging
@@ -74,6 +78,9 @@ func parseParams(r *http.Request, allowed ...string) (params, error) {
 		name: strings.TrimSpace(values.Get("name")), state: structs.ClaimState(values.Get("state")), all: p.flag("all"), unchanged: p.flag("unchanged"),
 		labels: structs.Selector(strings.TrimSpace(values.Get("label"))),
 		asOf:   p.number("as_of"), done: p.number("done"),
+	}
+	if volume := strings.TrimSpace(values.Get("volume")); volume != "" {
+		q.source = api.KeyOf(volume, q.namespace)
 	}
 	if values.Has("after") {
 		q.after = new(p.number("after"))

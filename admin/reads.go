@@ -43,17 +43,25 @@ func volume(snap *state.Snapshot, q params) (api.Volume, error) {
 
 func claims(snap *state.Snapshot, q params) (state.Page[api.Claim], error) {
 	views, err := snap.Claims(state.ClaimQuery{
-		Allocation: q.allocation, Node: q.node, State: q.state, Name: q.name, StuckFor: q.stuckFor, Paging: q.paging,
+		Allocation: q.allocation, Node: q.node, Namespace: q.namespace, State: q.state, Name: q.name, StuckFor: q.stuckFor, Paging: q.paging,
 	})
 	return judged(snap, views, report.Claim), err
 }
 
 func allocations(snap *state.Snapshot, q params) (state.Page[structs.AllocationView], error) {
-	return snap.Allocations(state.AllocationQuery{Node: q.node, Namespace: q.namespace, Job: q.job, Labels: q.labels, Paging: q.paging})
+	return snap.Allocations(state.AllocationQuery{Node: q.node, Namespace: q.namespace, Job: q.job, Name: q.name, Labels: q.labels, Paging: q.paging})
 }
 
-func nodes(snap *state.Snapshot, q params) (state.Page[structs.NodeView], error) {
-	return snap.Nodes(q.paging)
+func nodes(snap *state.Snapshot, q params) (page state.Page[structs.NodeView], _ error) {
+	// The store has no filter for nodes, so this reads on until the page is full.
+	for paging := q.paging; paging.Limit > 0; paging = (state.Paging{Limit: q.paging.Limit - len(page.Items), Token: page.Next}) {
+		read, err := snap.Nodes(paging)
+		page.Items = append(page.Items, slices.DeleteFunc(read.Items, func(n structs.NodeView) bool { return !strings.Contains(n.ID, q.name) })...)
+		if page.Next = read.Next; page.Next == "" {
+			return page, err
+		}
+	}
+	return page, nil
 }
 
 func node(snap *state.Snapshot, q params) (structs.NodeView, error) {
@@ -76,7 +84,9 @@ func leftovers(snap *state.Snapshot, q params) (state.Page[structs.LeftoverView]
 }
 
 func snapshots(snap *state.Snapshot, q params) (state.Page[structs.SnapshotView], error) {
-	return snap.VolumeSnapshots(state.VolumeSnapshotQuery{Namespace: q.namespace, Plugin: q.plugin, Labels: q.labels, Paging: q.paging})
+	return snap.VolumeSnapshots(state.VolumeSnapshotQuery{
+		Namespace: q.namespace, Plugin: q.plugin, Volume: q.source, Name: q.name, Labels: q.labels, Paging: q.paging,
+	})
 }
 
 func snapshot(snap *state.Snapshot, q params) (structs.SnapshotView, error) {
@@ -106,8 +116,8 @@ func forcedActions(snap *state.Snapshot, q params) (page state.Page[structs.Forc
 		}
 	}
 	for _, a := range slices.Backward(snap.ForcedActions()) {
-		if a.Index > newest || q.node != "" && q.node != a.Node || q.id != "" && q.volume() != a.Volume ||
-			q.namespace != "" && q.namespace != a.Volume.Namespace {
+		if a.Index > newest || q.node != "" && q.node != a.Node || q.id != "" && q.volume() != a.Volume && q.volume() != a.Other ||
+			q.namespace != "" && q.namespace != a.Volume.Namespace && q.namespace != a.Other.Namespace {
 			continue
 		}
 		if n := len(page.Items); n >= q.paging.Limit && page.Items[n-1].Index != a.Index {

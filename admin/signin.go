@@ -17,6 +17,10 @@ import (
 // A browser that has signed in keeps a cookie, which is "EXPIRY.NAME.SIGNATURE". It does not
 // hold the token, and no server keeps a record of it: it outlives a restart, and a new
 // token ends it.
+//
+// A browser sends a cookie to every port of the host, whoever listens there. So the cookie
+// is good for reading only. A change also needs the sign-in's key, which the page's script keeps
+// in the browser's storage. That belongs to one port, and no page has the key in it.
 
 const sessionLength = 12 * time.Hour
 
@@ -24,27 +28,29 @@ var errNoToken = failure(api.ReasonUnauthorized, "the token is missing or wrong"
 
 // holderOfToken names the sender of a request who has the token, or has signed in with it.
 // All operators share one token, so the name is taken on trust.
-func (h *handler) holderOfToken(r *http.Request) (string, error) {
+func (h *handler) holderOfToken(r *http.Request) (operator, key string, _ error) {
 	name, token, basic := r.BasicAuth()
 	if !basic {
 		token = strings.TrimPrefix(r.Header.Get("Authorization"), "Bearer ")
 	}
 	if hmac.Equal([]byte(token), []byte(h.cfg.Token)) {
-		return cmp.Or(name, "operator"), nil
+		return cmp.Or(name, "operator"), "", nil
 	}
 	cookie, err := r.Cookie(h.cookieName())
 	if err != nil {
-		return "", errNoToken
+		return "", "", errNoToken
 	}
 	expiry, rest, _ := strings.Cut(cookie.Value, ".")
 	encoded, _, _ := strings.Cut(rest, ".")
 	until, _ := strconv.ParseInt(expiry, 10, 64) // What does not parse fails the comparison below.
 	signedIn, _ := hex.DecodeString(encoded)
 	if !hmac.Equal([]byte(cookie.Value), []byte(h.session(string(signedIn), until))) || time.Now().Unix() >= until {
-		return "", errNoToken
+		return "", "", errNoToken
 	}
-	return string(signedIn), nil
+	return string(signedIn), h.keyOf(cookie.Value), nil
 }
+
+func (h *handler) keyOf(session string) string { return h.sign("the key of " + session) }
 
 func (h *handler) session(name string, until int64) string {
 	claim := fmt.Sprintf("%d.%x", until, name)
@@ -108,10 +114,11 @@ func (h *handler) serveSignIn(w http.ResponseWriter, r *http.Request) {
 		h.askToSignIn(w, r, form)
 		return
 	}
-	h.setCookie(w, r, h.session(form.Name, time.Now().Add(sessionLength).Unix()), sessionLength)
+	session := h.session(form.Name, time.Now().Add(sessionLength).Unix())
+	h.setCookie(w, r, session, sessionLength)
 	status := http.StatusSeeOther
 	if form.Why != "" {
 		status = http.StatusTemporaryRedirect // The browser sends the fields on, and the form shows the reason again.
 	}
-	redirect(w, status, form.Next)
+	redirect(w, status, form.Next+"#key="+h.keyOf(session))
 }

@@ -89,6 +89,9 @@ type ClaimQuery struct {
 	Node       string
 	State      structs.ClaimState
 
+	// Namespace is that of the volume.
+	Namespace string
+
 	// Name selects the claims whose allocations or volumes have it in their IDs.
 	Name string
 
@@ -118,7 +121,8 @@ func (s *Snapshot) Claims(q ClaimQuery) (Page[structs.ClaimView], error) {
 	}
 	return page(rows, q.Paging, func(c *tables.Claim) bool {
 		named := strings.Contains(c.Key.Allocation, q.Name) || strings.Contains(c.Key.Volume.ID, q.Name)
-		return named && (q.Node == "" || q.Node == c.Node.ID) && (q.State == "" || q.State == c.State()) && (q.StuckFor == 0 || stuck(c))
+		return named && (q.Namespace == "" || q.Namespace == c.Key.Volume.Namespace) &&
+			(q.Node == "" || q.Node == c.Node.ID) && (q.State == "" || q.State == c.State()) && (q.StuckFor == 0 || stuck(c))
 	}, viewer.Claim)
 }
 
@@ -149,6 +153,9 @@ type AllocationQuery struct {
 	Namespace string
 	Job       string
 
+	// Name selects the allocations whose IDs contain it.
+	Name string
+
 	Labels structs.Selector
 	Paging
 }
@@ -164,7 +171,7 @@ func (s *Snapshot) Allocations(q AllocationQuery) (Page[structs.AllocationView],
 	}
 	return page(rows, q.Paging, func(a *tables.Allocation) bool {
 		return (q.Namespace == "" || q.Namespace == a.Spec.Namespace) && (q.Job == "" || q.Job == a.Spec.Job) &&
-			s.labeled(q.Labels, tables.LabelsKey{Allocation: a.Spec.ID})
+			strings.Contains(a.Spec.ID, q.Name) && s.labeled(q.Labels, tables.LabelsKey{Allocation: a.Spec.ID})
 	}, s.allocationView)
 }
 
@@ -193,6 +200,9 @@ type VolumeSnapshotQuery struct {
 	// Volume selects those that were taken of a volume with that name.
 	Volume structs.VolumeKey
 
+	// Name selects the snapshots whose IDs contain it.
+	Name string
+
 	Labels structs.Selector
 	Paging
 }
@@ -208,7 +218,7 @@ func (s *Snapshot) VolumeSnapshots(q VolumeSnapshotQuery) (Page[structs.Snapshot
 	}
 	return page(rows, q.Paging, func(r *tables.Resource) bool {
 		return r.Key.Snapshot && (q.Namespace == "" || q.Namespace == r.Key.Namespace) && (q.Plugin == "" || q.Plugin == r.Plugin) &&
-			s.labeled(q.Labels, tables.LabelsKey{Resource: r.Key})
+			strings.Contains(r.Key.ID, q.Name) && s.labeled(q.Labels, tables.LabelsKey{Resource: r.Key})
 	}, s.viewer().Snapshot)
 }
 

@@ -57,7 +57,8 @@ func (p ProvisioningView) String() string {
 // String explains the snapshot to a person, as [VolumeView.String] does a volume.
 func (s SnapshotView) String() string {
 	var b strings.Builder
-	fmt.Fprintf(&b, "snapshot %q of volume %q: %s, %s\n", s.Snapshot, s.FromVolume, s.Status, s.ProvisioningView)
+	source := when(s.FromVolume.ID != "", fmt.Sprintf(" of %svolume %q", when(s.SourceGone, "the deleted "), s.FromVolume))
+	fmt.Fprintf(&b, "snapshot %q%s: %s, %s\n", s.Snapshot, source, s.Status, s.ProvisioningView)
 	s.Blocker.report(&b)
 	return b.String()
 }

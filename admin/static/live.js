@@ -1,4 +1,4 @@
-// Keeps the page current. Everything works without this script, which only saves reloading.
+// Keeps the page current. Everything works without this script, which saves reloading, and typing the token for each change.
 //
 // It fetches the page again, and patches the elements marked data-live. Fields lie outside
 // those, so what is being typed is never touched.
@@ -96,10 +96,27 @@ document.addEventListener("keydown", (event) => {
   }
 });
 
-// A reload is not to say "Done" again.
+// A reload is not to say "Done" again, and the sign-in's key is not to stay in the address.
 const address = new URL(location);
-if (address.searchParams.has("done") || address.searchParams.has("unchanged")) {
-  address.searchParams.delete("unchanged");
-  address.searchParams.delete("done");
-  history.replaceState(null, "", address);
+const keyName = `volclaim key ${new URL(".", location).pathname}`;
+if (address.hash.startsWith("#key=")) {
+  localStorage.setItem(keyName, address.hash.slice("#key=".length));
+  address.hash = "";
 }
+address.searchParams.delete("unchanged");
+address.searchParams.delete("done");
+if (address.href !== location.href) history.replaceState(null, "", address);
+
+document.addEventListener("formdata", ({ target, formData }) => {
+  if (target.method === "post") formData.set("key", localStorage.getItem(keyName) ?? "");
+});
+
+// A page that is out of date takes no action, by mouse or by keyboard. A lapsed sign-in's form
+// is still sent, since it comes back with what was typed.
+const isOffline = () => !document.getElementById("offline").hidden;
+document.addEventListener("submit", (event) => {
+  if (isOffline() && event.target.method === "post") event.preventDefault();
+});
+document.addEventListener("click", (event) => {
+  if (isOffline() && event.target.closest("main a.button")) event.preventDefault();
+});

@@ -12,6 +12,7 @@ import (
 
 	"github.com/volclaim/volclaim"
 	"github.com/volclaim/volclaim/cmd/volclaim/internal/cli"
+	"github.com/volclaim/volclaim/cmd/volclaim/internal/cli/clitest"
 	"github.com/volclaim/volclaim/structs"
 )
 
@@ -43,7 +44,8 @@ func TestDemo(t *testing.T) {
 
 	for _, id := range []string{"s1", "s2", "s3"} {
 		cfg := volclaim.ServerConfig{Dir: filepath.Join(dir, id)}
-		program.Printed(t, "cluster", "recover", "--dir", cfg.Dir, "--yes", "--why=the others are lost", "--operator=ann")
+		output := program.Printed(t, "cluster", "recover", "--dir", cfg.Dir, "--yes", "--why=the others are lost", "--operator=ann", "--json")
+		require.Equal(t, map[string]string{"recovered": cfg.Dir}, clitest.Parsed[map[string]string](t, output))
 		server, err := volclaim.Open(cfg)
 		require.NoError(t, err)
 		snap, err := server.Read(t.Context(), volclaim.ReadOptions{})

@@ -114,6 +114,23 @@ func TestOperatingTheServedDemo(t *testing.T) {
 		require.Nil(t, clitest.Parsed[api.Item[*api.Volume]](t, deleted).Item)
 	})
 
+	t.Run("going back", func(t *testing.T) {
+		typed := func(line string) string { return program.Printed(t, strings.Fields(line)...) }
+		item := func(line string) api.Volume {
+			return clitest.Parsed[api.Item[api.Volume]](t, typed(line+" --json")).Item
+		}
+		before := item("volume create pg --plugin disks --size 1GiB --label job=pg --label tier=hot")
+		require.Equal(t, "old", item("volume register old --plugin disks --external-id vol-old --label tier=hot").ID)
+		typed("snapshot create friday --volume pg")
+		after := item("volume rollback pg --snapshot friday --keep-as pg-bad --yes --why drill")
+		require.Equal(t, before.Labels, after.Labels)
+		require.NotEqual(t, before.ExternalID, after.ExternalID)
+		require.Equal(t, before.ExternalID, item("volume rename pg-bad pg-kept --yes --why tidy").ExternalID)
+		require.Contains(t, typed("forced-actions"), "default/pg to default/friday, keeping default/pg-bad")
+		require.Contains(t, typed("volume explain pg"), "labels: job=pg,tier=hot")
+		require.Len(t, clitest.Parsed[api.List[api.Volume]](t, typed("volume list --label job=pg --label tier=hot --json")).Items, 1)
+	})
+
 	t.Run("restore", func(t *testing.T) {
 		whole, err := os.ReadFile(backup)
 		require.NoError(t, err)

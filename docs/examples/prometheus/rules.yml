@@ -42,6 +42,13 @@ groups:
           summary: "A plugin takes no calls: {{ $labels.kind }}."
           description: Run "volclaim status" to see where, and restart it.
 
+      - alert: VolclaimCleanupFailing
+        expr: max by (job) (volclaim_attention{kind="cleanup-failing"} unless on (job, instance) volclaim_cut_off == 1) > 0
+        for: 30m
+        labels: { severity: ticket }
+        annotations:
+          summary: A node that has returned cannot undo its old mounts.
+
       - alert: VolclaimCertificateExpires
         expr: volclaim_attention{kind="expiring-certificate"} > 0 or max by (job) (volclaim_findings{kind="expiring-certificate"}) > 0
         labels: { severity: ticket }

@@ -55,6 +55,11 @@ func TransferLeadership(members []api.Member, id string) (Action, error) {
 	return a, nil
 }
 
+// Backup describes the saving of the state in a file.
+func Backup() Action {
+	return Action{Title: "Take a backup", verb: "backup", operands: []string{"volclaim.backup"}}
+}
+
 // RecoverQuorum describes the recovery of a cluster from its survivors' directories.
 func RecoverQuorum(dir string, survivors []string) Action {
 	a := Action{

@@ -29,7 +29,10 @@ type Volume struct {
 	Labels   structs.Labels    `json:"labels,omitempty"`
 	Rollback *structs.Rollback `json:"rollback,omitempty"`
 
-	// Verdict is the worst of its claims, its provisioning and its findings, and Reason says why in one word.
+	// RollbackBlocker is what the disk waits for that a rollback makes for this volume.
+	RollbackBlocker *structs.Blocker `json:"rollback_blocker,omitempty"`
+
+	// Verdict is the worst of its claims, its provisioning, its rollback, its leftovers and its findings, and Reason says why in one word.
 	Verdict Verdict `json:"verdict"`
 	Reason  string  `json:"reason,omitempty"`
 }
@@ -189,6 +192,9 @@ type Preview struct {
 	// Bound names the first volumes that cannot leave a node which is drained, and BoundCount counts them.
 	Bound      []structs.VolumeKey `json:"bound,omitempty"`
 	BoundCount int                 `json:"bound_count,omitempty"`
+
+	// Warnings are sentences about what the operator may not expect.
+	Warnings []string `json:"warnings,omitempty"`
 
 	// InMaintenance says that the changes begin only once maintenance ends.
 	InMaintenance bool `json:"in_maintenance,omitempty"`

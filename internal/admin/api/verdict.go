@@ -41,6 +41,7 @@ const (
 	ConcernServerDown          ConcernKind = "server-down"
 	ConcernExpiringCertificate ConcernKind = "expiring-certificate"
 	ConcernNodeDown            ConcernKind = "node-down"
+	ConcernCleanupFailing      ConcernKind = "cleanup-failing"
 	ConcernPluginUnhealthy     ConcernKind = "plugin-unhealthy"
 	ConcernControllerUnhealthy ConcernKind = "controller-unhealthy"
 )

@@ -111,3 +111,26 @@ func Happened(event structs.Event) string {
 	}
 	return "something that this release does not know"
 }
+
+// Target names the volumes and the snapshot of an action, or returns "".
+func Target(a structs.ForcedAction) string {
+	switch {
+	case a.Action == structs.ActionRollBack:
+		return fmt.Sprintf("%s to %s, keeping %s", a.Volume, a.Snapshot, a.Other)
+	case a.Other.ID != "":
+		return fmt.Sprintf("%s to %s", a.Volume, a.Other)
+	case a.Snapshot.ID != "":
+		return a.Snapshot.String()
+	case a.Volume.ID != "":
+		return a.Volume.String()
+	}
+	return ""
+}
+
+// KeyOf reads "NAMESPACE/ID", or an ID in a namespace that may be empty for the default. An ID that has a "/" needs its namespace.
+func KeyOf(name, namespace string) structs.VolumeKey {
+	if own, id, qualified := strings.Cut(name, "/"); qualified {
+		namespace, name = own, id
+	}
+	return structs.VolumeKey{Namespace: namespace, ID: name}.Canonical()
+}

@@ -33,7 +33,8 @@ func concerns(snap *state.Snapshot, limit int) []api.Concern {
 			Message: "What is mounted stays mounted, but whatever needs the controller will wait.", Remedy: "Bring a controller back.",
 		})
 	}
-	return append(all, pluginConcerns(snap, limit)...)
+	all = append(all, pluginConcerns(snap, limit)...)
+	return append(all, cleanupConcerns(snap, limit)...)
 }
 
 func downConcern(node string, since time.Time, volumes string) api.Concern {
@@ -58,6 +59,30 @@ func pluginConcerns(snap *state.Snapshot, limit int) (all []api.Concern) {
 			Title:   fmt.Sprintf("Plugin %q is unhealthy on %s", plugin, api.Count(len(problems[plugin]), "node")),
 			Message: "Its volumes can be neither mounted nor unmounted there.", Remedy: "Bring the plugin back.",
 		})
+	}
+	return all
+}
+
+// cleanupConcerns has one concern for each node that fails to undo its leftovers.
+func cleanupConcerns(snap *state.Snapshot, limit int) (all []api.Concern) {
+	failing := map[string][]structs.LeftoverView{}
+	for _, l := range query.FailedLeftovers(snap, maxExplained) {
+		if cleanupFails(l) {
+			failing[l.Node] = append(failing[l.Node], l)
+		}
+	}
+	for _, node := range slices.Sorted(maps.Keys(failing)) {
+		leftovers := failing[node]
+		root := leftovers[0].Blocker.Root()
+		c := api.Concern{
+			Kind: api.ConcernCleanupFailing, Node: node, VolumeCount: len(leftovers),
+			Title:   fmt.Sprintf("Node %q keeps failing to clean up %s", node, api.Count(len(leftovers), "leftover")),
+			Message: root.Message, Remedy: root.Remedy, Remedies: root.Remedies,
+		}
+		for _, l := range first(leftovers, limit) {
+			c.Volumes = append(c.Volumes, l.Volume)
+		}
+		all = append(all, c)
 	}
 	return all
 }

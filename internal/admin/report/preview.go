@@ -1,6 +1,7 @@
 package report
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 
@@ -29,6 +30,9 @@ func Preview(snap *state.Snapshot, commands []structs.Command, limit int) (api.P
 		if drain, ok := command.(structs.DrainNode); ok && drain.Draining {
 			preview.Bound = append(preview.Bound, snap.VolumesBoundTo(drain.ID)...)
 		}
+		if rollback, ok := command.(structs.RollBackVolume); ok {
+			preview.Warnings = append(preview.Warnings, sourceWarnings(snap, rollback)...)
+		}
 	}
 	preview.Bound, preview.BoundCount = preview.Bound[:min(limit, len(preview.Bound))], len(preview.Bound)
 	preview.Incomplete = !query.CompareClaims(snap, tried, focus, func(from, to structs.ClaimView) {
@@ -45,6 +49,20 @@ func Preview(snap *state.Snapshot, commands []structs.Command, limit int) (api.P
 	slices.SortStableFunc(preview.Changes, func(a, b api.Change) int { return trueFirst(a.Disrupts(), b.Disrupts()) })
 	preview.Changes = preview.Changes[:min(limit, len(preview.Changes))]
 	return preview, nil
+}
+
+// sourceWarnings says so if a volume is to go back to a snapshot that was not taken of its disk.
+func sourceWarnings(snap *state.Snapshot, c structs.RollBackVolume) []string {
+	s, found := snap.VolumeSnapshot(c.Snapshot)
+	switch {
+	case !found, s.FromVolume == c.Volume.Canonical() && !s.SourceGone:
+		return nil
+	case s.FromVolume.ID == "":
+		return []string{fmt.Sprintf("It is not known which volume snapshot %q was taken of.", s.Snapshot)}
+	case s.SourceGone:
+		return []string{fmt.Sprintf("Snapshot %q was taken of another disk, that of the deleted volume %q.", s.Snapshot, s.FromVolume)}
+	}
+	return []string{fmt.Sprintf("Snapshot %q was taken of another disk, which is now volume %q.", s.Snapshot, s.FromVolume)}
 }
 
 // changeOf compares two views of a claim. The summary is empty if an operator

@@ -50,6 +50,12 @@ func Claim(snap *state.Snapshot, view structs.ClaimView) api.Claim {
 	return c
 }
 
+// cleanupFails reports whether a machine fails to undo a leftover. One that only waits
+// for its machine to return is the ordinary result of a fence.
+func cleanupFails(l structs.LeftoverView) bool {
+	return l.Blocker != nil && l.Blocker.Root().Obstacle == structs.ObstacleCallFailing
+}
+
 // Volume judges a volume, and returns what may be shown of it.
 func Volume(snap *state.Snapshot, view structs.VolumeView) api.Volume {
 	v := api.VolumeOf(view)
@@ -58,17 +64,29 @@ func Volume(snap *state.Snapshot, view structs.VolumeView) api.Volume {
 			v.Verdict, v.Reason = verdict, reason
 		}
 	}
-	if p := view.Provisioning; p != nil {
+	considerDisk := func(p *structs.ProvisioningView) {
 		reason := ""
 		if p.Blocker != nil {
 			reason = string(p.Blocker.Root().Obstacle)
 		}
 		consider(Provisioning(snap, *p), reason)
 	}
+	if view.Provisioning != nil {
+		considerDisk(view.Provisioning)
+	}
+	if r := view.Rollback; r != nil && r.Volume == v.VolumeKey {
+		if coming, _ := snap.Volume(r.KeepAs); coming.Provisioning != nil {
+			v.RollbackBlocker = coming.Provisioning.Blocker
+			considerDisk(coming.Provisioning)
+		}
+	}
 	for _, view := range view.Claims() {
 		c := Claim(snap, view)
 		v.Claims = append(v.Claims, c)
 		consider(c.Verdict, c.Reason())
+	}
+	if slices.ContainsFunc(view.Leftovers, cleanupFails) {
+		consider(api.Attention, string(api.ConcernCleanupFailing))
 	}
 	for _, finding := range view.Findings {
 		consider(api.Attention, string(finding.Kind))

@@ -1,6 +1,8 @@
 package query
 
 import (
+	"slices"
+
 	"github.com/volclaim/volclaim/internal/core/tables"
 	"github.com/volclaim/volclaim/structs"
 )
@@ -27,6 +29,25 @@ func TracesOn(s State, node string, limit int) (findings []structs.Finding, left
 		}
 	}
 	return findings, leftovers
+}
+
+// FailedLeftovers returns up to limit of the leftovers at which a call has failed.
+func FailedLeftovers(s State, limit int) (leftovers []structs.LeftoverView) {
+	viewer := viewerOf(s)
+	for site := range viewer.T.Unfinished().All {
+		failed := site.Stage.Failure != nil || slices.ContainsFunc(site.LeftoverMounts, func(m tables.LeftMount) bool { return m.Mount.Failure != nil })
+		if failed && site.HasLeftover() && len(leftovers) < limit {
+			leftovers = append(leftovers, viewer.Leftover(site))
+		}
+	}
+	return leftovers
+}
+
+// HasSource reports whether the disk that a volume was cloned from is still a volume.
+func HasSource(s State, clone structs.VolumeKey) bool {
+	t := tables.Of(s)
+	r := t.Resource(tables.VolumeResource(clone))
+	return r != nil && t.HasSource(r)
 }
 
 // AttachConfirmed reports whether storage has confirmed the attach that a claim rests on.

@@ -58,6 +58,7 @@ func TestTheAlertRulesFireOnTheEndpoint(t *testing.T) {
 		expectAlerts(incidents, "2h", stuck, dead, down, failing, drift),
 		expectAlerts("volclaim_stuck_operations 1", "31m", provisioning),
 		expectAlerts(`volclaim_attention{kind="plugin-unhealthy"} 1`, "11m", `alertname="VolclaimPluginUnhealthy"`),
+		expectAlerts(`volclaim_attention{kind="cleanup-failing"} 1`, "31m", `alertname="VolclaimCleanupFailing"`),
 		expectAlerts(`volclaim_attention{kind="expiring-certificate"} 1`, "1m", `alertname="VolclaimCertificateExpires"`),
 		expectAlerts(`volclaim_findings{kind="expiring-certificate"} 1`, "2h", `alertname="VolclaimCertificateExpires"`),
 		expectAlerts(`volclaim_volume_used_ratio{namespace="default",volume="db"} 0.89`, "11m"),

@@ -32,7 +32,7 @@ func InFlags(cmd *cobra.Command, message string) string {
 			continue
 		}
 		name := cmp.Or(otherNames[parts[1]], strings.ToLower(hump.ReplaceAllString(parts[1], "$1-$2")))
-		if cmd.Flags().Lookup(name) != nil {
+		if cmd.Flags().Lookup(name) != nil && name != "json" { // JSON is no field.
 			b.WriteString(message[done:at[0]] + "--" + name + parts[2])
 			done = at[1]
 		}

@@ -46,6 +46,17 @@ func (p Explainer) Claim(c api.Claim) {
 	}
 }
 
+// Stateful prints a volume's labels and its rollback, if it has any.
+func (p Explainer) Stateful(labels structs.Labels, rollback *structs.Rollback, blocker *structs.Blocker) {
+	if len(labels) > 0 {
+		p.Line("  labels: %s", labels)
+	}
+	if rollback != nil {
+		p.Line("  rollback: volume %q swaps disks with %q, once that is made and its own claims are released", rollback.Volume, rollback.KeepAs)
+		p.Blocker(blocker)
+	}
+}
+
 // Concern prints something that needs attention.
 func (p Explainer) Concern(indent string, c api.Concern) {
 	age := ""

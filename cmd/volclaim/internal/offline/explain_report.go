@@ -47,6 +47,10 @@ type volumeReport struct {
 	Provisioning *structs.ProvisioningView `json:"provisioning,omitempty"`
 	Drift        []structs.Finding         `json:"drift,omitempty"`
 
+	Labels          structs.Labels    `json:"labels,omitempty"`
+	Rollback        *structs.Rollback `json:"rollback,omitempty"`
+	RollbackBlocker *structs.Blocker  `json:"rollback_blocker,omitempty"`
+
 	// These are for Nomad only.
 	StoredMode structs.AccessMode `json:"stored_mode,omitempty"`
 	Findings   []nomad.Finding    `json:"findings,omitempty"`
@@ -73,6 +77,7 @@ func reportVolume(judged api.Volume) volumeReport {
 		VolumeKey: judged.VolumeKey, Plugin: judged.Plugin, ExternalID: judged.ExternalID, Status: judged.Status,
 		Mode: cmp.Or(judged.Capability.Mode, "none"), Block: judged.Capability.Block,
 		Claims: []claimReport{}, Leftovers: judged.Leftovers, Provisioning: judged.Provisioning, Drift: judged.Findings,
+		Labels: judged.Labels, Rollback: judged.Rollback, RollbackBlocker: judged.RollbackBlocker,
 		Verdict: judged.Verdict, Stuck: judged.Verdict == api.Stuck,
 	}
 	for _, c := range judged.Claims {
@@ -150,7 +155,14 @@ func (e *explanation) print(out *cli.Printer) {
 		if s.Verdict == api.Stuck {
 			status = "STUCK, " + status
 		}
-		out.Line("snapshot %q of volume %q: %s, %s", s.Snapshot, s.FromVolume, status, s.ProvisioningView)
+		source := fmt.Sprintf("volume %q", s.FromVolume)
+		switch {
+		case s.FromVolume.ID == "":
+			source = "an unknown volume"
+		case s.SourceGone:
+			source = "the deleted " + source
+		}
+		out.Line("snapshot %q of %s: %s, %s", s.Snapshot, source, status, s.ProvisioningView)
 		p.Blocker(s.Blocker)
 		out.Line("")
 	}
@@ -198,6 +210,7 @@ func (p reportPrinter) volume(v volumeReport) {
 		p.Line("  disk: %s", v.Provisioning)
 		p.Blocker(v.Provisioning.Blocker)
 	}
+	p.Stateful(v.Labels, v.Rollback, v.RollbackBlocker)
 	for _, c := range v.Claims {
 		p.Line("  %s", c.ClaimView)
 		p.Claim(c.Claim)

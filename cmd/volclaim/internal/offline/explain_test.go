@@ -149,7 +149,7 @@ func TestExplainSaysWhyItCannotRead(t *testing.T) {
 		"not a raft directory":     t.TempDir(),
 	} {
 		output, message := program.Refused(t, "explain", path, "--json")
-		assert.Empty(t, output)
+		assert.Contains(t, clitest.Parsed[api.Error](t, output).Message, want)
 		assert.Contains(t, message, want)
 	}
 }

@@ -18,6 +18,7 @@ import (
 	"github.com/volclaim/volclaim/cmd/volclaim/internal/live"
 	"github.com/volclaim/volclaim/internal/admin/action"
 	"github.com/volclaim/volclaim/internal/admin/api"
+	"github.com/volclaim/volclaim/internal/core/query"
 	"github.com/volclaim/volclaim/structs"
 )
 
@@ -51,6 +52,14 @@ func changing(cmd *cobra.Command, build func(args []string) (structs.Command, er
 		result, sent, err := r.sendOne(c, command)
 		if err != nil || !sent {
 			return err
+		}
+		switch c := command.(type) {
+		case structs.Register:
+			return r.answerWith(query.KindVolume, structs.Volume(c).Key(), result, applied(result))
+		case structs.RenameVolume:
+			return r.answerWith(query.KindVolume, c.To, result, applied(result))
+		case structs.RegisterSnapshot:
+			return r.answerWith(query.KindSnapshot, structs.VolumeKey(c.Snapshot), result, applied(result))
 		}
 		return answer(r, result, nil, func() { r.out.Line("%s.", applied(result)) })
 	})
@@ -130,6 +139,9 @@ func printPreview(out *cli.Printer, a action.Action, p api.Preview) {
 		out.Line("  and %d more", more)
 	}
 	printBound(out, p)
+	for _, warning := range p.Warnings {
+		out.Line("WARNING: %s", warning)
+	}
 	if p.InMaintenance && p.Affected > 0 {
 		out.Line("The calls to storage begin once maintenance ends.")
 	}

@@ -36,7 +36,11 @@ func newClusterCommand() *cobra.Command {
 
 func newMembersCommand() *cobra.Command {
 	show := table("SERVER,ADDRESS,ROLE,HEALTH,ENTRIES BEHIND,UNDERSTANDS LEVEL", func(_ api.AsOf, m api.Member) []string {
-		return []string{m.ID, m.Address, m.Role(), cmp.Or(m.Problem, "healthy"), m.Behind(), fmt.Sprint(m.FormatLevel)}
+		level := "unknown"
+		if m.FormatLevel > 0 {
+			level = fmt.Sprint(m.FormatLevel)
+		}
+		return []string{m.ID, m.Address, m.Role(), cmp.Or(m.Problem, "healthy"), m.Behind(), level}
 	})
 	return connected(&cobra.Command{Use: "members", Short: "List the servers"}, func(r *session, _ []string) error {
 		list, err := live.Get[api.List[api.Member]](r.ctx, r.client, "members", nil)
@@ -119,6 +123,7 @@ The cluster comes back in maintenance, and "volclaim status" lists what keeps th
 	dir := flags.String("dir", "", "the server's directory is `DIR`")
 	survivors := flags.StringArray("survivor", nil, "the server `ID=ADDRESS` stays; give each, this one too (default: this one alone)")
 	operator := flags.String("operator", "", "go on record as `NAME` (default $VOLCLAIM_OPERATOR, or $USER)")
+	asJSON := flags.Bool("json", false, "print JSON")
 	cmd.MarkFlagsOneRequired("dir")
 
 	run := func(r *session) error {
@@ -145,11 +150,14 @@ The cluster comes back in maintenance, and "volclaim status" lists what keeps th
 		if err := volclaim.RecoverQuorumInMaintenance(cfg, structs.Decision{By: by, Why: why}, peers...); err != nil {
 			return err
 		}
-		r.out.Line("Recovered. Start the server once every survivor is recovered.")
-		return nil
+		recovered := struct {
+			Recovered string `json:"recovered"`
+		}{*dir}
+		return answer(r, recovered, nil, func() { r.out.Line("Recovered. Start the server once every survivor is recovered.") })
 	}
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		r := newSession(cmd)
+		r.asJSON = *asJSON
 		return r.finish(run(r))
 	}
 	return cmd

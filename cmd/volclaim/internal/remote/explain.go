@@ -49,6 +49,9 @@ each remedy as a command that can be pasted.`,
 
 func (r *session) printStatus(s api.Status) {
 	r.out.Line("%s.", s.Headline())
+	if s.Verdict == api.Unknown {
+		r.out.Line("No leader answers it, so what follows may be of any age.")
+	}
 	r.out.Line("Claims: %d mounted, %d waiting, %d starting, %d past. Nodes: %d ready, %d down, %d fenced.",
 		s.Claims[structs.ClaimMounted], s.Claims[structs.ClaimWaiting], s.Claims[structs.ClaimStarting], s.Claims[structs.ClaimPast],
 		s.Nodes[structs.NodeReady], s.Nodes[structs.NodeDown], s.Nodes[structs.NodeFenced])
@@ -106,6 +109,7 @@ func newVolumeExplainCommand() *cobra.Command {
 				r.out.Line("  disk: %s", v.Provisioning)
 				r.explaining(found.AsOf).Blocker(v.Provisioning.Blocker)
 			}
+			r.explaining(found.AsOf).Stateful(v.Labels, v.Rollback, v.RollbackBlocker)
 			if v.Usage != nil {
 				r.out.Line("  used: %s", api.Usage(v.Usage))
 			}
@@ -187,7 +191,9 @@ func newNodeExplainCommand() *cobra.Command {
 			r.out.Line("node %q: %s for %s, %s", n.ID, nodeStatus(n), node.Age(n.Since), api.Count(len(claims.Items), "claim"))
 			for _, p := range n.Plugins {
 				health := "healthy"
-				if !p.Healthy {
+				if n.Status != structs.NodeReady {
+					health = "unknown, as the node is " + string(n.Status)
+				} else if !p.Healthy {
 					health = fmt.Sprintf("unhealthy %q", p.Problem)
 				}
 				r.out.Line("  plugin %q, as machine %q: %s", p.Plugin, p.ExternalNodeID, strings.TrimSuffix(health, ` ""`))
@@ -266,7 +272,11 @@ func (r *session) printEvents(stream io.Reader) error {
 		case r.asJSON:
 			r.out.Line("%s", r.out.Compact(line.Event))
 		default:
-			r.out.Line("%s  %d  %q: %s", line.At.Format(time.RFC3339), line.Index, api.VolumeOfEvent(line.Event), api.Happened(line.Event))
+			what := api.Happened(line.Event)
+			if volume := api.VolumeOfEvent(line.Event); volume.ID != "" { // A registered snapshot may have none.
+				what = fmt.Sprintf("%q: %s", volume, what)
+			}
+			r.out.Line("%s  %d  %s", line.At.Format(time.RFC3339), line.Index, what)
 		}
 		// The stream may break among the events of one index, so those are asked for again.
 		resume = fmt.Sprintf("; go on with --after=%d", line.Index-1)

@@ -2,6 +2,7 @@ package remote
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"net/url"
 	"strings"
@@ -24,22 +25,45 @@ var filterUsage = map[string]string{
 	"allocation": "only those of `ALLOCATION`",
 	"name":       "only those with `TEXT` in their names",
 	"state":      "only those that are waiting, starting, mounted or past, as `STATE` says",
-	"label":      "only those with all of the labels `KEY=VALUE,KEY,...`",
+	"label":      "only those with all of the labels `KEY=VALUE,KEY,...`; may be repeated",
+	"volume":     "only those of `VOLUME`",
 	"job":        "only those of `JOB`",
 	"stuck_for":  "only those that have been on their way up or down for `DURATION`",
 }
 
+// filterValue is a flag of which no use is dropped, since a list that is wider than was
+// asked for may go on to a deletion. It adds a second use to the first, or refuses it.
+type filterValue struct {
+	text        string
+	adds, given bool
+}
+
+func (f *filterValue) String() string { return f.text }
+func (f *filterValue) Type() string   { return "string" }
+
+func (f *filterValue) Set(text string) error {
+	switch {
+	case f.given && !f.adds:
+		return errors.New("it is given twice")
+	case f.given:
+		text = f.text + "," + text
+	}
+	f.text, f.given = text, true
+	return nil
+}
+
 // reading is [connected] for a command that reads. It gets the query that its flags make.
 func reading(cmd *cobra.Command, filters string, run func(r *session, query url.Values, args []string) error) *cobra.Command {
-	values := map[string]*string{}
+	values := map[string]*filterValue{}
 	for filter := range strings.FieldsSeq(filters) {
-		values[filter] = cmd.Flags().String(strings.ReplaceAll(filter, "_", "-"), "", filterUsage[filter])
+		values[filter] = &filterValue{adds: filter == "label"}
+		cmd.Flags().Var(values[filter], strings.ReplaceAll(filter, "_", "-"), filterUsage[filter])
 	}
 	local := cmd.Flags().Bool("local", false, "read the server's own state, which may be old, without asking the leader")
 	return connected(cmd, func(r *session, args []string) error {
 		query := url.Values{"local": {fmt.Sprint(*local)}}
 		for filter, value := range values {
-			query.Set(filter, *value)
+			query.Set(filter, value.text)
 		}
 		return run(r, query, args)
 	})
@@ -111,7 +135,7 @@ func newVolumeListCommand() *cobra.Command {
 }
 
 func newClaimListCommand() *cobra.Command {
-	return listing("list", "List claims", "claims", "allocation node stuck_for state name",
+	return listing("list", "List claims", "claims", "allocation node namespace stuck_for state name",
 		table("VOLUME,ALLOCATION,NODE,STATE,FOR,WAITS FOR,VERDICT", func(at api.AsOf, c api.Claim) []string {
 			state := flagged(string(c.State), c.Leaving, "leaving")
 			return []string{c.Volume.String(), c.Allocation, c.Node, state, at.Age(c.Since), c.Reason(), string(c.Verdict)}
@@ -119,7 +143,7 @@ func newClaimListCommand() *cobra.Command {
 }
 
 func newNodeListCommand() *cobra.Command {
-	return listing("list", "List nodes", "nodes", "",
+	return listing("list", "List nodes", "nodes", "name",
 		table("NODE,STATUS,FOR,PLUGINS", func(at api.AsOf, n structs.NodeView) []string {
 			var plugins []string
 			for _, p := range n.Plugins {
@@ -137,14 +161,14 @@ func nodeStatus(n structs.NodeView) string {
 }
 
 func newAllocationListCommand() *cobra.Command {
-	return listing("list", "List allocations", "allocations", "node namespace job label",
+	return listing("list", "List allocations", "allocations", "node namespace job name label",
 		table("ALLOCATION,NAMESPACE,JOB,NODE,STATUS,LABELS", func(_ api.AsOf, a structs.AllocationView) []string {
 			return []string{a.ID, a.Namespace, a.Job, a.Node, flagged(string(a.Status), a.Stop, "told-to-stop"), a.Labels.String()}
 		}))
 }
 
 func newSnapshotListCommand() *cobra.Command {
-	return listing("list", "List snapshots", "snapshots", "namespace plugin label",
+	return listing("list", "List snapshots", "snapshots", "namespace plugin volume name label",
 		table("SNAPSHOT,STATUS,VOLUME,EXTERNAL ID,SIZE,WAITS FOR,TAKEN,LABELS", func(_ api.AsOf, s structs.SnapshotView) []string {
 			var source, taken string
 			if s.FromVolume.ID != "" {
@@ -171,11 +195,7 @@ func newPluginListCommand() *cobra.Command {
 func newForcedActionsCommand() *cobra.Command {
 	return listing("forced-actions", "List what was done on someone's word, newest first", "forced-actions", "node",
 		table("TIME,ACTION,ON,NODE,BY,WHY", func(_ api.AsOf, a structs.ForcedAction) []string {
-			on := ""
-			if key := cmp.Or(structs.VolumeKey(a.Snapshot), a.Volume); key.ID != "" {
-				on = key.String()
-			}
-			return []string{a.At.Format(time.RFC3339), string(a.Action), on, cmp.Or(a.Node, a.ExternalNodeID), a.By, a.Why}
+			return []string{a.At.Format(time.RFC3339), string(a.Action), api.Target(a), cmp.Or(a.Node, a.ExternalNodeID), a.By, a.Why}
 		}))
 }
 

@@ -229,15 +229,24 @@ func provisioning(cmd *cobra.Command, kind query.Kind, build func(args []string)
 		if *wait > 0 {
 			outcome, err = r.awaitStorage(kind, keyOf(args[0]), *wait)
 		}
-		if err != nil || !r.asJSON {
-			return answer(r, result, err, func() { r.out.Line("%s; %s.", applied(result), outcome) })
+		if err != nil {
+			return err
 		}
-		found, err := live.Get[api.Item[json.RawMessage]](r.ctx, r.client, string(kind), keyQuery(keyOf(args[0])))
-		if errors.Is(err, api.ReasonNotFound) {
-			err = nil
-		}
-		return answer(r, provisioned{result, found.Item}, err, nil)
+		return r.answerWith(kind, keyOf(args[0]), result, applied(result)+"; "+outcome)
 	})
+}
+
+// answerWith prints a sentence or, with --json, the result and the volume or the snapshot that it is about.
+func (r *session) answerWith(kind query.Kind, key structs.VolumeKey, result structs.Result, sentence string) error {
+	if !r.asJSON {
+		r.out.Line("%s.", sentence)
+		return nil
+	}
+	found, err := live.Get[api.Item[json.RawMessage]](r.ctx, r.client, string(kind), keyQuery(key))
+	if errors.Is(err, api.ReasonNotFound) {
+		err = nil
+	}
+	return answer(r, provisioned{result, found.Item}, err, nil)
 }
 
 // provisioned is the JSON of a provisioning command.

@@ -170,14 +170,7 @@ func (r *session) connection() (flags []string) {
 	return flags
 }
 
-// keyOf reads "ID" or "NAMESPACE/ID". An ID that has a "/" needs its namespace.
-func keyOf(name string) structs.VolumeKey {
-	namespace, id, qualified := strings.Cut(name, "/")
-	if !qualified {
-		namespace, id = "", name
-	}
-	return structs.VolumeKey{Namespace: namespace, ID: id}.Canonical()
-}
+func keyOf(name string) structs.VolumeKey { return api.KeyOf(name, structs.DefaultNamespace) }
 
 func keyQuery(key structs.VolumeKey) url.Values {
 	return url.Values{"namespace": {key.Namespace}, "id": {key.ID}}

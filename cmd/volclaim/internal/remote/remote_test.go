@@ -115,3 +115,16 @@ func TestAFailureToConnectIsJSONToo(t *testing.T) {
 	output, _ = program.Refused(t, "status", "--json", "--token-file", filepath.Join(t.TempDir(), "missing"))
 	require.Equal(t, structs.ReasonInvalid, clitest.Parsed[api.Error](t, output).Reason)
 }
+
+func TestAMisuseIsJSONToo(t *testing.T) {
+	recordCommands(t)
+	for _, line := range []string{
+		"volume list --bogus --json", "volume create --json", "volume create db --json", "volume lst --json",
+		"volume list --node a --node b --json", "cluster recover --json --dir " + t.TempDir(),
+	} {
+		output, _ := program.Refused(t, strings.Fields(line)...)
+		assert.Equal(t, structs.ReasonInvalid, clitest.Parsed[api.Error](t, output).Reason, line)
+	}
+	output, _ := program.Refused(t, "volume", "explain", "--", "db", "--json")
+	require.Empty(t, output)
+}

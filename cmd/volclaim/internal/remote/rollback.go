@@ -42,7 +42,10 @@ func newRollbackCommand() *cobra.Command {
 			err = r.awaitRollback(rollback.Volume, result.KeptAs, *wait)
 			outcome = fmt.Sprintf("volume %q is rolled back, and the disk from before is volume %q", rollback.Volume, result.KeptAs)
 		}
-		return answer(r, result, err, func() { r.out.Line("Applied at index %d; %s.", result.Index, outcome) })
+		if err != nil {
+			return err
+		}
+		return r.answerWith(query.KindVolume, rollback.Volume, result, applied(result)+"; "+outcome)
 	})
 }
 
