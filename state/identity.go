@@ -1,6 +1,8 @@
 package state
 
 import (
+	"slices"
+
 	"github.com/volclaim/volclaim/internal/core/tables"
 	"github.com/volclaim/volclaim/structs"
 )
@@ -24,6 +26,13 @@ func (tx *txn) identify(n *tables.Node, identity structs.Identity, newBoot bool)
 	}
 	n.Identity = identity
 	return anotherMachine
+}
+
+// hasReturned reports whether a boot is that of a machine which a node had replaced.
+func (tx *txn) hasReturned(n *tables.Node, bootID string) bool {
+	return tx.Format().KnowsIdentities() && slices.ContainsFunc(tx.SitesOnNode(n.Ref), func(site *tables.Site) bool {
+		return site.BootID == bootID && n.Replaces(site)
+	})
 }
 
 // renewIdentity gives a new identity to all that is on a node's present machine.

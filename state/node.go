@@ -51,7 +51,7 @@ func (tx *txn) upsertNode(spec structs.UpsertNode) {
 	}
 	lastBoot := n.BootID
 	rebooted := spec.BootID != "" && spec.BootID != lastBoot
-	if tx.identify(&n, spec.Identity, rebooted) {
+	if tx.identify(&n, spec.Identity, rebooted) || rebooted && tx.hasReturned(&n, spec.BootID) {
 		rebooted = true
 		if n.Status == structs.NodeFenced {
 			tx.setStatus(&n, structs.NodeDown) // the fence was of the other machine

@@ -188,7 +188,9 @@ func (tx *txn) leaveReportedMount(n *tables.Node, f tables.Finding) {
 	}
 
 	old, site := tx.siteToUndo(tx.Node(f.Node), &f)
-	if !site.Stage.MayExist() && m.StagingPath != "" {
+	// Claims that were mounted with no stage cannot be given one. It is reported again once they have gone.
+	neverStages := site.Phase == tables.InUse && site.StagingPath == ""
+	if !site.Stage.MayExist() && m.StagingPath != "" && !neverStages {
 		site.StagingPath = m.StagingPath
 	}
 	if site.Attaches {

@@ -169,7 +169,8 @@ func (s *Storage) Reboot(id string) {
 	n := s.node(id)
 	for _, d := range s.disks {
 		for e := range d.allMounts {
-			if n.has(e) && e.node != n { // to the records, another node's word is no proof
+			// To the records, the word of another node or of a renamed machine is no proof.
+			if n.has(e) && (e.node != n || !slices.Contains(n.machines, e.machine)) {
 				s.doubted[e.path] = true
 			}
 		}

@@ -15,8 +15,11 @@ import (
 
 // commands returns a random batch. Names are few, so that commands collide.
 func (h *host) commands() []structs.Command {
-	if h.oneIn(4) {
+	switch h.IntN(5) {
+	case 0:
 		return h.level2Commands()
+	case 1:
+		return h.level3Commands()
 	}
 	node, plugin, volume := pick(h, h.nodes...), pick(h, h.plugins...), h.volumeKey()
 	var c structs.Command

@@ -3,6 +3,7 @@ package levels
 import (
 	"context"
 	"errors"
+	"flag"
 	"fmt"
 	"log/slog"
 	"math/rand/v2"
@@ -35,6 +36,15 @@ type host struct {
 
 	// callFaults is how many calls in ten go wrong.
 	callFaults int
+}
+
+var hostSeeds = flag.Uint64("host-seeds", 50, "how many logs the random host writes")
+
+// No log may break an invariant or crash the state machine, however little sense it makes.
+func TestRandomHost(t *testing.T) {
+	for seed := range *hostSeeds {
+		t.Run(fmt.Sprint(seed), func(t *testing.T) { runHost(t, seed) })
+	}
 }
 
 func runHost(t *testing.T, seed uint64) [][]byte {
@@ -107,6 +117,12 @@ func (h *host) commit(entry []byte) state.Outcome {
 	h.log = append(h.log, entry)
 	outcomes, err := h.machine.ApplyAt(uint64(len(h.log)), entry)
 	require.NoError(h.t, err)
+	if err := h.snapshot().Verify(); err != nil {
+		for i, data := range h.log {
+			h.t.Log(position{"the log", uint64(i + 1), data})
+		}
+		h.t.Fatal(err)
+	}
 	return outcomes[0]
 }
 
@@ -152,7 +168,7 @@ func (h *host) answer() error {
 		return nil
 	}
 	return pick(h, errors.New("no answer"), structs.ErrNoEffect, structs.ErrFinished, fmt.Errorf("%w: %w", structs.ErrFinished, structs.ErrNotFound),
-		fmt.Errorf("%w: %w", structs.ErrNoEffect, structs.ErrPermanent))
+		fmt.Errorf("%w: %w", structs.ErrNoEffect, structs.ErrPermanent), fmt.Errorf("%w: %w", structs.ErrFinished, structs.ErrFull))
 }
 
 func (h *host) Attach(context.Context, structs.ControllerRequest) (structs.AttachResult, error) {
