@@ -2,7 +2,6 @@ package state
 
 import (
 	"cmp"
-	"slices"
 
 	"github.com/volclaim/volclaim/internal/core/tables"
 	"github.com/volclaim/volclaim/internal/core/work"
@@ -238,12 +237,13 @@ func (tx *txn) tidy(site *tables.Site) *work.Survey {
 	for _, c := range claims {
 		tx.updateMount(c, (*tables.Step).Tidy)
 	}
-	if len(claims) == 0 && len(site.LeftoverMounts) == 0 {
+	if len(claims) == 0 && site.LeftoverMounts.Len() == 0 {
 		return s
 	}
 
-	for i := range site.LeftoverMounts {
-		m := &site.LeftoverMounts[i]
+	stirred := site.LeftoverMounts.Stirred()
+	for i := range stirred {
+		m := &stirred[i]
 		if s.UntidyUnless(m.Mount, false) {
 			m.Mount.Tidy()
 		}
@@ -257,7 +257,7 @@ func (tx *txn) tidy(site *tables.Site) *work.Survey {
 			tx.putClaim(old, &c)
 		}
 	}
-	site.LeftoverMounts = slices.DeleteFunc(site.LeftoverMounts, func(m tables.LeftMount) bool { return !m.Mount.MayExist() })
+	site.LeftoverMounts.DropUndone()
 	return tx.survey(site)
 }
 

@@ -148,8 +148,9 @@ func (tx *txn) vouchFor(site *tables.Site, whole bool) {
 	if site.Skipped {
 		site.Stage.Vouch(&tx.Meta)
 	}
-	for i := range site.LeftoverMounts {
-		site.LeftoverMounts[i].Mount.Vouch(&tx.Meta)
+	left := site.LeftoverMounts.EditAll()
+	for i := range left {
+		left[i].Mount.Vouch(&tx.Meta)
 	}
 }
 

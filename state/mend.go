@@ -89,8 +89,8 @@ func (tx *txn) rememberMount(site *tables.Site, claim structs.ClaimKey) {
 		return
 	}
 	var former tables.LeftMount
-	if i := slices.IndexFunc(site.LeftoverMounts, func(m tables.LeftMount) bool { return m.Claim == claim }); i >= 0 {
-		former = site.LeftoverMounts[i]
+	if left := site.LeftoverMounts.Edit(claim); left != nil {
+		former = *left
 	} else {
 		former = tx.Claim(claim).AsLeftMount()
 	}

@@ -260,7 +260,7 @@ func (s *Snapshot) MustStop(node string) []string {
 		sites = append(sites, t.SitesAround(n)...)
 	}
 	for _, site := range sites {
-		for _, m := range site.LeftoverMounts {
+		for m := range site.LeftoverMounts.All {
 			consider(m.Claim.Allocation)
 		}
 	}

@@ -93,12 +93,12 @@ func (tx *txn) updateStep(site *tables.Site, call structs.Call, claim structs.Cl
 	case work.SiteStage:
 		update(&site.Stage)
 	case work.ClaimMount:
-		left := slices.IndexFunc(site.LeftoverMounts, func(m tables.LeftMount) bool { return m.Claim == claim })
+		left := site.LeftoverMounts.Edit(claim)
 		former := slices.IndexFunc(site.FormerMounts, func(m tables.LeftMount) bool { return m.Claim == claim && m.Mount.Repeats(tables.Down) })
 		c := tx.Claim(claim)
 		switch {
-		case left >= 0:
-			update(&site.LeftoverMounts[left].Mount)
+		case left != nil:
+			update(&left.Mount)
 		case former >= 0 && call == structs.CallUnmount:
 			update(&site.FormerMounts[former].Mount)
 		case c != nil && c.Site == site.Key() && !c.Skipped:
@@ -119,8 +119,9 @@ func (tx *txn) updateAllSteps(site *tables.Site, update func(*tables.Step)) {
 // its claims of some classes.
 func (tx *txn) updateNodeSteps(site *tables.Site, classes []tables.Class, update func(*tables.Step)) {
 	update(&site.Stage)
-	for i := range site.LeftoverMounts {
-		update(&site.LeftoverMounts[i].Mount)
+	left := site.LeftoverMounts.EditAll()
+	for i := range left {
+		update(&left[i].Mount)
 	}
 	for i := range site.FormerMounts {
 		update(&site.FormerMounts[i].Mount)
@@ -155,7 +156,7 @@ func (tx *txn) skipNodeSteps(site *tables.Site) {
 // to it. The caller takes it from the claim.
 func (tx *txn) leaveMount(site *tables.Site, c *tables.Claim) {
 	if c.Mount.MayExist() || c.Mount.NeedsCheckpoint(false) {
-		site.LeftoverMounts = append(site.LeftoverMounts, c.AsLeftMount())
+		site.LeftoverMounts.Add(c.AsLeftMount())
 		site.LeftIndex = tx.Index
 	}
 }

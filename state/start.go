@@ -52,20 +52,26 @@ func (tx *txn) nextForSlots(at tables.NodePlugin) []*tables.Claim {
 		volume structs.VolumeKey
 		use    admission.Use
 	}
-	judged := map[demand]bool{} // any number of claims may wait for one volume
-	for c := range tx.WaitingForSlots(at).All {
+	behindClaim := map[demand]bool{} // of each that was judged, as any number of claims may wait for one volume
+	var aside []*tables.Claim
+	for c := range tx.WaitingForSlots(at) {
 		if volumes.len() >= free {
 			break
 		}
 		d := demand{c.Key.Volume, admission.UseOf(c)}
-		if judged[d] {
-			continue
+		if _, judged := behindClaim[d]; !judged {
+			wait, site := admission.Start(&tx.Tables, c)
+			behindClaim[d] = wait.Claim != nil
+			if wait.Obstacle == "" && site == nil {
+				volumes.add(tables.NodeVolume{Node: at.Node, Volume: c.Key.Volume})
+			}
 		}
-		judged[d] = true
-		wait, site := admission.Start(&tx.Tables, c)
-		if wait.Obstacle == "" && site == nil {
-			volumes.add(tables.NodeVolume{Node: at.Node, Volume: c.Key.Volume})
+		if behindClaim[d] {
+			aside = append(aside, c)
 		}
+	}
+	for _, c := range aside {
+		tx.SetAside(c)
 	}
 	for _, v := range volumes.take() {
 		next = slices.AppendSeq(next, tx.ClaimsAt(v.Node, v.Volume, tables.Waiting).All)

@@ -1,9 +1,9 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"runtime"
-	"slices"
 	"time"
 
 	"github.com/volclaim/volclaim/internal/core/tables"
@@ -30,10 +30,12 @@ var shapes = []shape{
 	{"shape_repeated_reports", repeatedReports},
 	{"shape_snapshots_of_deleted_volume", snapshotsOfDeletedVolume},
 	{"shape_audit_after_restore", auditAfterRestore},
+	{"shape_leftover_mounts", leftoverMounts},
+	{"shape_blocked_waiters", blockedWaiters},
 }
 
 func shapeNames() (names []string) {
-	for _, shape := range slices.Concat(shapes, quadraticShapes) {
+	for _, shape := range shapes {
 		names = append(names, shape.name)
 	}
 	return names
@@ -53,11 +55,6 @@ func measureShapes(r *report, size sizes) {
 	}
 	if r.wants("growth_shapes") {
 		r.add("growth_shapes", worst, "≤ 15", "the worst is %s", worstName)
-	}
-	for _, shape := range quadraticShapes {
-		if r.wants(shape.name) {
-			shape.measure(r, crowdedNode, rounds)
-		}
 	}
 }
 
@@ -231,5 +228,43 @@ func volumesByNode(n int) func() {
 		if found != n {
 			check(fmt.Errorf("the nodes have %d volumes, and should have %d", found, n))
 		}
+	}
+}
+
+// leftoverMounts brings back a fenced node on which n claims had mounted one volume.
+func leftoverMounts(n int) func() {
+	s := newStore(1)
+	s.apply(addVolume(0, structs.MultiNodeMultiWriter))
+	node := s.mountAll(n, func(int) int { return 0 })[0].Node
+	s.run(structs.UpsertNode{ID: node, Down: true})
+	s.run(structs.FenceNode{ID: node, Decision: s.decision()})
+	s.expect(tables.Counts{})
+	return func() {
+		s.run(structs.SetNodeStatus{ID: node, AsOf: s.decision().AsOf})
+		if len(tables.Of(s.snapshot()).Sites().List()) > 0 {
+			check(errors.New("the leftover is still there"))
+		}
+	}
+}
+
+// blockedWaiters is waitingOnNode behind n older claims, each of which waits for a
+// volume that another node has.
+func blockedWaiters(n int) func() {
+	s, leaving := oneLargeNode(2*n, 4*n)
+	other := addInstance(1)
+	other.MaxVolumes = 0
+	s.apply(structs.UpsertNode{ID: other.Node}, other)
+	for i, c := range leaving {
+		stop, volume := []string{c.ID}, 2*n+i
+		if i < n {
+			elsewhere := newClaim(-1-i, 1, volume)
+			s.run(elsewhere.place())
+			stop = append(stop, elsewhere.ID)
+		}
+		s.run(structs.Plan{Stop: stop, Place: []structs.Placement{s.next(volume).placement()}})
+	}
+	return func() {
+		s.endAll(leaving[:n])
+		s.expect(tables.Counts{Mounted: 3 * n, Waiting: n})
 	}
 }

@@ -23,7 +23,9 @@ import (
 var noon = time.Date(2026, 1, 2, 12, 0, 0, 7, time.UTC)
 
 // derived lists the fields that are not stored, as loading a row fills them in again.
-var derived = map[string]bool{"tables.Instance.plugin": true, "tables.Instance.room": true, "tables.Instance.segments": true}
+var derived = map[string]bool{
+	"tables.Instance.plugin": true, "tables.Instance.room": true, "tables.Instance.segments": true, "tables.Site.LeftoverMounts": true,
+}
 
 func storedFields(typ reflect.Type) []reflect.StructField {
 	return slices.DeleteFunc(slices.Collect(typ.Fields()), func(f reflect.StructField) bool { return derived[typ.String()+"."+f.Name] })
@@ -143,7 +145,12 @@ func fullTables() *tables.Tables {
 	tx.PutVolume(nil, filled[tables.Volume]())
 	tx.PutAllocation(nil, filled[tables.Allocation]())
 	tx.PutClaim(nil, filled[tables.Claim]())
-	tx.PutSite(nil, filled[tables.Site]())
+	site := filled[tables.Site]()
+	for _, m := range site.SnapshotMounts {
+		site.LeftoverMounts.Add(m)
+	}
+	site.SnapshotMounts = nil
+	tx.PutSite(nil, site)
 	tx.PutVolumeClass(nil, filled[structs.Class]())
 	tx.PutLabels(*filled[tables.LabelsKey](), *filled[structs.Labels]())
 	return tx.Commit()

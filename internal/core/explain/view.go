@@ -121,7 +121,7 @@ func (v Viewer) Leftover(site *tables.Site) structs.LeftoverView {
 		ExternalNodeID: site.ExternalNodeID, Node: site.Node.ID, Incarnation: site.Node.Incarnation,
 		Blocker: v.leftoverBlocker(work.NewSurvey(v.T, site)),
 	}
-	for _, m := range site.LeftoverMounts {
+	for m := range site.LeftoverMounts.All {
 		view.Paths = append(view.Paths, m.TargetPath)
 	}
 	if site.Skipped && site.Stage.MayExist() {

@@ -35,7 +35,7 @@ func TracesOn(s State, node string, limit int) (findings []structs.Finding, left
 func FailedLeftovers(s State, limit int) (leftovers []structs.LeftoverView) {
 	viewer := viewerOf(s)
 	for site := range viewer.T.Unfinished().All {
-		failed := site.Stage.Failure != nil || slices.ContainsFunc(site.LeftoverMounts, func(m tables.LeftMount) bool { return m.Mount.Failure != nil })
+		failed := site.Stage.Failure != nil || slices.ContainsFunc(site.LeftoverMounts.Stirred(), func(m tables.LeftMount) bool { return m.Mount.Failure != nil })
 		if failed && site.HasLeftover() && len(leftovers) < limit {
 			leftovers = append(leftovers, viewer.Leftover(site))
 		}

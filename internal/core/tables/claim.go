@@ -339,11 +339,6 @@ func (t *Tables) WaitingOnNode(n NodeRef) db.Range[Claim] {
 	return waitingClaims.Under(&t.view, newKey().node(n))
 }
 
-// WaitingForSlots lists the holders that have not started and would fill those slots, oldest first.
-func (t *Tables) WaitingForSlots(at NodePlugin) db.Range[Claim] {
-	return waitingClaims.Under(&t.view, newKey().node(at.Node).str(at.Plugin))
-}
-
 // MayBeRunning reports whether c has started, is not past, and is on a machine that is
 // ready. Nothing is ever forced from such a claim.
 func (t *Tables) MayBeRunning(c *Claim) bool {

@@ -138,6 +138,16 @@ func restoreNodes(l *Loader, rows []*Node) {
 	machines.Fill(l.builder, links)
 }
 
+// withLeftMounts returns a site as a snapshot has it.
+func withLeftMounts(_ *Tables, stored *Site) *Site {
+	if stored.LeftoverMounts.Len() == 0 {
+		return stored
+	}
+	s := *stored
+	s.SnapshotMounts, s.LeftoverMounts = slices.Collect(stored.LeftoverMounts.All), LeftMounts{}
+	return &s
+}
+
 func shareSite(s *Site) {
 	ShareVolume(s.Volume)
 	s.PublishContext = ShareMap(s.PublishContext)
@@ -150,6 +160,7 @@ func restoreSites(l *Loader, rows []*Site) {
 		specs[v.Disk()] = v.Spec
 	}
 	for _, s := range rows {
+		s.LeftoverMounts, s.SnapshotMounts = LeftMounts{front: s.SnapshotMounts}, nil
 		if spec := specs[s.Key().Disk()]; reflect.DeepEqual(spec, s.Volume) {
 			s.Volume = spec
 		}

@@ -102,9 +102,10 @@ var (
 
 	claims = declare(table[Claim]{
 		name: "claims", section: 6,
-		key:   func(k key, c *Claim) key { return k.claim(c.Key) },
-		sound: soundClaim,
-		count: (*Counts).add,
+		key:      func(k key, c *Claim) key { return k.claim(c.Key) },
+		sound:    soundClaim,
+		count:    (*Counts).add,
+		restored: restoreClaims,
 	})
 	claimsByVolume = claims.index("volume", func(k key, c *Claim) key {
 		return k.volume(c.Key.Volume).class(uint8(c.use())).num(c.Key.Generation)
@@ -119,10 +120,28 @@ var (
 		return k.node(c.Node).str(c.Site.Plugin).num(c.Key.Generation)
 	})
 
+	tickets = declare(table[ticket]{
+		name: "tickets",
+		key:  func(k key, t *ticket) key { return k.claim(t.claim) },
+	})
+	ticketsInLine = tickets.index("line", func(k key, t *ticket) key {
+		if t.aside {
+			return nil
+		}
+		return k.node(t.slots.Node).str(t.slots.Plugin).num(t.claim.Generation)
+	})
+	ticketsAside = tickets.index("aside", func(k key, t *ticket) key {
+		if !t.aside {
+			return nil
+		}
+		return k.volume(t.claim.Volume).num(t.claim.Generation)
+	})
+
 	sites = declare(table[Site]{
 		name: "sites", section: 7,
 		key:      func(k key, s *Site) key { return k.site(s.Key()) },
 		sound:    soundSite,
+		export:   withLeftMounts,
 		share:    shareSite,
 		restored: restoreSites,
 	})

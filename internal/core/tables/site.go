@@ -64,7 +64,10 @@ type Site struct {
 	Attach         Step              `cbor:"12,keyasint,omitempty"`
 	PublishContext map[string]string `cbor:"13,keyasint,omitempty"`
 	Stage          Step              `cbor:"14,keyasint,omitempty"`
-	LeftoverMounts []LeftMount       `cbor:"15,keyasint,omitempty"`
+	LeftoverMounts LeftMounts        `cbor:"-"`
+
+	// SnapshotMounts is the form that a snapshot has of LeftoverMounts. It is nil in a stored row.
+	SnapshotMounts []LeftMount `cbor:"15,keyasint,omitempty"`
 
 	// Turn changes with each checkpoint, and Boots with each reboot of the
 	// machine. A result that quotes older values is stale.
@@ -146,7 +149,7 @@ func (s *Site) Key() SiteKey { return SiteKey{s.Volume.Plugin, s.ExternalNodeID,
 // Clone returns a copy that may be changed.
 func (s *Site) Clone() *Site {
 	c := *s
-	c.LeftoverMounts, c.FormerMounts = slices.Clone(s.LeftoverMounts), slices.Clone(s.FormerMounts)
+	c.LeftoverMounts, c.FormerMounts = s.LeftoverMounts.clone(), slices.Clone(s.FormerMounts)
 	return &c
 }
 
@@ -154,7 +157,7 @@ func (s *Site) Clone() *Site {
 // changes only together with Turn or a step.
 func (s *Site) Same(c *Site) bool {
 	return s.Phase == c.Phase && s.Skipped == c.Skipped && s.Unfinished == c.Unfinished &&
-		s.Attach == c.Attach && s.Stage == c.Stage && slices.Equal(s.LeftoverMounts, c.LeftoverMounts) &&
+		s.Attach == c.Attach && s.Stage == c.Stage && s.LeftoverMounts.equal(&c.LeftoverMounts) &&
 		s.Turn == c.Turn && s.Boots == c.Boots && s.UsedIndex == c.UsedIndex && s.LeftIndex == c.LeftIndex &&
 		s.Node == c.Node && s.Volume == c.Volume && s.StagingPath == c.StagingPath &&
 		s.Identity == c.Identity && s.BootID == c.BootID && s.KnowsBoot == c.KnowsBoot && s.Attachable == c.Attachable &&
@@ -181,16 +184,21 @@ func (s *Site) Next() structs.Call {
 }
 
 // NodeClean reports whether the site's own record shows no stage or mount.
-func (s *Site) NodeClean() bool { return !s.Stage.MayExist() && len(s.LeftoverMounts) == 0 }
+func (s *Site) NodeClean() bool { return !s.Stage.MayExist() && s.LeftoverMounts.Len() == 0 }
 
 // HasLeftMount reports whether the leftover has a mount at a path.
 func (s *Site) HasLeftMount(path string) bool {
-	return slices.ContainsFunc(s.LeftoverMounts, func(m LeftMount) bool { return m.TargetPath == path })
+	for m := range s.LeftoverMounts.All {
+		if m.TargetPath == path {
+			return true
+		}
+	}
+	return false
 }
 
 // HasLeftover reports whether part of s is answered for by no claim.
 func (s *Site) HasLeftover() bool {
-	return s.Phase == Released || s.Stray || len(s.LeftoverMounts) > 0 || s.Skipped && s.Stage.MayExist()
+	return s.Phase == Released || s.Stray || s.LeftoverMounts.Len() > 0 || s.Skipped && s.Stage.MayExist()
 }
 
 // Site returns a site, or nil.

@@ -39,7 +39,7 @@ func soundClaim(c *Claim) bool {
 func soundSite(s *Site) bool {
 	unsound := func(m LeftMount) bool { return m.TargetPath == "" || !soundStep(m.Mount) }
 	return soundSpec(s.Volume) && slices.Contains(phases, s.Phase) && soundStep(s.Attach) && soundStep(s.Stage) &&
-		!slices.ContainsFunc(s.LeftoverMounts, unsound) && !slices.ContainsFunc(s.FormerMounts, unsound)
+		!slices.ContainsFunc(s.SnapshotMounts, unsound) && !slices.ContainsFunc(s.FormerMounts, unsound)
 }
 
 func soundResource(r *Resource) bool {

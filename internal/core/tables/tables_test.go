@@ -111,7 +111,7 @@ func TestAnInstanceIsWithinEachOfItsSegmentsHoweverManyItHas(t *testing.T) {
 
 // A change that Same overlooks is never stored.
 func TestSameNoticesEveryFieldOfASiteThatCanChange(t *testing.T) {
-	fixed := []string{"ID", "ExternalNodeID", "ReadOnly", "PublishContext"}
+	fixed := []string{"ID", "ExternalNodeID", "ReadOnly", "PublishContext", "SnapshotMounts"}
 	for field := range reflect.TypeFor[Site]().Fields() {
 		var changed Site
 		value := reflect.ValueOf(&changed).Elem().FieldByIndex(field.Index)
@@ -121,6 +121,8 @@ func TestSameNoticesEveryFieldOfASiteThatCanChange(t *testing.T) {
 		switch kind := value.Kind(); {
 		case slices.Contains(fixed, field.Name):
 			continue
+		case field.Name == "LeftoverMounts":
+			changed.LeftoverMounts.Add(LeftMount{})
 		case kind == reflect.Bool:
 			value.SetBool(true)
 		case kind == reflect.Pointer:

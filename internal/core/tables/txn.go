@@ -107,6 +107,7 @@ func (tx *Txn) PutSite(from, to *Site) {
 func (tx *Txn) PutClaim(from, to *Claim) {
 	claims.write(tx, from, to)
 	*tx.sampled = sample{}
+	tx.updateLine(from, to)
 }
 
 // PutController writes a controller.

@@ -47,12 +47,12 @@ func (s *Survey) tasks(only *tables.Claim, yield func(Task) bool) {
 	for _, class := range tables.ToUnmount {
 		offerEach(structs.CallUnmount, class)
 	}
-	for _, m := range site.LeftoverMounts {
+	for m := range site.LeftoverMounts.All {
 		if !offer(s.mountTask(structs.CallUnmount, m, true)) {
 			return
 		}
 	}
-	if site.Phase != tables.InUse && site.Stage.MayExist() && len(site.LeftoverMounts) == 0 && s.Oldest.ToUnmount() == nil {
+	if site.Phase != tables.InUse && site.Stage.MayExist() && site.LeftoverMounts.Len() == 0 && s.Oldest.ToUnmount() == nil {
 		offer(s.siteTask(structs.CallUnstage))
 	}
 

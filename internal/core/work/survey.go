@@ -55,7 +55,7 @@ func (s *Survey) List(classes ...tables.Class) []*tables.Claim {
 // a leaving claim counts, since its node may have to be fenced.
 func (s *Survey) Unfinished() bool {
 	site := s.Site
-	return site.Phase != tables.InUse || len(site.LeftoverMounts) > 0 || s.Oldest.First(tables.UnfinishedClasses...) != nil ||
+	return site.Phase != tables.InUse || site.LeftoverMounts.Len() > 0 || s.Oldest.First(tables.UnfinishedClasses...) != nil ||
 		site.Attach.IntendsExtra() || site.Stage.IntendsExtra() ||
 		site.ExpandTo != 0 && (s.expandable() || !s.t.Format().ChecksSizes())
 }
@@ -161,7 +161,7 @@ func (s *Survey) UntidyClaims() []*tables.Claim {
 func (s *Survey) needsTidying() bool {
 	site := s.Site
 	return s.Untidy(site.Attach) || s.Untidy(site.Stage) || len(s.UntidyClaims()) > 0 ||
-		slices.ContainsFunc(site.LeftoverMounts, func(m tables.LeftMount) bool { return s.UntidyUnless(m.Mount, false) }) ||
+		slices.ContainsFunc(site.LeftoverMounts.Stirred(), func(m tables.LeftMount) bool { return s.UntidyUnless(m.Mount, false) }) ||
 		slices.ContainsFunc(site.FormerMounts, func(m tables.LeftMount) bool { return s.UntidyFormer(m.Mount) })
 }
 
@@ -170,6 +170,6 @@ func (s *Survey) HasUntriedIntent() bool {
 	untried := func(step tables.Step) bool { return step.Intent != tables.Idle && step.Failure == nil }
 	untriedMount := func(m tables.LeftMount) bool { return untried(m.Mount) }
 	return untried(s.Site.Attach) || untried(s.Site.Stage) ||
-		slices.ContainsFunc(s.Site.LeftoverMounts, untriedMount) || slices.ContainsFunc(s.Site.FormerMounts, untriedMount) ||
+		slices.ContainsFunc(s.Site.LeftoverMounts.Stirred(), untriedMount) || slices.ContainsFunc(s.Site.FormerMounts, untriedMount) ||
 		slices.ContainsFunc(s.List(tables.UnfinishedClasses...), func(c *tables.Claim) bool { return untried(c.Mount) })
 }

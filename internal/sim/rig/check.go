@@ -153,7 +153,7 @@ func (r *Rig) checkBooks(t *tables.Tables) error {
 			stage.Progress = min(stage.Progress, tables.Maybe)
 		}
 		l.staged.add(stage, site.StagingPath)
-		for _, m := range site.LeftoverMounts {
+		for m := range site.LeftoverMounts.All {
 			l.mounted.may = append(l.mounted.may, m.TargetPath)
 		}
 		for _, c := range work.NewSurvey(t, site).List(tables.Interrupted, tables.Mounted) {

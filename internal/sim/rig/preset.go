@@ -66,10 +66,10 @@ func (r *Rig) presetSurvey(s *work.Survey) {
 		r.presetFaults(s)
 	}
 	r.presetSite(site)
-	for _, m := range site.LeftoverMounts {
+	for m := range site.LeftoverMounts.All {
 		r.presetMount(site, "", m.TargetPath, m.ReadOnly)
 	}
-	if site.Skipped || len(site.LeftoverMounts) > 0 {
+	if site.Skipped || site.LeftoverMounts.Len() > 0 {
 		r.Storage.Force(disk, site.Node.ID)
 	}
 	for _, c := range s.List(tables.Interrupted, tables.Mounted) {

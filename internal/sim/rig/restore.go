@@ -63,7 +63,7 @@ func recordsOf(t *tables.Tables) (records []storagesim.Record, names []string) {
 		if site.Stage.MayExist() || s.Wanted() {
 			record.Paths = append(record.Paths, site.StagingPath)
 		}
-		for _, m := range site.LeftoverMounts {
+		for m := range site.LeftoverMounts.All {
 			record.Paths = append(record.Paths, m.TargetPath)
 		}
 		for _, c := range s.List(tables.StartedClasses...) {

@@ -139,7 +139,7 @@ func (in *incident) nextCalls(snap *state.Snapshot) (failing, due []call) {
 	for _, l := range leftoversOf(snap, in.volumes...) {
 		site := t.Site(tables.SiteKey{Plugin: l.Plugin, ExternalNodeID: l.ExternalNodeID, ExternalID: l.ExternalID})
 		switch {
-		case len(site.LeftoverMounts) > 0:
+		case site.LeftoverMounts.Len() > 0:
 			add(call{structs.CallUnmount, l.Volume, l.Node}, l.Blocker)
 		case len(l.Paths) > 0:
 			add(call{structs.CallUnstage, l.Volume, l.Node}, l.Blocker)
