@@ -42,7 +42,8 @@ type Config struct {
 	Fencer           structs.Fencer
 
 	// CallTimeout bounds a driver's call. The default is 2 minutes, and it is
-	// never more than two thirds of the plugin's settle time.
+	// never more than two thirds of the plugin's settle time. Copies have longer, and a
+	// plugin can have a timeout of its own: see [structs.SetCallTimeout].
 	CallTimeout time.Duration
 
 	// AuditInterval is how often the leader compares storage with the records, if

@@ -48,7 +48,11 @@ func (h *Hub) carry(ctx context.Context, call verb.Call) error {
 	case call.Verb == verb.Mount.Name:
 		call.Request = mountRequest(snap, r)
 	}
-	return s.call(ctx, call, query.SettleTime(snap, call.Plugin))
+	settleTime := query.SettleTime(snap, call.Plugin)
+	if deadline, limited := ctx.Deadline(); limited { // a copy has longer than its plugin's other calls
+		settleTime = max(settleTime, query.SettleTimeAfter(time.Until(deadline)))
+	}
+	return s.call(ctx, call, settleTime)
 }
 
 func mountRequest(snap *state.Snapshot, r structs.NodeRequest) link.MountRequest {

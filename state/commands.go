@@ -228,6 +228,7 @@ func init() {
 	define(neverRefused((*txn).upsertClass), command.Descriptor[structs.UpsertClass]{Number: 47, Level: 3, Narrow: true})
 	define(neverRefused((*txn).deleteClass), command.Descriptor[structs.DeleteClass]{Number: 54, Level: 3, Narrow: true})
 	define((*txn).setLocality, command.Descriptor[structs.SetLocality]{Number: 50, Level: 3})
+	define((*txn).setCallTimeout, command.Descriptor[structs.SetCallTimeout]{Number: 52, Level: 3})
 	define((*txn).dropLostDisks, command.Descriptor[structs.DropLostDisks]{
 		Number: 51, Level: 3, Weight: wholeNode[structs.DropLostDisks],
 		Subjects: func(c structs.DropLostDisks) subjects { return subjects{Node: c.Node} },

@@ -47,6 +47,19 @@ func (tx *txn) setSettleTime(cmd structs.SetSettleTime) *structs.Refusal {
 	return nil
 }
 
+func (tx *txn) setCallTimeout(cmd structs.SetCallTimeout) *structs.Refusal {
+	old := tx.Plugin(cmd.Plugin)
+	if old == nil {
+		return refuse(structs.ReasonPluginMissing, "plugin %q is not registered", cmd.Plugin)
+	}
+	if old.CallTimeout != cmd.Timeout {
+		p := *old
+		p.CallTimeout = cmd.Timeout
+		tx.PutPlugin(old, &p)
+	}
+	return nil
+}
+
 func (tx *txn) upsertController(cmd structs.UpsertController) *structs.Refusal {
 	if tx.Plugin(cmd.Plugin) == nil {
 		return pluginNotFound(cmd.Plugin)

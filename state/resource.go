@@ -115,7 +115,7 @@ func (tx *txn) resourceCheckpoint(cmd work.ResourceCheckpoint) {
 		r.Expand.EndDeadlines(cmd.Settled)
 	}
 	if result != nil && result.Outcome == work.Unknown {
-		tx.mayLand(r.Plugin, stepOf(r, result.Call), work.Direction(result.Call), result.Began)
+		stepOf(r, result.Call).MayLand(work.Direction(result.Call), result.Began.Add(work.SettleTime(&tx.Tables, r, result.Call)))
 	}
 	if !current {
 		if r.Step != old.Step || r.Expand != old.Expand {
@@ -128,6 +128,9 @@ func (tx *txn) resourceCheckpoint(cmd work.ResourceCheckpoint) {
 	if result != nil && stepOf(r, result.Call).Intent == work.Direction(result.Call) {
 		step := stepOf(r, result.Call)
 		r.Full = result.Full
+		if result.OutOfTime {
+			r.Timeouts++
+		}
 		if result.Full && tx.IsLocal(r.Plugin) && step.UpUntil == 0 && r.ExternalID == "" {
 			step.Progress = tables.Undone // had an earlier call made the disk, this one would have found it
 		}
@@ -253,6 +256,7 @@ func (tx *txn) doubtResourceCalls() {
 			}
 		}
 		if r.Step.Intent == tables.Up {
+			r.Step.MayLand(tables.Up, tx.Now.Add(tx.CreateSettleTime(&r)))
 			r.Step.Suspect()
 		}
 		if r.Expand.Intent == tables.Up {

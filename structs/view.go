@@ -287,6 +287,9 @@ type PluginView struct {
 	// SettleTime is the plugin's own, or zero if it has the policy's.
 	SettleTime time.Duration `json:"settle_time,omitempty"`
 
+	// CallTimeout is the plugin's own, or zero if it has the engine's.
+	CallTimeout time.Duration `json:"call_timeout,omitempty"`
+
 	// Local says that its disks are taken to be local, and Locality what was stated of that.
 	Local    bool     `json:"local,omitempty"`
 	Locality Locality `json:"locality,omitempty"`

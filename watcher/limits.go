@@ -103,6 +103,9 @@ func operationRoutes(r *record, op work.Operation) []queue.Route {
 	case op.Polling():
 		pool.Kind, pool.Width = "polls", pollsPerPlugin
 	}
+	if op.Copies() && !op.Polling() { // they are long, and must not keep empty disks from being made
+		pool.Kind += " that copy"
+	}
 	return []queue.Route{{pool}}
 }
 

@@ -20,7 +20,7 @@ func (w *Watcher) planResource(t *tables.Tables, k key, rec *record, now moment)
 	settleTime := t.SettleTimeOf(r.Plugin)
 	w.seeDeadline(rec, callID{call: structs.CallExpand}, r.Expand.UpUntil, settleTime)
 	if t.Format().CountsSettleTime() { // level 2 never ends this deadline
-		w.seeDeadline(rec, callID{call: structs.CallCreate}, r.Step.UpUntil, settleTime)
+		w.seeDeadline(rec, callID{call: structs.CallCreate}, r.Step.UpUntil, t.CreateSettleTime(r))
 	}
 
 	// review is the plan for a checkpoint with no call, which says that a date has passed.
@@ -41,7 +41,7 @@ func (w *Watcher) planResource(t *tables.Tables, k key, rec *record, now moment)
 		return plan{lookAgain: deadlines.next}
 	}
 
-	due := rec.timerEnds(timerID{kind: work.Backoff, call: op.Call}, op.RetryAt(), settleTime+work.LongestOperationDelay, now)
+	due := rec.timerEnds(timerID{kind: work.Backoff, call: op.Call}, op.RetryAt(), t.CreateSettleTime(r)+work.LongestOperationDelay, now)
 	if op.SettleUntil != 0 {
 		due = later(due, w.lastDeadlineAround(t, r))
 	}
@@ -73,6 +73,9 @@ func (w *Watcher) lastDeadlineAround(t *tables.Tables, r *tables.Resource) time.
 	}
 	for other := range t.UnsettledCopiesOf(r.Key).All {
 		ends = later(ends, w.records.peek(resourceKey(other.Key)).lastDeadline())
+		if other.Step.UpUntil != 0 { // this watcher may not have looked at it yet
+			ends = later(ends, w.tookOver.Add(t.CreateSettleTime(other)))
+		}
 	}
 	return ends
 }
@@ -84,7 +87,7 @@ func (w *Watcher) resourceCheckpoint(r *tables.Resource) work.ResourceCheckpoint
 // operate makes an operation's call, and returns the checkpoint with its result.
 // It returns nil for a poll that has shown nothing new.
 func (w *Watcher) operate(t *tables.Tables, k key, rec *record, op work.Operation) structs.Command {
-	r, settleTime := op.Resource, t.SettleTimeOf(op.Resource.Plugin)
+	r, settleTime := op.Resource, work.SettleTime(t, op.Resource, op.Call)
 	settingUp := work.Direction(op.Call) == tables.Up // nothing waits for a delete to settle
 	at := attempt{
 		record: rec, call: op.Call, began: w.clock.now(), last: op.Step.Failure,
@@ -94,7 +97,7 @@ func (w *Watcher) operate(t *tables.Tables, k key, rec *record, op work.Operatio
 	if r.Request != nil {
 		at.flags = r.Request.Volume.MountFlags
 	}
-	in := invocation{key: k, call: op.Call, timeout: t.CallTimeoutOf(r.Plugin, w.cfg.CallTimeout)}
+	in := invocation{key: k, call: op.Call, timeout: op.Timeout(w.cfg.CallTimeout)}
 	in.late = func(a answer, rec *record, now moment) structs.Command {
 		if a.is(structs.ErrNoEffect) {
 			return nil
@@ -117,6 +120,10 @@ func (w *Watcher) operate(t *tables.Tables, k key, rec *record, op work.Operatio
 	}
 	result := w.conclude(at, a)
 	result.Made = made
+	if op.Copies() && result.Outcome == work.Unknown && t.Format().WaitsForCopies() {
+		// A timer on the plugin's machine can fire a little before ours.
+		result.OutOfTime = w.clock.now().steady.Sub(at.began.steady) > in.timeout/10*9
+	}
 	if result.Outcome == work.Unknown && settingUp {
 		rec.unanswered(callID{call: op.Call}, at.began, settleTime)
 	}

@@ -38,7 +38,8 @@ type Config struct {
 	Fencer           structs.Fencer
 
 	// CallTimeout defaults to [DefaultCallTimeout], and is never more than two
-	// thirds of the plugin's settle time.
+	// thirds of the plugin's settle time. Copies have longer, and a plugin can have
+	// a timeout of its own: see [structs.SetCallTimeout].
 	CallTimeout time.Duration
 
 	// SweepInterval is how often every claim is denormalized again, in case a
@@ -61,6 +62,10 @@ type Config struct {
 	// step. It defaults to Now. [Watcher.Run] always counts on the system's
 	// monotonic clock, and takes only dates from Now.
 	Monotonic func() time.Time
+
+	// WithTimeout makes the context of each call, and defaults to [context.WithTimeout].
+	// A caller with a clock of its own learns here how long the call may take.
+	WithTimeout func(context.Context, time.Duration) (context.Context, context.CancelFunc)
 }
 
 // Watcher serves one epoch: the time from one watcher's taking over until the next one's.
@@ -110,6 +115,9 @@ func Start(ctx context.Context, cfg Config) (*Watcher, error) {
 	cfg.Logger = cmp.Or(cfg.Logger, slog.Default())
 	if cfg.Now == nil {
 		cfg.Now = time.Now
+	}
+	if cfg.WithTimeout == nil {
+		cfg.WithTimeout = context.WithTimeout
 	}
 	if cfg.Random == nil {
 		cfg.Random = rand.NewPCG(rand.Uint64(), rand.Uint64())

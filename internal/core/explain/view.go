@@ -157,7 +157,7 @@ func (v Viewer) Node(n *tables.Node) structs.NodeView {
 
 // Plugin returns the view of a plugin, counting its instances as they are now.
 func (v Viewer) Plugin(p *tables.Plugin) structs.PluginView {
-	view := structs.PluginView{Plugin: p.Spec, SettleTime: p.SettleTime, Local: v.T.IsLocal(p.Spec.ID), Locality: p.Locality}
+	view := structs.PluginView{Plugin: p.Spec, SettleTime: p.SettleTime, CallTimeout: p.CallTimeout, Local: v.T.IsLocal(p.Spec.ID), Locality: p.Locality}
 	for c := range v.T.ControllersOf(p.Spec.ID).All {
 		view.Controllers = append(view.Controllers, *c)
 		if v.T.Serves(c) {

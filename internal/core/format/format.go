@@ -123,3 +123,7 @@ func (l Level) NamesAsKubernetes() bool { return l >= Level3 }
 
 // DatesSnapshots reports whether a snapshot notes when it was taken.
 func (l Level) DatesSnapshots() bool { return l >= Level3 }
+
+// WaitsForCopies reports whether a call that copies data has a longer timeout than others, and
+// a settle time to match.
+func (l Level) WaitsForCopies() bool { return l >= Level3 }

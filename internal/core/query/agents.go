@@ -24,6 +24,9 @@ func SettleTime(snap tables.Carrier, plugin string) time.Duration {
 	return tables.Of(snap).SettleTimeOf(plugin)
 }
 
+// SettleTimeAfter returns the shortest settle time for a call with some timeout.
+func SettleTimeAfter(timeout time.Duration) time.Duration { return tables.SettleTimeAfter(timeout) }
+
 // Liveness is the part of a node's record that follows its agent's coming and going.
 // It is zero for a node that is not on record.
 type Liveness struct {

@@ -126,6 +126,9 @@ type Resource struct {
 	// Full says that the last create found no room.
 	Full bool `cbor:"36,keyasint,omitempty"`
 
+	// Timeouts counts the attempts at a copy that have run out of time; see [Tables.CopyTimeout].
+	Timeouts int `cbor:"37,keyasint,omitempty"`
+
 	// RefusedIn has the last few topologies in which a first claim has failed to get the disk.
 	RefusedIn []structs.Topology `cbor:"32,keyasint,omitempty"`
 

@@ -87,15 +87,6 @@ type Meta struct {
 	RestoreSettleTime time.Duration `cbor:"55,keyasint,omitempty"`
 }
 
-// LongestSettleTime returns the longest of the policy's and every plugin's.
-func (t *Tables) LongestSettleTime() time.Duration {
-	longest := t.SettleTime()
-	for p := range t.Plugins().All {
-		longest = max(longest, p.SettleTime)
-	}
-	return longest
-}
-
 // Format returns the level, to ask what it does.
 func (m *Meta) Format() format.Level { return format.Level(m.Level) }
 
@@ -124,19 +115,6 @@ func (m *Meta) Cluster() string { return strings.Trim(strings.TrimPrefix(m.NameP
 func (m *Meta) Restoring() bool {
 	return m.Maintenance != nil && m.Maintenance.Index == m.RestoredIndex
 }
-
-// SettleTime is the policy's, or the default.
-func (m *Meta) SettleTime() time.Duration {
-	return cmp.Or(m.Policy.SettleTime, structs.DefaultSettleTime)
-}
-
-// CallTimeout returns how long a call may take: the limit given, but never so
-// long that it could still be under way when its settle time is over.
-func (m *Meta) CallTimeout(limit time.Duration) time.Duration {
-	return callTimeout(limit, m.SettleTime())
-}
-
-func callTimeout(limit, settleTime time.Duration) time.Duration { return min(limit, settleTime/3*2) }
 
 // Forced is a stored [structs.ForcedAction].
 type Forced struct {
@@ -395,8 +373,9 @@ type Plugin struct {
 	// asked about the calls that it had taken.
 	ControllerRemovedAt Time `cbor:"5,keyasint,omitempty"`
 
-	// SettleTime is zero for the policy's.
-	SettleTime time.Duration `cbor:"4,keyasint,omitempty"`
+	// SettleTime is zero for the policy's, and CallTimeout for the engine's.
+	SettleTime  time.Duration `cbor:"4,keyasint,omitempty"`
+	CallTimeout time.Duration `cbor:"32,keyasint,omitempty"`
 
 	// Locality is what was stated, and LooksLocal what its nodes suggest.
 	Locality   structs.Locality `cbor:"30,keyasint,omitempty"`

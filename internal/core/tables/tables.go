@@ -3,7 +3,6 @@ package tables
 import (
 	"iter"
 	"slices"
-	"time"
 
 	"github.com/volclaim/volclaim/internal/core/db"
 	"github.com/volclaim/volclaim/internal/core/eventlog"
@@ -92,19 +91,6 @@ func (t *Tables) Plugins() db.Range[Plugin] { return plugins.Under(&t.view, nil)
 func (t *Tables) IsLocal(plugin string) bool {
 	p := t.Plugin(plugin)
 	return p != nil && (p.Locality == structs.LocalityLocal || p.Locality == structs.LocalityInferred && p.LooksLocal)
-}
-
-// SettleTimeOf returns the plugin's own settle time, or else the policy's.
-func (t *Tables) SettleTimeOf(plugin string) time.Duration {
-	if p := t.Plugin(plugin); p != nil && p.SettleTime != 0 {
-		return p.SettleTime
-	}
-	return t.SettleTime()
-}
-
-// CallTimeoutOf is [Meta.CallTimeout] for a call to a plugin.
-func (t *Tables) CallTimeoutOf(plugin string, limit time.Duration) time.Duration {
-	return callTimeout(limit, t.SettleTimeOf(plugin))
 }
 
 // Allocation returns an allocation, or nil.

@@ -53,6 +53,9 @@ func KindOf(call structs.Call) CallKind { return calls[call] }
 // Direction says whether a storage call sets up or tears down.
 func Direction(call structs.Call) tables.Direction { return calls[call].Direction }
 
+// Makes reports whether a call makes a disk or a snapshot.
+func Makes(call structs.Call) bool { return call == structs.CallCreate || call == structs.CallSnapshot }
+
 // AtSite reports whether such a call is made for a site.
 func (k CallKind) AtSite() bool {
 	return k.Subject == SiteAttach || k.Subject == SiteStage || k.Subject == ClaimMount || k.Subject == SiteExpand

@@ -155,6 +155,26 @@ func (op Operation) Polling() bool {
 	return op.Call == structs.CallSnapshot && op.Resource.ExternalID != ""
 }
 
+// Copies reports whether the call may have to copy all of a disk's data.
+func (op Operation) Copies() bool { return Makes(op.Call) && op.Resource.Source.ID != "" }
+
+// Timeout returns how long the call may take, given the engine's limit.
+func (op Operation) Timeout(limit time.Duration) time.Duration {
+	timeout := op.t.CallTimeoutOf(op.Resource.Plugin, limit)
+	if op.Copies() {
+		return max(timeout, op.t.CopyTimeout(op.Resource))
+	}
+	return timeout
+}
+
+// SettleTime returns how long after it began an unanswered call about a resource may still land.
+func SettleTime(t *tables.Tables, r *tables.Resource, call structs.Call) time.Duration {
+	if Makes(call) {
+		return t.CreateSettleTime(r)
+	}
+	return t.SettleTimeOf(r.Plugin)
+}
+
 // RetryAt returns when the call's backoff ends, or zero if it has none.
 func (op Operation) RetryAt() tables.Time {
 	revived := op.t.EpochIndex

@@ -48,6 +48,9 @@ type Result struct {
 
 	// Full says that a create has found no room. It needs format level 3.
 	Full bool `json:"full,omitempty" cbor:"30,keyasint,omitempty"`
+
+	// OutOfTime says that a copy has had all of its timeout. It needs format level 3.
+	OutOfTime bool `json:"out_of_time,omitempty" cbor:"31,keyasint,omitempty"`
 }
 
 // Made is what storage answered to a call of provisioning.
@@ -70,7 +73,7 @@ func (r *Result) Level() format.Level {
 	switch {
 	case r == nil:
 		return format.Level1
-	case r.Permanent || r.Full:
+	case r.Permanent || r.Full || r.OutOfTime:
 		return format.Level3
 	case r.Outcome == Finished || r.NotFound || r.Controller != "" || r.Made != nil:
 		return format.Level2

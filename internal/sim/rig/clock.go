@@ -70,11 +70,22 @@ type storageClock struct{ r *Rig }
 func (c storageClock) Now() time.Time                  { return c.r.now }
 func (c storageClock) After(d time.Duration, f func()) { c.r.at(c.r.now.Add(d), f) }
 
+type timeoutKey struct{}
+
+// withFakeTimeout notes a call's timeout for [storageClock.Await], and sets no real timer.
+func withFakeTimeout(ctx context.Context, timeout time.Duration) (context.Context, context.CancelFunc) {
+	return context.WithCancel(context.WithValue(ctx, timeoutKey{}, timeout))
+}
+
 // Await runs inside the one job that is active, and parks it.
-func (c storageClock) Await(ctx context.Context, plugin string, began, until time.Time) error {
+func (c storageClock) Await(ctx context.Context, began, until time.Time) error {
 	r, j := c.r, c.r.active
+	timeout, known := ctx.Value(timeoutKey{}).(time.Duration)
+	if !known { // a driver under test has made a context of its own
+		timeout = watcher.DefaultCallTimeout
+	}
 	var err error
-	if deadline := began.Add(r.tables().CallTimeoutOf(plugin, watcher.DefaultCallTimeout)); until.After(deadline) {
+	if deadline := began.Add(timeout); until.After(deadline) {
 		until, err = deadline, context.DeadlineExceeded
 	}
 	wake := make(chan struct{})

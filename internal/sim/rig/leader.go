@@ -37,7 +37,7 @@ func (r *Rig) elect() {
 	w, err := watcher.Start(ctx, watcher.Config{
 		Store: r.machine.Store(), Propose: r.proposeForWatcher,
 		ControllerDriver: r.drivers.ControllerDriver, NodeDriver: r.drivers.NodeDriver, Fencer: r.drivers.Fencer,
-		Logger: slog.New(slog.DiscardHandler), Now: r.wallClock, Monotonic: r.Now, Random: r.random,
+		Logger: slog.New(slog.DiscardHandler), Now: r.wallClock, Monotonic: r.Now, Random: r.random, WithTimeout: withFakeTimeout,
 		// The safety net would hide the faults that a test is there to find.
 		SweepInterval: 2 * lifetime,
 	})

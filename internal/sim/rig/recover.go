@@ -67,6 +67,9 @@ func (r *Rig) reportAgain(truth *tables.Tables) error {
 	for p := range truth.Plugins().All {
 		commands = append(commands, r.recall(p.Spec.ID)...)
 		commands = append(commands, structs.SetSettleTime{Plugin: p.Spec.ID, SettleTime: p.SettleTime})
+		if truth.Format().WaitsForCopies() {
+			commands = append(commands, structs.SetCallTimeout{Plugin: p.Spec.ID, Timeout: p.CallTimeout})
+		}
 	}
 	if err := errors.Join(r.tell(commands...), r.Sync(nil, nil)); err != nil {
 		return err

@@ -52,6 +52,9 @@ var statements = map[string]form{
 	"settle-time": command("PLUGIN DURATION", "", func(a *args) structs.Command {
 		return structs.SetSettleTime{Plugin: a.words[0], SettleTime: a.duration("the time", a.words[1])}
 	}),
+	"call-timeout": command("PLUGIN DURATION", "", func(a *args) structs.Command {
+		return structs.SetCallTimeout{Plugin: a.words[0], Timeout: a.duration("the time", a.words[1])}
+	}),
 
 	"pause":      command("VOLUME", "", func(a *args) structs.Command { return structs.Pause(rig.Key(a.words[0])) }),
 	"resume":     command("VOLUME", "", func(a *args) structs.Command { return structs.Resume(rig.Key(a.words[0])) }),

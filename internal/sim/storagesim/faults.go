@@ -134,7 +134,7 @@ func (s *Storage) serve(ctx context.Context, kind structs.Call, r request, apply
 		_ = s.fail(c, errors.New("hangs"))
 	case Slow:
 		landLater(fmt.Sprint("will take ", fault.Delay))
-		if err := clock.Await(ctx, r.Plugin, began, began.Add(fault.Delay)); err != nil {
+		if err := clock.Await(ctx, began, began.Add(fault.Delay)); err != nil {
 			return err
 		}
 		if err := <-answer; !errors.Is(err, errLost) {
@@ -142,7 +142,7 @@ func (s *Storage) serve(ctx context.Context, kind structs.Call, r request, apply
 		}
 	case Tardy:
 		err := s.land(c)
-		return cmp.Or(clock.Await(ctx, r.Plugin, began, began.Add(fault.Delay)), err)
+		return cmp.Or(clock.Await(ctx, began, began.Add(fault.Delay)), err)
 	case Late:
 		landLater(fmt.Sprint("times out, and will land in ", fault.Delay))
 		return context.DeadlineExceeded
@@ -166,7 +166,7 @@ func (s *Storage) serve(ctx context.Context, kind structs.Call, r request, apply
 	case Error, "":
 		return s.fail(c, fmt.Errorf("%s (%w)", cmp.Or(fault.Message, "the backend refuses"), structs.ErrNoEffect))
 	}
-	return clock.Await(ctx, r.Plugin, began, began.Add(never))
+	return clock.Await(ctx, began, began.Add(never))
 }
 
 func (s *Storage) crash() {

@@ -38,8 +38,7 @@ type Clock interface {
 	After(d time.Duration, f func())
 
 	// Await blocks a call until a time, and fails if its deadline comes first.
-	// plugin is empty for a fence.
-	Await(ctx context.Context, plugin string, began, until time.Time) error
+	Await(ctx context.Context, began, until time.Time) error
 }
 
 // Config is optional throughout.
@@ -244,7 +243,7 @@ type systemClock struct{}
 func (systemClock) Now() time.Time                  { return time.Now() }
 func (systemClock) After(d time.Duration, f func()) { time.AfterFunc(d, f) }
 
-func (systemClock) Await(ctx context.Context, _ string, _, until time.Time) error {
+func (systemClock) Await(ctx context.Context, _, until time.Time) error {
 	select {
 	case <-time.After(time.Until(until)):
 		return nil

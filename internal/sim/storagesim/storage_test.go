@@ -21,9 +21,9 @@ type bench struct {
 	late  []func()
 }
 
-func (b *bench) Now() time.Time                                            { return time.Time{} }
-func (b *bench) After(_ time.Duration, f func())                           { b.late = append(b.late, f) }
-func (b *bench) Await(context.Context, string, time.Time, time.Time) error { return nil }
+func (b *bench) Now() time.Time                                    { return time.Time{} }
+func (b *bench) After(_ time.Duration, f func())                   { b.late = append(b.late, f) }
+func (b *bench) Await(context.Context, time.Time, time.Time) error { return nil }
 
 var (
 	ebs      = structs.PluginRequest{Plugin: "ebs", Volume: structs.VolumeKey{ID: "db"}.Canonical()}

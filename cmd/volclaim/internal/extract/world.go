@@ -134,6 +134,9 @@ func (s *script) plugin(snap *state.Snapshot, id string) {
 	if want.SettleTime != got.SettleTime {
 		s.say("settle-time %s %s", name, duration(want.SettleTime))
 	}
+	if want.CallTimeout != got.CallTimeout {
+		s.say("call-timeout %s %s", name, duration(want.CallTimeout))
+	}
 }
 
 func (s *script) mirrorControllers(snap *state.Snapshot) {

@@ -183,12 +183,18 @@ func newSnapshotListCommand() *cobra.Command {
 
 func newPluginListCommand() *cobra.Command {
 	return listing("list", "List plugins and their health", "plugins", "",
-		table("PLUGIN,HEALTHY CONTROLLERS,HEALTHY NODES,DISKS", func(_ api.AsOf, p structs.PluginView) []string {
+		table("PLUGIN,HEALTHY CONTROLLERS,HEALTHY NODES,DISKS,CALL TIMEOUT", func(_ api.AsOf, p structs.PluginView) []string {
 			disks := structs.LocalityShared
 			if p.Local {
 				disks = structs.LocalityLocal
 			}
-			return []string{p.Plugin.ID, fmt.Sprintf("%d of %d", p.HealthyControllers, len(p.Controllers)), fmt.Sprintf("%d of %d", p.HealthyNodes, p.Nodes), string(disks)}
+			timeout := "default"
+			if p.CallTimeout != 0 {
+				timeout = p.CallTimeout.String()
+			}
+			return []string{
+				p.Plugin.ID, fmt.Sprintf("%d of %d", p.HealthyControllers, len(p.Controllers)), fmt.Sprintf("%d of %d", p.HealthyNodes, p.Nodes), string(disks), timeout,
+			}
 		}))
 }
 

@@ -187,7 +187,14 @@ func newPluginCommand() *cobra.Command {
 		}
 		return c, nil
 	})
-	return noun("plugin", "List plugins, and say how they behave", newPluginListCommand(), settle, locality,
+
+	cmd = naming(query.KindPlugin, "set PLUGIN --call-timeout=DURATION", "Say how long a plugin's calls may take")
+	timeout := cmd.Flags().Duration("call-timeout", 0, "give each call `DURATION`, such as 10m; 0 goes back to the default")
+	cmd.MarkFlagsOneRequired("call-timeout")
+	set := changing(cmd, func(args []string) (structs.Command, error) {
+		return structs.SetCallTimeout{Plugin: args[0], Timeout: *timeout}, nil
+	})
+	return noun("plugin", "List plugins, and say how they behave", newPluginListCommand(), set, settle, locality,
 		verb(query.KindPlugin, "allow-creates PLUGIN", "After a restore, vouch that storage has no disk that the records lack",
 			func(id string) structs.Command { return structs.AllowCreate{Plugin: id} }),
 	)
