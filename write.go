@@ -37,6 +37,12 @@ func (e *Engine) Apply(ctx context.Context, commands ...structs.Command) (_ stru
 	}
 	var outcome state.Outcome
 	outcome.Refusal, err = e.checkLevel(ctx, commands)
+	if outcome.Refusal != nil && slices.ContainsFunc(commands, offersModify) {
+		commands, batch, err = e.encode(ctx, withoutModify(commands))
+		if err == nil {
+			outcome.Refusal, err = e.checkLevel(ctx, commands)
+		}
+	}
 	if err == nil && outcome.Refusal == nil {
 		outcome, err = e.log.submit(ctx, commands, batch)
 	}
@@ -65,6 +71,24 @@ func (e *Engine) checkLevel(ctx context.Context, commands []structs.Command) (*s
 		return nil, err
 	}
 	return aboveLevel(snap, commands), nil
+}
+
+func offersModify(c structs.Command) bool {
+	plugin, _ := c.(structs.UpsertPlugin)
+	return plugin.Features.Modify
+}
+
+// withoutModify is for a level that cannot record that feature. A host passes on what its
+// plugins say of themselves, and they must stay usable until the level is raised.
+func withoutModify(commands []structs.Command) []structs.Command {
+	commands = slices.Clone(commands)
+	for i, c := range commands {
+		if plugin, ok := c.(structs.UpsertPlugin); ok {
+			plugin.Features.Modify = false
+			commands[i] = plugin
+		}
+	}
+	return commands
 }
 
 func aboveLevel(snap *state.Snapshot, commands []structs.Command) *structs.Refusal {

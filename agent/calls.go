@@ -83,8 +83,8 @@ func (a *Agent) passOn(received *link.Call) (task, error) {
 		if err != nil {
 			return err
 		}
-		if call.Verb == verb.Inventory.Name {
-			return call.Make(ctx, plugin) // it changes nothing
+		if call.OnlyReads() {
+			return call.Make(ctx, plugin)
 		}
 		entry := journal.Call{Plugin: call.Plugin, ExternalID: call.Disk, OnController: call.OnController, SettleTime: received.SettleTime}
 		return a.tracked(entry, nil, func(error) error { return call.Make(ctx, plugin) }, nil)

@@ -29,6 +29,7 @@ const (
 	createVolume               rpc = "CreateVolume"
 	deleteVolume               rpc = "DeleteVolume"
 	controllerExpand           rpc = "ControllerExpandVolume"
+	controllerModify           rpc = "ControllerModifyVolume"
 	createSnapshot             rpc = "CreateSnapshot"
 	deleteSnapshot             rpc = "DeleteSnapshot"
 	nodeExpand                 rpc = "NodeExpandVolume"
@@ -112,6 +113,7 @@ var byCall = map[rpc]map[codes.Code]meaning{
 		codes.NotFound: noVolume, codes.OutOfRange: badSize,
 		codes.FailedPrecondition: refusedForNow("the backend expands a volume only while it is attached nowhere"),
 	},
+	controllerModify: {codes.NotFound: noVolume, codes.InvalidArgument: refusedForGood("ask for parameters that the backend supports")},
 	nodeExpand: {
 		codes.NotFound: noVolume, codes.OutOfRange: badSize,
 		codes.FailedPrecondition: refusedForNow("the file system cannot grow while it is in use"),

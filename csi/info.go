@@ -152,6 +152,7 @@ func (c *Client) describe(ctx context.Context, conn *connection) (Info, error) {
 		Create:   conn.controllerCaps[spec.ControllerServiceCapability_RPC_CREATE_DELETE_VOLUME],
 		Clone:    conn.controllerCaps[spec.ControllerServiceCapability_RPC_CLONE_VOLUME],
 		Snapshot: conn.controllerCaps[spec.ControllerServiceCapability_RPC_CREATE_DELETE_SNAPSHOT],
+		Modify:   conn.controllerCaps[spec.ControllerServiceCapability_RPC_MODIFY_VOLUME],
 		Expand:   expand,
 		// One that declares neither kind, as the reference driver does, expands online.
 		ExpandOffline: expand && conn.expansion[spec.PluginCapability_VolumeExpansion_OFFLINE] &&

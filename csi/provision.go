@@ -18,12 +18,15 @@ func (c *Client) CreateVolume(ctx context.Context, r structs.CreateVolumeRequest
 	if err := required("name", r.Name); err != nil {
 		return none, err
 	}
-	request := &spec.CreateVolumeRequest{Name: r.Name, Parameters: r.Parameters}
+	request := &spec.CreateVolumeRequest{Name: r.Name, Parameters: r.Parameters, MutableParameters: r.MutableParameters}
 	if r.Bytes != 0 || r.MaxBytes != 0 {
 		request.CapacityRange = &spec.CapacityRange{RequiredBytes: r.Bytes, LimitBytes: r.MaxBytes}
 	}
 	// A plugin that lacks a capability may ignore the source, and make an empty disk.
 	needs := []spec.ControllerServiceCapability_RPC_Type{spec.ControllerServiceCapability_RPC_CREATE_DELETE_VOLUME}
+	if len(r.MutableParameters) > 0 {
+		needs = append(needs, spec.ControllerServiceCapability_RPC_MODIFY_VOLUME)
+	}
 	switch {
 	case r.SourceVolume != "" && r.SourceSnapshot != "":
 		return none, futile(errors.New("the request has both a volume and a snapshot as its source"))
@@ -139,6 +142,20 @@ func (c *Client) ExpandVolume(ctx context.Context, r structs.ExpandRequest) (str
 	return structs.ExpandResult{Bytes: max(answer.GetCapacityBytes(), 0), NodeExpand: answer.GetNodeExpansionRequired()}, nil
 }
 
+// ModifyVolume implements [structs.Modifier] with ControllerModifyVolume.
+func (c *Client) ModifyVolume(ctx context.Context, r structs.ModifyRequest) error {
+	if err := required("external ID", r.ExternalID); err != nil {
+		return err
+	}
+	return c.callController(ctx, r.PluginRequest, controllerModify, spec.ControllerServiceCapability_RPC_MODIFY_VOLUME,
+		func(conn *connection, secrets map[string]string) error {
+			_, err := conn.controller.ControllerModifyVolume(ctx, &spec.ControllerModifyVolumeRequest{
+				VolumeId: r.ExternalID, MutableParameters: r.Parameters, Secrets: secrets,
+			})
+			return err
+		})
+}
+
 // CreateSnapshot implements [structs.Snapshotter].
 func (c *Client) CreateSnapshot(ctx context.Context, r structs.CreateSnapshotRequest) (structs.CreateSnapshotResult, error) {
 	if err := cmp.Or(required("name", r.Name), required("source volume", r.SourceVolume)); err != nil {
@@ -185,7 +202,7 @@ func (c *Client) Capacity(ctx context.Context, r structs.CapacityRequest) (int64
 		return 0, err
 	}
 	defer c.keeper.release(conn)
-	request := new(spec.GetCapacityRequest)
+	request := &spec.GetCapacityRequest{Parameters: r.Parameters}
 	if len(r.Topology) > 0 {
 		request.AccessibleTopology = &spec.Topology{Segments: r.Topology}
 	}

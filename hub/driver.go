@@ -33,14 +33,17 @@ func (h *Hub) carry(ctx context.Context, call verb.Call) error {
 	// What an agent has to say when it connects can overturn a call that was waiting for it.
 	_, inMaintenance := snap.Maintenance()
 	newMount := query.UnadoptedMounts(snap, call.Plugin, call.Disk) > query.UnadoptedMounts(first, call.Plugin, call.Disk)
-	if call.Verb != verb.Inventory.Name && (inMaintenance || newMount) {
+	if !call.OnlyReads() && (inMaintenance || newMount) {
 		return unsent("maintenance has begun, or a node has reported a mount of the disk, since the call was decided on")
 	}
 	if err := cmp.Or(holdUnadopted(snap, call), s.epoch.holdForeign(call)); err != nil {
 		return err
 	}
 	r, _ := call.Request.(structs.NodeRequest)
+	create, _ := call.Request.(structs.CreateVolumeRequest)
 	switch {
+	case len(create.MutableParameters) > 0 && s.hello.Version == link.Version1:
+		return unsent("the agent of node %q is too old to pass mutable parameters on; upgrade it", node)
 	case call.Verb == verb.Unmount.Name:
 		call.Request = unmountRequest(snap, r)
 	case call.Verb == verb.Mount.Name && r.Owner != nil && s.hello.Version == link.Version1:

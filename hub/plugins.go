@@ -92,6 +92,7 @@ func (s *session) sift(snap *state.Snapshot, infos []csi.Info) (accepted []csi.I
 		if info.Node != nil {
 			info.Node.Owners = s.hello.Version > link.Version1 && atLevel3(snap)
 		}
+		info.Plugin.Features.Modify = info.Plugin.Features.Modify && atLevel3(snap)
 		err := s.checkInstance(snap, info)
 		if len(accepted) == maxPlugins {
 			err = fmt.Errorf("the node has more than %d plugin sockets", maxPlugins)

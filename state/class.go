@@ -22,6 +22,7 @@ func copyClass(c *structs.Class) structs.Class {
 func (tx *txn) upsertClass(cmd structs.UpsertClass) {
 	old, class := tx.VolumeClass(cmd.Name), copyClass((*structs.Class)(&cmd))
 	tx.PutVolumeClass(old, &class)
+	tx.askForCapacity(class.Plugin, class.Parameters)
 }
 
 func (tx *txn) deleteClass(cmd structs.DeleteClass) {

@@ -79,7 +79,7 @@ func init() {
 	define(neverRefused((*txn).upsertPlugin), command.Descriptor[structs.UpsertPlugin]{
 		Number: 13, Level: 1,
 		FieldLevel: func(c structs.UpsertPlugin) format.Level {
-			return format.Level2.If(c.NodeOnly || c.Features != structs.PluginFeatures{})
+			return max(format.Level2.If(c.NodeOnly || c.Features != structs.PluginFeatures{}), format.Level3.If(c.Features.Modify))
 		},
 	})
 	define((*txn).upsertNodePlugin, command.Descriptor[structs.UpsertNodePlugin]{
@@ -161,8 +161,10 @@ func init() {
 	})
 	define((*txn).createVolume, command.Descriptor[structs.CreateVolume]{
 		Number: 34, Level: 2,
-		FieldLevel: func(c structs.CreateVolume) format.Level { return format.Level3.If(c.Class != "") },
-		Subjects:   func(c structs.CreateVolume) subjects { return subjects{Volume: c.Volume.Key()} },
+		FieldLevel: func(c structs.CreateVolume) format.Level {
+			return format.Level3.If(c.Class != "" || len(c.MutableParameters) > 0)
+		},
+		Subjects: func(c structs.CreateVolume) subjects { return subjects{Volume: c.Volume.Key()} },
 	})
 	define((*txn).deleteVolume, command.Descriptor[structs.DeleteVolume]{
 		Number: 35, Level: 2,
@@ -229,6 +231,10 @@ func init() {
 	define(neverRefused((*txn).deleteClass), command.Descriptor[structs.DeleteClass]{Number: 54, Level: 3, Narrow: true})
 	define((*txn).setLocality, command.Descriptor[structs.SetLocality]{Number: 50, Level: 3})
 	define((*txn).setCallTimeout, command.Descriptor[structs.SetCallTimeout]{Number: 52, Level: 3})
+	define((*txn).modifyVolume, command.Descriptor[structs.ModifyVolume]{
+		Number: 53, Level: 3,
+		Subjects: func(c structs.ModifyVolume) subjects { return subjects{Volume: c.Volume} },
+	})
 	define((*txn).dropLostDisks, command.Descriptor[structs.DropLostDisks]{
 		Number: 51, Level: 3, Weight: wholeNode[structs.DropLostDisks],
 		Subjects: func(c structs.DropLostDisks) subjects { return subjects{Node: c.Node} },
@@ -262,7 +268,10 @@ func init() {
 	define(neverRefused((*txn).reportFindings), command.Descriptor[work.ReportFindings]{
 		Number: 70, Level: 2, FieldLevel: func(c work.ReportFindings) format.Level { return format.Level3.If(c.OfNodes()) },
 	})
-	define(neverRefused((*txn).resourceCheckpoint), command.Descriptor[work.ResourceCheckpoint]{Number: 71, Level: 2})
+	define(neverRefused((*txn).resourceCheckpoint), command.Descriptor[work.ResourceCheckpoint]{
+		Number: 71, Level: 2,
+		FieldLevel: func(c work.ResourceCheckpoint) format.Level { return c.Result.Level() },
+	})
 	define(neverRefused((*txn).restoreSettled), command.Descriptor[work.RestoreSettled]{Number: 75, Level: 3})
 	define(neverRefused((*txn).reportCapacity), command.Descriptor[work.ReportCapacity]{Number: 78, Level: 3})
 	define(neverRefused((*txn).rewound), command.Descriptor[work.Rewound]{

@@ -49,6 +49,7 @@ func (tx *txn) supplyDisk(v *tables.Volume, disk tables.Disk) *structs.Refusal {
 	r.AwaitsClaim, r.MayHaveDisk = false, false
 	tx.created(r, &work.Result{Made: &work.Made{ExternalID: disk.ExternalID}})
 	tx.doubtSize(r)
+	forgetParameters(r)
 	tx.PutResource(old, r)
 	tx.reviewCopies(r.Key)
 	return nil

@@ -1,6 +1,7 @@
 package state
 
 import (
+	"maps"
 	"slices"
 
 	"github.com/volclaim/volclaim/internal/core/db"
@@ -88,6 +89,13 @@ func resourceChanges(old, r *tables.Resource) []structs.Change {
 	}
 	if wasExpanding && !r.Expanding() {
 		changes = append(changes, structs.ChangeExpanded)
+	}
+	wasModifying := old != nil && old.Modifying()
+	if r.Modifying() && (!wasModifying || !maps.Equal(old.WantedParameters, r.WantedParameters)) {
+		changes = append(changes, structs.ChangeModifying)
+	}
+	if wasModifying && len(r.MutableParameters) > len(old.MutableParameters) {
+		changes = append(changes, structs.ChangeModified)
 	}
 	return changes
 }

@@ -22,6 +22,7 @@ func (tx *txn) createVolume(cmd structs.CreateVolume) *structs.Refusal {
 	}
 	request := cmd
 	request.Volume, request.Parameters = *tx.canonicalVolume(cmd.Volume), maps.Clone(cmd.Parameters)
+	request.MutableParameters = maps.Clone(cmd.MutableParameters)
 	var source tables.ResourceKey
 	if cmd.FromVolume.ID != "" {
 		request.FromVolume, source = cmd.FromVolume.Canonical(), tables.VolumeResource(cmd.FromVolume)
@@ -56,6 +57,8 @@ func (tx *txn) createVolume(cmd structs.CreateVolume) *structs.Refusal {
 		return unsupported(r.Key, "created", r.Plugin)
 	case cmd.FromVolume.ID != "" && !features.Clone:
 		return unsupported(r.Key, "cloned from another", r.Plugin)
+	case len(cmd.MutableParameters) > 0 && !features.Modify:
+		return unsupported(r.Key, "given mutable parameters", r.Plugin)
 	case tx.Format().ChecksSizes() && source.ID != "" && cmd.Bytes == 0 && tx.sizeIsUnknown(source):
 		return refuse(structs.ReasonSizeUnknown, "%v needs a size, as that of %v is unknown", r.Key, source)
 	}
@@ -74,6 +77,7 @@ func (tx *txn) createVolume(cmd structs.CreateVolume) *structs.Refusal {
 		tx.chooseTopology(r, tx.Record(first.Node))
 	}
 	tx.reviewResource(old, r, tx.Now)
+	tx.askForCapacity(r.Plugin, request.Parameters)
 	return nil
 }
 
@@ -166,6 +170,7 @@ func unsupported(key tables.ResourceKey, done, plugin string) *structs.Refusal {
 // sameRequest reports whether two canonical requests ask storage for the same.
 func sameRequest(a, b *structs.CreateVolume) bool {
 	return a.Bytes == b.Bytes && a.MaxBytes == b.MaxBytes && maps.Equal(a.Parameters, b.Parameters) &&
+		maps.Equal(a.MutableParameters, b.MutableParameters) &&
 		a.FromVolume == b.FromVolume && a.FromSnapshot == b.FromSnapshot && a.OnFirstClaim == b.OnFirstClaim &&
 		work.SameOptions(&a.Volume, &b.Volume) && slices.Equal(a.Volume.Capabilities, b.Volume.Capabilities) &&
 		slices.EqualFunc(a.Volume.Topologies, b.Volume.Topologies, maps.Equal)

@@ -53,7 +53,7 @@ func (tx *txn) checkAtRest(v *tables.Volume, done string) *structs.Refusal {
 	case v.Status == structs.VolumeDeleting || v.Status == structs.VolumeDeregistering:
 		return refuse(structs.ReasonVolumeUnavailable, "volume %q is %s, and cannot be %s", key, v.Status, done)
 	case r != nil && r.Unfinished():
-		return refuse(structs.ReasonInUse, "volume %q cannot be %s while its disk is being made or grown", key, done)
+		return refuse(structs.ReasonInUse, "volume %q cannot be %s while its disk is being made, grown or modified", key, done)
 	case len(tx.OpenMountsOf(v.Disk(), "")) > 0:
 		return refuse(structs.ReasonInUse, "volume %q cannot be %s while a node has a mount of it that is neither adopted nor given up", key, done)
 	}

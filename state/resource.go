@@ -39,7 +39,7 @@ func (tx *txn) reviewResource(old, r *tables.Resource, now tables.Time) {
 	tx.chooseHome(r)
 	tx.expandOnNodesOnly(r)
 	op := work.NextOperation(&tx.Tables, r)
-	idle := r.Step.Intent == tables.Idle && r.Expand.Intent == tables.Idle
+	idle := r.Idle()
 	switch {
 	case idle && op.Over() && !tx.Unsettled(op.SettleUntil, now):
 		tx.removeResource(old, r)
@@ -59,10 +59,14 @@ func (tx *txn) freeAfterExpansion(old, r *tables.Resource) {
 }
 
 func stepOf(r *tables.Resource, call structs.Call) *tables.Step {
-	if work.KindOf(call).Subject == work.ResourceSize {
+	switch call {
+	case structs.CallExpand:
 		return &r.Expand
+	case structs.CallModify:
+		return &r.Modify
+	default:
+		return &r.Step
 	}
-	return &r.Step
 }
 
 // readSource fixes what a copy is made from, once that exists.
@@ -102,8 +106,8 @@ func (tx *txn) resourceCheckpoint(cmd work.ResourceCheckpoint) {
 		return
 	}
 	r, result := new(*old), cmd.Result
-	if result != nil && result.Full && tx.IsLocal(r.Plugin) {
-		// A cloud also says so when it throttles a call that has had its effect. A node does not.
+	noRoom := result != nil && result.Full && tx.believesFull(r)
+	if noRoom {
 		result = new(*result)
 		result.Outcome = work.Refused
 	}
@@ -113,51 +117,38 @@ func (tx *txn) resourceCheckpoint(cmd work.ResourceCheckpoint) {
 			r.MadeIndex = tx.Index
 		}
 		r.Expand.EndDeadlines(cmd.Settled)
+		r.Modify.EndDeadlines(cmd.Settled)
 	}
 	if result != nil && result.Outcome == work.Unknown {
 		stepOf(r, result.Call).MayLand(work.Direction(result.Call), result.Began.Add(work.SettleTime(&tx.Tables, r, result.Call)))
 	}
 	if !current {
-		if r.Step != old.Step || r.Expand != old.Expand {
+		if !r.SameSteps(old) {
 			tx.PutResource(old, r)
 		}
 		return
 	}
 	r.Turn = tx.NextSerial()
 
-	if result != nil && stepOf(r, result.Call).Intent == work.Direction(result.Call) {
-		step := stepOf(r, result.Call)
-		r.Full = result.Full
-		if result.OutOfTime {
-			r.Timeouts++
+	switch {
+	case result == nil || stepOf(r, result.Call).Intent != work.Direction(result.Call):
+	case result.Call == structs.CallExpand:
+		tx.recordExpand(r, result)
+	case result.Call == structs.CallModify:
+		tx.recordModify(r, result)
+	case result.Outcome == work.Succeeded && r.Step.Intent == tables.Down:
+		tx.removeResource(old, r)
+		return
+	default:
+		if noRoom && r.Step.UpUntil == 0 && r.ExternalID == "" {
+			r.Step.Progress = tables.Undone // had an earlier call made the disk, this one would have found it
 		}
-		if result.Full && tx.IsLocal(r.Plugin) && step.UpUntil == 0 && r.ExternalID == "" {
-			step.Progress = tables.Undone // had an earlier call made the disk, this one would have found it
-		}
-		if result.Outcome != work.Refused && result.Call != structs.CallExpand {
-			step.Suspect() // a poll that fails does not take back what an earlier answer has shown
-			step.Vouched = step.Vouched && step.Intent == tables.Down
-		}
-		switch {
-		case result.Outcome != work.Succeeded:
-			if result.Call == structs.CallExpand && result.Outcome != work.Refused {
-				tx.mayHaveGrown(r)
-			}
-			step.Fail(tx.failure(step.Failure, result))
-			leaveTimeToVouch(r)
-		case step.Intent == tables.Down:
-			tx.removeResource(old, r)
-			return
-		case result.Call == structs.CallExpand:
-			tx.expanded(r, result.Made)
-		default:
-			tx.created(r, result)
-		}
+		tx.recordCreateOrDelete(r, result)
 	}
-	r.Step.Withdraw()
-	r.Expand.Withdraw()
-
-	r.AskedBytes = 0
+	for _, step := range r.Steps() {
+		step.Withdraw()
+	}
+	r.AskedBytes, r.ModifyOutdated = 0, false
 
 	// These steps look at the stored row.
 	tx.PutResource(old, r)
@@ -177,6 +168,24 @@ func (tx *txn) resourceCheckpoint(cmd work.ResourceCheckpoint) {
 	tx.reviewResource(r, new(*r), max(tx.Now, cmd.Settled))
 }
 
+// recordCreateOrDelete takes in the answer to a create or a snapshot, or the failure of a delete.
+func (tx *txn) recordCreateOrDelete(r *tables.Resource, result *work.Result) {
+	r.Full = result.Full
+	if result.OutOfTime {
+		r.Timeouts++
+	}
+	if result.Outcome != work.Refused {
+		r.Step.Suspect() // a poll that fails does not take back what an earlier answer has shown
+		r.Step.Vouched = r.Step.Vouched && r.Step.Intent == tables.Down
+	}
+	if result.Outcome == work.Succeeded {
+		tx.created(r, result)
+		return
+	}
+	r.Step.Fail(tx.failure(r.Step.Failure, result))
+	leaveTimeToVouch(r)
+}
+
 // reviewCopies follows a source's becoming ready.
 func (tx *txn) reviewCopies(source tables.ResourceKey) {
 	for _, waiting := range tx.CopiesOf(source).List() {
@@ -184,13 +193,15 @@ func (tx *txn) reviewCopies(source tables.ResourceKey) {
 	}
 }
 
+// quickRepeats is how often a create that is made only to be deleted fails before it slows down.
+const quickRepeats = 10
+
 // leaveTimeToVouch delays the next repeat of a create that is made only to be deleted, and
 // that storage never answers. Were one always able to land, nobody could ever say that the
 // disk is gone.
 func leaveTimeToVouch(r *tables.Resource) {
-	const patience = 10
 	failure := r.Step.Failure
-	if r.Deleting && r.ExternalID == "" && failure != nil && failure.Attempts >= patience && r.Step.UpUntil != 0 {
+	if r.Deleting && r.ExternalID == "" && failure != nil && failure.Attempts >= quickRepeats && r.Step.UpUntil != 0 {
 		delayed := *failure
 		delayed.NextTry = max(failure.NextTry, r.Step.UpUntil.Add(work.LongestOperationDelay))
 		r.Step.Failure = &delayed
@@ -223,6 +234,7 @@ func (tx *txn) created(r *tables.Resource, result *work.Result) {
 	}
 
 	key := r.Key.VolumeKey()
+	r.MutableParameters = without(r.Request.MutableParameters, r.WantedParameters)
 	tx.takeCapacity(r)
 	tx.updateSpec(tx.Volume(key), func(spec *structs.Volume) {
 		spec.ExternalID, spec.Context = made.ExternalID, maps.Clone(made.Context)
@@ -250,7 +262,7 @@ func (tx *txn) created(r *tables.Resource, result *work.Result) {
 func (tx *txn) doubtResourceCalls() {
 	for _, old := range tx.UnfinishedResources().List() {
 		r := *old
-		for _, step := range [...]*tables.Step{&r.Step, &r.Expand} {
+		for _, step := range r.Steps() {
 			if step.Intent != tables.Idle {
 				tx.mayLand(r.Plugin, step, step.Intent, tx.Now)
 			}
@@ -262,7 +274,7 @@ func (tx *txn) doubtResourceCalls() {
 		if r.Expand.Intent == tables.Up {
 			tx.mayHaveGrown(&r)
 		}
-		if r.Step != old.Step || r.Expand != old.Expand || r.MayHaveBytes != old.MayHaveBytes {
+		if !r.SameSteps(old) || r.MayHaveBytes != old.MayHaveBytes {
 			tx.PutResource(old, &r)
 		}
 	}

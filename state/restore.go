@@ -180,8 +180,10 @@ func (tx *txn) doubtAllRecords() {
 		if !r.AwaitsClaim && (r.Source.ID == "" || r.SourceID != "") {
 			r.Step.Suspect()
 		}
-		r.Step.Withdraw()
-		r.Expand.Withdraw()
+		for _, step := range r.Steps() {
+			step.Withdraw()
+		}
+		forgetParameters(&r)
 		tx.PutResource(old, &r)
 	}
 	for _, old := range tx.Nodes().List() {

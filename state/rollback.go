@@ -39,6 +39,9 @@ func (tx *txn) rollBackVolume(cmd structs.RollBackVolume) *structs.Refusal {
 	create.Volume.ExternalID, create.Volume.Context, create.Volume.Bytes, create.Bytes = "", nil, 0, v.Spec.Bytes
 	if r := tx.Resource(tables.VolumeResource(key)); r != nil {
 		create.Bytes = max(create.Bytes, r.Bytes) // it does not shrink to the size that it had then
+		if tx.featuresOf(r.Plugin).Modify {
+			create.MutableParameters = without(r.MutableParameters, nil)
+		}
 		if r.Request != nil {
 			create.Parameters = r.Request.Parameters
 		}

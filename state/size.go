@@ -113,6 +113,18 @@ func (tx *txn) expandOnNodesOnly(r *tables.Resource) {
 	}
 }
 
+// recordExpand takes in the result of the controller's call.
+func (tx *txn) recordExpand(r *tables.Resource, result *work.Result) {
+	if result.Outcome == work.Succeeded {
+		tx.expanded(r, result.Made)
+		return
+	}
+	if result.Outcome != work.Refused {
+		tx.mayHaveGrown(r)
+	}
+	r.Expand.Fail(tx.failure(r.Expand.Failure, result))
+}
+
 // expanded takes in the controller's answer. If the nodes have to follow, those that have
 // the disk do so now, and otherwise the next one to mount it.
 func (tx *txn) expanded(r *tables.Resource, made *work.Made) {

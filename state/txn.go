@@ -21,10 +21,11 @@ type txn struct {
 	// not its consequences.
 	probing bool
 
-	wake    tables.Wake
-	revived worklist[string] // plugins whose unfinished work is to be woken
-	result  structs.Result
-	renamed []structs.VolumeEvent // in the present batch; no row tells of that
+	wake     tables.Wake
+	revived  worklist[string] // plugins whose unfinished work is to be woken
+	newPools worklist[string] // plugins whose capacity is wanted for new parameters
+	result   structs.Result
+	renamed  []structs.VolumeEvent // in the present batch; no row tells of that
 }
 
 // consequences is what a command may have affected, and has not been looked at yet.
@@ -147,6 +148,7 @@ func (tx *txn) wakeFor(before *tables.Tables, changes []db.Change) tables.Wake {
 		tx.wakeSites(sites.List())
 		tx.wakeResources(tx.UnfinishedResourcesOfPlugin(plugin).List()...)
 	}
+	tx.wake.Plugins = append(tx.wake.Plugins, tx.newPools.take()...)
 	for _, change := range changes {
 		switch w := change.(type) {
 		case *db.Write[tables.Site]:

@@ -163,6 +163,8 @@ func (tx *txn) deregister(cmd structs.Deregister) *structs.Refusal {
 	case r != nil && !r.Ready && r.Step.MayExist():
 		return refuse(structs.ReasonInUse,
 			"volume %q cannot be deregistered while storage may be making its disk, which would then have no record; wait, or delete it", key)
+	case r != nil && r.MayYetModify():
+		return refuse(structs.ReasonInUse, "volume %q cannot be deregistered while storage may be modifying its disk; wait, or cancel that and wait", key)
 	}
 	if refusal := cmp.Or(tx.checkNoCopy(tables.VolumeResource(key), "deregistered"), tx.callOffRollback(old, "deregistered")); refusal != nil {
 		return refusal

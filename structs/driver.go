@@ -25,6 +25,7 @@ const (
 	CallDelete         Call = "delete"          // CSI DeleteVolume
 	CallExpand         Call = "expand"          // CSI ControllerExpandVolume
 	CallNodeExpand     Call = "node-expand"     // CSI NodeExpandVolume
+	CallModify         Call = "modify"          // CSI ControllerModifyVolume
 	CallSnapshot       Call = "snapshot"        // CSI CreateSnapshot
 	CallDeleteSnapshot Call = "delete-snapshot" // CSI DeleteSnapshot
 )

@@ -25,6 +25,11 @@ type NodeExpander interface {
 	NodeExpandVolume(context.Context, NodeExpandRequest) error
 }
 
+// Modifier is a [ControllerDriver] that changes the mutable parameters of disks.
+type Modifier interface {
+	ModifyVolume(context.Context, ModifyRequest) error
+}
+
 // Snapshotter is a [ControllerDriver] that takes and deletes snapshots.
 type Snapshotter interface {
 	// CreateSnapshot is idempotent by the request's name, and is repeated until
@@ -43,7 +48,7 @@ type Auditor interface {
 
 // CapacityReader is a [ControllerDriver] that tells how much room there is for new disks.
 type CapacityReader interface {
-	// Capacity returns bytes, for a request with no parameters.
+	// Capacity returns bytes.
 	Capacity(context.Context, CapacityRequest) (int64, error)
 }
 
@@ -93,6 +98,8 @@ type CreateVolumeRequest struct {
 	FSType       string            `json:"fs_type,omitempty"`
 	MountFlags   MountFlags        `json:"mount_flags,omitempty"`
 	Parameters   map[string]string `json:"parameters,omitempty"`
+
+	MutableParameters map[string]string `json:"mutable_parameters,omitempty"`
 
 	// Topologies are alternatives: the disk must be reachable from one of them.
 	Topologies []Topology `json:"topologies,omitempty"`
@@ -154,6 +161,13 @@ type NodeExpandRequest struct {
 	Bytes int64 `json:"bytes"`
 }
 
+// ModifyRequest asks to give a disk some mutable parameters, and to leave its others.
+type ModifyRequest struct {
+	PluginRequest
+	ExternalID string            `json:"external_id"`
+	Parameters map[string]string `json:"parameters"`
+}
+
 // CreateSnapshotRequest asks to take a snapshot.
 type CreateSnapshotRequest struct {
 	PluginRequest
@@ -179,6 +193,9 @@ type CreateSnapshotResult struct {
 type CapacityRequest struct {
 	PluginRequest
 	Topology Topology `json:"topology,omitempty"`
+
+	// Parameters are those of the creates in question. They may name one of several pools.
+	Parameters map[string]string `json:"parameters,omitempty"`
 }
 
 // Inventory is what a plugin lists.

@@ -13,7 +13,7 @@ type Event struct {
 	Snapshot *SnapshotEvent `json:"snapshot,omitempty"`
 }
 
-// VolumeEvent reports a step in the creation, expansion, renaming or deletion of a volume.
+// VolumeEvent reports a step in the creation, expansion, modification, renaming or deletion of a volume.
 type VolumeEvent struct {
 	Volume VolumeKey `json:"volume"`
 	Change Change    `json:"change"`
@@ -45,7 +45,9 @@ const (
 	ChangeCreated   Change = "created" // for a snapshot, it is ready to use
 	ChangeExpanding Change = "expanding"
 	ChangeExpanded  Change = "expanded" // the disk has the size wanted; its nodes may still follow
-	ChangeRenamed   Change = "renamed"  // by a rename, or at the end of a rollback
+	ChangeModifying Change = "modifying"
+	ChangeModified  Change = "modified"
+	ChangeRenamed   Change = "renamed" // by a rename, or at the end of a rollback
 	ChangeDeleting  Change = "deleting"
 	ChangeDeleted   Change = "deleted"
 )

@@ -59,6 +59,10 @@ type PluginFeatures struct {
 	// NoSingleNodeMultiWriter says that the nodes cannot mount a volume in that
 	// access mode, so such a claim is refused at admission.
 	NoSingleNodeMultiWriter bool `json:"no_single_node_multi_writer,omitempty" cbor:"7,keyasint,omitempty"`
+
+	// Modify says that the controller changes mutable parameters. An engine leaves it out
+	// below format level 3, so report the plugin again after the raise.
+	Modify bool `json:"modify,omitempty" cbor:"30,keyasint,omitempty"`
 }
 
 // NodePlugin is the instance of a plugin that stages and mounts on one node.

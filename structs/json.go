@@ -19,7 +19,7 @@ var hostCommands = []Command{
 	DrainNode{}, SetNodeStatus{}, SetAllocationStatus{}, ArmNode{},
 	CreateVolume{}, DeleteVolume{}, ExpandVolume{}, CreateSnapshot{}, DeleteSnapshot{}, AllowCreate{}, SetMountProblem{},
 	SetLabels{}, RegisterSnapshot{}, RenameVolume{}, RollBackVolume{}, UpsertClass{}, DeleteClass{},
-	SetLocality{}, SetCallTimeout{}, DropLostDisks{}, ReportMounts{}, GiveUpMounts{},
+	ModifyVolume{}, SetLocality{}, SetCallTimeout{}, DropLostDisks{}, ReportMounts{}, GiveUpMounts{},
 }
 
 // CommandJSON carries a command through JSON with its type, in the form

@@ -38,6 +38,9 @@ type CreateVolume struct {
 	// Class names a [Class], which gives the values that are left out here, the plugin
 	// included. It needs format level 3.
 	Class string `json:"class,omitempty" cbor:"40,keyasint,omitempty"`
+
+	// MutableParameters are those that [ModifyVolume] can change later, and need what it needs.
+	MutableParameters map[string]string `json:"mutable_parameters,omitempty" cbor:"30,keyasint,omitempty"`
 }
 
 // DeleteVolume destroys a volume and its data. It is refused while a claim is
@@ -137,6 +140,11 @@ type ProvisioningView struct {
 	Bytes       int64 `json:"bytes,omitempty"`
 	WantedBytes int64 `json:"wanted_bytes,omitempty"`
 
+	// MutableParameters are those that storage has confirmed, and WantedParameters those that it
+	// has yet to. No key is in both.
+	MutableParameters map[string]string `json:"mutable_parameters,omitempty"`
+	WantedParameters  map[string]string `json:"wanted_parameters,omitempty"`
+
 	// These name the source, if there is one. It may be gone.
 	FromVolume   VolumeKey   `json:"from_volume,omitzero"`
 	FromSnapshot SnapshotKey `json:"from_snapshot,omitzero"`
@@ -147,7 +155,7 @@ type ProvisioningView struct {
 	// AwaitsWriter says that the disk has grown, and that its file system follows at the next writable mount.
 	AwaitsWriter bool `json:"awaits_writer,omitempty"`
 
-	// Since is when it was last asked to be created, expanded or deleted.
+	// Since is when it was last asked to be created, expanded, modified or deleted.
 	Since time.Time `json:"since"`
 
 	// Step is the next call, if one is needed, and Blocker what is in its way.
@@ -220,6 +228,7 @@ func (c CreateVolume) Validate() error {
 		f.add("MaxBytes", "is less than Bytes")
 	}
 	f.stringMap("Parameters", c.Parameters)
+	f.stringMap("MutableParameters", c.MutableParameters)
 	if c.FromVolume != (VolumeKey{}) {
 		f.volumeKey(c.FromVolume)
 	}

@@ -51,6 +51,8 @@ func (p ProvisioningView) String() string {
 		size = fmt.Sprintf("%d bytes", p.Bytes)
 	}
 	return size + when(p.WantedBytes > p.Bytes, fmt.Sprintf(", %d bytes wanted", p.WantedBytes)) +
+		when(len(p.MutableParameters) > 0, "; parameters "+quotedPairs(p.MutableParameters)) +
+		when(len(p.WantedParameters) > 0, "; to be set: "+quotedPairs(p.WantedParameters)) +
 		when(p.AwaitsClaim, "; it is made on its first claim") + when(p.Step != "", "; next step: "+string(p.Step))
 }
 

@@ -31,6 +31,12 @@ func (c *Cluster) ExpandVolume(volume string, bytes int64) {
 	})
 }
 
+// ModifyVolume asks for a volume to have some mutable parameters.
+func (c *Cluster) ModifyVolume(volume string, set map[string]string) {
+	c.t.Helper()
+	c.onKnown(rig.KindVolume, volume, structs.ModifyVolume{Volume: rig.Key(volume), Set: set})
+}
+
 // CreateSnapshot takes a snapshot of a volume.
 func (c *Cluster) CreateSnapshot(snapshot, volume string) {
 	c.t.Helper()
@@ -102,4 +108,10 @@ func (c *Cluster) ExpectSnapshots(want int) {
 func (c *Cluster) ExpectSize(volume string, bytes int64) {
 	c.t.Helper()
 	c.check("volume "+volume, func() error { return c.rig.ExpectSize(rig.Key(volume), bytes) })
+}
+
+// ExpectParameters checks all mutable parameters of a volume's disk in the simulated storage.
+func (c *Cluster) ExpectParameters(volume string, want map[string]string) {
+	c.t.Helper()
+	c.check("volume "+volume, func() error { return c.rig.ExpectParameters(rig.Key(volume), want) })
 }

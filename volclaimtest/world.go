@@ -24,7 +24,7 @@ type Node struct {
 // and snapshot. If it can, or if it attaches, it gets a healthy controller.
 func (c *Cluster) AddPlugin(p structs.Plugin) {
 	c.t.Helper()
-	controller := p.Attach || p.Features.Create || p.Features.Expand || p.Features.Snapshot
+	controller := p.Attach || p.Features.Create || p.Features.Expand || p.Features.Modify || p.Features.Snapshot
 	c.do("plugin "+p.ID, func() error { return c.rig.AddPlugin(p, controller) })
 }
 

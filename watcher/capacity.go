@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"maps"
+	"slices"
 	"time"
 
 	"github.com/volclaim/volclaim/internal/core/tables"
@@ -18,17 +19,25 @@ const (
 	// capacityTolerance is the part by which it has to change before that is worth a log entry.
 	capacityTolerance = 10
 
+	// maxPools bounds the sets of parameters that one plugin is asked about.
+	maxPools = 32
+
 	callCapacity structs.Call = "capacity"
 )
 
 // capacityReading is when a plugin's capacity was last read.
 type capacityReading struct {
-	// all is when every topology is next due. Until then, only those that are not in read are asked about.
+	// all is when every place is next due. Until then, only those that are not in read are asked about.
 	all  time.Time
-	read map[string]bool
+	read map[place]bool
 
+	// unsupported says that the plugin could not tell when its RevivedIndex was revived.
 	unsupported bool
+	revived     uint64
 }
+
+// place is what a capacity holds for, by name.
+type place struct{ pool, topology string }
 
 func capacityKey(plugin string) key { return key{kind: capacityKind, name: plugin} }
 
@@ -41,22 +50,25 @@ func (w *Watcher) planCapacity(t *tables.Tables, k key, r *record, now moment) p
 		w.records.drop(k)
 		return plan{}
 	}
-	if !reading.all.After(now.steady) {
-		*reading = capacityReading{all: now.steady.Add(capacityInterval), read: map[string]bool{}}
-	}
-	if reading.unsupported {
+	if reading.unsupported && reading.revived == plugin.RevivedIndex {
 		return plan{}
 	}
+	if reading.unsupported || !reading.all.After(now.steady) {
+		*reading = capacityReading{all: now.steady.Add(capacityInterval), read: map[place]bool{}}
+	}
 
-	homes, due := map[string]work.Home{}, []string{}
+	pools, homes, due := poolsOf(t, k.name), map[string]work.Home{}, []place{}
+	poolNames := slices.Sorted(maps.Keys(pools))
 	for n := range t.NodesOfPlugin(k.name) {
-		name := tables.TopologyName(n.Instance(k.name).Spec.Topology)
-		if _, seen := homes[name]; seen {
+		topology := tables.TopologyName(n.Instance(k.name).Spec.Topology)
+		if _, seen := homes[topology]; seen {
 			continue
 		}
-		homes[name] = work.HomeOfNode(t, k.name, n)
-		if !reading.read[name] && homes[name].Obstacle(callCapacity) == "" {
-			due = append(due, name)
+		homes[topology] = work.HomeOfNode(t, k.name, n)
+		for _, pool := range poolNames {
+			if at := (place{pool, topology}); !reading.read[at] && homes[topology].Obstacle(callCapacity) == "" {
+				due = append(due, at)
+			}
 		}
 	}
 	if len(due) == 0 {
@@ -64,15 +76,18 @@ func (w *Watcher) planCapacity(t *tables.Tables, k key, r *record, now moment) p
 	}
 	return plan{routes: openRoutes, do: func() structs.Command {
 		var report work.ReportCapacity
-		for _, name := range due[:min(len(due), work.MaxCapacities/2)] {
-			reading.read[name] = true
-			if reading.unsupported = !w.readCapacity(t, k, r, reader, homes[name], &report); reading.unsupported {
+		for _, at := range due[:min(len(due), work.MaxCapacities/2)] {
+			reading.read[at] = true
+			if !w.readCapacity(t, k, r, reader, homes[at.topology], pools[at.pool], &report) {
+				reading.unsupported, reading.revived = true, plugin.RevivedIndex
 				clear(homes)
 				break
 			}
 		}
 		for c := range t.CapacitiesOf(k.name).All {
-			if _, hasNode := homes[tables.TopologyName(c.Topology)]; !hasNode && len(report.Known)+len(report.Unknown) < work.MaxCapacities {
+			_, hasNode := homes[tables.TopologyName(c.Topology)]
+			_, wanted := pools[c.Pool]
+			if (!hasNode || !wanted) && len(report.Known)+len(report.Unknown) < work.MaxCapacities {
 				report.Unknown = append(report.Unknown, *c)
 			}
 		}
@@ -83,23 +98,46 @@ func (w *Watcher) planCapacity(t *tables.Tables, k key, r *record, now moment) p
 	}}
 }
 
-// readCapacity adds to a report what has changed in one topology. It returns false if the plugin cannot tell.
-func (w *Watcher) readCapacity(t *tables.Tables, k key, r *record, reader structs.CapacityReader, home work.Home, report *work.ReportCapacity) bool {
-	topology := home.Topologies[0]
+// poolsOf returns the parameters that a plugin's next disks may be asked for with, by pool: none
+// at all, those of its classes, and those of its volumes that are still to be made.
+func poolsOf(t *tables.Tables, plugin string) map[string]map[string]string {
+	pools, last := map[string]map[string]string{"": nil}, map[string]string(nil)
+	add := func(parameters map[string]string) {
+		if len(pools) < maxPools && !maps.Equal(parameters, last) { // most are like the one before
+			pools[tables.PoolOf(parameters)], last = parameters, parameters
+		}
+	}
+	for class := range t.VolumeClasses().All {
+		if class.Plugin == plugin {
+			add(class.Parameters)
+		}
+	}
+	for r := range t.UnmadeVolumesOf(plugin).All {
+		add(r.Request.Parameters)
+	}
+	return pools
+}
+
+// readCapacity adds to a report what has changed in one place. It returns false if the plugin cannot tell.
+func (w *Watcher) readCapacity(
+	t *tables.Tables, k key, r *record, reader structs.CapacityReader, home work.Home, parameters map[string]string, report *work.ReportCapacity,
+) bool {
+	pool, topology := tables.PoolOf(parameters), home.Topologies[0]
 	request := structs.CapacityRequest{
 		PluginRequest: structs.PluginRequest{Plugin: home.Plugin, Controller: r.chooseController(t, home, home.Node, nil), Epoch: t.EpochIndex},
 		Topology:      maps.Clone(topology),
+		Parameters:    maps.Clone(parameters),
 	}
 	in := invocation{key: k, call: callCapacity, timeout: t.CallTimeoutOf(home.Plugin, w.cfg.CallTimeout)}
 	bytes, a := invoke(w, in, func(ctx context.Context) (int64, error) { return reader.Capacity(ctx, request) })
 
-	switch old := t.Capacity(home.Plugin, topology); {
+	switch old := t.Capacity(home.Plugin, pool, topology); {
 	case a.is(errors.ErrUnsupported):
 		return false
 	case a.err != nil && old != nil: // an old figure must not keep volumes from being placed
 		report.Unknown = append(report.Unknown, *old)
 	case a.err == nil && (old == nil || differsMuch(old.Bytes, bytes)):
-		report.Known = append(report.Known, tables.Capacity{Plugin: home.Plugin, Topology: topology, Bytes: max(bytes, 0)})
+		report.Known = append(report.Known, tables.Capacity{Plugin: home.Plugin, Pool: pool, Topology: topology, Bytes: max(bytes, 0)})
 	}
 	return true
 }

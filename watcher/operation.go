@@ -19,6 +19,7 @@ func (w *Watcher) planResource(t *tables.Tables, k key, rec *record, now moment)
 	}
 	settleTime := t.SettleTimeOf(r.Plugin)
 	w.seeDeadline(rec, callID{call: structs.CallExpand}, r.Expand.UpUntil, settleTime)
+	w.seeDeadline(rec, callID{call: structs.CallModify}, r.Modify.UpUntil, settleTime)
 	if t.Format().CountsSettleTime() { // level 2 never ends this deadline
 		w.seeDeadline(rec, callID{call: structs.CallCreate}, r.Step.UpUntil, t.CreateSettleTime(r))
 	}
@@ -140,6 +141,7 @@ func (w *Watcher) sendOperation(ctx context.Context, op work.Operation, controll
 	provisioner, provisions := w.cfg.ControllerDriver.(structs.Provisioner)
 	snapshotter, snapshots := w.cfg.ControllerDriver.(structs.Snapshotter)
 	expander, expands := w.cfg.ControllerDriver.(structs.Expander)
+	modifier, modifies := w.cfg.ControllerDriver.(structs.Modifier)
 
 	switch {
 	case op.Call == structs.CallCreate && provisions:
@@ -167,6 +169,9 @@ func (w *Watcher) sendOperation(ctx context.Context, op work.Operation, controll
 
 	case op.Call == structs.CallDeleteSnapshot && snapshots:
 		return nil, snapshotter.DeleteSnapshot(ctx, op.DeleteRequest(controller))
+
+	case op.Call == structs.CallModify && modifies:
+		return nil, modifier.ModifyVolume(ctx, op.ModifyRequest(controller))
 
 	case op.Call == structs.CallExpand && expands:
 		request := op.ExpandRequest(controller)

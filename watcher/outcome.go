@@ -67,7 +67,7 @@ func (w *Watcher) conclude(at attempt, a answer) work.Result {
 	if a.is(structs.ErrPermanent) {
 		doublings = math.MaxInt
 		t, err := w.read()
-		r.Permanent = err == nil && t.Format().MendsAtOnce() && work.KindOf(at.call).AtSite()
+		r.Permanent = err == nil && t.Format().MendsAtOnce() && (work.KindOf(at.call).AtSite() || at.call == structs.CallModify)
 	}
 	now, delay := w.clock.now(), w.pacing.delay(doublings)
 	r.NextTry = now.wall.Add(delay)

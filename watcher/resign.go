@@ -36,7 +36,7 @@ func (w *Watcher) resignations(t *tables.Tables) (all []structs.Command) {
 	}
 	// These intents end with the result of their call, so one on record is untried.
 	for r := range t.UnfinishedResources().All {
-		if !w.mayHaveCalled(resourceKey(r.Key)) && (r.Step.Intent != tables.Idle || r.Expand.Intent != tables.Idle) {
+		if !w.mayHaveCalled(resourceKey(r.Key)) && !r.Idle() {
 			checkpoint := w.resourceCheckpoint(r)
 			checkpoint.Resign = true
 			all = append(all, checkpoint)

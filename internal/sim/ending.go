@@ -2,7 +2,9 @@ package sim
 
 import (
 	"slices"
+	"time"
 
+	"github.com/volclaim/volclaim/internal/core/tables"
 	"github.com/volclaim/volclaim/internal/sim/storagesim"
 	"github.com/volclaim/volclaim/state"
 	"github.com/volclaim/volclaim/structs"
@@ -79,6 +81,7 @@ func (h *History) exit(which func(structs.ClaimView) bool) {
 func (h *History) end(which func(structs.ClaimView) bool) {
 	h.exit(which)
 	h.play("wait 30m")
+	h.awaitCopies()
 
 	// Drift takes longer. Two audits must agree on a finding, steps are mended
 	// hourly, and to deal with one thing may bring the next to light.
@@ -91,6 +94,19 @@ func (h *History) end(which func(structs.ClaimView) bool) {
 		h.play("wait 30m")
 	}
 	h.play("expect settled")
+}
+
+// awaitCopies outwaits the copies that have hung or gone unanswered, which take longer than other calls.
+func (h *History) awaitCopies() {
+	t, longest := tables.Of(h.rig.Snapshot()), time.Duration(0)
+	for r := range t.Resources().All {
+		if r.Step.Intent == tables.Up || r.Step.UpUntil != 0 {
+			longest = max(longest, t.CopyTimeout(r))
+		}
+	}
+	if longest > 0 {
+		h.playf("wait %v", tables.SettleTimeAfter(longest))
+	}
 }
 
 func (h *History) giveUpOpenMounts() {

@@ -94,7 +94,12 @@ func (g *generator) addVolume(id string) string {
 func (g *generator) create(id string) string {
 	return "create " + id + " modes=" + g.mode() + g.maybe(4, " plugin="+g.pick(g.plugins...)) + g.maybe(3, " size="+g.pick("2", "3")) +
 		g.maybe(8, g.pick(" topology=zone:a", " topology=zone:a topology=zone:b")) + g.maybe(4, " on-first-claim") +
-		g.maybe(2, g.pick(" from="+g.pick(g.volumes...), " snapshot="+g.snapshot())) + g.options()
+		g.maybe(2, g.pick(" from="+g.pick(g.volumes...), " snapshot="+g.snapshot())) + g.options() +
+		g.maybe(5, atLevel3(func(*generator) string { return " set=iops:1" })(g))
+}
+
+func (g *generator) modify() string {
+	return "modify " + g.pick(g.volumes...) + g.pick(" set=iops:1", " set=iops:2", " set=iops:3,tier:a", " set=tier:b", " cancel")
 }
 
 // rollback mostly ends a volume's claims first, and takes the snapshot if there is none.
@@ -244,7 +249,8 @@ func (g *generator) unknownMount() string {
 	}
 	renamed := slices.ContainsFunc(v.Claims(), func(c structs.ClaimView) bool { return elsewhere(c.Node, c.ExternalNodeID) }) ||
 		slices.ContainsFunc(v.Leftovers, func(l structs.LeftoverView) bool { return elsewhere(l.Node, l.ExternalNodeID) })
-	if g.rig.Storage.Busy() || n.Status != structs.NodeReady || renamed {
+	unnamed := v.Volume.ExternalID == "" // no statement could give up a mount of a disk that is not on record
+	if g.rig.Storage.Busy() || n.Status != structs.NodeReady || renamed || unnamed {
 		return ""
 	}
 	return "storage-mount " + volume + " node=" + node + "\nreport " + node

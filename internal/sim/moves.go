@@ -129,6 +129,11 @@ var moves = map[Theme][]move{
 		{4, func(g *generator) string {
 			return "expand " + g.pick(g.volumes...) + " size=" + g.pick("2", "3", "5", "8")
 		}},
+		{4, atLevel3((*generator).modify)},
+		{2, atLevel3(func(g *generator) string { return "fail modify" + g.how() })},
+		{1, atLevel3(func(g *generator) string {
+			return "call-timeout " + g.pick(g.plugins...) + " " + g.pick("0s", "30s", "4m")
+		})},
 		{6, func(g *generator) string { return "snapshot " + g.snapshot() + " volume=" + g.pick(g.volumes...) }},
 		{3, func(g *generator) string {
 			return "class c1 size=" + g.pick("1", "2") + " modes=" + g.mode() + g.maybe(4, " plugin="+g.pick(g.plugins...))

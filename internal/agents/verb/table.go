@@ -13,6 +13,7 @@ type Driver interface {
 	structs.NodeExpander
 	structs.Provisioner
 	structs.Expander
+	structs.Modifier
 	structs.Snapshotter
 	structs.Auditor
 	structs.CapacityReader
@@ -32,11 +33,15 @@ var (
 	CreateVolume     = define(structs.CallCreate, creating, Driver.CreateVolume)
 	DeleteVolume     = define(structs.CallDelete, deleting, noResult(Driver.DeleteVolume))
 	ExpandVolume     = define(structs.CallExpand, expanding, Driver.ExpandVolume)
+	ModifyVolume     = define(structs.CallModify, modifying, noResult(Driver.ModifyVolume))
 	CreateSnapshot   = define(structs.CallSnapshot, snapshotting, Driver.CreateSnapshot)
 	DeleteSnapshot   = define(structs.CallDeleteSnapshot, deleting, noResult(Driver.DeleteSnapshot))
 	Inventory        = define("inventory", listing, Driver.Inventory)
 	Capacity         = define("capacity", measuring, Driver.Capacity)
 )
+
+// OnlyReads reports whether the call changes nothing in storage.
+func (c Call) OnlyReads() bool { return c.Verb == Inventory.Name || c.Verb == Capacity.Name }
 
 // OnNode is the address of a call to a node's instance of a plugin.
 func OnNode(r structs.NodeRequest) Address {
@@ -55,6 +60,7 @@ func growing(r structs.NodeExpandRequest) Address    { return OnNode(r.NodeReque
 func creating(r structs.CreateVolumeRequest) Address { return onController(r.PluginRequest, r.Name) }
 func deleting(r structs.DeleteRequest) Address       { return onController(r.PluginRequest, r.ExternalID) }
 func expanding(r structs.ExpandRequest) Address      { return onController(r.PluginRequest, r.ExternalID) }
+func modifying(r structs.ModifyRequest) Address      { return onController(r.PluginRequest, r.ExternalID) }
 func snapshotting(r structs.CreateSnapshotRequest) Address {
 	return onController(r.PluginRequest, r.Name)
 }
@@ -109,6 +115,11 @@ func (f *Forwarder) DeleteVolume(ctx context.Context, r structs.DeleteRequest) e
 // ExpandVolume implements [structs.Expander].
 func (f *Forwarder) ExpandVolume(ctx context.Context, r structs.ExpandRequest) (structs.ExpandResult, error) {
 	return forward(ctx, f, ExpandVolume, r)
+}
+
+// ModifyVolume implements [structs.Modifier].
+func (f *Forwarder) ModifyVolume(ctx context.Context, r structs.ModifyRequest) error {
+	return errorOf(forward(ctx, f, ModifyVolume, r))
 }
 
 // CreateSnapshot implements [structs.Snapshotter].

@@ -1,6 +1,9 @@
 package admission
 
 import (
+	"maps"
+	"slices"
+
 	"github.com/volclaim/volclaim/internal/core/tables"
 	"github.com/volclaim/volclaim/structs"
 )
@@ -8,21 +11,21 @@ import (
 // Room tells how much is left for new disks in each topology of a plugin, once the creates
 // under way have taken theirs.
 type Room struct {
-	t       *tables.Tables
-	plugin  string
-	pending map[string]int64 // by the name of the topology
+	t            *tables.Tables
+	plugin, pool string
+	pending      map[string]int64 // by the name of the topology
 }
 
-// RoomFor returns the room for a resource that is yet to be made, or nil if nothing is known
-// of it. Capacity is read with no parameters, so it says nothing of a request that has any:
-// they may name another pool.
+// RoomFor returns the room for a resource that is yet to be made, or nil if nothing is known of it.
 func RoomFor(t *tables.Tables, r *tables.Resource) *Room {
-	if len(r.Request.Parameters) > 0 || t.CapacitiesOf(r.Plugin).First() == nil {
+	pool := tables.PoolOf(r.Request.Parameters)
+	if t.CapacitiesOfPool(r.Plugin, pool).First() == nil {
 		return nil
 	}
-	room := &Room{t: t, plugin: r.Plugin, pending: map[string]int64{}}
+	room := &Room{t: t, plugin: r.Plugin, pool: pool, pending: map[string]int64{}}
 	for other := range t.UnfinishedResourcesOfPlugin(r.Plugin).All {
-		if other.Key != r.Key && !other.Key.Snapshot && !other.Ready && !other.Deleting {
+		underWay := other.Key != r.Key && !other.Key.Snapshot && !other.Ready && !other.Deleting
+		if underWay && maps.Equal(other.Request.Parameters, r.Request.Parameters) {
 			room.pending[tables.TopologyName(t.PlaceOf(other))] += other.NeededBytes()
 		}
 	}
@@ -34,11 +37,36 @@ func (r *Room) In(topology structs.Topology) (bytes int64, known bool) {
 	if r == nil {
 		return 0, false
 	}
-	capacity := r.t.Capacity(r.plugin, topology)
+	capacity := r.t.Capacity(r.plugin, r.pool, topology)
 	if capacity == nil {
 		return 0, false
 	}
 	return max(0, capacity.Bytes-r.pending[tables.TopologyName(topology)]), true
+}
+
+// FitsNowhere reports whether the room is known where a volume's disk may be made, and is too little.
+func FitsNowhere(t *tables.Tables, r *tables.Resource) bool {
+	allowed, known := t.Volume(r.Key.VolumeKey()).Spec.Topologies, false
+	for c := range t.CapacitiesOfPool(r.Plugin, tables.PoolOf(r.Request.Parameters)).All {
+		if len(allowed) > 0 && !slices.ContainsFunc(allowed, func(outer structs.Topology) bool { return within(c.Topology, outer) }) {
+			continue
+		}
+		if c.Bytes >= r.NeededBytes() {
+			return false
+		}
+		known = true
+	}
+	return known
+}
+
+// within reports whether a place has every segment of a topology.
+func within(place, topology structs.Topology) bool {
+	for key, value := range topology {
+		if has, ok := place[key]; !ok || has != value {
+			return false
+		}
+	}
+	return true
 }
 
 // lacksRoom reports whether the disk that d would have made does not fit in an instance's
@@ -49,7 +77,7 @@ func (d *Demand) lacksRoom(instance *tables.Instance, earlier []*Demand) bool {
 		return false
 	}
 	for _, e := range earlier {
-		if e.room != nil && e.plugin == d.plugin {
+		if e.room != nil && e.plugin == d.plugin && e.room.pool == d.room.pool {
 			free -= e.Resource.NeededBytes()
 		}
 	}

@@ -23,6 +23,7 @@ func (v Viewer) Snapshot(r *tables.Resource) structs.SnapshotView {
 func (v Viewer) Provisioning(r *tables.Resource) structs.ProvisioningView {
 	view := structs.ProvisioningView{
 		Name: r.Name, Bytes: r.Bytes, WantedBytes: r.WantedBytes, AwaitsClaim: r.AwaitsClaim && !r.Deleting, Since: r.Since.Std(),
+		MutableParameters: maps.Clone(r.MutableParameters), WantedParameters: maps.Clone(r.WantedParameters),
 	}
 	if r.Request != nil {
 		view.Class = r.Request.Class
@@ -115,6 +116,12 @@ func (v Viewer) offerForResource(b *structs.Blocker, op work.Operation) {
 	switch {
 	case op.Call == structs.CallExpand:
 		b.Remedy = "Mend what the error names, or ask for a smaller size."
+	case op.Call == structs.CallModify && r.ModifyRefused:
+		b.Remedy = "Modify the volume with other values, which take the place of these, or cancel the modification."
+	case op.Call == structs.CallModify:
+		b.Remedy = "Mend what the error names, or cancel the modification."
+	case r.Full && !r.Deleting && r.Request.OnFirstClaim:
+		b.Remedy = "Make room, or stop the allocation and place it anew: the disk is then made where that one runs."
 	case !r.Deleting && r.Step.Progress == tables.Undone:
 		b.Remedy = "Mend what the error names, correct the request, or delete it."
 	case !r.Deleting:
@@ -126,6 +133,9 @@ func (v Viewer) offerForResource(b *structs.Blocker, op work.Operation) {
 			b.Remedy += " That has to wait until no create can still take effect."
 		} else {
 			b.Remedies = []structs.Remedy{forget(r)}
+		}
+		if r.Full {
+			b.Remedy = "Nothing waits for this. It ends by itself once storage has room, or has shown for an hour that it has none. " + b.Remedy
 		}
 	}
 }

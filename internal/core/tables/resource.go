@@ -2,6 +2,7 @@ package tables
 
 import (
 	"fmt"
+	"maps"
 
 	"github.com/volclaim/volclaim/internal/core/db"
 	"github.com/volclaim/volclaim/structs"
@@ -139,6 +140,47 @@ type Resource struct {
 
 	// BytesOutdated says that Bytes is from before a restore.
 	BytesOutdated bool `cbor:"35,keyasint,omitempty"`
+
+	// Modify is the call that sets WantedParameters, which then join MutableParameters.
+	//
+	// Invariant: no key is in both, as nobody knows its value while it is being changed.
+	Modify            Step              `cbor:"60,keyasint,omitempty"`
+	MutableParameters map[string]string `cbor:"61,keyasint,omitempty"`
+	WantedParameters  map[string]string `cbor:"62,keyasint,omitempty"`
+
+	// ModifyOutdated says that the intended call may be for earlier WantedParameters, so that
+	// its answer says nothing of these. ModifyRefused says that storage will never take these.
+	ModifyOutdated bool `cbor:"63,keyasint,omitempty"`
+	ModifyRefused  bool `cbor:"64,keyasint,omitempty"`
+}
+
+// Steps returns the records of all of r's calls.
+func (r *Resource) Steps() [3]*Step { return [...]*Step{&r.Step, &r.Expand, &r.Modify} }
+
+// SameSteps reports whether the records of all calls are the same in both.
+func (r *Resource) SameSteps(other *Resource) bool {
+	return r.Step == other.Step && r.Expand == other.Expand && r.Modify == other.Modify
+}
+
+// Idle reports whether no call is intended.
+func (r *Resource) Idle() bool {
+	return r.Step.Intent == Idle && r.Expand.Intent == Idle && r.Modify.Intent == Idle
+}
+
+// Modifying reports whether the disk has yet to get parameters that are wanted.
+func (r *Resource) Modifying() bool { return r.Ready && !r.Deleting && len(r.WantedParameters) > 0 }
+
+// MayYetModify reports whether a modification is wanted, is in flight, or got no answer and may still land.
+func (r *Resource) MayYetModify() bool {
+	return r.Modifying() || r.Modify.Intent != Idle || r.Modify.UpUntil != 0
+}
+
+// AskedParameters returns all mutable parameters that the disk is to have, in a new map.
+func (r *Resource) AskedParameters() map[string]string {
+	all := map[string]string{}
+	maps.Copy(all, r.MutableParameters)
+	maps.Copy(all, r.WantedParameters)
+	return all
 }
 
 // NeededBytes is the room that making the disk takes, as far as is known.
@@ -166,7 +208,7 @@ func (r *Resource) MayYetExpand() bool { return r.Expand.Intent != Idle || r.Exp
 
 // Unfinished reports whether the watcher has to look after r.
 func (r *Resource) Unfinished() bool {
-	return r.Deleting || !r.Ready && !r.AwaitsClaim || r.Expanding() || r.MayYetExpand()
+	return r.Deleting || !r.Ready && !r.AwaitsClaim || r.Expanding() || r.MayYetExpand() || r.MayYetModify()
 }
 
 // Copying reports whether r has yet to read its source. Beyond that, a create
@@ -232,6 +274,11 @@ func (t *Tables) CopiesOf(source ResourceKey) db.Range[Resource] {
 // whose unanswered create may have done so late.
 func (t *Tables) UnsettledCopiesOf(source ResourceKey) db.Range[Resource] {
 	return unsettledCopies.Under(&t.view, newKey().resource(source))
+}
+
+// UnmadeVolumesOf lists the resources of a plugin's volumes that have no disk yet.
+func (t *Tables) UnmadeVolumesOf(plugin string) db.Range[Resource] {
+	return unmadeVolumes.Under(&t.view, newKey().str(plugin))
 }
 
 // UnfinishedResources lists the resources that the watcher has to look after.

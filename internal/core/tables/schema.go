@@ -187,6 +187,12 @@ var (
 		}
 		return k.resource(r.Source).resource(r.Key)
 	})
+	unmadeVolumes = resources.index("unmade", func(k key, r *Resource) key {
+		if r.Ready || r.Key.Snapshot {
+			return nil
+		}
+		return k.str(r.Plugin).resource(r.Key)
+	})
 	unfinishedResources = resources.index("unfinished", func(k key, r *Resource) key {
 		if !r.Unfinished() {
 			return nil
@@ -215,7 +221,7 @@ var (
 
 	capacities = declare(table[Capacity]{
 		name: "capacities", section: 12,
-		key:   func(k key, c *Capacity) key { return k.str(c.Plugin).str(TopologyName(c.Topology)) },
+		key:   func(k key, c *Capacity) key { return k.str(c.Plugin).str(c.Pool).str(TopologyName(c.Topology)) },
 		sound: func(c *Capacity) bool { return c.Plugin != "" },
 	})
 

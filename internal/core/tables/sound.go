@@ -44,7 +44,7 @@ func soundSite(s *Site) bool {
 
 func soundResource(r *Resource) bool {
 	registered := r.Name == "" && r.Ready && !r.Key.Snapshot
-	return r.Key.ID != "" && (registered || r.Request != nil) && soundStep(r.Step) && soundStep(r.Expand)
+	return r.Key.ID != "" && (registered || r.Request != nil) && soundStep(r.Step) && soundStep(r.Expand) && soundStep(r.Modify)
 }
 
 func soundStep(s Step) bool {

@@ -11,13 +11,14 @@ type Subject uint8
 
 // The subjects.
 const (
-	NoSubject    Subject = iota // a fence, or a call that this release does not know
-	SiteAttach                  // [tables.Site].Attach
-	SiteStage                   // [tables.Site].Stage
-	ClaimMount                  // [tables.Claim].Mount, or that of a mount that the site has kept
-	SiteExpand                  // [tables.Site].ExpandTo
-	ResourceLife                // [tables.Resource].Step
-	ResourceSize                // [tables.Resource].Expand
+	NoSubject          Subject = iota // a fence, or a call that this release does not know
+	SiteAttach                        // [tables.Site].Attach
+	SiteStage                         // [tables.Site].Stage
+	ClaimMount                        // [tables.Claim].Mount, or that of a mount that the site has kept
+	SiteExpand                        // [tables.Site].ExpandTo
+	ResourceLife                      // [tables.Resource].Step
+	ResourceSize                      // [tables.Resource].Expand
+	ResourceParameters                // [tables.Resource].Modify
 )
 
 // CallKind is all that the rules know of a kind of storage call.
@@ -45,6 +46,7 @@ var calls = map[structs.Call]CallKind{
 	structs.CallDeleteSnapshot: {ResourceLife, tables.Down, structs.CallSnapshot, true, format.Level2},
 	structs.CallExpand:         {ResourceSize, tables.Up, "", true, format.Level2},
 	structs.CallNodeExpand:     {SiteExpand, tables.Up, "", false, format.Level2},
+	structs.CallModify:         {ResourceParameters, tables.Up, "", true, format.Level3},
 }
 
 // KindOf describes a call.
@@ -55,6 +57,11 @@ func Direction(call structs.Call) tables.Direction { return calls[call].Directio
 
 // Makes reports whether a call makes a disk or a snapshot.
 func Makes(call structs.Call) bool { return call == structs.CallCreate || call == structs.CallSnapshot }
+
+// OfResource reports whether such a call is made for a resource.
+func (k CallKind) OfResource() bool {
+	return k.Subject == ResourceLife || k.Subject == ResourceSize || k.Subject == ResourceParameters
+}
 
 // AtSite reports whether such a call is made for a site.
 func (k CallKind) AtSite() bool {

@@ -150,9 +150,7 @@ func (c Lead) Validate() error {
 func (c Checkpoint) Validate() error { return c.Result.validate(CallKind.AtSite) }
 
 // Validate implements [structs.Command].
-func (c ResourceCheckpoint) Validate() error {
-	return c.Result.validate(func(k CallKind) bool { return k.Subject == ResourceLife || k.Subject == ResourceSize })
-}
+func (c ResourceCheckpoint) Validate() error { return c.Result.validate(CallKind.OfResource) }
 
 // Validate implements [structs.Command].
 func (BeginFence) Validate() error { return nil }

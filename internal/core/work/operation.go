@@ -69,6 +69,10 @@ func NextOperation(t *tables.Tables, r *tables.Resource) Operation {
 			op.awaitDetached()
 		}
 	}
+	if r.Modifying() {
+		// Other values could land after these, and undo them.
+		op = op.orFirst(Operation{Resource: r, Call: structs.CallModify, Step: r.Modify, SettleUntil: r.Modify.UpUntil, t: t})
+	}
 	switch {
 	case op.Call == "":
 	case t.Maintenance != nil:
@@ -77,6 +81,18 @@ func NextOperation(t *tables.Tables, r *tables.Resource) Operation {
 		op.Obstacle = HomeOf(t, r).Obstacle(op.Call)
 	}
 	return op
+}
+
+// orFirst returns whichever of two independent calls goes first. One that keeps failing or is
+// blocked does not hold up the other.
+func (op Operation) orFirst(other Operation) Operation {
+	switch {
+	case !op.Callable() || other.Intended():
+		return other
+	case op.Intended() || op.Due() <= other.Due():
+		return op
+	}
+	return other
 }
 
 // awaitSource makes a copy wait until its source can be read.
@@ -116,7 +132,7 @@ func (op *Operation) awaitDetached() {
 // still do so. Many plugins delete a mounted disk without complaint.
 func (op *Operation) awaitLastUse() {
 	r, t := op.Resource, op.t
-	op.SettleUntil = max(r.Step.UpUntil, r.Expand.UpUntil)
+	op.SettleUntil = max(r.Step.UpUntil, r.Expand.UpUntil, r.Modify.UpUntil)
 	for other := range t.UnsettledCopiesOf(r.Key).All {
 		if other.Copying() {
 			op.Obstacle, op.Other = structs.ObstacleProvisioning, other
@@ -196,6 +212,5 @@ func (op Operation) Callable() bool { return op.Call != "" && op.Obstacle == "" 
 
 // Untidy reports whether the resource has an intent that has lost its purpose.
 func (op Operation) Untidy() bool {
-	r := op.Resource
-	return (r.Step.Intent != tables.Idle || r.Expand.Intent != tables.Idle) && (!op.Callable() || !op.Intended())
+	return !op.Resource.Idle() && (!op.Callable() || !op.Intended())
 }

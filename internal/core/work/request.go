@@ -29,6 +29,7 @@ func (op Operation) CreateVolumeRequest(controller string) structs.CreateVolumeR
 		PluginRequest: op.pluginRequest(controller), Name: r.Name, Bytes: asked.Bytes, MaxBytes: asked.MaxBytes,
 		Capabilities: slices.Clone(asked.Volume.Capabilities), FSType: asked.Volume.FSType,
 		MountFlags: slices.Clone(asked.Volume.MountFlags), Parameters: maps.Clone(asked.Parameters),
+		MutableParameters: maps.Clone(asked.MutableParameters),
 	}
 	topologies := asked.Volume.Topologies
 	if len(r.Topology) > 0 {
@@ -71,4 +72,11 @@ func (op Operation) ExpandRequest(controller string) structs.ExpandRequest {
 		request.Capability = started.Capability
 	}
 	return request
+}
+
+// ModifyRequest is for [structs.CallModify]. It repeats the parameters that do not change, as
+// plugins are used to getting them all.
+func (op Operation) ModifyRequest(controller string) structs.ModifyRequest {
+	r := op.Resource
+	return structs.ModifyRequest{PluginRequest: op.pluginRequest(controller), ExternalID: r.ExternalID, Parameters: r.AskedParameters()}
 }

@@ -76,7 +76,7 @@ func (r *Result) Level() format.Level {
 	case r.Permanent || r.Full || r.OutOfTime:
 		return format.Level3
 	case r.Outcome == Finished || r.NotFound || r.Controller != "" || r.Made != nil:
-		return format.Level2
+		return max(format.Level2, KindOf(r.Call).Level)
 	}
 	return max(format.Level1, KindOf(r.Call).Level)
 }
@@ -98,7 +98,7 @@ func (r *Result) validate(expected func(CallKind) bool) error {
 		if r.Made == nil {
 			return malformed("the result of a %s does not say what was made", r.Call)
 		}
-	case NoSubject, SiteAttach, SiteStage, ClaimMount:
+	case NoSubject, SiteAttach, SiteStage, ClaimMount, ResourceParameters:
 	}
 	if m := r.Made; kind.Subject == ResourceLife {
 		return structs.CreateVolumeResult{ExternalID: m.ExternalID, Bytes: m.Bytes, Context: m.Context, Topologies: m.Topologies}.Validate()

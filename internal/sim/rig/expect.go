@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -151,4 +152,13 @@ func (r *Rig) ExpectSize(volume structs.VolumeKey, bytes int64) error {
 		return fmt.Errorf("wanted %g GiB, found %g", gib(bytes), gib(found))
 	}
 	return nil
+}
+
+// ExpectParameters checks the mutable parameters of a volume's disk in storage.
+func (r *Rig) ExpectParameters(volume structs.VolumeKey, want map[string]string) error {
+	disk, err := r.KnownDisk(volume)
+	if found := r.Storage.Parameters(disk); err == nil && !maps.Equal(found, want) {
+		return fmt.Errorf("wanted the parameters %q, found %q", want, found)
+	}
+	return err
 }

@@ -64,6 +64,12 @@ func (r *Rig) checkProvisioned() error {
 		if bytes < p.Bytes || bytes < p.WantedBytes && p.Step == "" {
 			return fmt.Errorf("%s is recorded with %d bytes of %d, and has %d", p.subject, p.Bytes, p.WantedBytes, bytes)
 		}
+		has := r.Storage.Parameters(p.disk)
+		for key, value := range p.MutableParameters {
+			if has[key] != value {
+				return fmt.Errorf("%s is recorded with the parameters %q, and has %q", p.subject, p.MutableParameters, has)
+			}
+		}
 		if written && !grown && bytes == p.Bytes {
 			return fmt.Errorf("%s was expanded and is mounted, but no node has grown it", p.subject)
 		}

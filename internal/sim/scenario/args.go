@@ -142,16 +142,26 @@ func (a *args) yes(name string) bool {
 	return value == "yes" || value == "true" || value == "on"
 }
 
-func (a *args) topology(value string) structs.Topology {
-	topology := structs.Topology{}
-	for _, segment := range a.list("topology", value) {
-		key, value, ok := strings.Cut(segment, ":")
-		if _, twice := topology[key]; !ok || key == "" || twice {
-			a.fail("topology must be key:value pairs with distinct keys, and has %.80q", segment)
+func (a *args) topology(value string) structs.Topology { return a.pairs("topology", value) }
+
+func (a *args) pairs(name, value string) map[string]string {
+	pairs := map[string]string{}
+	for _, pair := range a.list(name, value) {
+		key, value, ok := strings.Cut(pair, ":")
+		if _, twice := pairs[key]; !ok || key == "" || twice {
+			a.fail("%s must be key:value pairs with distinct keys, and has %.80q", name, pair)
 		}
-		topology[key] = value
+		pairs[key] = value
 	}
-	return topology
+	return pairs
+}
+
+// parameters reads an option of key:value pairs, and returns nil without it.
+func (a *args) parameters(name string) map[string]string {
+	if !a.has(name) {
+		return nil
+	}
+	return a.pairs(name, a.text(name))
 }
 
 // kubernetesModes has the access modes of Kubernetes, by what they allow there.

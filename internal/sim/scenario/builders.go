@@ -25,7 +25,10 @@ func plugin(a *args) action {
 		Local: a.has("local"), Capacity: a.size(a.text("capacity")), Largest: a.size(a.text("largest")), Shrinks: a.has("shrinks"),
 		Lax: !a.yes("exclusive"),
 	}
+	modifies := a.yes("modify")
 	return func(r *rig.Rig) error {
+		p := p
+		p.Features.Modify = modifies && r.Snapshot().FormatLevel() >= 3
 		if err := structs.UpsertPlugin(p).Validate(); err != nil {
 			return err
 		}
@@ -69,6 +72,7 @@ func volume(a *args) action {
 
 func create(a *args) action {
 	c := structs.CreateVolume{Volume: a.volume(), Bytes: a.size(a.text("size")), OnFirstClaim: a.has("on-first-claim"), Class: a.text("class")}
+	c.Parameters, c.MutableParameters = a.parameters("parameters"), a.parameters("set")
 	switch {
 	case a.has("from") && a.has("snapshot"):
 		a.fail("give from= or snapshot=, not both")

@@ -14,23 +14,24 @@ import (
 )
 
 var expectations = map[string]form{
-	"claim":     {args: "ALLOCATION VOLUME STATE", build: expectClaim},
-	"volume":    {args: "VOLUME", options: "live= past= mode= gone", build: expectVolume},
-	"attached":  {args: "VOLUME MACHINES", build: expectAttached},
-	"mounts":    {args: "VOLUME COUNT", build: expectMounts},
-	"calls":     {args: "CALL", options: "volume= node= count= min= max=", build: expectCalls},
-	"entries":   {options: "count= min= max=", build: expectEntries},
-	"verdict":   {options: "node=! volumes=! mode= read-only index= replaces= class= is=!", foresees: true, build: expectVerdict},
-	"labeled":   {args: "LABELS VOLUMES", build: expectLabeled},
-	"blocked":   {args: "ALLOCATION VOLUME", options: "by=!", build: expectBlocked},
-	"explain":   {args: "VOLUME", options: "contains=!", build: expectExplain},
-	"plugin":    {args: "PLUGIN", options: "controllers= nodes= gone", build: expectPlugin},
-	"flags":     {args: "ALLOCATION VOLUME FLAGS", build: expectFlags},
-	"size":      {args: "VOLUME SIZE", build: expectSize},
-	"disks":     expectCount((*rig.Rig).ExpectDisks),
-	"snapshots": expectCount((*rig.Rig).ExpectSnapshots),
-	"replay":    {build: func(*args) action { return (*rig.Rig).CheckReplay }},
-	"settled":   {build: func(*args) action { return (*rig.Rig).CheckSettled }},
+	"claim":      {args: "ALLOCATION VOLUME STATE", build: expectClaim},
+	"volume":     {args: "VOLUME", options: "live= past= mode= gone", build: expectVolume},
+	"attached":   {args: "VOLUME MACHINES", build: expectAttached},
+	"mounts":     {args: "VOLUME COUNT", build: expectMounts},
+	"calls":      {args: "CALL", options: "volume= node= count= min= max=", build: expectCalls},
+	"entries":    {options: "count= min= max=", build: expectEntries},
+	"verdict":    {options: "node=! volumes=! mode= read-only index= replaces= class= is=!", foresees: true, build: expectVerdict},
+	"labeled":    {args: "LABELS VOLUMES", build: expectLabeled},
+	"blocked":    {args: "ALLOCATION VOLUME", options: "by=!", build: expectBlocked},
+	"explain":    {args: "VOLUME", options: "contains=!", build: expectExplain},
+	"plugin":     {args: "PLUGIN", options: "controllers= nodes= gone", build: expectPlugin},
+	"flags":      {args: "ALLOCATION VOLUME FLAGS", build: expectFlags},
+	"size":       {args: "VOLUME SIZE", build: expectSize},
+	"parameters": {args: "VOLUME PAIRS", build: expectParameters},
+	"disks":      expectCount((*rig.Rig).ExpectDisks),
+	"snapshots":  expectCount((*rig.Rig).ExpectSnapshots),
+	"replay":     {build: func(*args) action { return (*rig.Rig).CheckReplay }},
+	"settled":    {build: func(*args) action { return (*rig.Rig).CheckSettled }},
 }
 
 func expectClaim(a *args) action {
@@ -128,6 +129,11 @@ func expectFlags(a *args) action {
 func expectSize(a *args) action {
 	want := a.size(a.words[1])
 	return func(r *rig.Rig) error { return r.ExpectSize(rig.Key(a.words[0]), want) }
+}
+
+func expectParameters(a *args) action {
+	want := a.pairs("the parameters", strings.Join(a.listOrNone("the parameters", a.words[1]), ","))
+	return func(r *rig.Rig) error { return r.ExpectParameters(rig.Key(a.words[0]), want) }
 }
 
 func expectCount(check func(*rig.Rig, int) error) form {

@@ -11,7 +11,7 @@ import (
 
 func class(a *args) action {
 	v := a.volume()
-	c := structs.Class{
+	c := structs.Class{Parameters: a.parameters("parameters"),
 		Name: a.words[0], Plugin: v.Plugin, Bytes: a.size(a.text("size")),
 		Capabilities: v.Capabilities, Topologies: v.Topologies, MountFlags: v.MountFlags, SecretRef: v.SecretRef,
 	}

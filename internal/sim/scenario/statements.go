@@ -16,7 +16,7 @@ var statements = map[string]form{
 		}
 		return func(r *rig.Rig) error { return r.SetFormat(level) }
 	}},
-	"plugin": {args: "PLUGIN", options: "attach= stage= expand= track= exclusive= snapshot-time= local capacity= largest= shrinks", commits: true, introduces: true, build: plugin},
+	"plugin": {args: "PLUGIN", options: "attach= stage= expand= modify= track= exclusive= snapshot-time= local capacity= largest= shrinks", commits: true, introduces: true, build: plugin},
 	"node":   {args: "NODE", options: "plugins= topology= max-volumes= external-id= rebooted", commits: true, introduces: true, build: node},
 	"volume": {args: "VOLUME", options: "plugin= modes= topology=* external-id= flags= secret=", commits: true, introduces: true, build: volume},
 	"place":  {args: "ALLOCATION", options: "node=! volumes=! mode= read-only job= index= replaces= class=", commits: true, introduces: true, build: place},
@@ -94,7 +94,7 @@ var statements = map[string]form{
 	"give-up":     decision(drift((*rig.Rig).GiveUpMounts)),
 	"policy":      {options: "fence-after= force-detach-after= settle=", commits: true, build: policy},
 
-	"create": {args: "VOLUME", options: "plugin= size= modes= topology=* flags= secret= on-first-claim from= snapshot= class=", commits: true, introduces: true, build: create},
+	"create": {args: "VOLUME", options: "plugin= size= modes= topology=* flags= secret= on-first-claim from= snapshot= class= parameters= set=", commits: true, introduces: true, build: create},
 	"delete": decision(command("VOLUME", "registered gone", func(a *args) structs.Command {
 		return structs.DeleteVolume{Volume: rig.Key(a.words[0]), Registered: a.has("registered"), Gone: a.has("gone")}
 	})),
@@ -102,13 +102,19 @@ var statements = map[string]form{
 		volume, bytes := rig.Key(a.words[0]), a.size(a.text("size"))
 		return func(r *rig.Rig) error { return r.ExpandVolume(volume, bytes) }
 	}},
+	"modify": command("VOLUME", "set= cancel", func(a *args) structs.Command {
+		if a.has("set") == a.has("cancel") {
+			a.fail("give set= or cancel")
+		}
+		return structs.ModifyVolume{Volume: rig.Key(a.words[0]), Set: a.parameters("set"), Cancel: a.has("cancel")}
+	}),
 	"drop-lost-disks": command("NODE", "", func(a *args) structs.Command { return structs.DropLostDisks{Node: a.words[0]} }),
 	"snapshot": {args: "SNAPSHOT", options: "volume=!", commits: true, introduces: true, build: func(a *args) action {
 		c := structs.CreateSnapshot{Snapshot: structs.SnapshotKey(rig.Key(a.words[0])), Volume: rig.Key(a.text("volume"))}
 		return func(r *rig.Rig) error { return r.Do(c) }
 	}},
 	"register-snapshot": {args: "SNAPSHOT", options: "plugin= external-id= size= volume=", commits: true, introduces: true, build: registerSnapshot},
-	"class":             {args: "CLASS", options: "plugin= size= modes= topology=* flags= secret=", commits: true, build: class},
+	"class":             {args: "CLASS", options: "plugin= size= modes= topology=* flags= secret= parameters=", commits: true, build: class},
 	"delete-class":      command("CLASS", "", func(a *args) structs.Command { return structs.DeleteClass{Name: a.words[0]} }),
 	"label":             {options: "volume= snapshot= allocation= set= remove=", commits: true, build: label},
 	"rollback":          command("VOLUME", "snapshot=! keep-as=", rollback),

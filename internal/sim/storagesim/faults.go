@@ -39,7 +39,7 @@ var (
 	Calls = []structs.Call{
 		structs.CallAttach, structs.CallStage, structs.CallMount,
 		structs.CallUnmount, structs.CallUnstage, structs.CallDetach, structs.CallFence,
-		structs.CallCreate, structs.CallDelete, structs.CallExpand, structs.CallNodeExpand,
+		structs.CallCreate, structs.CallDelete, structs.CallExpand, structs.CallNodeExpand, structs.CallModify,
 		structs.CallSnapshot, structs.CallDeleteSnapshot,
 	}
 )

@@ -39,11 +39,11 @@ func (s *Storage) atHome(controller string, apply func(*call) error) func(*call)
 	}
 }
 
-// room returns what is left in a topology.
-func (s *Storage) room(plugin string, topology structs.Topology) int64 {
+// room returns what is left of a pool in a topology.
+func (s *Storage) room(plugin, pool string, topology structs.Topology) int64 {
 	room := s.plugin(plugin).Capacity
 	for key, d := range s.disks {
-		if key.Plugin == plugin && d.name != "" && !d.deleted && maps.Equal(d.topology, topology) {
+		if key.Plugin == plugin && d.name != "" && !d.deleted && d.pool == pool && maps.Equal(d.topology, topology) {
 			room -= d.bytes
 		}
 	}
@@ -59,7 +59,7 @@ func (s *Storage) Capacity(_ context.Context, r structs.CapacityRequest) (int64,
 	case p.Local && !maps.Equal(r.Topology, LocalTopology(r.Controller)):
 		return 0, nil
 	}
-	return s.room(r.Plugin, r.Topology), nil
+	return s.room(r.Plugin, r.Parameters["pool"], r.Topology), nil
 }
 
 // DestroyLocal destroys the disks and snapshots of a node that is terminated.

@@ -24,7 +24,7 @@ type Behavior struct {
 	Local bool
 
 	// Capacity is the room in each topology, and Largest the most that a new disk gets,
-	// whatever is asked for. Zero is no limit.
+	// whatever is asked for. Zero is no limit. Each value of the parameter "pool" has room of its own.
 	Capacity, Largest int64
 
 	// Shrinks makes an expansion set the size that is asked for, even a smaller one.
@@ -44,7 +44,7 @@ func (s *Storage) plugin(id string) plugin {
 	if p, ok := s.plugins[id]; ok {
 		return p
 	}
-	features := structs.PluginFeatures{Create: true, Clone: true, Snapshot: true, Expand: true, NodeExpand: true}
+	features := structs.PluginFeatures{Create: true, Clone: true, Snapshot: true, Expand: true, NodeExpand: true, Modify: true}
 	return plugin{Plugin: structs.Plugin{ID: id, Attach: true, Stage: true, Features: features}}
 }
 

@@ -24,6 +24,8 @@ type volume struct {
 	home     string           // the one controller that knows of it, if it is local
 	bytes    int64
 	deleted  bool
+	pool     string // its parameter of that name
+	mutable  map[string]string
 
 	// remadeAt is when someone made another disk with the ID of this deleted one.
 	remadeAt uint64
@@ -84,7 +86,7 @@ func (s *Storage) copying(name, source string) func() string {
 const unanswered = "?"
 
 func (s *Storage) create(c *call, r structs.CreateVolumeRequest) (Disk, error) {
-	asked := fmt.Sprint(r.Plugin, r.Bytes, r.MaxBytes, r.Capabilities, r.Parameters, r.Topologies, r.SourceVolume, r.SourceSnapshot)
+	asked := fmt.Sprint(r.Plugin, r.Bytes, r.MaxBytes, r.Capabilities, r.Parameters, r.MutableParameters, r.Topologies, r.SourceVolume, r.SourceSnapshot)
 	if key, exists := s.made[r.Name]; exists {
 		if !knows(r.Controller, s.disks[key].home) {
 			return key, s.violate(c, "that makes a second disk, as controller %q has made one", s.disks[key].home)
@@ -92,11 +94,11 @@ func (s *Storage) create(c *call, r structs.CreateVolumeRequest) (Disk, error) {
 		return key, s.checkRepeat(c, r.Name, asked)
 	}
 	features := s.plugin(r.Plugin).Features
-	if !features.Create || r.SourceVolume != "" && !features.Clone {
+	if !features.Create || r.SourceVolume != "" && !features.Clone || len(r.MutableParameters) > 0 && !features.Modify {
 		return Disk{}, s.violate(c, "the plugin has no such verb")
 	}
 
-	made := volume{name: r.Name, bytes: r.Bytes, home: s.homeFor(r.PluginRequest)}
+	made := volume{name: r.Name, bytes: r.Bytes, home: s.homeFor(r.PluginRequest), pool: r.Parameters["pool"], mutable: maps.Clone(r.MutableParameters)}
 	switch {
 	case r.SourceVolume != "":
 		source := s.disk(Disk{r.Plugin, r.SourceVolume})
@@ -122,7 +124,7 @@ func (s *Storage) create(c *call, r structs.CreateVolumeRequest) (Disk, error) {
 	} else if len(r.Topologies) > 0 {
 		made.topology = maps.Clone(r.Topologies[0])
 	}
-	if behavior.Capacity != 0 && made.bytes > s.room(r.Plugin, made.topology) {
+	if behavior.Capacity != 0 && made.bytes > s.room(r.Plugin, made.pool, made.topology) {
 		return Disk{}, fmt.Errorf("there is %w", structs.ErrFull)
 	}
 

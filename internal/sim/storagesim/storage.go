@@ -110,6 +110,7 @@ var _ interface {
 	structs.Provisioner
 	structs.Expander
 	structs.NodeExpander
+	structs.Modifier
 	structs.Snapshotter
 } = (*Storage)(nil)
 

@@ -18,9 +18,10 @@ const (
 
 // plugin is the instance behind one socket, as a [csi.Client] shows it to one run of an agent.
 type plugin struct {
-	// No history expands a volume or takes a snapshot.
+	// No history expands or modifies a volume, or takes a snapshot.
 	structs.Expander
 	structs.NodeExpander
+	structs.Modifier
 	structs.Snapshotter
 
 	*agentProcess

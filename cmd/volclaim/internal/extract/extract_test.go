@@ -90,6 +90,7 @@ func TestIncidentsOfDriftAndProvisioning(t *testing.T) {
 		"fail create volume=src; create src; create v from=src; wait 1m":                           {"from=src", "waits for provisioning"},
 		"create src; run; fail snapshot; snapshot s volume=src; create v snapshot=s; wait 1m":      {"snapshot=s", "fail snapshot"},
 		"create v; run; fail delete; delete v; wait 1m":                                            {"delete v", "waits for call-failing"},
+		"create v; run; fail modify; modify v set=iops:9; wait 1m":                                 {"modify v set=revision:", "fail modify"},
 		"plugin p expand=offline; create v; place a1 node=n1 volumes=v; run; expand v size=5; run": {"expand=offline", "expand v size=5"},
 	} {
 		entries := cluster(t, "plugin p; node n1; node n2; "+log).Log()

@@ -71,7 +71,7 @@ func modesOf(v *structs.Volume) string {
 	return strings.Join(modes, ",")
 }
 
-// mirrorDisks asks for what is being done to the volumes: copies, expansions and removals.
+// mirrorDisks asks for what is being done to the volumes: copies, expansions, modifications and removals.
 func (s *script) mirrorDisks(snap *state.Snapshot) {
 	for _, r := range s.snapshotsUnderWay(snap) {
 		s.snapshot(r)
@@ -88,6 +88,12 @@ func (s *script) mirrorDisks(snap *state.Snapshot) {
 			s.say("expand %s size=%d", volume, size)
 		}
 		switch {
+		case modifying(want) && !modifying(got): // the parameters are the user's own, and are left out
+			s.say("modify %s set=revision:%d", volume, s.rig.Snapshot().Index())
+		case modifying(got) && !modifying(want) && got.Provisioning.Blocker != nil:
+			s.say("modify %s cancel", volume)
+		}
+		switch {
 		case got.Status == "" || got.Status == want.Status:
 		case want.Status == structs.VolumeDeleting:
 			s.say("delete %s%s", volume, when(got.Provisioning == nil || got.Provisioning.Name == "", " registered"))
@@ -95,6 +101,10 @@ func (s *script) mirrorDisks(snap *state.Snapshot) {
 			s.say("deregister %s", volume)
 		}
 	}
+}
+
+func modifying(v structs.VolumeView) bool {
+	return v.Provisioning != nil && len(v.Provisioning.WantedParameters) > 0
 }
 
 // unreachedSize returns the size that a volume is being expanded to, or zero.

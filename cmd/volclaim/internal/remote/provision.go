@@ -141,6 +141,7 @@ func newVolumeCreateCommand() *cobra.Command {
 	size := flags.String("size", "", "make it at least `SIZE`, such as 10GiB")
 	maxSize := flags.String("max-size", "", "make it at most `SIZE`")
 	pairs := flags.StringArray("parameter", nil, "pass `KEY=VALUE` to the plugin; may be repeated")
+	mutable := flags.StringArray("set", nil, "give it the mutable parameter `KEY=VALUE`, which \"volume modify\" can change; may be repeated")
 	fromVolume := flags.String("from-volume", "", "make it a clone of `VOLUME`")
 	fromSnapshot := flags.String("from-snapshot", "", "fill it from `SNAPSHOT`")
 	onFirstClaim := flags.Bool("on-first-claim", false, "make the disk only when it is claimed, where that node can reach it")
@@ -155,11 +156,12 @@ func newVolumeCreateCommand() *cobra.Command {
 		if *fromSnapshot != "" {
 			c.FromSnapshot = structs.SnapshotKey(keyOf(*fromSnapshot))
 		}
-		var errs [4]error
+		var errs [5]error
 		c.Volume, errs[0] = s.spec(args[0])
 		c.Bytes, errs[1] = parseSize(*size)
 		c.MaxBytes, errs[2] = parseSize(*maxSize)
 		c.Parameters, errs[3] = parsePairs("--parameter", *pairs)
+		c.MutableParameters, errs[4] = parsePairs("--set", *mutable)
 		return c, cmp.Or(errs[:]...)
 	})
 }
@@ -176,6 +178,19 @@ func newVolumeExpandCommand() *cobra.Command {
 			c.Decision = new(structs.Decision)
 		}
 		return c, err
+	})
+}
+
+func newVolumeModifyCommand() *cobra.Command {
+	cmd := naming(query.KindVolume, "modify VOLUME --set=KEY=VALUE", "Change a disk's mutable parameters, such as its speed")
+	cmd.Example = "  volclaim volume modify db --set iops=6000 --set throughput=250"
+	pairs := cmd.Flags().StringArray("set", nil, "ask the plugin for `KEY=VALUE`; may be repeated")
+	cancel := cmd.Flags().Bool("cancel", false, "give up the change that storage has yet to make")
+	cmd.MarkFlagsOneRequired("set", "cancel")
+	cmd.MarkFlagsMutuallyExclusive("set", "cancel")
+	return provisioning(cmd, query.KindVolume, func(args []string) (structs.Command, error) {
+		set, err := parsePairs("--set", *pairs)
+		return structs.ModifyVolume{Volume: keyOf(args[0]), Set: set, Cancel: *cancel}, err
 	})
 }
 

@@ -57,7 +57,7 @@ func newVolumeCommand() *cobra.Command {
 
 	cmd := noun("volume", "List, explain, mend and provision volumes",
 		newVolumeListCommand(), newVolumeExplainCommand(), release, repair, stray, deregister,
-		newVolumeRegisterCommand(), newVolumeCreateCommand(), newVolumeExpandCommand(), newVolumeDeleteCommand(),
+		newVolumeRegisterCommand(), newVolumeCreateCommand(), newVolumeExpandCommand(), newVolumeModifyCommand(), newVolumeDeleteCommand(),
 		newLabelCommand(query.KindVolume), newRollbackCommand(),
 		newRenameCommand("rename VOLUME NEW-NAME", "Give an idle volume another name", false),
 		newRenameCommand("swap VOLUME OTHER", "Let two idle volumes swap their names", true),
