@@ -49,6 +49,8 @@ type Agent struct {
 	journalStale atomic.Bool
 	cannotSeal   sync.Once
 
+	connections connections
+
 	plugins *plugins
 	guard   *guard // nil without a watchdog
 	verbs   map[string]handler
@@ -108,6 +110,7 @@ func Start(cfg Config) (*Agent, error) {
 	a.pluginCtx, a.cancelCalls = context.WithCancel(context.Background())
 	a.close = sync.OnceValue(a.shutDown)
 	a.plugins = newPlugins(a.cfg, a.log, a.noteChange)
+	a.connections = connections{cfg: &a.cfg, spare: map[string]link.Client{}}
 	a.verbs = a.handlers()
 	if a.guard != nil {
 		a.running.Go(a.tendWatchdog)
@@ -190,6 +193,7 @@ func (a *Agent) shutDown() error {
 	impatience.Stop()
 	a.cancelCalls()
 	a.plugins.close()
+	a.connections.close()
 	a.journal.WriteNotes()
 
 	var err error

@@ -14,7 +14,6 @@ import (
 
 	"github.com/volclaim/volclaim/agent/internal/journal"
 	"github.com/volclaim/volclaim/internal/agents/link"
-	"github.com/volclaim/volclaim/internal/agents/machine"
 	"github.com/volclaim/volclaim/structs"
 )
 
@@ -24,6 +23,9 @@ const (
 
 	// welcomeTimeout is generous, since all agents greet a new leader at once.
 	welcomeTimeout = 10 * time.Second
+
+	// spareTimeout takes its place on a spare connection, which may have broken unnoticed.
+	spareTimeout = link.MaxRedial + link.ConnectTimeout
 
 	// electionTime is how long a search can fail before that is worth a warning.
 	electionTime = 2 * time.Second
@@ -65,6 +67,7 @@ func (a *Agent) findLeader(process string, search uint64) *session {
 	for i, server := range a.cfg.Servers {
 		greeters.Go(func() {
 			for delay := firstRedial; ; delay = min(2*delay, link.MaxRedial) {
+				again := time.Now().Add(jittered(delay))
 				hello := link.Hello{Process: process, Search: search, Stranded: stranded.Load()}
 				if turnedAway.Load() {
 					hello.Disks = a.writableDisks()
@@ -77,7 +80,7 @@ func (a *Agent) findLeader(process string, search uint64) *session {
 						_ = s.close(nil) // another server was first
 					}
 				}
-				if s != nil || !pause(ctx, jittered(delay)) {
+				if s != nil || !pause(ctx, time.Until(again)) {
 					return
 				}
 			}
@@ -110,32 +113,46 @@ func (a *Agent) findLeader(process string, search uint64) *session {
 
 // greet offers one server a session. If that is welcomed before searching ends, it lasts until it is closed.
 func (a *Agent) greet(searching context.Context, server string, hello link.Hello) (*session, error) {
-	client, err := link.NewClient(server, a.cfg.TLS, machine.Of(&a.cfg).Dial)
+	client, err := a.connections.take(server)
 	if err != nil {
 		return nil, err
 	}
+	patience := welcomeTimeout
+	if client.Connected() {
+		patience = spareTimeout
+	}
 	s := &session{server: server, client: client, replies: make(chan *link.Reply)}
 	s.ctx, s.end = context.WithCancelCause(a.ctx)
-	waiting, cancel := context.WithTimeout(searching, welcomeTimeout)
-	defer cancel()
-	keep := context.AfterFunc(waiting, func() { s.end(errors.New("it does not answer")) })
-
-	err = a.sayHello(s, hello)
-	if !keep() {
+	unhook := context.AfterFunc(searching, func() { s.end(errSearchOver) })
+	timeout := time.AfterFunc(link.ConnectTimeout, func() { s.end(errConnecting) })
+	if s.stream, err = client.Session(s.ctx); err == nil && timeout.Stop() {
+		timeout = time.AfterFunc(patience, func() { s.end(errors.New("it does not answer")) })
+		err = a.sayHello(s, hello)
+	}
+	if inTime, wanted := timeout.Stop(), unhook(); !inTime || !wanted {
 		<-s.ctx.Done()
-		return nil, s.close(nil)
+	} else if err == nil {
+		return s, nil
 	}
-	if err != nil {
-		return nil, s.close(err)
+
+	s.end(err)
+	err = context.Cause(s.ctx)
+	if link.IsNotLeading(err) || errors.Is(err, errSearchOver) || errors.Is(err, errConnecting) {
+		a.connections.keep(server, client)
+	} else {
+		client.Close()
 	}
-	return s, nil
+	return nil, err
 }
 
-// sayHello opens the stream of s, completes the hello and sends it, and waits for the welcome.
-func (a *Agent) sayHello(s *session, hello link.Hello) (err error) {
-	if s.stream, err = s.client.Session(s.ctx); err != nil {
-		return err
-	}
+// These end a greeting, and say nothing against its connection. A handshake that is under way goes on.
+var (
+	errSearchOver = errors.New("another server was first")
+	errConnecting = errors.New("it has not accepted the connection")
+)
+
+// sayHello completes the hello and sends it, and waits for the welcome.
+func (a *Agent) sayHello(s *session, hello link.Hello) error {
 	hello.Version, hello.Node, hello.BootID, hello.Cluster = link.Version, a.cfg.Node, a.cfg.BootID, a.identity.Cluster()
 	hello.Identity = structs.Identity{Hardware: a.cfg.hardwareID, Directory: a.identity.Directory()}
 	hello.Sent, hello.SelfFenceTime = a.stamp(), a.guard.selfFenceTime()

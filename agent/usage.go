@@ -6,7 +6,6 @@ import (
 	"maps"
 	"slices"
 	"sync"
-	"time"
 
 	"github.com/volclaim/volclaim/agent/internal/journal"
 	"github.com/volclaim/volclaim/internal/agents/link"
@@ -14,34 +13,39 @@ import (
 	"github.com/volclaim/volclaim/structs"
 )
 
-const (
-	// usageInterval is the longest time between two readings of a volume, unless some do not answer.
-	usageInterval = 30 * time.Second
+// maxReadings is how many volumes are read at once.
+const maxReadings = 16
 
-	// maxReadings is how many volumes are read at once.
-	maxReadings = 16
-)
-
-// watchUsage tells every server how full the node's volumes are. That does not go through the
-// leader, since it stays out of the log and each server shows it.
+// watchUsage tells every server how full the node's volumes are. That does not go through the leader, since
+// it stays out of the log and each server shows it. Even an empty report keeps the connections ready for an election.
 func (a *Agent) watchUsage() {
-	for pause(a.ctx, min(usageInterval, checksPerHealth*a.cfg.CheckInterval)) {
+	interval := min(link.UsageInterval, checksPerHealth*a.cfg.CheckInterval)
+	for wait := jittered(interval); pause(a.ctx, wait); wait = interval {
 		report := link.UsageReport{Node: a.cfg.Node, Cluster: a.identity.Cluster(), Readings: a.readUsage()}
-		if len(report.Readings) == 0 {
-			continue
-		}
 		// A server that misses a report gets the next.
-		_ = each(a.cfg.Servers, func(server string) error {
-			client, err := link.NewClient(server, a.cfg.TLS, machine.Of(&a.cfg).Dial)
-			if err != nil {
-				return err
-			}
-			defer client.Close()
-			ctx, cancel := context.WithTimeout(a.ctx, answerTime)
-			defer cancel()
-			return client.Usage(ctx, report)
-		})
+		_ = each(a.cfg.Servers, func(server string) error { return a.sendUsage(server, report) })
 	}
+}
+
+func (a *Agent) sendUsage(server string, report link.UsageReport) error {
+	ctx, cancel := context.WithTimeout(a.ctx, answerTime)
+	defer cancel()
+	a.mu.Lock()
+	s := a.session
+	a.mu.Unlock()
+	if s != nil && s.server == server {
+		return s.client.Usage(ctx, report)
+	}
+	client, err := a.connections.take(server)
+	if err != nil {
+		return err
+	}
+	if err := client.Usage(ctx, report); err != nil {
+		client.Close()
+		return err
+	}
+	a.connections.keep(server, client)
+	return nil
 }
 
 // readUsage reads each disk through one of its mounts, and leaves out those that give no answer.

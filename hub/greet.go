@@ -18,7 +18,7 @@ import (
 	"github.com/volclaim/volclaim/structs"
 )
 
-var errNotLeading = errors.New("this server does not lead")
+var errNotLeading = link.ErrNotLeading
 
 // authorize refuses a caller whose certificate is not that of the node.
 func (h *Hub) authorize(ctx context.Context, node string) error {
@@ -34,6 +34,16 @@ func (h *Hub) authorize(ctx context.Context, node string) error {
 	return err
 }
 
+// checkExpiry refuses a certificate that has expired since the handshake, which may be long past.
+func checkExpiry(ctx context.Context) error {
+	caller, _ := peer.FromContext(ctx)
+	secured, _ := caller.AuthInfo.(credentials.TLSInfo)
+	if chain := secured.State.PeerCertificates; len(chain) > 0 && time.Now().After(chain[0].NotAfter) {
+		return errors.New("the agent's certificate has expired")
+	}
+	return nil
+}
+
 // serveSession serves one agent until either side gives up. Its error is shown in the agent's log.
 func (h *Hub) serveSession(engine *volclaim.Engine, stream link.HubStream) error {
 	hello, err := h.awaitHello(stream)
@@ -44,11 +54,23 @@ func (h *Hub) serveSession(engine *volclaim.Engine, stream link.HubStream) error
 	if err := h.authorize(stream.Context(), hello.Node); err != nil {
 		return err
 	}
-	e, _ := h.current()
+	if err := checkExpiry(stream.Context()); err != nil {
+		return err
+	}
+	e, next := h.current()
+	if e == nil && hello.Stranded {
+		h.considerLeading(stream.Context(), engine, hello)
+	}
 	if e == nil {
-		if hello.Stranded {
-			h.considerLeading(stream.Context(), engine, hello)
+		// Agents that asked again and again would slow down the election that they wait for.
+		select {
+		case <-next:
+		case <-stream.Context().Done():
+		case <-time.After(min(link.MaxRedial, h.heartbeat())):
 		}
+		e, _ = h.current()
+	}
+	if e == nil {
 		return errNotLeading
 	}
 	s := newSession(e, stream, *hello, received)

@@ -29,12 +29,17 @@ import (
 const (
 	inNamespace = "VOLCLAIM_BENCH_NAMESPACE" // the whole run, with mounts of its own
 	asAgent     = "VOLCLAIM_BENCH_AGENT"     // an agent, whose directory and server follow
+	asFleet     = "VOLCLAIM_BENCH_FLEET"     // many agents, as its input says
 )
 
-// serveAsChild is true if this process is an agent that has now ended, or has had the run made in a mount namespace.
+// serveAsChild is true if this process is agents that have now ended, or has had the run made in a mount namespace.
 func serveAsChild(wanted []string) bool {
 	if dir, server, ok := strings.Cut(os.Getenv(asAgent), "\n"); ok {
 		runAgent(dir, server)
+		return true
+	}
+	if os.Getenv(asFleet) != "" {
+		runFleet()
 		return true
 	}
 	if os.Getenv(inNamespace) != "" || !slices.ContainsFunc(wanted, func(row string) bool { return strings.HasPrefix(row, "agent_") }) {
@@ -68,9 +73,21 @@ func measureAgent(r *report, size sizes) {
 type site struct {
 	host
 	root, nodeDir string
-	hubs          []string
+	server        []siteServer
+	addresses     []string // of the hubs
 	direct        directCalls
-	closers       []func()
+}
+
+type siteServer struct {
+	*volclaim.Server
+	hub   *hub.Hub
+	close func()
+}
+
+func tlsFor(ca authority.Authority, holder role.Role) *tls.Config {
+	authorities := x509.NewCertPool()
+	authorities.AddCert(ca.Root.Leaf)
+	return authority.MutualTLS(must(ca.Issue(holder, time.Hour, "127.0.0.1")), authorities)
 }
 
 // startSite gives the hubs no TLS if secure is nil.
@@ -94,18 +111,18 @@ func startSite(size int, secure *tls.Config) *site {
 		listener, served := must(net.Listen("tcp", "127.0.0.1:0")), make(chan error)
 		ctx, cancel := context.WithCancel(background)
 		go func() { served <- h.Serve(ctx, server.Engine, listener) }()
-		s.hubs = append(s.hubs, listener.Addr().String())
-		s.closers = append(s.closers, func() {
+		s.addresses = append(s.addresses, listener.Addr().String())
+		s.server = append(s.server, siteServer{server, h, func() {
 			cancel()
-			check(errors.Join(<-served, server.Close()))
-		})
+			check(errors.Join(server.Close(), <-served))
+		}})
 	}
 	return s
 }
 
 func (s *site) close() {
-	for _, closeServer := range s.closers {
-		closeServer()
+	for _, server := range s.server {
+		server.close()
 	}
 	s.direct.close()
 	check(os.RemoveAll(s.root))
@@ -129,16 +146,12 @@ func startAgent(dir string, hubs []string, secure *tls.Config) *agent.Agent {
 
 // measureAgentLatency takes one claim at a time through three servers, the hub, an agent and its plugin, with TLS.
 func measureAgentLatency(r *report, size sizes) {
-	ca, authorities := must(authority.New("bench", time.Hour)), x509.NewCertPool()
-	authorities.AddCert(ca.Root.Leaf)
-	tlsFor := func(holder role.Role) *tls.Config {
-		return authority.MutualTLS(must(ca.Issue(holder, time.Hour, "127.0.0.1")), authorities)
-	}
-	s := startSite(servers, tlsFor(role.Role{Kind: role.Server}))
+	ca := must(authority.New("bench", time.Hour))
+	s := startSite(servers, tlsFor(ca, role.Role{Kind: role.Server}))
 	defer s.close()
 	stock := startStock(s.root)
 	defer stock.close()
-	a := startAgent(s.nodeDir, s.hubs, tlsFor(role.Role{Kind: role.Node, Name: uuid("node", 0)}))
+	a := startAgent(s.nodeDir, s.addresses, tlsFor(ca, role.Role{Kind: role.Node, Name: uuid("node", 0)}))
 	defer func() { check(a.Close()) }()
 	s.addVolumes(1)
 
@@ -175,15 +188,19 @@ type spent struct {
 
 func (s spent) since(earlier spent) spent { return spent{s.cpu - earlier.cpu, s.bytes - earlier.bytes} }
 
+func ownCPU() time.Duration {
+	var usage syscall.Rusage
+	check(syscall.Getrusage(syscall.RUSAGE_SELF, &usage))
+	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
+}
+
 // runAgent answers each line of its input with what it has spent.
 func runAgent(dir, server string) {
 	a := startAgent(dir, []string{server}, nil)
 	for lines := bufio.NewScanner(os.Stdin); lines.Scan(); {
-		var usage syscall.Rusage
-		check(syscall.Getrusage(syscall.RUSAGE_SELF, &usage))
 		var read, written int64
 		must(fmt.Sscanf(string(must(os.ReadFile("/proc/self/io"))), "rchar: %d\nwchar: %d", &read, &written))
-		fmt.Println(usage.Utime.Nano()+usage.Stime.Nano(), written)
+		fmt.Println(int64(ownCPU()), written)
 	}
 	check(a.Close())
 }
@@ -193,7 +210,7 @@ func agentCost(n int) (mounting, releasing spent) {
 	s := startSite(1, nil)
 	defer s.close()
 	child := exec.Command(must(os.Executable()))
-	child.Env, child.Stderr = append(os.Environ(), asAgent+"="+s.nodeDir+"\n"+s.hubs[0]), os.Stderr
+	child.Env, child.Stderr = append(os.Environ(), asAgent+"="+s.nodeDir+"\n"+s.addresses[0]), os.Stderr
 	questions, answers := must(child.StdinPipe()), bufio.NewReader(must(child.StdoutPipe()))
 	check(child.Start())
 	ask := func() (now spent) {

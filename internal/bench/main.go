@@ -31,17 +31,18 @@ type sizes struct {
 	fleet           int           // nodes to rank
 	stormNodes      int
 	agentMounts     int // on one agent; the smaller run has a tenth
+	agents          int // in an election; likewise
 	huge            bool
 }
 
 var (
 	full = sizes{
 		rounds: 9, samples: 200, loadRounds: 5, burst: 6400, steady: 4 * time.Second,
-		volumes: 100_000, nodes: 5000, crowd: 10_000, shape: 10_000, fleet: 5000, stormNodes: 1000, agentMounts: 1000,
+		volumes: 100_000, nodes: 5000, crowd: 10_000, shape: 10_000, fleet: 5000, stormNodes: 1000, agentMounts: 1000, agents: 5000,
 	}
 	quick = sizes{
 		rounds: 5, samples: 80, loadRounds: 1, burst: 1920, steady: time.Second,
-		volumes: 10_000, nodes: 500, crowd: 2000, shape: 1000, fleet: 5000, stormNodes: 100, agentMounts: 200,
+		volumes: 10_000, nodes: 500, crowd: 2000, shape: 1000, fleet: 5000, stormNodes: 100, agentMounts: 200, agents: 300,
 	}
 )
 
@@ -68,6 +69,7 @@ var groups = []group{
 	{"readers", measureReaders, append(readerNames(), "blocked_readers")},
 	{"csi", measureCSI, []string{"csi_call"}},
 	{"agent", measureAgent, []string{"agent_mount_latency", "agent_release_latency", "agent_growth", "agent_growth_release"}},
+	{"election", measureElection, []string{"election_growth", "election_lease"}},
 }
 
 // row is one figure. One without a target is there to explain another.

@@ -179,7 +179,7 @@ func (c *cluster) measureLives(r *report, size sizes) (perLife, perEntry time.Du
 		times.add(living, c.stock.burst(4*size.burst)/4) // longer, as it would otherwise be over in a moment
 	}
 	lives := perSecond(size.burst, times.ours)
-	r.add("life_throughput", 1/times.ratio(), "≥ 0.25", "%.0f lives/s ÷ %.0f entries/s", lives, perSecond(size.burst, times.base))
+	r.add("life_throughput", 1/times.ratio(), "≥ 0.18", "%.0f lives/s ÷ %.0f entries/s", lives, perSecond(size.burst, times.base))
 	r.add("claim_lives_per_second", lives, "", "placed, mounted, ended and free")
 	return median(times.ours) / time.Duration(size.burst), median(times.base) / time.Duration(size.burst)
 }

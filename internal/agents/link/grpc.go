@@ -10,6 +10,7 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/backoff"
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/connectivity"
 	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/keepalive"
@@ -28,8 +29,11 @@ const (
 	// maxStreams bounds the queries for mounts that one agent has under way. Others wait their turn.
 	maxStreams = 1024
 
-	// connectTimeout is what a server that is frozen or cut off costs an agent that looks for the leader.
-	connectTimeout = 3 * time.Second
+	// handshakeTimeout is generous: when thousands connect at once, a handshake that is given up and begun again only adds to the load.
+	handshakeTimeout = 10 * time.Second
+
+	// maxIdle is how long a hub keeps a connection that is not used.
+	maxIdle = 3 * UsageInterval
 )
 
 // HubStream is the hub's end of a session.
@@ -48,6 +52,17 @@ func (r Refusal) GRPCStatus() *status.Status { return status.New(codes.FailedPre
 
 // IsRefusal reports whether a session ended with a [Refusal].
 func IsRefusal(err error) bool { return status.Code(err) == codes.FailedPrecondition }
+
+// ErrNotLeading is the answer of a server that does not lead. Nothing is wrong with the connection.
+var ErrNotLeading error = notLeading{}
+
+type notLeading struct{}
+
+func (notLeading) Error() string                { return "this server does not lead" }
+func (e notLeading) GRPCStatus() *status.Status { return status.New(codes.Aborted, e.Error()) }
+
+// IsNotLeading reports whether a session ended with [ErrNotLeading].
+func IsNotLeading(err error) bool { return status.Code(err) == codes.Aborted }
 
 // Service is what the hub serves.
 type Service struct {
@@ -72,7 +87,7 @@ func NewServer(s Service, secure *tls.Config) *grpc.Server {
 		grpc.MaxRecvMsgSize(maxMessage), grpc.MaxConcurrentStreams(maxStreams),
 		grpc.ReadBufferSize(bufferBytes), grpc.WriteBufferSize(bufferBytes),
 		grpc.StaticStreamWindowSize(windowBytes), grpc.StaticConnWindowSize(windowBytes),
-		grpc.ConnectionTimeout(connectTimeout), grpc.KeepaliveParams(keepalive.ServerParameters{MaxConnectionIdle: time.Minute}),
+		grpc.ConnectionTimeout(handshakeTimeout), grpc.KeepaliveParams(keepalive.ServerParameters{MaxConnectionIdle: maxIdle}),
 	)
 	session := sessionStream
 	session.Handler = func(_ any, stream grpc.ServerStream) error {
@@ -110,18 +125,26 @@ type Client struct{ conn *grpc.ClientConn }
 
 // NewClient connects at its first use, in plaintext if secure is nil.
 func NewClient(address string, secure *tls.Config, dial func(context.Context, string) (net.Conn, error)) (Client, error) {
+	dialSoon := func(ctx context.Context, address string) (net.Conn, error) {
+		ctx, cancel := context.WithTimeout(ctx, ConnectTimeout) // or TCP would try ever more seldom
+		defer cancel()
+		return dial(ctx, address)
+	}
 	conn, err := grpc.NewClient("passthrough:///"+address,
-		grpc.WithTransportCredentials(transport(secure)), grpc.WithContextDialer(dial), grpc.WithDisableRetry(),
+		grpc.WithTransportCredentials(transport(secure)), grpc.WithContextDialer(dialSoon), grpc.WithDisableRetry(),
 		grpc.WithDefaultCallOptions(grpc.ForceCodec(codec{}), grpc.MaxCallRecvMsgSize(maxMessage)),
 		grpc.WithReadBufferSize(bufferBytes), grpc.WithWriteBufferSize(bufferBytes),
 		grpc.WithStaticStreamWindowSize(windowBytes), grpc.WithStaticConnWindowSize(windowBytes),
-		grpc.WithConnectParams(grpc.ConnectParams{Backoff: backoff.DefaultConfig, MinConnectTimeout: connectTimeout}),
+		grpc.WithConnectParams(grpc.ConnectParams{Backoff: backoff.DefaultConfig, MinConnectTimeout: handshakeTimeout}),
 	)
 	return Client{conn}, err
 }
 
 // Close ends the connection and all that is under way on it.
 func (c Client) Close() { _ = c.conn.Close() } // fails only if it is closed already
+
+// Connected reports whether the handshake is over, and nothing is known to have gone wrong since.
+func (c Client) Connected() bool { return c.conn.GetState() == connectivity.Ready }
 
 // Session opens a stream that lasts until ctx ends.
 func (c Client) Session(ctx context.Context) (AgentStream, error) {

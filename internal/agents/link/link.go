@@ -9,7 +9,8 @@
 //
 // An agent has one session at a time. Only once that has ended does it say Hello again, to all
 // servers at once, and it takes the first Welcome. So each of its sessions is with a leader at
-// least as new as the one before.
+// least as new as the one before. A server that does not lead holds a Hello back for a moment,
+// in case it is about to. The agent keeps its connections to those, so an election costs no handshake.
 //
 // Version 2 adds the agent's cluster, its identity and the position that it has seen, more
 // in a report of mounts, and the verbs Adopt and Idle.
@@ -37,6 +38,12 @@ const (
 
 	// MaxRedial is the longest that an agent without a leader waits before it tries a server again.
 	MaxRedial = time.Second
+
+	// ConnectTimeout is how long a server that is frozen or cut off keeps an agent in doubt.
+	ConnectTimeout = 3 * time.Second
+
+	// UsageInterval is the longest time between two of an agent's usage reports, unless some volumes do not answer.
+	UsageInterval = 30 * time.Second
 )
 
 // Stamp is a reading of an agent's monotonic clock. Only that agent knows when it was.

@@ -1,0 +1,199 @@
+package main
+
+import (
+	"bufio"
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"log/slog"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"time"
+
+	"github.com/volclaim/volclaim/agent"
+	"github.com/volclaim/volclaim/csi"
+	"github.com/volclaim/volclaim/internal/agents/machine"
+	"github.com/volclaim/volclaim/internal/core/query"
+	"github.com/volclaim/volclaim/internal/server/authority"
+	"github.com/volclaim/volclaim/internal/server/role"
+	"github.com/volclaim/volclaim/structs"
+)
+
+const (
+	// lease is the agents' default.
+	lease = 20 * time.Second
+
+	// joiningTogether is how many agents start before the next ones wait for them.
+	joiningTogether = 100
+)
+
+func measureElection(r *report, size sizes) {
+	few, _ := electionCost(size.agents / 10)
+	many, unleased := electionCost(size.agents)
+	r.add("election_growth", float64(many)/float64(few), "≤ 15", "%v ÷ %v of the servers' CPU, at %d and %d agents", short(many), short(few), size.agents, size.agents/10)
+	r.add("election_lease", float64(unleased)/float64(lease), "≤ 0.5", "%v ÷ %v", short(unleased), lease)
+}
+
+// electionCost stops the leader of three servers and so many agents. It returns the servers' CPU
+// time until the next leader has had an answer from each agent, and the time until each had a lease.
+func electionCost(agents int) (cpu, unleased time.Duration) {
+	ca := must(authority.New("bench", time.Hour))
+	s := startSite(servers, tlsFor(ca, role.Role{Kind: role.Server}))
+	defer s.close()
+	child := exec.Command(must(os.Executable()))
+	child.Env, child.Stderr = append(os.Environ(), asFleet+"=1"), os.Stderr
+	orders, news := must(child.StdinPipe()), bufio.NewScanner(must(child.StdoutPipe()))
+	check(child.Start())
+	awaitLeases := func() {
+		if !news.Scan() {
+			check(errors.New("the agents' process has ended"))
+		}
+	}
+	check(json.NewEncoder(orders).Encode(fleet{agents, s.addresses, s.root, ca.Root.Leaf.Raw, must(x509.MarshalPKCS8PrivateKey(ca.Root.PrivateKey))}))
+	awaitLeases()
+	s.awaitAnswers(agents)
+	if _, err := s.server[0].hub.EarlierCallsFinished(background, 0); err != nil {
+		check(fmt.Errorf("the first server has lost the lead too soon: %w", err))
+	}
+
+	runtime.GC()
+	before := ownCPU()
+	unleased = timed(func() {
+		s.server[0].close()
+		awaitLeases()
+	})
+	s.server = s.server[1:]
+	s.awaitAnswers(agents)
+	cpu = ownCPU() - before
+	check(errors.Join(orders.Close(), child.Wait()))
+	return cpu, unleased
+}
+
+// awaitAnswers returns once the leader has all agents on record as fencing themselves, and each has answered a call.
+func (s *site) awaitAnswers(agents int) {
+	for deadline := time.Now().Add(5 * time.Minute); time.Now().Before(deadline); time.Sleep(100 * time.Millisecond) {
+		for _, server := range s.server {
+			armed := 0
+			for node := range query.AllLiveness(must(server.Read(background, local))) {
+				if node.SelfFenceTime != 0 {
+					armed++
+				}
+			}
+			if armed < agents {
+				continue
+			}
+			if answered, _ := server.hub.EarlierCallsFinished(background, 0); answered { // a follower's hub says no
+				return
+			}
+		}
+	}
+	check(errors.New("some agents do not answer the leader"))
+}
+
+// fleet is the order to start agents.
+type fleet struct {
+	Size             int
+	Servers          []string
+	Dir              string
+	Certificate, Key []byte // of the authority
+}
+
+// runFleet runs agents until its input ends. It prints a line when all of them have a lease, and again when
+// all have one from another server. They are real but for their directories, plugins and watchdogs.
+func runFleet() {
+	var f fleet
+	orders := json.NewDecoder(os.Stdin)
+	check(orders.Decode(&f))
+	ca := authority.Authority{Root: tls.Certificate{
+		Certificate: [][]byte{f.Certificate}, Leaf: must(x509.ParseCertificate(f.Certificate)), PrivateKey: must(x509.ParsePKCS8PrivateKey(f.Key)),
+	}}
+	first, second := make(chan struct{}, f.Size), make(chan struct{}, f.Size)
+	for batch := 0; batch < f.Size; batch += joiningTogether {
+		end := min(batch+joiningTogether, f.Size)
+		for i := batch; i < end; i++ {
+			f.start(i, ca, &leaseLog{Handler: slog.DiscardHandler, leases: []chan<- struct{}{first, second}})
+		}
+		for range end - batch {
+			<-first
+		}
+	}
+	fmt.Println("leased")
+	go func() {
+		for range f.Size {
+			<-second
+		}
+		fmt.Println("leased again")
+	}()
+	_ = orders.Decode(&f) // it fails when the input ends
+}
+
+func (f fleet) start(i int, ca authority.Authority, log slog.Handler) {
+	instance := structs.NodePlugin(addInstance(i))
+	cfg := agent.Config{
+		Node: instance.Node, BootID: uuid("boot", i), Servers: f.Servers, TLS: tlsFor(ca, role.Role{Kind: role.Node, Name: instance.Node}),
+		Dir: filepath.Join(f.Dir, "fleet"), Logger: slog.New(log),
+		Watchdog: noWatchdog{}, Stop: func(context.Context, agent.StopRequest) error { return nil },
+	}
+	*machine.Of(&cfg) = machine.Machine{
+		OpenDir:    func(string) (machine.Dir, error) { return noDir{}, nil },
+		Sockets:    func(string) []string { return []string{"csi.sock"} },
+		DialPlugin: func(context.Context, csi.Config) (machine.Plugin, error) { return idlePlugin{node: instance}, nil },
+	}
+	must(agent.Start(cfg))
+}
+
+// leaseLog follows an agent's sessions, each of which begins with a lease. One with a new server is told to the next of leases.
+type leaseLog struct {
+	slog.Handler
+	leases []chan<- struct{}
+	server string
+}
+
+func (*leaseLog) Enabled(context.Context, slog.Level) bool { return true }
+func (l *leaseLog) WithAttrs([]slog.Attr) slog.Handler     { return l }
+
+func (l *leaseLog) Handle(_ context.Context, r slog.Record) error {
+	for attr := range r.Attrs {
+		if r.Message == "connected to the leader" && attr.Key == "server" && attr.Value.String() != l.server && len(l.leases) > 0 {
+			l.leases[0] <- struct{}{}
+			l.leases, l.server = l.leases[1:], attr.Value.String()
+		}
+	}
+	return nil
+}
+
+type noWatchdog struct{}
+
+func (noWatchdog) Arm(time.Duration) error { return nil }
+func (noWatchdog) Disarm() error           { return nil }
+
+// noDir is empty, and forgets what is written to it.
+type noDir struct{}
+
+func (noDir) List() ([]string, error)                   { return nil, nil }
+func (noDir) Read(string) ([]byte, error)               { return nil, fs.ErrNotExist }
+func (noDir) Replace(string, []byte) error              { return nil }
+func (noDir) Overwrite(string, int, []byte, bool) error { return nil }
+func (noDir) Rename(string, string) error               { return nil }
+func (noDir) Remove(string) error                       { return nil }
+func (noDir) Close() error                              { return nil }
+
+// idlePlugin is a healthy node instance that gets no calls.
+type idlePlugin struct {
+	machine.Plugin
+	node structs.NodePlugin
+}
+
+func (p idlePlugin) Info() csi.Info {
+	return csi.Info{Name: plugin, Plugin: structs.Plugin{ID: plugin, Stage: true}, Node: &p.node}
+}
+
+func (idlePlugin) Watch(ctx context.Context, _ func(context.Context, []structs.Command) error) {
+	<-ctx.Done()
+}
