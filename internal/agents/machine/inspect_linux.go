@@ -125,6 +125,12 @@ func deviceName(major, minor uint32) string {
 	return strconv.Itoa(int(major)) + ":" + strconv.Itoa(int(minor))
 }
 
+func deviceNumber(name string) uint64 {
+	var major, minor uint32
+	_, _ = fmt.Sscanf(name, "%d:%d", &major, &minor) // deviceName has made it
+	return unix.Mkdev(major, minor)
+}
+
 func (linux) Occupied(dir string) []string { return occupied(dir, maxDepth) }
 
 func occupied(path string, depth int) (found []string) {

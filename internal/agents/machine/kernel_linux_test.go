@@ -92,6 +92,45 @@ func TestAnOpenBlockDeviceHasAUser(t *testing.T) {
 	assert.Empty(t, users)
 }
 
+func TestAProcessIsLookedIntoAgainOnlyOnceItHasRun(t *testing.T) {
+	if !namespace.Enter(t) {
+		return
+	}
+	source, target := bound(t)
+	m, err := linux{}.Inspect(target, FileSystem)
+	require.NoError(t, err)
+	other := t.TempDir()
+	require.NoError(t, unix.Mount(source, other, "", unix.MS_BIND, ""))
+	shell := exec.Command("sh", "-c", `read x; cd "$0"; echo; read x`, other)
+	input, err := shell.StdinPipe()
+	require.NoError(t, err)
+	output, err := shell.StdoutPipe()
+	require.NoError(t, err)
+	require.NoError(t, shell.Start())
+	defer func() { _, _ = input.Close(), shell.Wait() }()
+	awaitSleep := func() {
+		var last *holdings
+		require.Eventually(t, func() bool {
+			c, err := freshCensus()
+			before := last
+			last = c.holdings[process(fmt.Sprint(shell.Process.Pid))]
+			return err == nil && last != nil && last == before
+		}, time.Minute, time.Millisecond)
+	}
+	awaitSleep()
+
+	_, err = fmt.Fprintln(input)
+	require.NoError(t, err)
+	_, err = output.Read(make([]byte, 1))
+	require.NoError(t, err)
+	awaitSleep()
+	require.NoError(t, unix.Unmount(other, unix.MNT_DETACH)) // which the process sleeps through
+	users, err := linux{}.Users([]Mount{m})
+	require.NoError(t, err)
+	require.Len(t, users, 1)
+	assert.Equal(t, shell.Process.Pid, users[0].PID)
+}
+
 func TestLookingForUsersUnmountsNothing(t *testing.T) {
 	if !namespace.Enter(t) {
 		return
@@ -135,11 +174,14 @@ func BenchmarkUsers(b *testing.B) {
 		require.Empty(b, users)
 		return time.Since(began)
 	}
-	var fileSystem, device time.Duration
+	var first, fileSystem, device time.Duration
 	for b.Loop() {
+		latest.holdings = nil // as if all had run since the last look
+		first += timed(m)
 		fileSystem += timed(m)
 		device += timed(Mount{Form: Device, Source: Source{Device: "4095:7"}})
 	}
+	b.ReportMetric(first.Seconds()*1000/float64(b.N), "ms/all-awake")
 	b.ReportMetric(fileSystem.Seconds()*1000/float64(b.N), "ms/file-system")
 	b.ReportMetric(device.Seconds()*1000/float64(b.N), "ms/device")
 }

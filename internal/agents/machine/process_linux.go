@@ -40,15 +40,7 @@ type census struct {
 	own    mountNamespace
 	others []mountNamespace
 
-	// detached looks into every process, once.
-	detached func() []openFile
-}
-
-// openFile is a file that a process holds, by its link in /proc.
-type openFile struct {
-	holder process
-	link   string
-	stat   unix.Statx_t
+	holdings map[process]*holdings
 }
 
 // latest lets the releases that are under way together share a census.
@@ -56,7 +48,8 @@ var latest struct {
 	sync.Mutex
 	next func() (census, error) // the one that has yet to begin
 
-	taking sync.Mutex
+	taking   sync.Mutex
+	holdings map[process]*holdings // of the last one; guarded by taking
 }
 
 // freshCensus returns a census that began after the call did.
@@ -69,7 +62,9 @@ func freshCensus() (census, error) {
 			latest.Lock()
 			latest.next = nil
 			latest.Unlock()
-			return takeCensus()
+			c, err := takeCensus(latest.holdings)
+			latest.holdings = c.holdings
+			return c, err
 		})
 	}
 	next := latest.next
@@ -77,8 +72,8 @@ func freshCensus() (census, error) {
 	return next()
 }
 
-// takeCensus costs one system call for each process, and one table for each namespace.
-func takeCensus() (c census, _ error) {
+// takeCensus costs one system call for each process that has slept since the last, and one table for each namespace.
+func takeCensus(earlier map[process]*holdings) (c census, _ error) {
 	proc, err := os.Open("/proc")
 	if err != nil {
 		return c, err
@@ -89,15 +84,17 @@ func takeCensus() (c census, _ error) {
 		return c, err
 	}
 	self, _ := os.Readlink("/proc/self")
-	members := map[string][]process{}
-	var link [32]byte
+	var all []process
 	for _, name := range names {
-		if name[0] > '9' || name == self {
-			continue
+		if name[0] <= '9' && name != self {
+			all = append(all, process(name))
 		}
-		// It fails for a process that has ended, and for one that may not be seen.
-		if n, err := unix.Readlinkat(int(proc.Fd()), name+"/ns/mnt", link[:]); err == nil {
-			members[string(link[:n])] = append(members[string(link[:n])], process(name))
+	}
+	members := map[string][]process{}
+	c.holdings = make(map[process]*holdings, len(all))
+	for i, h := range holdingsOf(int(proc.Fd()), all, earlier, self == strconv.Itoa(os.Getpid())) {
+		if h.namespace != "" {
+			c.holdings[all[i]], members[h.namespace] = h, append(members[h.namespace], all[i])
 		}
 	}
 
@@ -105,36 +102,28 @@ func takeCensus() (c census, _ error) {
 	c.own.processes = members[ours]
 	delete(members, ours)
 	for _, processes := range members {
-		for i, p := range processes { // the first may have ended since
-			if t, err := readTable(p.file("mountinfo")); err == nil {
-				c.others = append(c.others, mountNamespace{t, processes[i:]})
-				break
-			}
-		}
+		c.others = append(c.others, c.namespaceOf(processes))
 	}
 	c.own.table, err = ownTable()
-	c.detached = sync.OnceValue(c.findDetached)
 	return c, err
 }
 
-// findDetached returns the files that are held through a mount which no namespace has, as after "umount -l".
-// Nothing else in the kernel tells of such a mount.
-func (c census) findDetached() (found []openFile) {
-	listed := map[uint64]bool{}
-	for _, n := range append([]mountNamespace{c.own}, c.others...) {
-		for id := range n.byID {
-			listed[uint64(id)] = true
+// namespaceOf reads the table of some processes' namespace. A process is shown only the mounts beneath
+// its own root, so this takes the view of the one that sees most, and puts that one first.
+func (c census) namespaceOf(processes []process) mountNamespace {
+	n, seen := mountNamespace{processes: processes}, map[inode]bool{}
+	for i, p := range processes {
+		root := c.holdings[p].root
+		if seen[root] {
+			continue
+		}
+		t, err := readTable(p.file("mountinfo"))
+		seen[root] = err == nil // it may have ended since
+		if err == nil && len(t.mounts) > len(n.mounts) {
+			n.table, processes[0], processes[i] = t, p, processes[0]
 		}
 	}
-	for _, p := range c.everyone() {
-		for link := range p.links(false) {
-			stat, err := cachedStat(unix.AT_FDCWD, link, 0)
-			if err == nil && !listed[stat.Mnt_id] && (isType(stat, unix.S_IFREG) || isType(stat, unix.S_IFDIR)) {
-				found = append(found, openFile{p, link, stat})
-			}
-		}
-	}
-	return found
+	return n
 }
 
 // process is an ID, as /proc spells it.
@@ -146,11 +135,6 @@ func (p process) user(format string, args ...any) User {
 	pid, _ := strconv.Atoi(string(p))
 	command, _ := os.ReadFile(p.file("comm"))
 	return User{PID: pid, Command: strings.TrimSpace(string(command)), How: fmt.Sprintf(format, args...)}
-}
-
-func (p process) holding(link string) User {
-	name, _ := os.Readlink(link)
-	return p.user("has %.200q open", name)
 }
 
 // links yields a link in /proc for each file that the process holds. Those that it has
@@ -185,7 +169,8 @@ func holders(processes []process, mapped bool, match func(link string) bool) (fo
 	for _, p := range processes {
 		for link := range p.links(mapped) {
 			if match(link) {
-				found = append(found, p.holding(link))
+				name, _ := os.Readlink(link)
+				found = append(found, p.user("has %.200q open", name))
 				break
 			}
 		}

@@ -41,11 +41,14 @@ func (linux) Users(mounts []Mount) ([]User, error) {
 
 func (c census) usersOfFileSystem(m Mount, ours []Mount) []User {
 	users, copies := c.mountersOf(m.Source, ours)
-	for _, file := range c.detached() {
-		if m.has(file.link, file.stat) {
-			users = append(users, file.holder.holding(file.link))
-		}
-	}
+
+	// Only the files that are held through it tell of a mount which no namespace has, as after "umount -l".
+	suspects := c.holdersOn(m.Source.Device, func(f heldFile) bool { return !f.block && !c.lists(f.mount) })
+	users = append(users, holders(suspects, false, func(link string) bool {
+		stat, err := cachedStat(unix.AT_FDCWD, link, 0)
+		return err == nil && !c.lists(stat.Mnt_id) && m.has(link, stat)
+	})...)
+
 	here := c.own.at(m.Path)
 	gone := here == nil || sourceIn(here) != m.Source
 	if !gone && !slices.ContainsFunc(copies, mountCopy.mayBeBusy) {
@@ -119,10 +122,9 @@ func (p process) enterMounts() error {
 
 // maps reports whether the process has mapped a file of the device into its memory.
 func (p process) maps(device string) bool {
-	var major, minor int
-	_, _ = fmt.Sscanf(device, "%d:%d", &major, &minor)
+	number := deviceNumber(device)
 	maps, _ := os.ReadFile(p.file("maps"))
-	return strings.Contains(string(maps), fmt.Sprintf(" %02x:%02x ", major, minor))
+	return strings.Contains(string(maps), fmt.Sprintf(" %02x:%02x ", unix.Major(number), unix.Minor(number)))
 }
 
 // mountersOf sorts out all mounts of a source. One that somebody made to use the volume, as for a
@@ -186,11 +188,12 @@ func (c census) mountersOf(source Source, ours []Mount) (users []User, copies []
 	return users, copies
 }
 
-// usersOfDevice has to look into every process: the kernel does not say whether a device is open.
+// usersOfDevice has to go by what processes hold: the kernel does not say whether a device is open.
 func (c census) usersOfDevice(m Mount, ours []Mount) []User {
 	// The server of a network block device keeps it open until the plugin ends it.
 	server, _ := os.ReadFile("/sys/dev/block/" + m.Source.Device + "/pid")
-	suspects := slices.DeleteFunc(c.everyone(), func(p process) bool { return string(p) == strings.TrimSpace(string(server)) })
+	suspects := c.holdersOn(m.Source.Device, func(f heldFile) bool { return f.block })
+	suspects = slices.DeleteFunc(suspects, func(p process) bool { return string(p) == strings.TrimSpace(string(server)) })
 	users := holders(suspects, false, func(link string) bool {
 		stat, err := cachedStat(unix.AT_FDCWD, link, 0)
 		return err == nil && isType(stat, unix.S_IFBLK) && deviceName(stat.Rdev_major, stat.Rdev_minor) == m.Source.Device

@@ -83,6 +83,28 @@ func TestIdleAgentsWriteNothing(t *testing.T) {
 	assert.Equal(t, index, c.read().Index())
 }
 
+func TestAnElectionCostsNoHandshake(t *testing.T) {
+	t.Parallel()
+	times := calm
+	times.Check = time.Minute // no usage report has a connection when the search wants it
+	c := newCluster(t, 3, times)
+	n1 := c.addMachine("n1", machineKind{})
+	before := map[string]int{}
+	for _, id := range c.ids {
+		c.eventually("the agent has dialled "+id, func() bool {
+			before[id] = c.dials(route{"n1", port{id, "hub"}})
+			return before[id] > 0
+		})
+	}
+	delete(before, c.killLeader())
+	c.addVolume(structs.Volume{ID: "db"})
+	c.apply(placement("a1", "n1", "db"))
+	n1.mounted("a1")
+	for id, dials := range before {
+		assert.Equal(t, dials, c.dials(route{"n1", port{id, "hub"}}), id)
+	}
+}
+
 // BenchmarkIdleAgents measures what 2,000 idle agents, each with a lease, cost their
 // server. One operation is ten seconds.
 func BenchmarkIdleAgents(b *testing.B) {

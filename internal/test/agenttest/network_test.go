@@ -20,6 +20,7 @@ type network struct {
 	sockets   map[port]string
 	entrances map[route]string
 	isolated  map[string]bool
+	dialled   map[route]int
 	changed   chan struct{}
 }
 
@@ -31,7 +32,7 @@ type route struct {
 }
 
 func newNetwork(t testing.TB) *network {
-	n := &network{t: t, sockets: map[port]string{}, entrances: map[route]string{}, isolated: map[string]bool{}, changed: make(chan struct{})}
+	n := &network{t: t, sockets: map[port]string{}, entrances: map[route]string{}, isolated: map[string]bool{}, dialled: map[route]int{}, changed: make(chan struct{})}
 	t.Cleanup(n.relays.Wait)
 	return n
 }
@@ -91,6 +92,9 @@ func (n *network) entrance(r route) string {
 
 func (n *network) relay(r route, near net.Conn) {
 	defer func() { _ = near.Close() }()
+	n.mu.Lock()
+	n.dialled[r]++
+	n.mu.Unlock()
 	socket := n.await(r)
 	if socket == "" {
 		return
@@ -107,6 +111,13 @@ func (n *network) relay(r route, near net.Conn) {
 	}
 	n.relays.Go(func() { carry(near, far) })
 	carry(far, near)
+}
+
+// dials counts the connections that were begun on a route.
+func (n *network) dials(r route) int {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return n.dialled[r]
 }
 
 // await returns the socket at the end of a route once the route is open, or "" if there is none.
