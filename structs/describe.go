@@ -14,10 +14,15 @@ func (c Plan) String() string {
 	}
 	for _, p := range c.Place[:min(shown, len(c.Place))] {
 		volumes := make([]VolumeKey, len(p.Volumes))
+		var classes []string
 		for i, r := range p.Volumes {
 			volumes[i] = r.Key(p.Allocation)
+			if r.Class != "" {
+				classes = append(classes, r.Class)
+			}
 		}
-		parts = append(parts, fmt.Sprintf("place %q on %q with %q", p.Allocation.ID, p.Allocation.Node, volumes))
+		parts = append(parts, fmt.Sprintf("place %q on %q with %q", p.Allocation.ID, p.Allocation.Node, volumes)+
+			when(len(classes) > 0, fmt.Sprintf(" of the classes %q", classes)))
 	}
 	if more := len(c.Stop) + len(c.Place) - len(parts); more > 0 {
 		parts = append(parts, fmt.Sprintf("%d more", more))

@@ -33,7 +33,7 @@ func (r *Replay) enter(index uint64, machine *fsm.FSM) (Step, error) {
 		if err != nil {
 			return Step{}, &Error{Index: index, Err: err}
 		}
-		step.Events = eventsBetween(r.at.State, step.State)
+		step.Events, step.Renames = eventsBetween(r.at.State, step.State)
 	}
 	r.at, r.machine = step, machine
 	r.progress("log", index-r.first+1, r.last-r.first+1)
@@ -84,17 +84,20 @@ func (r *Replay) decode(log *raft.Log) (entry []byte, batches []state.Batch, err
 }
 
 // eventsBetween returns the events of the entry that a store has just applied.
-func eventsBetween(before, after *state.Snapshot) (claims []structs.ClaimEvent) {
+func eventsBetween(before, after *state.Snapshot) (claims []structs.ClaimEvent, renames []structs.VolumeEvent) {
 	events, err := tables.Of(after).Events.After(before.Index(), 0)
 	if errors.Is(err, state.ErrGap) {
-		return compareClaims(tables.Of(before), tables.Of(after))
+		return compareClaims(tables.Of(before), tables.Of(after)), nil
 	}
 	for _, e := range events {
 		if e.Claim != nil {
 			claims = append(claims, *e.Claim)
 		}
+		if e.Volume != nil && e.Volume.Change == structs.ChangeRenamed {
+			renames = append(renames, *e.Volume)
+		}
 	}
-	return claims
+	return claims, renames
 }
 
 // compareClaims serves an entry with more events than a store keeps. It gives

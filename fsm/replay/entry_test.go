@@ -25,7 +25,7 @@ func TestEventsThatTheStoreHasDropped(t *testing.T) {
 		}
 		restored := fsm.New()
 		restored.Install(step.State)
-		events := eventsBetween(before.State, step.State)
+		events, _ := eventsBetween(before.State, step.State)
 		assert.Len(t, events, len(last), "at index %d", step.Index)
 		for _, e := range events {
 			assert.Equal(t, last[e.Claim], e)

@@ -53,6 +53,9 @@ type Step struct {
 	// Events are the changes of claims that the entry caused.
 	Events []structs.ClaimEvent
 
+	// Renames are the disks that it put under other names, by a rename, a swap or the end of a rollback.
+	Renames []structs.VolumeEvent
+
 	// State is the state after the step. It outlives the replay.
 	State *state.Snapshot
 }

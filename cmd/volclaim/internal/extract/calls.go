@@ -59,9 +59,10 @@ func (in *incident) answerIn(m moment) (answer, bool) {
 				c, result = call{volume: volume}, command.Result
 			}
 		case work.Checkpoint:
-			site := tables.Of(m.state).Site(command.Site)
-			if site != nil && slices.Contains(in.volumes, site.Volume.Key()) {
-				c, result = call{volume: site.Volume.Key(), node: site.Node.ID}, command.Result
+			t := tables.Of(m.state)
+			site, v := t.Site(command.Site), t.VolumeOfDisk(command.Site.Disk())
+			if site != nil && v != nil && slices.Contains(in.volumes, v.Spec.Key()) {
+				c, result = call{volume: v.Spec.Key(), node: site.Node.ID}, command.Result
 			}
 		}
 	}

@@ -150,6 +150,13 @@ func describe(snap *state.Snapshot, volume structs.VolumeKey, name func(allocati
 	if p := view.Provisioning; p != nil && !underWay(p.Blocker) {
 		lines = append(lines, "the disk's "+string(p.Step)+obstaclesOf(p.Blocker))
 	}
+	if r := view.Rollback; r != nil {
+		line := "a rollback"
+		if coming, _ := snap.Volume(r.KeepAs); coming.Provisioning != nil {
+			line += obstaclesOf(coming.Provisioning.Blocker)
+		}
+		lines = append(lines, line)
+	}
 	if len(straysOf(snap, volume)) > 0 {
 		lines = append(lines, "a stray attachment")
 	}

@@ -102,6 +102,32 @@ func TestIncidentsOfDriftAndProvisioning(t *testing.T) {
 	}
 }
 
+func TestIncidentsOfStatefulJobs(t *testing.T) {
+	const taken = "create v; run; snapshot s volume=v; run; "
+	for log, want := range map[string][]string{
+		"create v; run; label volume=v set=job:hunter2; wait 1m; node n3":                                {"volume v", "live=0"},
+		"class c size=1; fail create; place a1 node=n1 volumes=v class=c; wait 1m":                       {"fail create volume=v", "by=provisioning"},
+		"register-snapshot s size=1; fail create; create v snapshot=s; wait 1m":                          {"fail create volume=v", "waits for call-failing"},
+		taken + "fail create; rollback v snapshot=s keep-as=old; place a1 node=n1 volumes=v; wait 1m":    {"rollback v snapshot=s keep-as=old", "fail create volume=old", "by=provisioning"},
+		taken + "fail create; rollback v snapshot=s; wait 1m":                                            {"rollback v", "fail create", "contains=rolling-back"},
+		"create v; run; fail snapshot; snapshot s volume=v; rollback v snapshot=s keep-as=old; wait 1m":  {"fail snapshot", "rollback v snapshot=s"},
+		taken + "place a0 node=n1 volumes=v; run; node-down n1; lose a0; rollback v snapshot=s; wait 1m": {"rollback v", "by=node-down", "contains=rolling-back"},
+		taken + "rollback v snapshot=s; place a1 node=n1 volumes=v; fail attach; wait 1m":                {"fail attach", "by=call-failing"},
+		"volume w; volume v; place a0 node=n1 volumes=w; run; node-fence n1; run; swap v w; " +
+			"fail unmount; node-up n1; place a1 node=n1 volumes=v; wait 1m": {"fail unmount", "by=leftover"},
+		"volume w; place a0 node=n1 volumes=w; run; node-fence n1; run; rename w v; " +
+			"fail unmount; node-up n1; place a1 node=n1 volumes=v; wait 1m": {"fail unmount", "by=leftover"},
+	} {
+		entries := cluster(t, "plugin p; node n1; node n2; "+log).Log()
+		result := extract(t, entries, "v")
+		assert.NoError(t, result.Mismatch, "%s\n%s", log, result.Text)
+		assert.NotContains(t, result.Text, "hunter2")
+		for _, text := range want {
+			assert.Contains(t, statementsOf(result.Text), text, log)
+		}
+	}
+}
+
 func TestNoTextOfTheLogGetsThrough(t *testing.T) {
 	const awkward = "a b,c#d=>`\n\x1b/hunter2"
 	r := cluster(t, "plugin p; fail attach how=denied")

@@ -84,6 +84,8 @@ func readIncident(ctx context.Context, r *replay.Replay, request Request) (*inci
 		switch {
 		case step.Snapshot && step.Index > before.Index: // no entries lead there
 			in.moments = []moment{{state: step.State}}
+		case slices.ContainsFunc(step.Renames, in.renames): // what came before is another disk's story
+			in.moments = []moment{{state: step.State}}
 		case concerned:
 			in.addEntry(before.State, step)
 		}
@@ -91,6 +93,10 @@ func readIncident(ctx context.Context, r *replay.Replay, request Request) (*inci
 	}
 	in.moments = append(in.moments, moment{state: in.end}) // for the time that has passed since
 	return in, nil
+}
+
+func (in *incident) renames(e structs.VolumeEvent) bool {
+	return slices.Contains(in.volumes, e.Volume) || slices.Contains(in.volumes, e.From)
 }
 
 // findVolumes finds the volume of a name at the end, and those that are in its way.
@@ -115,22 +121,25 @@ func (in *incident) findVolumes(name history.Name) error {
 			in.volumes = append(in.volumes, key)
 		}
 	}
-	// A copy waits for its source to be made, and the deletion of a source for its copies.
-	for r := t.Resource(tables.VolumeResource(in.volume)); r != nil; {
-		r = work.NextOperation(t, r).Other
-		switch {
-		case r == nil || slices.Contains(in.snapshots, r.Key) || slices.Contains(in.volumes, r.Key.VolumeKey()):
-			r = nil
-		case r.Key.Snapshot:
-			in.snapshots = append(in.snapshots, r.Key)
-			add(r.Source.VolumeKey())
-		default:
-			add(r.Key.VolumeKey())
-		}
-	}
 	view, _ := in.end.Volume(in.volume)
-	for _, l := range view.Leftovers {
-		add(l.Volume) // the disk may have had another name then
+	if r := view.Rollback; r != nil {
+		add(r.KeepAs)
+		add(r.Volume)
+	}
+	// A copy waits for its source to be made, and the deletion of a source for its copies.
+	for _, key := range slices.Clone(in.volumes) {
+		for r := t.Resource(tables.VolumeResource(key)); r != nil; {
+			r = work.NextOperation(t, r).Other
+			switch {
+			case r == nil || slices.Contains(in.snapshots, r.Key) || !r.Key.Snapshot && slices.Contains(in.volumes, r.Key.VolumeKey()):
+				r = nil
+			case r.Key.Snapshot:
+				in.snapshots = append(in.snapshots, r.Key)
+				add(r.Source.VolumeKey())
+			default:
+				add(r.Key.VolumeKey())
+			}
+		}
 	}
 	for _, c := range view.Claims() {
 		if c.Blocker == nil || c.Blocker.Obstacle != structs.ObstacleVolumeLimit {
@@ -216,10 +225,14 @@ func claimsOf(snap *state.Snapshot, volumes ...structs.VolumeKey) (claims []stru
 	return claims
 }
 
+// leftoversOf returns those of some volumes' disks, under the names that the disks have now.
 func leftoversOf(snap *state.Snapshot, volumes ...structs.VolumeKey) (leftovers []structs.LeftoverView) {
 	for _, key := range volumes {
 		view, _ := snap.Volume(key)
-		leftovers = append(leftovers, view.Leftovers...)
+		for _, l := range view.Leftovers {
+			l.Volume = key
+			leftovers = append(leftovers, l)
+		}
 	}
 	return leftovers
 }

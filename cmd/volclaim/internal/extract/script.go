@@ -126,6 +126,9 @@ func (s *script) result() Result {
 	if view, _ := s.end.Volume(s.volume); view.Provisioning != nil && !underWay(view.Provisioning.Blocker) {
 		fmt.Fprintf(&text, "expect explain %s contains=waits for %s\n", volume, view.Provisioning.Blocker.Obstacle)
 	}
+	if view, _ := s.end.Volume(s.volume); view.Rollback != nil {
+		fmt.Fprintf(&text, "expect explain %s contains=%s\n", volume, view.Status)
+	}
 	if len(straysOf(s.end, s.volume)) > 0 {
 		fmt.Fprintf(&text, "expect explain %s contains=%s\n", volume, structs.FindingStrayAttachment)
 	}

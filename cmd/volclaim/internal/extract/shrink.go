@@ -2,6 +2,7 @@ package extract
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"regexp"
 	"slices"
@@ -28,6 +29,9 @@ func (s *script) outcomeOf(lines []line) (outcome, error) {
 	defer r.Close()
 	if err := playAll(r, lines); err != nil {
 		return outcome{}, err
+	}
+	if _, exists := r.Snapshot().Volume(s.names.volumeKey(s.volume)); !exists {
+		return outcome{}, errors.New("the scenario lacks the volume")
 	}
 	claims := s.describeSimulated(r.Snapshot(), s.volume, func(c structs.ClaimView) string {
 		return fmt.Sprint(progressOf(c), c.Node, c.Capability, c.ReadOnly, c.Cause, c.Blocker != nil)

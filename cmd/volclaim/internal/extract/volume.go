@@ -16,7 +16,7 @@ import (
 // admission looks at is left out, since a script has only claims that were admitted.
 func (s *script) register(snap *state.Snapshot, key structs.VolumeKey) {
 	v := tables.Of(snap).Volume(key)
-	if v == nil {
+	if v == nil || v.Rollback != nil && v.Rollback.KeepAs == key && slices.Contains(s.volumes, v.Rollback.Volume) { // the rollback adds it
 		return
 	}
 	s.plugin(snap, v.Spec.Plugin)
@@ -35,6 +35,10 @@ func (s *script) register(snap *state.Snapshot, key structs.VolumeKey) {
 		s.say("create %s%s%s", common, when(r.AwaitsClaim, " on-first-claim"), s.source(snap, r))
 	case simulated != nil:
 		s.say("volume %s", common)
+	case len(s.snapshots) > 0 && tables.Of(s.end).Volume(key) != nil && tables.Of(s.end).Volume(key).Rollback != nil:
+		// But to go back to a snapshot that is still being taken, it needs a size.
+		s.say("create %s", common)
+		s.say("run")
 	default:
 		s.say("volume %s external-id=%s", common, s.names.disk(v.Spec.ExternalID))
 	}
@@ -71,11 +75,12 @@ func modesOf(v *structs.Volume) string {
 	return strings.Join(modes, ",")
 }
 
-// mirrorDisks asks for what is being done to the volumes: copies, expansions, modifications and removals.
+// mirrorDisks asks for what is being done to the volumes: copies, rollbacks, expansions, modifications and removals.
 func (s *script) mirrorDisks(snap *state.Snapshot) {
 	for _, r := range s.snapshotsUnderWay(snap) {
 		s.snapshot(r)
 	}
+	s.mirrorRollbacks(snap)
 	for _, key := range s.volumes {
 		volume := s.names.volume(key)
 		want, exists := snap.Volume(key)
@@ -105,6 +110,22 @@ func (s *script) mirrorDisks(snap *state.Snapshot) {
 
 func modifying(v structs.VolumeView) bool {
 	return v.Provisioning != nil && len(v.Provisioning.WantedParameters) > 0
+}
+
+// mirrorRollbacks begins those that are under way. A snapshot that is ready is as good as one that was registered.
+func (s *script) mirrorRollbacks(snap *state.Snapshot) {
+	t := tables.Of(snap)
+	for _, key := range s.volumes {
+		v, simulated := t.Volume(key), tables.Of(s.rig.Snapshot()).Volume(s.names.volumeKey(key))
+		if v == nil || v.Rollback == nil || v.Rollback.Volume != key || simulated == nil || simulated.Rollback != nil || !slices.Contains(s.volumes, v.Rollback.KeepAs) {
+			continue
+		}
+		name := s.names.snapshot(t.Resource(tables.VolumeResource(v.Rollback.KeepAs)).Source.SnapshotKey())
+		if _, taken := s.rig.Snapshot().VolumeSnapshot(structs.SnapshotKey{ID: name}); !taken {
+			s.say("register-snapshot %s plugin=%s size=1", name, s.names.plugin(v.Spec.Plugin))
+		}
+		s.say("rollback %s snapshot=%s keep-as=%s", s.names.volume(key), name, s.names.volume(v.Rollback.KeepAs))
+	}
 }
 
 // unreachedSize returns the size that a volume is being expanded to, or zero.

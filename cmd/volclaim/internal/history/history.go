@@ -6,9 +6,8 @@ import (
 	"reflect"
 	"slices"
 
-	"github.com/volclaim/volclaim/internal/core/command"
-
 	"github.com/volclaim/volclaim/fsm/replay"
+	"github.com/volclaim/volclaim/internal/core/command"
 	"github.com/volclaim/volclaim/internal/core/tables"
 	"github.com/volclaim/volclaim/internal/core/work"
 	"github.com/volclaim/volclaim/state"
@@ -60,8 +59,8 @@ func (f *Filter) Volumes(snap *state.Snapshot) (views []structs.VolumeView) {
 
 // Keep must be given every step, in order. It returns the step with only the
 // commands and events that concern the volume, and whether there are any. An
-// entry concerns a volume if it names it, its disk, or an allocation or node
-// that has a claim on it, or if it changes its claims or their explanation.
+// entry concerns a volume if it names it, its disk, its snapshot, or an allocation or node that
+// has a claim on it; if it changes its claims or their explanation; or if it gives it another disk.
 func (f *Filter) Keep(step replay.Step) (replay.Step, bool) {
 	defer func() { f.before = step.State }()
 	if step.Snapshot {
@@ -71,6 +70,8 @@ func (f *Filter) Keep(step replay.Step) (replay.Step, bool) {
 	kept := step
 	kept.Batches, kept.Outcomes = nil, nil
 	kept.Events = slices.DeleteFunc(slices.Clone(step.Events), func(e structs.ClaimEvent) bool { return !f.names(e.Claim.Volume) })
+	kept.Renames = slices.DeleteFunc(slices.Clone(step.Renames), func(e structs.VolumeEvent) bool { return !f.names(e.Volume) && !f.names(e.From) })
+	defer f.followRenames(kept)
 	keep := func(i int, batch state.Batch) {
 		kept.Batches = append(kept.Batches, batch)
 		if step.State != nil {
@@ -82,7 +83,7 @@ func (f *Filter) Keep(step replay.Step) (replay.Step, bool) {
 			keep(i, trimmed)
 		}
 	}
-	if len(kept.Batches) == 0 && (len(kept.Events) > 0 || f.explanationChanged(step)) {
+	if len(kept.Batches) == 0 && (len(kept.Events)+len(kept.Renames) > 0 || f.explanationChanged(step)) {
 		// It was done from afar, and nothing tells by which batch.
 		for i, batch := range step.Batches {
 			if step.Outcomes[i].Refusal == nil {
@@ -91,6 +92,15 @@ func (f *Filter) Keep(step replay.Step) (replay.Step, bool) {
 		}
 	}
 	return kept, len(kept.Batches) > 0
+}
+
+// followRenames learns the disks that have come under the name, and forgets those that have left it.
+func (f *Filter) followRenames(step replay.Step) {
+	for _, e := range step.Renames {
+		if v := tables.Of(step.State).Volume(e.Volume); v != nil && !f.learn(v.Spec) {
+			delete(f.disks, v.Disk())
+		}
+	}
 }
 
 // trim reports whether a batch concerns the volume, and drops those of its
@@ -139,11 +149,20 @@ func (f *Filter) concerns(cmd structs.Command, after *state.Snapshot) bool {
 	case structs.Register:
 		return f.learn(new(structs.Volume(c)))
 	case structs.CreateVolume:
-		return f.learn(&c.Volume) || c.FromVolume.ID != "" && f.names(c.FromVolume)
-	case structs.RenameVolume:
-		return f.follows(c.To, after) || f.names(c.Volume)
-	case structs.DeleteSnapshot:
-		return f.isOrCopies(tables.SnapshotResource(c.Snapshot), after)
+		if f.learn(&c.Volume) || c.FromVolume.ID != "" && f.names(c.FromVolume) {
+			return true
+		}
+		return c.FromSnapshot.ID != "" && f.isOrCopies(tables.SnapshotResource(c.FromSnapshot), after)
+	case structs.RollBackVolume:
+		keepAs := c.KeepAs.Canonical()
+		if after != nil { // The store chooses the name, unless the command does.
+			if v := tables.Of(after).Volume(c.Volume.Canonical()); v != nil && v.Rollback != nil {
+				keepAs = v.Rollback.KeepAs
+			}
+		}
+		if keepAs.ID != "" && f.follows(keepAs, after) {
+			return true
+		}
 	case work.ResourceCheckpoint:
 		return f.isOrCopies(c.Resource, after)
 	case work.ReportFindings:
@@ -167,8 +186,12 @@ func (f *Filter) concerns(cmd structs.Command, after *state.Snapshot) bool {
 		return f.asks(allocationOf(c.Allocation, after), c.Volume, after)
 	}
 	switch named := command.SubjectsOf(cmd); {
+	case named.OtherVolume.ID != "" && f.names(named.OtherVolume.Canonical()):
+		return true
+	case named.Snapshot.ID != "" && f.isOrCopies(tables.SnapshotResource(named.Snapshot), after):
+		return true
 	case named.Volume.ID != "":
-		return f.names(named.Volume)
+		return f.names(named.Volume.Canonical())
 	case named.Allocation != "":
 		return f.heldBy(named.Allocation)
 	case named.Node != "":
@@ -191,8 +214,8 @@ func (f *Filter) follows(key structs.VolumeKey, after *state.Snapshot) bool {
 func (f *Filter) isOrCopies(key tables.ResourceKey, after *state.Snapshot) bool {
 	concerned := !key.Snapshot && f.names(key.VolumeKey())
 	if f.before != nil { // the disk of a rollback is made under another name
-		if view, _ := f.before.Volume(key.VolumeKey()); view.Rollback != nil {
-			concerned = f.follows(view.Rollback.Volume, after) || concerned
+		if v := tables.Of(f.before).Volume(key.VolumeKey()); v != nil && v.Rollback != nil && !key.Snapshot {
+			concerned = f.names(v.Rollback.Volume) || concerned
 		}
 	}
 	for _, snap := range []*state.Snapshot{f.before, after} {
@@ -204,14 +227,19 @@ func (f *Filter) isOrCopies(key tables.ResourceKey, after *state.Snapshot) bool 
 		case r == nil:
 		case !key.Snapshot && f.names(key.VolumeKey()):
 			f.disks[r.Disk()] = true // a disk that was created has its external ID only now
-		case (key.Snapshot || !r.Ready) && f.volumes[r.Source.VolumeKey()]:
-			concerned = true
+		case (key.Snapshot || !r.Ready) && !r.Source.Snapshot && f.volumes[r.Source.VolumeKey()]:
+			concerned = concerned || tables.Of(snap).HasSource(r) || tables.Of(snap).Volume(r.Source.VolumeKey()) == nil // and not a namesake's
 		}
 	}
 	return concerned
 }
 
 func (f *Filter) onDisk(c work.Checkpoint, after *state.Snapshot) bool {
+	if after != nil { // A leftover has the name that its disk had then.
+		if v := tables.Of(after).VolumeOfDisk(c.Site.Disk()); v != nil && f.names(v.Spec.Key()) {
+			return true
+		}
+	}
 	if c.Result != nil && c.Result.Claim.Allocation != "" {
 		named := f.names(c.Result.Claim.Volume)
 		if named {

@@ -1,6 +1,7 @@
 package history_test
 
 import (
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -12,6 +13,8 @@ import (
 	"github.com/volclaim/volclaim/cmd/volclaim/internal/history"
 	"github.com/volclaim/volclaim/fsm"
 	"github.com/volclaim/volclaim/fsm/replay"
+	"github.com/volclaim/volclaim/internal/sim/rig"
+	"github.com/volclaim/volclaim/internal/sim/scenario"
 	"github.com/volclaim/volclaim/structs"
 )
 
@@ -100,6 +103,59 @@ func TestFilterKeepsTheWatchersCalls(t *testing.T) {
 	}
 	for _, other := range []string{"default/db", "disk-1", "web-1", "scratch"} {
 		assert.NotContains(t, text, other)
+	}
+}
+
+func TestFilterFollowsANameFromDiskToDisk(t *testing.T) {
+	cluster := rig.New(rig.Config{})
+	defer cluster.Close()
+	// Each step says for which of the volumes an entry of it is kept.
+	story := [][2]string{
+		{"plugin p; node n1; class fast size=1", ""},
+		{"place a node=n1 volumes=db class=fast; run; exit a; run", "db"},
+		{"create other; run", "other"},
+		{"snapshot monday volume=db; run", "db"},
+		{"label snapshot=monday set=keep:yes", "db"},
+		{"label volume=other set=job:x", "other"},
+		{"register-snapshot foreign", ""},
+		{"register-snapshot nightly volume=other", "other"},
+		{"rollback db snapshot=monday keep-as=old", "db old"},
+		{"run", "db old"},
+		{"delete-snapshot monday; run", "old"},
+		{"place b node=n1 volumes=old; run; exit b; run", "old"},
+		{"swap db other", "db other"},
+		{"place c node=n1 volumes=other; run; exit c; run", "other"},
+		{"rename old archive", "old archive"},
+		{"storage-attach archive node=n1; wait 1h", "archive"},
+		{"delete-class fast", ""},
+	}
+	logs, stepOf := raft.NewInmemStore(), []int{0}
+	for i, step := range story {
+		for line := range strings.SplitSeq(step[0], "; ") {
+			statement, err := scenario.ParseLine(line)
+			require.NoError(t, err)
+			require.NoError(t, statement.Play(cluster))
+		}
+		for _, entry := range cluster.Log()[len(stepOf)-1:] {
+			require.NoError(t, logs.StoreLog(&raft.Log{Index: uint64(len(stepOf)), Data: entry}))
+			stepOf = append(stepOf, i)
+		}
+	}
+	for name, renames := range map[string]int{"db": 4, "other": 2, "old": 3, "archive": 1} {
+		r, err := replay.New(logs, nil, replay.Config{})
+		require.NoError(t, err)
+		filter, kept := history.NewFilter(history.Name(name)), map[int]bool{}
+		_, err = r.Find(t.Context(), func(step replay.Step) bool {
+			if step, keep := filter.Keep(step); keep {
+				kept[stepOf[step.Index]], renames = true, renames-len(step.Renames)
+			}
+			return false
+		})
+		require.ErrorIs(t, err, replay.ErrNotFound)
+		assert.Zero(t, renames, name)
+		for i, step := range story {
+			assert.Equal(t, slices.Contains(strings.Fields(step[1]), name), kept[i], "%s, for %s", step[0], name)
+		}
 	}
 }
 

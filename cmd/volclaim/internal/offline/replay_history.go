@@ -31,8 +31,9 @@ type historyRecord struct {
 	At      time.Time      `json:"at,omitzero"`
 	Volumes []volumeReport `json:"volumes,omitempty"`
 
-	Batches []batchRecord        `json:"batches,omitempty"`
-	Events  []structs.ClaimEvent `json:"events,omitempty"`
+	Batches []batchRecord         `json:"batches,omitempty"`
+	Events  []structs.ClaimEvent  `json:"events,omitempty"`
+	Renames []structs.VolumeEvent `json:"renames,omitempty"`
 }
 
 type batchRecord struct {
@@ -64,7 +65,7 @@ func stepRecord(step replay.Step) historyRecord {
 	if step.Snapshot {
 		return historyRecord{Kind: "snapshot", Index: step.Index, Term: step.Term, At: step.State.Time()}
 	}
-	record := historyRecord{Kind: "entry", Index: step.Index, Term: step.Term, Events: step.Events}
+	record := historyRecord{Kind: "entry", Index: step.Index, Term: step.Term, Events: step.Events, Renames: step.Renames}
 	for i, batch := range step.Batches {
 		b := batchRecord{At: batch.At, Commands: []commandRecord{}, Result: "unknown"}
 		for _, command := range batch.Commands {
@@ -128,6 +129,9 @@ func (h *textHistory) write(r historyRecord) {
 		if refusal := batch.Refusal; refusal != nil {
 			h.out.Line("%s-> refused as %s: %s", indent, string(refusal.Reason), refusal.Message)
 		}
+	}
+	for _, e := range r.Renames {
+		h.out.Line("%s-> %q has the disk that was %q", indent, e.Volume, e.From)
 	}
 	for _, e := range r.Events {
 		now := string(e.State)
