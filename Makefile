@@ -26,6 +26,7 @@ sim:
 	go test ./internal/sim -run TestHistories -timeout 0 -histories $(HISTORIES)
 	go test ./cmd/volclaim/internal/extract -run TestSimulatedHistoriesReproduce -timeout 0 -histories $(EXTRACTED_HISTORIES)
 	go test ./internal/sim -run TestLocalDisks -timeout 0 -local-histories $(HISTORIES)
+	go test ./internal/admin/report -run TestAPreviewTells -timeout 0 -histories $(EXTRACTED_HISTORIES)
 	go test ./watcher -run TestSeededRuns -timeout 0 -seeds 500
 
 # More seeded histories with the real hub and agents. A history runs fastest on one core.

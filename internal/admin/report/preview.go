@@ -8,6 +8,7 @@ import (
 	"github.com/volclaim/volclaim/internal/admin/action"
 	"github.com/volclaim/volclaim/internal/admin/api"
 	"github.com/volclaim/volclaim/internal/core/query"
+	"github.com/volclaim/volclaim/internal/core/tables"
 	"github.com/volclaim/volclaim/state"
 	"github.com/volclaim/volclaim/structs"
 )
@@ -37,6 +38,9 @@ func Preview(snap *state.Snapshot, commands []structs.Command, limit int) (api.P
 	preview.Bound, preview.BoundCount = preview.Bound[:min(limit, len(preview.Bound))], len(preview.Bound)
 	preview.Incomplete = !query.CompareClaims(snap, tried, focus, func(from, to structs.ClaimView) {
 		change := changeOf(from, to)
+		if b := from.Blocker; change.Summary == "" && b != nil && b.Claim != from.ClaimKey && isLive(snap, b.Claim) && !isLive(tried, b.Claim) {
+			change.Summary = fmt.Sprintf("no longer waits for allocation %q to stop", b.Claim.Allocation)
+		}
 		if change.Summary == "" {
 			return
 		}
@@ -49,6 +53,11 @@ func Preview(snap *state.Snapshot, commands []structs.Command, limit int) (api.P
 	slices.SortStableFunc(preview.Changes, func(a, b api.Change) int { return trueFirst(a.Disrupts(), b.Disrupts()) })
 	preview.Changes = preview.Changes[:min(limit, len(preview.Changes))]
 	return preview, nil
+}
+
+func isLive(snap *state.Snapshot, key structs.ClaimKey) bool {
+	c := tables.Of(snap).Claim(key)
+	return c != nil && c.Standing != tables.Past
 }
 
 // sourceWarnings says so if a volume is to go back to a snapshot that was not taken of its disk.
