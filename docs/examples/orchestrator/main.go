@@ -102,7 +102,7 @@ func schedule(ctx context.Context, server *volclaim.Server) (err error) {
 		text, fileErr := os.ReadFile(*jobFile)
 		snap, readErr := server.Read(ctx, volclaim.ReadOptions{})
 		if err = errors.Join(fileErr, readErr, json.Unmarshal(text, &j)); err == nil {
-			_, err = server.Apply(ctx, j.step(snap)...)
+			_, err = server.Apply(ctx, append(j.step(snap), structs.UpsertClass{Name: "app", Plugin: j.Plugin, Bytes: 1 << 30})...)
 		}
 	}
 	return err
@@ -124,15 +124,12 @@ func (j job) step(snap *state.Snapshot) []structs.Command {
 		placed[a.Index] = true
 	}
 	for i := range j.Replicas {
-		next := structs.Placement{Spec: j.Args, Volumes: []structs.VolumeRequest{{ID: "data", PerAllocation: true, Owner: j.Owner}}}
+		next := structs.Placement{Spec: j.Args, Volumes: []structs.VolumeRequest{{ID: "data", PerAllocation: true, Class: "app", Owner: j.Owner}}}
 		next.Allocation = structs.Allocation{ID: fmt.Sprintf("app-%d-%d", i, snap.Index()), Job: "app", Index: i}
-		key := next.Volumes[0].Key(next.Allocation)
-		if _, exists := snap.Volume(key); !exists {
-			return []structs.Command{structs.CreateVolume{Volume: structs.Volume{ID: key.ID, Plugin: j.Plugin}, Bytes: 1 << 30}}
-		}
 		if verdicts, _ := scheduler.NewPlanner(snap).Rank(next); !placed[i] && len(verdicts) > 0 && verdicts[0].Fit != scheduler.Infeasible {
 			next.Allocation.Node = verdicts[0].Node
-			return []structs.Command{structs.Plan{Place: []structs.Placement{next}}}
+			label := structs.SetLabels{Volume: next.Volumes[0].Key(next.Allocation), Set: structs.Labels{"job": "app"}}
+			return []structs.Command{structs.Plan{Place: []structs.Placement{next}}, label}
 		}
 	}
 	return nil

@@ -63,8 +63,15 @@ func TestWithTheTestPlugin(t *testing.T) {
 	c.liveThroughTrouble(job{Plugin: csitest.Name}, counter)
 }
 
-// The reference driver keeps its books in one process, so both workers use the same one.
 func TestPostgreSQLOnTheReferenceDriver(t *testing.T) {
+	newCluster(t, startReferenceDriver(t), "s1", "s2", "s3", "s4").liveThroughTrouble(onReferenceDriver, database)
+}
+
+// onReferenceDriver runs as the user nobody.
+var onReferenceDriver = job{Plugin: "hostpath.csi.k8s.io", Owner: &structs.Owner{UID: 65534, GID: 65534}}
+
+// startReferenceDriver returns a directory for a cluster. The driver keeps its books in one process, so both workers use the same one.
+func startReferenceDriver(t *testing.T) string {
 	if *hostpath == "" {
 		t.Skip("give -hostpath")
 	}
@@ -83,8 +90,7 @@ func TestPostgreSQLOnTheReferenceDriver(t *testing.T) {
 	for _, name := range workers {
 		require.NoError(t, errors.Join(os.Mkdir(filepath.Join(dir, name), 0o711), os.Symlink(plugins, filepath.Join(dir, name, "plugins"))))
 	}
-	nobody := &structs.Owner{UID: 65534, GID: 65534}
-	newCluster(t, dir, "s1", "s2", "s3", "s4").liveThroughTrouble(job{Plugin: "hostpath.csi.k8s.io", Owner: nobody}, database)
+	return dir
 }
 
 func (c *cluster) liveThroughTrouble(j job, program string) {
