@@ -74,12 +74,20 @@ async function refresh() {
   }
 
   document.title = page.title;
+  // An element that moves loses the focus, and its part in the selection.
   const focused = document.activeElement;
+  const { anchorNode, anchorOffset, focusNode, focusOffset, isCollapsed } = getSelection();
   for (const region of document.querySelectorAll("[data-live]")) {
     const fresh = page.getElementById(region.id);
     if (fresh) patch(region, fresh);
   }
   if (focused.isConnected && document.activeElement !== focused) focused.focus({ preventScroll: true });
+  const selection = getSelection();
+  const moved = selection.anchorNode !== anchorNode || selection.focusNode !== focusNode;
+  if (!isCollapsed && moved && anchorNode.isConnected && focusNode.isConnected) {
+    const within = (node, offset) => Math.min(offset, node.length ?? node.childNodes.length);
+    selection.setBaseAndExtent(anchorNode, within(anchorNode, anchorOffset), focusNode, within(focusNode, focusOffset));
+  }
 }
 
 async function keepCurrent() {

@@ -36,7 +36,9 @@ func TestOperatingTheServedDemo(t *testing.T) {
 			"volume list --node n3": `shop/queue +active +2 +disks +vol-\w+ .* node-down +stuck`, "volume explain shop/queue": `volclaim node fence n3 --as-of=\d+\n`,
 			"claim list --stuck-for 1ms": `analytics-2 +n6 +waiting .* call-failing`, "claim explain queue-2": `waits for claim(?s:.*)waits for node-down`,
 			"node list": `n3 +down`, "node explain n3": `node "n3": down for .*, 4 claims`, "allocation list --job queue": `queue-2 +shop +queue +n6`,
-			"plugin list": `disks +1 of 1 +5 of 6`, "drift": `volclaim volume detach-stray shop/media`, "cluster members": `s3 .* healthy`,
+			"volume list --label backup": `shop/users-db .* 100 GiB +93%`, "class list": `fast +disks +20 GiB`, "allocation list --label version=2": `queue-2`,
+			"snapshot list --volume shop/catalog": `shop/catalog-monday`,
+			"plugin list":                         `disks +1 of 1 +5 of 6`, "drift": `volclaim volume detach-stray shop/media`, "cluster members": `s3 .* healthy`,
 		} {
 			args := strings.Fields(line)
 			assert.Regexp(t, want, program.Printed(t, args...))
@@ -102,6 +104,7 @@ func TestOperatingTheServedDemo(t *testing.T) {
 			{"snapshot create monday --volume db", `snapshot "default/monday" is ready`},
 			{"volume create copy --plugin disks --from-snapshot monday", "with 1.5 GiB"},
 			{"volume create later --plugin disks --on-first-claim", "on its first claim"},
+			{"volume expand shop/users-db --size 200GiB", "with 200 GiB"},
 			{"snapshot list", "default/monday"},
 			{"snapshot delete monday --yes --why old", "is gone"},
 			{"volume delete db --yes --why old", "is gone"},

@@ -7,6 +7,7 @@ import (
 	"regexp"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -73,13 +74,19 @@ func TestARealServerWithAnAgentOverHTTPS(t *testing.T) {
 	b.waitFor(`Sign in\s(?s:.*)Your name`)
 }
 
-// startGuest returns a guest on a log in memory, with one node.
-func startGuest(t *testing.T) *volclaim.Guest {
+// startGuest returns a guest on a log in memory, with one node. It reaches no leader while cutOff is set.
+func startGuest(t *testing.T, cutOff *atomic.Bool) *volclaim.Guest {
 	machine := fsm.New()
 	var mu sync.Mutex
 	var index uint64
 	guest, err := volclaim.NewGuest(volclaim.GuestConfig{
-		FSM: machine, Barrier: func(context.Context) error { return nil },
+		FSM: machine,
+		Barrier: func(context.Context) error {
+			if cutOff.Load() {
+				return volclaim.ErrNotLeader
+			}
+			return nil
+		},
 		Propose: func(_ context.Context, entry []byte) ([]state.Outcome, error) {
 			mu.Lock()
 			defer mu.Unlock()
@@ -98,7 +105,7 @@ func startGuest(t *testing.T) *volclaim.Guest {
 
 func TestAGuestUnderAPrefix(t *testing.T) {
 	const token = "0123456789abcdef"
-	b, guest, mux := startBrowser(t), startGuest(t), http.NewServeMux()
+	b, guest, mux := startBrowser(t), startGuest(t, new(atomic.Bool)), http.NewServeMux()
 	for prefix, cfg := range map[string]admin.Config{"/storage": {Guest: guest, Token: token}, "/read-only": {Guest: guest}} {
 		handler, err := admin.NewHandler(cfg)
 		require.NoError(t, err)

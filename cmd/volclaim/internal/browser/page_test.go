@@ -77,6 +77,15 @@ func TestAnOperatorFindsAStuckClaimAndMovesItsVolume(t *testing.T) {
 	b.click(linkTo("Overview"))
 	b.waitFor(`Nothing is stuck(?s:.*)\b0\s+findings`)
 
+	b.open(url + "/volumes")
+	b.click("//input[@name='label']")
+	b.press("backup=daily" + keyEnter)
+	b.waitFor(`External ID\s+Verdict\s+shop/catalog(?s:.*)93%`)
+	b.click(linkTo("Snapshots"))
+	b.click("//tr[@data-key='shop/catalog-monday']" + linkTo("Roll back"))
+	b.decide("a bad import")
+	b.waitFor(`From snapshot\s+shop/catalog-monday`)
+
 	b.click(linkTo("Servers"))
 	b.click("//tr[@data-key='s3']" + linkTo("Remove"))
 	b.waitFor(`That leaves 2 voters`)
@@ -121,6 +130,7 @@ func TestEveryPageFitsItsScreen(t *testing.T) {
 		"overview": "", "volumes": "volumes", "volume": "volume?namespace=shop&id=orders-db", "mounted": "volume?namespace=shop&id=users-db",
 		"creating": "volume?namespace=shop&id=report-1", "claims": "claims", "nodes": "nodes", "node": "node?id=n3",
 		"plugins": "plugins", "plugin": "plugin?id=disks", "servers": "servers", "history": "history", "search": "search?q=vol-",
+		"snapshots": "snapshots", "classes": "classes", "allocations": "allocations",
 		"cause":  eval[string](b, `document.querySelector("a[href^=cause]").getAttribute("href")`),
 		"decide": eval[string](b, `document.querySelector("a[href^=decide]").getAttribute("href")`),
 	}

@@ -49,21 +49,22 @@ func TestTheAlertRulesFireOnTheEndpoint(t *testing.T) {
 		stuck, provisioning = `alertname="VolclaimClaimStuck"`, `alertname="VolclaimProvisioningStuck"`
 		down, failing       = `alertname="VolclaimNeedsOperator",obstacle="node-down"`, `alertname="VolclaimNeedsOperator",obstacle="call-failing"`
 		drift, dead         = `alertname="VolclaimDrift"`, `alertname="VolclaimNodeDownWithVolumes"`
+		full                = `alertname="VolclaimVolumeNearlyFull"`
 	)
 	rules, err := filepath.Abs("../../../../docs/examples/prometheus/rules.yml")
 	require.NoError(t, err)
 	tests, err := json.Marshal(object{"rule_files": []string{rules}, "tests": []object{
 		expectAlerts(incidents, "1m"),
-		expectAlerts(incidents, "11m", stuck, dead, down, failing),
-		expectAlerts(incidents, "2h", stuck, dead, down, failing, drift),
+		expectAlerts(incidents, "11m", full, stuck, dead, down, failing),
+		expectAlerts(incidents, "2h", full, stuck, dead, down, failing, drift),
 		expectAlerts("volclaim_stuck_operations 1", "31m", provisioning),
 		expectAlerts(`volclaim_attention{kind="plugin-unhealthy"} 1`, "11m", `alertname="VolclaimPluginUnhealthy"`),
 		expectAlerts(`volclaim_attention{kind="cleanup-failing"} 1`, "31m", `alertname="VolclaimCleanupFailing"`),
 		expectAlerts(`volclaim_attention{kind="expiring-certificate"} 1`, "1m", `alertname="VolclaimCertificateExpires"`),
 		expectAlerts(`volclaim_findings{kind="expiring-certificate"} 1`, "2h", `alertname="VolclaimCertificateExpires"`),
 		expectAlerts(`volclaim_volume_used_ratio{namespace="default",volume="db"} 0.89`, "11m"),
-		expectAlerts(`volclaim_volume_used_ratio{namespace="default",volume="db"} 0.9`, "11m", `alertname="VolclaimVolumeNearlyFull"`),
-		expectAlerts(strings.Replace(incidents, "\nvolclaim_cut_off 0", "\nvolclaim_cut_off 1", 1), "2h", `alertname="VolclaimServerCutOff"`),
+		expectAlerts(`volclaim_volume_used_ratio{namespace="default",volume="db"} 0.9`, "11m", full),
+		expectAlerts(strings.Replace(incidents, "\nvolclaim_cut_off 0", "\nvolclaim_cut_off 1", 1), "2h", full, `alertname="VolclaimServerCutOff"`),
 		expectAlerts(regexp.MustCompile(`(?m)^volclaim_maintenance .*`).FindString(scrape()), "2h", `alertname="VolclaimLeftInMaintenance"`),
 	}})
 	require.NoError(t, err)

@@ -78,7 +78,7 @@ func (f *serverFlags) configure(log *slog.Logger) (err error) {
 	if !f.noToken {
 		f.http.OwnTokenFile = filepath.Join(f.server.Dir, "operator.token")
 	}
-	f.server.InsecureAllowPlaintext, f.server.Logger = f.tls.plaintext, log
+	f.server.InsecureAllowPlaintext, f.server.Logger, f.http.Logger = f.tls.plaintext, log, log
 	f.server.TLS, _, err = f.tls.loadFor(role.Server, log)
 	return err
 }

@@ -25,7 +25,8 @@ digests, and exits with status 1 if any step fails.
 
 With --serve, it keeps a cluster running behind the operator's page instead. That
 has a healthy workload, a dead node, a failing detach, a stray attachment and a
-volume being created, so that each remedy can be tried.`,
+volume being created, so that each remedy can be tried. Its volumes have classes,
+labels and usage, and one has snapshots to roll back to.`,
 		Example: `  volclaim demo
   volclaim demo --serve localhost:7460
   volclaim demo --stuck --data-dir incident && volclaim explain incident/s1`,

@@ -20,11 +20,15 @@ const welcome = `A simulated cluster is running, and some things in it have gone
   - The detach of shop/analytics keeps failing, although the disk is detached.
   - Someone has attached shop/media to a machine by hand.
   - A volume is being created, slowly, while the web servers roll on.
+  - A bad import has spoilt shop/catalog. It has snapshots to go back to.
+  - The disk of shop/users-db is nearly full, and could be expanded.
 
 All that the remedies ask you to vouch for is true here, so try them:
 
   %[1]s
   volclaim status --address=%[1]s
+  volclaim volume list --label=app=web --address=%[1]s
+  volclaim volume rollback shop/catalog --snapshot=shop/catalog-monday --address=%[1]s
 
 Press Ctrl-C to stop.
 `

@@ -4,6 +4,8 @@ import (
 	"context"
 	"crypto/sha256"
 	"fmt"
+	"maps"
+	"slices"
 	"time"
 
 	"github.com/volclaim/volclaim"
@@ -65,7 +67,9 @@ func (s *shop) open(ctx context.Context) error {
 			return err
 		}
 	}
-	for _, step := range []func(context.Context) error{s.register, s.startJobs, s.killNode, s.failDetach, s.attachByHand, s.createReport} {
+	for _, step := range []func(context.Context) error{
+		s.register, s.startJobs, s.spoilCatalog, s.reportUsage, s.killNode, s.failDetach, s.attachByHand, s.createReport,
+	} {
 		if err := step(ctx); err != nil {
 			return err
 		}
@@ -78,17 +82,18 @@ func (s *shop) register(ctx context.Context) error {
 	commands := []structs.Command{
 		structs.UpsertPlugin(shopPlugin),
 		structs.UpsertController{Plugin: shopPlugin.ID, ID: "controller-1", Healthy: true},
+		fastClass, bulkClass,
 	}
 	for _, node := range append([]string{deadNode}, liveNodes...) {
 		s.storage.NodeReady(node, externalID("i", node))
 		commands = append(commands, structs.UpsertNode{ID: node},
 			structs.UpsertNodePlugin{Plugin: shopPlugin.ID, Node: node, ExternalNodeID: externalID("i", node), Healthy: true, MaxVolumes: 39})
 	}
-	for _, job := range []string{"orders-db", "search", "queue", "sessions", "analytics", "media", "users-db", "web[0]", "web[1]", "web[2]", "web[3]"} {
+	for _, job := range slices.Sorted(maps.Keys(olderDisks)) {
 		s.storage.SetVolume(volumeOf(job), diskOf(job))
 		commands = append(commands, structs.Register{
-			Namespace: shopNamespace, ID: job, Plugin: shopPlugin.ID, ExternalID: diskOf(job).ExternalID, FSType: "ext4",
-		})
+			Namespace: shopNamespace, ID: job, Plugin: shopPlugin.ID, ExternalID: diskOf(job).ExternalID, FSType: "ext4", Bytes: olderDisks[job],
+		}, labelsOf(job))
 	}
 	return s.cluster.apply(ctx, commands...)
 }
@@ -110,6 +115,7 @@ func (s *shop) startJobs(ctx context.Context) error {
 }
 
 // place ends a job's allocation, if it has one, and places the next on a node.
+// If the job has no volume yet, the plan creates it.
 func (s *shop) place(ctx context.Context, job, node string) error {
 	old := s.allocation(job)
 	s.storage.EndAllocation(old)
@@ -118,10 +124,12 @@ func (s *shop) place(ctx context.Context, job, node string) error {
 	}
 	s.placed[job]++
 	s.storage.StartAllocation(s.allocation(job), node)
-	return s.cluster.apply(ctx, structs.Plan{Place: []structs.Placement{{
+	plan := structs.Plan{Place: []structs.Placement{{
 		Allocation: structs.Allocation{ID: s.allocation(job), Namespace: shopNamespace, Job: job, Node: node, Status: structs.AllocationRunning},
-		Volumes:    []structs.VolumeRequest{{ID: job}},
-	}}})
+		Volumes:    []structs.VolumeRequest{{ID: job, Class: fastClass.Name}},
+	}}}
+	version := structs.SetLabels{Allocation: s.allocation(job), Set: structs.Labels{"version": fmt.Sprint(s.placed[job])}}
+	return s.cluster.apply(ctx, plan, labelsOf(job), version)
 }
 
 // killNode switches the machine off, which only an operator can tell volclaim. The host
@@ -177,7 +185,7 @@ func (s *shop) createReport(ctx context.Context) error {
 	s.storage.Fail(storagesim.Fault{
 		Tally: storagesim.Tally{Call: structs.CallCreate, Volume: volumeOf(job)}, How: storagesim.Slow, Delay: createTime, Times: 1,
 	})
-	create := structs.CreateVolume{Volume: structs.Volume{Namespace: shopNamespace, ID: job, Plugin: shopPlugin.ID}, Bytes: 500 << 30}
+	create := structs.CreateVolume{Volume: structs.Volume{Namespace: shopNamespace, ID: job}, Class: bulkClass.Name}
 	if err := s.cluster.apply(ctx, create); err != nil {
 		return err
 	}
@@ -197,6 +205,7 @@ func (s *shop) run(ctx context.Context) {
 		case <-ticker.C:
 		}
 		_ = s.place(ctx, fmt.Sprintf("web[%d]", round%webServers), liveNodes[(round+1)%len(liveNodes)])
+		_ = s.reportUsage(ctx)
 
 		snap, err := s.cluster.entrance().Read(ctx, volclaim.ReadOptions{})
 		if err != nil {

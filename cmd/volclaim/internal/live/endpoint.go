@@ -38,6 +38,9 @@ type Endpoint struct {
 
 	// Hosts are as in [admin.Config].
 	Hosts []string
+
+	// Logger is as in [certs.Files].
+	Logger *slog.Logger
 }
 
 // AddFlags binds e to a command's flags. The address gets the flag with the
@@ -90,7 +93,7 @@ func (e Endpoint) Listen() (*Listener, error) {
 		}
 	}
 	if e.CertFile != "" {
-		l.secure, err = certs.Load(certs.Files{Cert: e.CertFile, Key: e.KeyFile})
+		l.secure, err = certs.Load(certs.Files{Cert: e.CertFile, Key: e.KeyFile, Logger: e.Logger})
 		if err != nil {
 			return nil, fmt.Errorf("the HTTP certificate: %w", err)
 		}
