@@ -12,7 +12,7 @@ import (
 )
 
 // ownLog is a server's own raft node. A forwarded request is an entry of one
-// batch, or empty to ask for the read index; the answer is an outcome.
+// batch, or empty to ask for the read index; the answer is an outcome. Or it is [auditsRequest].
 type ownLog struct {
 	engine *Engine
 	node   *raftnode.Node // set before the first term, and unused by handle outside one
@@ -72,6 +72,9 @@ func (l *ownLog) handle(ctx context.Context, request []byte) (_ []byte, err erro
 	ctx, leave := l.engine.enter(ctx)
 	defer leave(&err)
 
+	if string(request) == auditsRequest {
+		return l.engine.serveAudits()
+	}
 	serve := l.write
 	if len(request) == 0 {
 		serve = l.index

@@ -37,7 +37,7 @@ func (h *handler) routeAPI() {
 	routeList(h, "snapshots", "namespace plugin volume name label", snapshots)
 	routeList(h, "classes", "", classes)
 	routeItem(h, "snapshot", "namespace id", snapshot)
-	routeList(h, "drift", "plugin", drift)
+	h.route("GET /v1/drift", h.serveDrift)
 	routeList(h, "forced-actions", "namespace id node", forcedActions)
 	routeList(h, "search", "q kind", search)
 

@@ -25,7 +25,7 @@ func (h *handler) routePages() {
 	})
 	h.routePage("{$}", "overview", "all", h.overviewPage)
 	h.routePage("cause", "overview", "id volumes", causePage)
-	h.routePage("drift", "overview", "plugin page", listPage("drift", "Findings", drift))
+	h.routePage("drift", "overview", "plugin page", h.driftPage)
 	h.routePage("volumes", "volumes", "namespace plugin node name label page", listPage("volumes", "Volumes", volumes))
 	h.routePage("volume", "volumes", "namespace id", h.volumePage)
 	h.routePage("claims", "volumes", "allocation node namespace stuck_for state name page", listPage("claims", "Claims", claims))

@@ -101,10 +101,6 @@ func classes(snap *state.Snapshot, q params) (state.Page[api.Class], error) {
 	}), err
 }
 
-func drift(snap *state.Snapshot, q params) (state.Page[structs.Finding], error) {
-	return snap.Findings(state.FindingQuery{Plugin: q.plugin, Paging: q.paging})
-}
-
 // forcedActions lists the newest first. Its token is an index, and a page holds
 // all actions of an index or none, so new ones do not shift the later pages.
 func forcedActions(snap *state.Snapshot, q params) (page state.Page[structs.ForcedAction], err error) {

@@ -44,7 +44,7 @@ func (tx *txn) believesFull(r *tables.Resource) bool {
 	if tx.IsLocal(r.Plugin) {
 		return true
 	}
-	if !r.Deleting || !r.Full || r.Step.UpUntil != 0 || r.Step.Failure == nil || r.Step.Failure.Attempts < quickRepeats {
+	if !r.Deleting || !r.Full || r.Step.UpUntil != 0 || r.Step.Failure == nil || r.Step.Failure.Attempts < work.QuickRepeats {
 		return false
 	}
 	return admission.FitsNowhere(&tx.Tables, r)

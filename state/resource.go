@@ -79,6 +79,7 @@ func (tx *txn) readSource(r *tables.Resource) {
 		}
 	case source != nil && source.Ready:
 		r.SourceID, r.SourceBytes = source.ExternalID, source.Bytes
+		r.SourceUngrown = tx.Format().ChecksSizes() && mayBeUngrown(source)
 	}
 	if r.SourceID != "" {
 		r.Name = tx.newName(r)
@@ -193,15 +194,12 @@ func (tx *txn) reviewCopies(source tables.ResourceKey) {
 	}
 }
 
-// quickRepeats is how often a create that is made only to be deleted fails before it slows down.
-const quickRepeats = 10
-
 // leaveTimeToVouch delays the next repeat of a create that is made only to be deleted, and
 // that storage never answers. Were one always able to land, nobody could ever say that the
 // disk is gone.
 func leaveTimeToVouch(r *tables.Resource) {
 	failure := r.Step.Failure
-	if r.Deleting && r.ExternalID == "" && failure != nil && failure.Attempts >= quickRepeats && r.Step.UpUntil != 0 {
+	if r.Deleting && r.ExternalID == "" && failure != nil && failure.Attempts >= work.QuickRepeats && r.Step.UpUntil != 0 {
 		delayed := *failure
 		delayed.NextTry = max(failure.NextTry, r.Step.UpUntil.Add(work.LongestOperationDelay))
 		r.Step.Failure = &delayed
@@ -235,6 +233,7 @@ func (tx *txn) created(r *tables.Resource, result *work.Result) {
 
 	key := r.Key.VolumeKey()
 	r.MutableParameters = without(r.Request.MutableParameters, r.WantedParameters)
+	tx.growCopy(r)
 	tx.takeCapacity(r)
 	tx.updateSpec(tx.Volume(key), func(spec *structs.Volume) {
 		spec.ExternalID, spec.Context = made.ExternalID, maps.Clone(made.Context)

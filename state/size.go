@@ -86,6 +86,23 @@ func (tx *txn) sizeIsUnknown(source tables.ResourceKey) bool {
 	}
 }
 
+// mayBeUngrown reports whether a source's file system may be smaller than its size. That of a
+// snapshot is if its disk's was, or if the disk grew just before it was taken.
+func mayBeUngrown(source *tables.Resource) bool {
+	if source.Key.Snapshot {
+		return source.SourceUngrown || source.SourceBytes != 0 && source.Bytes > source.SourceBytes
+	}
+	return source.ExpandsNode
+}
+
+// growCopy has a new copy's file system grown at its first writable mount, if that may not
+// fill the disk. It has the size of the source's, and not every plugin mends that by itself.
+func (tx *txn) growCopy(r *tables.Resource) {
+	if tx.Format().ChecksSizes() && r.Source.ID != "" && tx.featuresOf(r.Plugin).NodeExpand {
+		r.ExpandsNode = r.SourceUngrown || r.Bytes > r.SourceBytes
+	}
+}
+
 // mayHaveGrown follows an expansion that may have had an effect.
 func (tx *txn) mayHaveGrown(r *tables.Resource) {
 	if tx.Format().ChecksSizes() {

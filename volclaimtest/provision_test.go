@@ -3,6 +3,9 @@ package volclaimtest_test
 import (
 	"testing"
 
+	"github.com/stretchr/testify/require"
+
+	"github.com/volclaim/volclaim/internal/core/tables"
 	"github.com/volclaim/volclaim/structs"
 	"github.com/volclaim/volclaim/volclaimtest"
 )
@@ -20,6 +23,23 @@ func TestAStateWithCreatedVolumesIsSettled(t *testing.T) {
 	c.ExpectSize("kept", 3<<30)
 	c.ExpectDisks(2)
 	c.ExpectSettled()
+}
+
+func TestAModificationShowsInStorageAndInTheEvents(t *testing.T) {
+	c := volclaimtest.New(t, volclaimtest.Config{})
+	c.Play("plugin ebs\nnode n1\ncreate db set=tier:cold\nrun")
+	before := c.Snapshot().Index()
+	c.ModifyVolume("db", map[string]string{"iops": "500"})
+	c.Run()
+	c.ExpectParameters("db", map[string]string{"iops": "500", "tier": "cold"})
+
+	events, err := tables.Of(c.Snapshot()).Events.After(before, 0)
+	require.NoError(t, err)
+	var changes []structs.Change
+	for _, e := range events {
+		changes = append(changes, e.Volume.Change)
+	}
+	require.Equal(t, []structs.Change{structs.ChangeModifying, structs.ChangeModified}, changes)
 }
 
 func TestAPluginThatOnlyCreatesHasAController(t *testing.T) {

@@ -37,6 +37,17 @@ func (a *activity) AtSite(k tables.SiteKey) tables.CallActivity { return a.at(si
 
 func (a *activity) AtResource(k tables.ResourceKey) tables.CallActivity { return a.at(resourceKey(k)) }
 
+func (a *activity) LastAudit(plugin string) structs.Audit {
+	w := a.newest.Load()
+	if w == nil {
+		return structs.Audit{Plugin: plugin, Outcome: structs.AuditUnknown}
+	}
+	if _, audits := w.cfg.ControllerDriver.(structs.Auditor); !audits {
+		return structs.Audit{Plugin: plugin, Outcome: structs.AuditUnsupported}
+	}
+	return w.audits.lastOf(plugin)
+}
+
 func (a *activity) at(k key) tables.CallActivity {
 	if call, ok := a.running.get(k); ok && call.overdue && call.answer == nil {
 		return tables.CallActivity{State: tables.CallOverdue, Call: call.call, Since: call.began}

@@ -1,6 +1,7 @@
 package watcher
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -36,6 +37,19 @@ const (
 type audits struct {
 	mu       sync.Mutex
 	byPlugin map[string]*pluginAudit
+	last     map[string]structs.Audit // by plugin
+}
+
+func (as *audits) note(audit structs.Audit) {
+	as.mu.Lock()
+	defer as.mu.Unlock()
+	put(&as.last, audit.Plugin, audit)
+}
+
+func (as *audits) lastOf(plugin string) structs.Audit {
+	as.mu.Lock()
+	defer as.mu.Unlock()
+	return cmp.Or(as.last[plugin], structs.Audit{Plugin: plugin, Outcome: structs.AuditNone})
 }
 
 type pluginAudit struct {
@@ -139,6 +153,7 @@ func (w *Watcher) audit(before *tables.Tables, k key, r *record) {
 	plugin := k.name
 	w.audits.begin(plugin)
 	inventory, a := w.list(before, k, r)
+	w.audits.note(inventory.summary(plugin, a, w.clock.now().wall))
 	t, err := w.read()
 	if err != nil || a.is(errors.ErrUnsupported) {
 		w.audits.abandon(plugin)
@@ -179,6 +194,22 @@ type listing struct {
 
 	// silent has the nodes of a local plugin whose disks could not be listed.
 	silent map[string]bool
+}
+
+// summary says what came of a listing.
+func (l listing) summary(plugin string, a answer, now tables.Time) structs.Audit {
+	audit := structs.Audit{
+		Plugin: plugin, Outcome: structs.AuditComplete, At: now.Std(), Disks: len(l.Disks), Snapshots: len(l.Snapshots), SilentNodes: len(l.silent),
+	}
+	switch {
+	case a.is(errors.ErrUnsupported):
+		audit.Outcome = structs.AuditUnsupported
+	case a.err != nil:
+		audit.Outcome, audit.Error = structs.AuditFailed, redact.Text(a.err.Message, nil, nil)
+	case len(l.silent) > 0:
+		audit.Outcome = structs.AuditPartial
+	}
+	return audit
 }
 
 // list asks one of a plugin's controllers what there is, or each of them if its disks are local.

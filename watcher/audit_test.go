@@ -182,3 +182,18 @@ func TestFindingsAreBoundedAndWellFormed(t *testing.T) {
 		assert.Contains(t, h.log.String(), "left_out=12")
 	})
 }
+
+func TestEachAuditSaysWhatCameOfIt(t *testing.T) {
+	l := listing{Inventory: structs.Inventory{Disks: make([]structs.InventoryItem, 2)}}
+	partial := l
+	partial.silent = map[string]bool{"n": true}
+	for want, got := range map[structs.Audit]structs.Audit{
+		{Outcome: structs.AuditComplete, Disks: 2}:                l.summary("", answer{}, 0),
+		{Outcome: structs.AuditPartial, Disks: 2, SilentNodes: 1}: partial.summary("", answer{}, 0),
+		{Outcome: structs.AuditFailed, Error: "no route"}:         listing{}.summary("", failure(errors.New("no route")), 0),
+		{Outcome: structs.AuditUnsupported}:                       listing{}.summary("", failure(errors.ErrUnsupported), 0),
+		{Outcome: structs.AuditNone}:                              new(audits).lastOf(""),
+	} {
+		assert.Equal(t, want, got)
+	}
+}

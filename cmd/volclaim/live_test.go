@@ -38,7 +38,7 @@ func TestOperatingTheServedDemo(t *testing.T) {
 			"node list": `n3 +down`, "node explain n3": `node "n3": down for .*, 4 claims`, "allocation list --job queue": `queue-2 +shop +queue +n6`,
 			"volume list --label backup": `shop/users-db .* 100 GiB +93%`, "class list": `fast +disks +20 GiB`, "allocation list --label version=2": `queue-2`,
 			"snapshot list --volume shop/catalog": `shop/catalog-monday`,
-			"plugin list":                         `disks +1 of 1 +5 of 6`, "drift": `volclaim volume detach-stray shop/media`, "cluster members": `s3 .* healthy`,
+			"plugin list":                         `disks +1 of 1 +5 of 6`, "drift": `(?s)volclaim volume detach-stray shop/media.*plugin "disks", \S+ ago: audited`, "cluster members": `s3 .* healthy`,
 		} {
 			args := strings.Fields(line)
 			assert.Regexp(t, want, program.Printed(t, args...))

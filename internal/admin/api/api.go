@@ -25,6 +25,12 @@ type List[T any] struct {
 	Next string `json:"next,omitempty"`
 }
 
+// Drift is a page of the findings, and the last audit of each plugin.
+type Drift struct {
+	List[structs.Finding]
+	Audits []structs.Audit `json:"audits"`
+}
+
 // Item is the answer about one thing.
 type Item[T any] struct {
 	AsOf

@@ -35,6 +35,13 @@ func Provisioning(snap *state.Snapshot, p structs.ProvisioningView) api.Verdict 
 	if p.Blocker == nil && (p.Step == "" || p.AwaitsClaim) {
 		return api.Fine
 	}
+	// A copy, and the wait for an unanswered one, may rightly be long. Both have a limit.
+	if b := p.Blocker; b != nil {
+		copying := (p.FromVolume.ID != "" || p.FromSnapshot.ID != "") && (p.Step == structs.CallCreate || p.Step == structs.CallSnapshot)
+		if b.Obstacle == structs.ObstacleSettling || b.Obstacle == structs.ObstacleCallPending && copying {
+			return api.UnderWay
+		}
+	}
 	return judgeWait(snap, p.Blocker, p.Since)
 }
 

@@ -84,6 +84,12 @@ func (v Viewer) operation(op work.Operation) *structs.Blocker {
 			Obstacle: structs.ObstacleSettling, NextTry: until.Std(), Remedy: waitRemedy,
 			Message: fmt.Sprintf("%s waits %v more, as an unanswered call may still take effect.", subject, v.until(until)),
 		}
+	case r.Deleting && r.Full && op.Step.Failure != nil && op.Step.Failure.Attempts <= work.QuickRepeats:
+		b = &structs.Blocker{
+			Obstacle: structs.ObstacleSettling, Since: r.Since.Std(), NextTry: max(op.Due(), v.Now).Std(), LastError: op.Step.Failure.Error, Remedy: waitRemedy,
+			Message: fmt.Sprintf("Storage had no room for %v, but says the same when it is only busy, and may have made the disk. "+
+				"The create is repeated for an hour or so, to find that disk and delete it.", r.Key),
+		}
 	case op.Step.Failure != nil:
 		b = v.failing(subject, op.Step.Failure, op.Due(), v.resourceActivity(r))
 		v.offerForResource(b, op)
@@ -135,7 +141,7 @@ func (v Viewer) offerForResource(b *structs.Blocker, op work.Operation) {
 			b.Remedies = []structs.Remedy{forget(r)}
 		}
 		if r.Full {
-			b.Remedy = "Nothing waits for this. It ends by itself once storage has room, or has shown for an hour that it has none. " + b.Remedy
+			b.Remedy = "It goes by itself once storage has room. " + b.Remedy
 		}
 	}
 }

@@ -12,6 +12,7 @@ import (
 type Activity interface {
 	AtSite(SiteKey) CallActivity
 	AtResource(ResourceKey) CallActivity
+	LastAudit(plugin string) structs.Audit
 }
 
 // CallState says where the watcher is with a call.

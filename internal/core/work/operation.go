@@ -12,6 +12,9 @@ import (
 // quick repeat would not help. It may count from the end of the settle time.
 const LongestOperationDelay = time.Hour
 
+// QuickRepeats is how often a create that is made only to be deleted fails before it slows down.
+const QuickRepeats = 10
+
 // Operation is the one call that a resource needs next.
 //
 // The watcher makes the call if it is Intended and has no Obstacle, and sends a

@@ -59,6 +59,8 @@ type cluster struct {
 	// level, unless it is zero, is the format level at which the cluster is founded and held.
 	level int
 
+	auditInterval time.Duration // zero for the default
+
 	servers sync.Map // *server by ID, while it runs
 	writers writers
 }
@@ -75,7 +77,9 @@ func newCluster(t testing.TB, size int, times times) *cluster {
 	var err error
 	c.ca, err = authority.New("test", time.Hour)
 	require.NoError(t, err)
-	c.storage, err = csitest.New(csitest.Everything())
+	features := csitest.Everything()
+	features.Modify = true
+	c.storage, err = csitest.New(features)
 	require.NoError(t, err)
 	t.Cleanup(func() {
 		for _, id := range c.ids {
@@ -146,7 +150,7 @@ func (c *cluster) serveHub(id string, h *hub.Hub, engine *volclaim.Engine) func(
 func (c *cluster) start(id string) *server {
 	h := c.newHub(id)
 	cfg := volclaim.ServerConfig{
-		Config: volclaim.Config{ControllerDriver: h, NodeDriver: h, Logger: c.logger(id)},
+		Config: volclaim.Config{ControllerDriver: h, NodeDriver: h, AuditInterval: c.auditInterval, Logger: c.logger(id)},
 		Dir:    filepath.Join(c.dir, id), ID: id, Listener: c.open(port{id, "raft"}), Advertise: id + ":1",
 		ElectionTimeout: c.times.Election, Bootstrap: id == "s0",
 	}

@@ -12,14 +12,30 @@ import (
 	"github.com/volclaim/volclaim/structs"
 )
 
+// awaitProvisioned returns a volume once it needs no more calls.
+func (c *cluster) awaitProvisioned(volume string) (view structs.VolumeView) {
+	c.t.Helper()
+	c.await("storage has done its part for "+volume, func(snap *state.Snapshot) bool {
+		view, _ = snap.Volume(key(volume))
+		return view.Provisioning != nil && view.Provisioning.Step == ""
+	})
+	return view
+}
+
 func TestAgentsCarryAVolumesWholeLife(t *testing.T) {
 	t.Parallel()
 	const size = 4 << 20
 	c := newCluster(t, 1, calm)
 	n1 := c.addMachine("n1", machineKind{})
-	c.apply(structs.CreateVolume{Volume: structs.Volume{ID: "db", Plugin: csitest.Name}}, placement("a1", "n1", "db"))
+	parameters := map[string]string{"iops": "100", "tier": "cold"}
+	c.apply(structs.CreateVolume{Volume: structs.Volume{ID: "db", Plugin: csitest.Name}, MutableParameters: parameters}, placement("a1", "n1", "db"))
 	n1.write("a1")
 	db, _ := c.read().Volume(key("db"))
+
+	assert.Equal(t, parameters, c.storage.Parameters(db.Volume.ExternalID))
+	c.apply(structs.ModifyVolume{Volume: key("db"), Set: map[string]string{"iops": "200"}})
+	c.awaitProvisioned("db")
+	assert.Equal(t, map[string]string{"iops": "200", "tier": "cold"}, c.storage.Parameters(db.Volume.ExternalID))
 
 	c.apply(structs.ExpandVolume{Volume: key("db"), Bytes: size})
 	c.eventually("the disk and its mount have grown", func() bool {

@@ -34,6 +34,7 @@ type Features struct {
 	Snapshot       bool
 	Expand         bool
 	NodeExpand     bool
+	Modify         bool
 
 	// The rest are restrictions and habits that real plugins have.
 
@@ -90,6 +91,7 @@ type volume struct {
 	topology   []*spec.Topology
 	bytes      int64
 	grownBytes int64 // what a node has last expanded it to
+	mutable    map[string]string
 
 	// drifted holds the machines on which it lost something behind the caller's
 	// back, until it is detached from them. A call out of order is no breach there.

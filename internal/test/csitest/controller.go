@@ -29,6 +29,7 @@ func (c controller) ControllerGetCapabilities(context.Context, *spec.ControllerG
 		spec.ControllerServiceCapability_RPC_CREATE_DELETE_SNAPSHOT:       c.features.Snapshot,
 		spec.ControllerServiceCapability_RPC_LIST_SNAPSHOTS:               c.features.Snapshot && c.features.List,
 		spec.ControllerServiceCapability_RPC_EXPAND_VOLUME:                c.features.Expand,
+		spec.ControllerServiceCapability_RPC_MODIFY_VOLUME:                c.features.Modify,
 	} {
 		if has {
 			answer.Capabilities = append(answer.Capabilities, &spec.ControllerServiceCapability{

@@ -51,6 +51,13 @@ func (b *Backend) Size(id string) (disk, onNode int64) {
 	return v.bytes, v.grownBytes
 }
 
+// Parameters returns the mutable parameters that a volume was last given.
+func (b *Backend) Parameters(id string) map[string]string {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return maps.Clone(b.volumes[id].mutable)
+}
+
 func (v *volume) describe(id string) *spec.Volume {
 	return &spec.Volume{
 		VolumeId: id, CapacityBytes: v.bytes, VolumeContext: v.context,
@@ -93,7 +100,7 @@ func (c controller) CreateVolume(_ context.Context, r *spec.CreateVolumeRequest)
 	c.created++
 	id := fmt.Sprint("vol-", c.created)
 	v := c.create(id, map[string]string{"name": r.GetName()})
-	v.request, v.bytes = r, bytes
+	v.request, v.bytes, v.mutable = r, bytes, r.GetMutableParameters()
 	if requisite := r.GetAccessibilityRequirements().GetRequisite(); len(requisite) > 0 {
 		v.topology = requisite[:1]
 	}
@@ -172,6 +179,18 @@ func (c controller) ControllerExpandVolume(_ context.Context, r *spec.Controller
 	}
 	v.bytes = max(v.bytes, bytes)
 	return &spec.ControllerExpandVolumeResponse{CapacityBytes: v.bytes, NodeExpansionRequired: c.features.NodeExpand}, nil
+}
+
+func (c controller) ControllerModifyVolume(_ context.Context, r *spec.ControllerModifyVolumeRequest) (*spec.ControllerModifyVolumeResponse, error) {
+	v, err := c.find(r.GetVolumeId())
+	switch {
+	case err != nil:
+		return nil, err
+	case !c.features.Modify || len(r.GetMutableParameters()) == 0:
+		return nil, c.breach("modification without the capability, or of nothing")
+	}
+	v.mutable = r.GetMutableParameters()
+	return &spec.ControllerModifyVolumeResponse{}, nil
 }
 
 func (c controller) CreateSnapshot(_ context.Context, r *spec.CreateSnapshotRequest) (*spec.CreateSnapshotResponse, error) {

@@ -206,13 +206,29 @@ func newForcedActionsCommand() *cobra.Command {
 }
 
 func newDriftCommand() *cobra.Command {
-	return listing("drift", "List the findings: how storage differs from the records, and what nodes report", "drift", "plugin",
-		func(r *session, list api.List[structs.Finding]) {
-			for _, finding := range list.Items {
-				r.printFinding(list.AsOf, finding)
+	cmd := &cobra.Command{Use: "drift", Short: "List how storage differs from the records, what nodes report, and each plugin's last audit"}
+	return reading(cmd, "plugin", func(r *session, query url.Values, _ []string) error {
+		drift, err := live.Get[api.Drift](r.ctx, r.client, "drift", query)
+		if err == nil && drift.Next != "" {
+			drift.List, err = live.List[structs.Finding](r.ctx, r.client, "drift", query)
+		}
+		return answer(r, drift, err, func() {
+			for _, finding := range drift.Items {
+				r.printFinding(drift.AsOf, finding)
 			}
-			r.printAsOf(list.AsOf)
+			if len(drift.Items) == 0 {
+				r.out.Line("Nothing has been found.")
+			}
+			for _, audit := range drift.Audits {
+				when := ""
+				if !audit.At.IsZero() && audit.Outcome != structs.AuditUnsupported {
+					when = fmt.Sprintf(", %s ago", drift.Age(audit.At))
+				}
+				r.out.Line("plugin %q%s: %s", audit.Plugin, when, audit)
+			}
+			r.printAsOf(drift.AsOf)
 		})
+	})
 }
 
 func newLeftoversCommand() *cobra.Command {
