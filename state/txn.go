@@ -149,6 +149,7 @@ func (tx *txn) wakeFor(before *tables.Tables, changes []db.Change) tables.Wake {
 		tx.wakeResources(tx.UnfinishedResourcesOfPlugin(plugin).List()...)
 	}
 	tx.wake.Plugins = append(tx.wake.Plugins, tx.newPools.take()...)
+	tx.wake.Sites = slices.Grow(tx.wake.Sites, len(changes))
 	for _, change := range changes {
 		switch w := change.(type) {
 		case *db.Write[tables.Site]:

@@ -17,9 +17,6 @@ type buffer struct {
 	edits [][]edit // for each index, sorted by key
 	size  int
 
-	// found is the link that each tree gave last. A command asks for the same few rows again and again.
-	found []*link
-
 	oldKey, newKey Key // room to compare a row's keys in
 }
 
@@ -27,7 +24,7 @@ func (s *Schema) newBuffer() *buffer {
 	if b, ok := s.spare.Get().(*buffer); ok {
 		return b
 	}
-	return &buffer{edits: make([][]edit, s.indexes), found: make([]*link, s.indexes), oldKey: make(Key, 0, keyRoom), newKey: make(Key, 0, keyRoom)}
+	return &buffer{edits: make([][]edit, len(s.primary)), oldKey: make(Key, 0, keyRoom), newKey: make(Key, 0, keyRoom)}
 }
 
 func (b *buffer) reset() {
@@ -35,7 +32,6 @@ func (b *buffer) reset() {
 		clear(edits)
 		b.edits[tree] = edits[:0]
 	}
-	clear(b.found)
 	b.size = 0
 }
 
@@ -109,19 +105,18 @@ func (b *buffer) span(tree int, prefix, start Key) []edit {
 
 // find returns the link that a key has in an index, or nil.
 func (v *View) find(tree int, k Key) *link {
-	b := v.buffer
-	if b == nil {
+	if v.buffer == nil {
 		return v.trees[tree].get(k)
 	}
-	if i, edited := search(b.edits[tree], k); edited && b.edits[tree][i].deleted {
+	edits := v.buffer.edits[tree]
+	switch i, edited := search(edits, k); {
+	case !edited:
+		return v.trees[tree].get(k)
+	case edits[i].deleted:
 		return nil
-	} else if edited {
-		return b.edits[tree][i].link
+	default:
+		return edits[i].link
 	}
-	if last := b.found[tree]; last == nil || !bytes.Equal(last.key(), k) {
-		b.found[tree] = v.trees[tree].get(k)
-	}
-	return b.found[tree]
 }
 
 // replace writes a row. Either may be nil, and both have the same primary key.
@@ -165,7 +160,7 @@ func (v *View) flush() {
 	trees := slices.Clone(v.trees)
 	for i, edits := range v.buffer.edits {
 		if len(edits) > 0 {
-			trees[i] = trees[i].with(edits)
+			trees[i] = trees[i].with(edits, v.schema.primary[i])
 		}
 	}
 	v.trees = trees

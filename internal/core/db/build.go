@@ -27,12 +27,12 @@ func (tb *Table[R]) Fill(b *Builder, rows []*R) {
 		for _, row := range rows {
 			b.view.arrays[tb.array].add(0, row) // so its place is its number among the rows
 		}
-		built, hidden := tb.build(rows)
+		built, hidden := tb.build(rows, true)
 		b.view.trees[tb.tree] = built
 		b.hidden.Add(int64(hidden))
 	})
 	for _, ix := range tb.secondary {
-		b.running.Go(func() { b.view.trees[ix.tree], _ = ix.build(rows) })
+		b.running.Go(func() { b.view.trees[ix.tree], _ = ix.build(rows, false) })
 	}
 }
 
@@ -45,7 +45,7 @@ func (b *Builder) View() (_ View, hidden int) {
 
 // build inserts rows in the order of their keys, so that each insert finds its path
 // copied already. Of the rows that share a key, the last hides the others.
-func (ix *Index[R]) build(rows []*R) (_ tree, hidden int) {
+func (ix *Index[R]) build(rows []*R, primary bool) (_ tree, hidden int) {
 	var edits []edit
 	room := make(Key, 0, keyRoom)
 	for i, row := range rows {
@@ -59,5 +59,5 @@ func (ix *Index[R]) build(rows []*R) (_ tree, hidden int) {
 			hidden++
 		}
 	}
-	return tree{}.with(edits), hidden
+	return tree{}.with(edits, primary), hidden
 }

@@ -21,7 +21,8 @@ type KeyFunc[R any] func(empty Key, row *R) Key
 
 // Schema is a set of tables. Declare them all, and their indexes, before its first use.
 type Schema struct {
-	tables, indexes int
+	tables  int
+	primary []bool // for each index, whether it is a primary one
 
 	transactions atomic.Uint64 // how many have begun
 
@@ -38,16 +39,16 @@ type Table[R any] struct {
 
 // NewTable adds a table to a schema. key gives the primary key of a row.
 func NewTable[R any](s *Schema, name string, key KeyFunc[R]) *Table[R] {
-	primary := &Index[R]{table: name, name: "id", key: key, array: s.tables, tree: s.indexes}
+	primary := &Index[R]{table: name, name: "id", key: key, array: s.tables, tree: len(s.primary)}
 	s.tables++
-	s.indexes++
+	s.primary = append(s.primary, true)
 	return &Table[R]{Index: primary, schema: s}
 }
 
 // AddIndex adds an index to the table. A row whose key is nil is left out of it.
 func (tb *Table[R]) AddIndex(name string, key KeyFunc[R]) *Index[R] {
-	ix := &Index[R]{table: tb.table, name: name, key: key, array: tb.array, tree: tb.schema.indexes}
-	tb.schema.indexes++
+	ix := &Index[R]{table: tb.table, name: name, key: key, array: tb.array, tree: len(tb.schema.primary)}
+	tb.schema.primary = append(tb.schema.primary, false)
 	tb.secondary = append(tb.secondary, ix)
 	return ix
 }
@@ -67,5 +68,5 @@ type View struct {
 
 // Empty returns the view that has no rows.
 func (s *Schema) Empty() View {
-	return View{schema: s, arrays: make([]array, s.tables), trees: make([]tree, s.indexes)}
+	return View{schema: s, arrays: make([]array, s.tables), trees: make([]tree, len(s.primary))}
 }

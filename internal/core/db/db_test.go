@@ -36,9 +36,9 @@ func TestARollbackReachesWritesThatWereFlushed(t *testing.T) {
 
 // Memdb walks a whole index after a large transaction only to close watch channels.
 func TestMemdbKeepsNoWatchesOnOurWrites(t *testing.T) {
-	first := tree{}.with([]edit{{link: newLink(Key("a"), 0)}})
+	first := tree{}.with([]edit{{link: newLink(Key("a"), 0)}}, true)
 	watch := first.under(nil).links.WatchCh()
-	first.with([]edit{{link: newLink(Key("b"), 0)}})
+	first.with([]edit{{link: newLink(Key("b"), 0)}}, true)
 	select {
 	case <-watch:
 		t.Fatal("memdb tracked the write")
@@ -70,6 +70,12 @@ func TestEveryVersionAgreesWithAMap(t *testing.T) {
 	agrees := func(v *version) {
 		sorted := slices.SortedFunc(maps.Values(v.rows), func(a, b *row) int { return cmp.Compare(a.id, b.id) })
 		require.True(t, slices.Equal(sorted, rows.Under(&v.view, nil).List()))
+		for i := range 600 {
+			id := fmt.Sprint(i)
+			if rows.Get(&v.view, Key(id)) != v.rows[id] {
+				t.Fatalf("row %s differs", id)
+			}
+		}
 		red := slices.DeleteFunc(sorted, func(r *row) bool { return r.color != "red" })
 		require.True(t, slices.Equal(red, slices.Collect(byColor.Under(&v.view, Key("red")).All)))
 	}

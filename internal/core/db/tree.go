@@ -14,6 +14,8 @@ import (
 type tree struct {
 	db   *memdb.MemDB
 	read *memdb.Txn
+
+	recent *recent // nil but in a primary index, as the others are mostly scanned
 }
 
 // The names that every tree has inside.
@@ -44,7 +46,7 @@ func must(err error) {
 // It writes to a memdb snapshot, which keeps no watch channels. That saves their
 // cost, and the walk over the whole tree that memdb falls back on when a transaction
 // changes more than 8,192 tree nodes. Package notify does the watching.
-func (t tree) with(edits []edit) tree {
+func (t tree) with(edits []edit, primary bool) tree {
 	db := t.db
 	if db == nil {
 		db = emptyDB()
@@ -60,11 +62,16 @@ func (t tree) with(edits []edit) tree {
 		}
 	}
 	txn.Commit()
-	t = tree{db, db.Txn(false)}
-	if !inserted && t.under(nil).next() == nil {
+	next := tree{db: db, read: db.Txn(false)}
+	switch {
+	case !inserted && next.under(nil).next() == nil:
 		return tree{}
+	case t.recent != nil:
+		next.recent = t.recent.after(edits)
+	case primary:
+		next.recent = new(recent)
 	}
-	return t
+	return next
 }
 
 // get returns the link that has a key, or nil.
@@ -72,6 +79,19 @@ func (t tree) get(k Key) *link {
 	if t.db == nil {
 		return nil
 	}
+	if t.recent == nil {
+		return t.search(k)
+	}
+	l := t.recent.get(k)
+	if l == nil {
+		if l = t.search(k); l != nil {
+			t.recent.slot(k).Store(l)
+		}
+	}
+	return l
+}
+
+func (t tree) search(k Key) *link {
 	q := newQuery(k)
 	defer queries.Put(q)
 	found, err := t.read.First(treeTable, treeIndex, q.args[:]...)
