@@ -152,6 +152,8 @@ type ForceRelease struct {
 
 // UpsertNode adds a node or updates it. From format level 3 on, it lifts a fence only
 // with a new boot ID: for the boot that was fenced, see [SetNodeStatus].
+//
+// With package hub, leave this to the hub, which knows what has stopped on the node. It undoes what a host says otherwise.
 type UpsertNode Node
 
 // FenceNode states that a node can no longer write to any volume. Its claims
@@ -186,6 +188,9 @@ type UpsertPlugin Plugin
 
 // UpsertNodePlugin adds or updates a plugin's instance on a node. The plugin
 // and the node must exist.
+//
+// With package hub, the commands for plugins, their instances and their controllers are the hub's to send.
+// It overwrites a host's with what the agents report, which may take minutes.
 type UpsertNodePlugin NodePlugin
 
 // DeleteNodePlugin removes a plugin's instance from a node.
@@ -216,6 +221,8 @@ type DeleteAllocation struct {
 
 // Sync makes the nodes and allocations equal to the host's full lists, in case
 // a report was missed. Whatever was written after AsOf is left alone.
+//
+// With package hub, list the nodes as they are on record. The hub registers again a node that is left out.
 type Sync struct {
 	// AsOf is a log index whose effects the lists include.
 	AsOf        uint64       `json:"as_of" cbor:"1,keyasint,omitempty"`

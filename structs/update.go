@@ -15,6 +15,8 @@ type DrainNode struct {
 }
 
 // SetNodeStatus marks a node down or ready. See [Node] for its fields.
+//
+// With package hub, this is the hub's to send, as [UpsertNode] is.
 type SetNodeStatus struct {
 	ID     string `json:"id" cbor:"1,keyasint,omitempty"`
 	Down   bool   `json:"down,omitempty" cbor:"2,keyasint,omitempty"`
