@@ -14,8 +14,10 @@ import (
 	"os/exec"
 	"path/filepath"
 	"runtime"
+	"sync"
 	"time"
 
+	"github.com/volclaim/volclaim"
 	"github.com/volclaim/volclaim/agent"
 	"github.com/volclaim/volclaim/csi"
 	"github.com/volclaim/volclaim/internal/agents/machine"
@@ -46,6 +48,7 @@ func electionCost(agents int) (cpu, unleased time.Duration) {
 	ca := must(authority.New("bench", time.Hour))
 	s := startSite(servers, tlsFor(ca, role.Role{Kind: role.Server}))
 	defer s.close()
+	epoch := query.Epoch(must(s.Read(background, local)))
 	child := exec.Command(must(os.Executable()))
 	child.Env, child.Stderr = append(os.Environ(), asFleet+"=1"), os.Stderr
 	orders, news := must(child.StdinPipe()), bufio.NewScanner(must(child.StdoutPipe()))
@@ -58,8 +61,8 @@ func electionCost(agents int) (cpu, unleased time.Duration) {
 	check(json.NewEncoder(orders).Encode(fleet{agents, s.addresses, s.root, ca.Root.Leaf.Raw, must(x509.MarshalPKCS8PrivateKey(ca.Root.PrivateKey))}))
 	awaitLeases()
 	s.awaitAnswers(agents)
-	if _, err := s.server[0].hub.EarlierCallsFinished(background, 0); err != nil {
-		check(fmt.Errorf("the first server has lost the lead too soon: %w", err))
+	if query.Epoch(must(s.Read(background, volclaim.ReadOptions{}))) != epoch {
+		check(errors.New("the first server has lost the lead too soon"))
 	}
 
 	runtime.GC()
@@ -104,33 +107,33 @@ type fleet struct {
 	Certificate, Key []byte // of the authority
 }
 
-// runFleet runs agents until its input ends. It prints a line when all of them have a lease, and again when
-// all have one from another server. They are real but for their directories, plugins and watchdogs.
+// runFleet runs agents until its input ends. It prints a line when all of them have had a lease, and again when all
+// have had one from another server than the first. They are real but for their directories, plugins and watchdogs.
 func runFleet() {
 	var f fleet
 	orders := json.NewDecoder(os.Stdin)
 	check(orders.Decode(&f))
+	go f.run()
+	_ = orders.Decode(new(fleet)) // it fails when the input ends
+}
+
+func (f fleet) run() {
 	ca := authority.Authority{Root: tls.Certificate{
 		Certificate: [][]byte{f.Certificate}, Leaf: must(x509.ParseCertificate(f.Certificate)), PrivateKey: must(x509.ParsePKCS8PrivateKey(f.Key)),
 	}}
-	first, second := make(chan struct{}, f.Size), make(chan struct{}, f.Size)
-	for batch := 0; batch < f.Size; batch += joiningTogether {
-		end := min(batch+joiningTogether, f.Size)
-		for i := batch; i < end; i++ {
-			f.start(i, ca, &leaseLog{Handler: slog.DiscardHandler, leases: []chan<- struct{}{first, second}})
-		}
-		for range end - batch {
-			<-first
+	var leased, moved sync.WaitGroup
+	for i := range f.Size {
+		leased.Add(1)
+		moved.Add(1)
+		f.start(i, ca, &leaseLog{slog.DiscardHandler, f.Servers[0], sync.OnceFunc(leased.Done), sync.OnceFunc(moved.Done)})
+		if (i+1)%joiningTogether == 0 {
+			leased.Wait()
 		}
 	}
+	leased.Wait()
 	fmt.Println("leased")
-	go func() {
-		for range f.Size {
-			<-second
-		}
-		fmt.Println("leased again")
-	}()
-	_ = orders.Decode(&f) // it fails when the input ends
+	moved.Wait()
+	fmt.Println("moved")
 }
 
 func (f fleet) start(i int, ca authority.Authority, log slog.Handler) {
@@ -148,21 +151,24 @@ func (f fleet) start(i int, ca authority.Authority, log slog.Handler) {
 	must(agent.Start(cfg))
 }
 
-// leaseLog follows an agent's sessions, each of which begins with a lease. One with a new server is told to the next of leases.
+// leaseLog follows an agent's sessions, each of which begins with a lease.
 type leaseLog struct {
 	slog.Handler
-	leases []chan<- struct{}
-	server string
+	firstServer   string
+	leased, moved func()
 }
 
 func (*leaseLog) Enabled(context.Context, slog.Level) bool { return true }
 func (l *leaseLog) WithAttrs([]slog.Attr) slog.Handler     { return l }
 
 func (l *leaseLog) Handle(_ context.Context, r slog.Record) error {
+	if r.Message != "connected to the leader" {
+		return nil
+	}
+	l.leased()
 	for attr := range r.Attrs {
-		if r.Message == "connected to the leader" && attr.Key == "server" && attr.Value.String() != l.server && len(l.leases) > 0 {
-			l.leases[0] <- struct{}{}
-			l.leases, l.server = l.leases[1:], attr.Value.String()
+		if attr.Key == "server" && attr.Value.String() != l.firstServer {
+			l.moved()
 		}
 	}
 	return nil
