@@ -18,8 +18,9 @@ import (
 )
 
 const (
-	// The pause after a server has failed doubles from firstRedial to [link.MaxRedial].
-	firstRedial = 50 * time.Millisecond
+	// The pause after a server has failed grows from firstRedial to [link.MaxRedial]. It can
+	// grow quickly, since a server that is about to lead holds a hello back until it does.
+	firstRedial, redialGrowth = 50 * time.Millisecond, 4
 
 	// welcomeTimeout is generous, since all agents greet a new leader at once.
 	welcomeTimeout = 10 * time.Second
@@ -66,7 +67,7 @@ func (a *Agent) findLeader(process string, search uint64) *session {
 	defer found()
 	for i, server := range a.cfg.Servers {
 		greeters.Go(func() {
-			for delay := firstRedial; ; delay = min(2*delay, link.MaxRedial) {
+			for delay := firstRedial; ; delay = min(redialGrowth*delay, link.MaxRedial) {
 				again := time.Now().Add(jittered(delay))
 				hello := link.Hello{Process: process, Search: search, Stranded: stranded.Load()}
 				if turnedAway.Load() {
