@@ -9,6 +9,7 @@ import (
 	"github.com/volclaim/volclaim/internal/agents/link"
 	"github.com/volclaim/volclaim/internal/agents/verb"
 	"github.com/volclaim/volclaim/internal/core/query"
+	"github.com/volclaim/volclaim/internal/core/tables"
 	"github.com/volclaim/volclaim/state"
 	"github.com/volclaim/volclaim/structs"
 )
@@ -133,10 +134,16 @@ func (s *session) arm(answersForAll bool, asOf *state.Snapshot) (done bool, _ er
 type syncBasis struct {
 	formatLevel                 int
 	restoredIndex, adoptedIndex uint64
+	machines                    []tables.Machine // a wrong one would have disks attached elsewhere
 }
 
 func basisOf(snap *state.Snapshot, record query.Liveness) syncBasis {
-	return syncBasis{snap.FormatLevel(), query.RestoredIndex(snap), record.AdoptedIndex}
+	return syncBasis{snap.FormatLevel(), query.RestoredIndex(snap), record.AdoptedIndex, query.MachinesOf(snap, record.ID)}
+}
+
+func (b syncBasis) equal(other syncBasis) bool {
+	return b.formatLevel == other.formatLevel && b.restoredIndex == other.restoredIndex && b.adoptedIndex == other.adoptedIndex &&
+		slices.Equal(b.machines, other.machines)
 }
 
 // fallenBehind reports whether the records are no longer as a finished sync has left them.
@@ -147,7 +154,7 @@ func (s *session) fallenBehind(snap *state.Snapshot, record query.Liveness) bool
 		return false
 	}
 	agrees := record.Ready() && record.BootID == s.hello.BootID && record.SelfFenceTime == s.hello.SelfFenceTime
-	return !agrees || *synced != basisOf(snap, record)
+	return !agrees || !synced.equal(basisOf(snap, record))
 }
 
 // makeReady has the agent stop what must not run, and then marks the node ready. On

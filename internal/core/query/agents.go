@@ -69,6 +69,18 @@ func liveness(n *tables.Node) Liveness {
 	}
 }
 
+// MachinesOf lists the names that its plugins have for a node, by plugin.
+func MachinesOf(snap tables.Carrier, node string) (all []tables.Machine) {
+	if n := tables.Of(snap).Node(node); n != nil {
+		for _, instance := range n.Instances {
+			if !instance.Removed {
+				all = append(all, tables.Machine{Plugin: instance.Spec.Plugin, ExternalNodeID: instance.Spec.ExternalNodeID})
+			}
+		}
+	}
+	return all
+}
+
 // ControllersOn lists the controllers that run on a node, by plugin and ID.
 func ControllersOn(snap tables.Carrier, node string) (all []structs.Controller) {
 	for c := range tables.Of(snap).ControllersOnNode(node).All {

@@ -106,3 +106,14 @@ func TestSilentServersDelayNoAgent(t *testing.T) {
 	n1.startAgent()
 	n1.awaitReady()
 }
+
+func TestAMachineNameThatTheHostGetsWrongIsPutRight(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t, 1, times{DownAfter: time.Minute, Check: calm.Check}) // the periodic sync would come after 3 minutes
+	n1 := c.addMachine("n1", machineKind{})
+	node, _ := c.read().Node("n1")
+	wrong := node.Plugins[0]
+	wrong.ExternalNodeID = "m-other"
+	c.apply(structs.UpsertNodePlugin(wrong))
+	c.awaitNode("n1", "put right", func(node structs.NodeView) bool { return node.Plugins[0].ExternalNodeID == n1.externalID() })
+}
