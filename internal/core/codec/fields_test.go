@@ -116,6 +116,8 @@ func wellFormed(full structs.Command) []structs.Command {
 		clone := c
 		clone.FromSnapshot, c.FromVolume = structs.SnapshotKey{}, structs.VolumeKey{}
 		return []structs.Command{c, clone}
+	case structs.ModifyVolume:
+		return []structs.Command{structs.ModifyVolume{Volume: c.Volume, Set: c.Set}, structs.ModifyVolume{Volume: c.Volume, Cancel: true}}
 	case structs.AllowCreate:
 		return []structs.Command{structs.AllowCreate{Volume: c.Volume, Decision: c.Decision}, structs.AllowCreate{Plugin: c.Plugin, Decision: c.Decision}}
 	case structs.SetLabels:

@@ -1,10 +1,13 @@
 package agenttest
 
 import (
+	"context"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"google.golang.org/grpc"
 
 	"github.com/volclaim/volclaim/internal/core/tables"
 	"github.com/volclaim/volclaim/internal/test/csitest"
@@ -65,4 +68,25 @@ func TestAgentsCarryAVolumesWholeLife(t *testing.T) {
 		return len(volumes.Items) == 0 && !kept
 	})
 	assert.Empty(t, c.storage.Contents())
+}
+
+func TestThePluginIsGivenEachCallsOwnTimeout(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t, 1, calm)
+	deadlines := make(chan time.Time, 1)
+	c.addMachine("n1", machineKind{}).plugin.On("CreateVolume", func(ctx context.Context, request any, serve grpc.UnaryHandler) (any, error) {
+		deadline, _ := ctx.Deadline()
+		deadlines <- deadline
+		return serve(ctx, request)
+	})
+	requireTimeout := func(want time.Duration, volume string, source structs.VolumeKey) {
+		began := time.Now()
+		c.apply(structs.CreateVolume{Volume: structs.Volume{ID: volume, Plugin: csitest.Name}, FromVolume: source})
+		c.awaitProvisioned(volume)
+		require.WithinRange(t, <-deadlines, began.Add(want-calm.DownAfter), time.Now().Add(want), volume)
+	}
+	requireTimeout(2*time.Minute, "db", structs.VolumeKey{})
+	requireTimeout(20*time.Minute, "clone", key("db"))
+	c.apply(structs.SetCallTimeout{Plugin: csitest.Name, Timeout: time.Hour})
+	requireTimeout(time.Hour, "slow", structs.VolumeKey{})
 }
