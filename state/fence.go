@@ -104,7 +104,7 @@ func (tx *txn) abandonSite(old *tables.Site, terminated bool) {
 	site := old.Clone()
 	tx.skipNodeSteps(site)
 	if terminated {
-		site.LeftoverMounts, site.FormerMounts = tables.LeftMounts{}, nil
+		site.LeftoverMounts, site.FormerMounts = nil, nil
 		site.Stage.Progress, site.Stage.UpUntil = tables.Undone, 0
 		if site.Stage.Intent == tables.Up {
 			site.Stage.Intent, site.Stage.Failure = tables.Idle, nil

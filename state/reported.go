@@ -207,7 +207,7 @@ func (tx *txn) leaveReportedMount(n *tables.Node, f tables.Finding) {
 		site.Attach.Retry()
 	}
 	if m.TargetPath != "" && !site.HasLeftMount(m.TargetPath) {
-		site.LeftoverMounts.Add(tables.LeftMount{
+		site.LeftoverMounts = site.LeftoverMounts.With(tables.LeftMount{
 			Claim:      structs.ClaimKey{Volume: m.Volume.Key(), Allocation: m.Allocation, Generation: tx.NextSerial()},
 			TargetPath: m.TargetPath, ReadOnly: m.ReadOnly, Mount: tables.Step{Progress: tables.Maybe},
 		})

@@ -156,7 +156,7 @@ func (tx *txn) skipNodeSteps(site *tables.Site) {
 // to it. The caller takes it from the claim.
 func (tx *txn) leaveMount(site *tables.Site, c *tables.Claim) {
 	if c.Mount.MayExist() || c.Mount.NeedsCheckpoint(false) {
-		site.LeftoverMounts.Add(c.AsLeftMount())
+		site.LeftoverMounts = site.LeftoverMounts.With(c.AsLeftMount())
 		site.LeftIndex = tx.Index
 	}
 }

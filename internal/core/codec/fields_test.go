@@ -149,7 +149,7 @@ func fullTables() *tables.Tables {
 	tx.PutClaim(nil, filled[tables.Claim]())
 	site := filled[tables.Site]()
 	for _, m := range site.SnapshotMounts {
-		site.LeftoverMounts.Add(m)
+		site.LeftoverMounts = site.LeftoverMounts.With(m)
 	}
 	site.SnapshotMounts = nil
 	tx.PutSite(nil, site)

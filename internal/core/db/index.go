@@ -92,9 +92,8 @@ func (r Range[R]) AppendTo(list []*R) []*R {
 	if r.v.buffer != nil {
 		return slices.AppendSeq(list, r.All)
 	}
-	stored := r.v.trees[r.ix.tree].under(r.prefix) // with nothing to merge, this loop is quicker
-	for l := stored.next(); l != nil; l = stored.next() {
-		list = append(list, r.ix.follow(r.v, l))
+	for _, p := range r.v.trees[r.ix.tree].placesUnder(r.prefix) { // with nothing to merge, this is quicker
+		list = append(list, r.v.arrays[r.ix.array].get(p).(*R))
 	}
 	return list
 }

@@ -6,10 +6,16 @@ import (
 	"sync/atomic"
 )
 
-// recent holds some links of one version of a tree: those that were last asked for. The commands of
+// recent holds what one version of a tree was last asked for. The commands of
 // a claim, and the watcher between them, ask for the same few keys again and again, and memdb
 // takes twenty times as long to find one. It is safe for concurrent use.
-type recent [1 << recentBits]atomic.Pointer[link]
+type recent struct {
+	links [1 << recentBits]atomic.Pointer[link]
+
+	// order has the places of all rows by key, once they have been listed. A scheduler lists
+	// the nodes for each placement, and their index changes only when one comes or goes.
+	order atomic.Pointer[[]place]
+}
 
 const recentBits = 7
 
@@ -23,7 +29,7 @@ func (r *recent) slot(k Key) *atomic.Pointer[link] {
 	for _, b := range k {
 		hash = (hash ^ uint64(b)) * odd
 	}
-	return &r[hash>>(64-recentBits)]
+	return &r.links[hash>>(64-recentBits)]
 }
 
 // get returns the link that has a key, or nil if that is not here.
@@ -37,9 +43,9 @@ func (r *recent) get(k Key) *link {
 // after returns what is still true of r once its tree has had some edits.
 func (r *recent) after(edits []edit) *recent {
 	next := new(recent)
-	for i := range r {
-		if l := r[i].Load(); l != nil {
-			next[i].Store(l)
+	for i := range r.links {
+		if l := r.links[i].Load(); l != nil {
+			next.links[i].Store(l)
 		}
 	}
 	for _, e := range edits {

@@ -124,6 +124,22 @@ func (t tree) under(prefix Key) cursor {
 	return cursor{links}
 }
 
+// placesUnder returns the places of the keys that have a prefix, in order. They must not be changed.
+func (t tree) placesUnder(prefix Key) (places []place) {
+	remembered := len(prefix) == 0 && t.recent != nil
+	if remembered && t.recent.order.Load() != nil {
+		return *t.recent.order.Load()
+	}
+	links := t.under(prefix)
+	for l := links.next(); l != nil; l = links.next() {
+		places = append(places, l.place())
+	}
+	if remembered {
+		t.recent.order.Store(new(places))
+	}
+	return places
+}
+
 // from finds the keys from start on.
 func (t tree) from(start Key) cursor {
 	if t.db == nil {

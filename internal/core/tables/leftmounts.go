@@ -6,7 +6,7 @@ import (
 	"github.com/volclaim/volclaim/structs"
 )
 
-// LeftMounts is the mounts of a leftover, oldest first. The zero value has none.
+// LeftMounts is the mounts of a leftover, oldest first. Nil has none, and takes no room in the many sites without a leftover.
 //
 // They are undone one at a time, from the front, and each step makes a new version of
 // the site. So the versions share the mounts that nothing has happened to yet, and
@@ -24,7 +24,12 @@ func (m *LeftMount) atRest() bool {
 }
 
 // Len returns the number of mounts.
-func (l *LeftMounts) Len() int { return len(l.front) + len(l.shared) }
+func (l *LeftMounts) Len() int {
+	if l == nil {
+		return 0
+	}
+	return len(l.front) + len(l.shared)
+}
 
 // All yields the mounts.
 func (l *LeftMounts) All(yield func(LeftMount) bool) {
@@ -42,7 +47,7 @@ func (l *LeftMounts) at(i int) *LeftMount {
 
 // Stirred returns the first mounts, which include all that are undone, have an intent or a failure,
 // or need a checkpoint. In a clone of the site they may be changed.
-func (l *LeftMounts) Stirred() []LeftMount { return l.front }
+func (l *LeftMounts) Stirred() []LeftMount { return l.own(0) }
 
 // Edit returns the mount of a claim, to be changed in a clone of the site, or nil.
 func (l *LeftMounts) Edit(claim structs.ClaimKey) *LeftMount {
@@ -59,29 +64,37 @@ func (l *LeftMounts) EditAll() []LeftMount { return l.own(l.Len()) }
 
 // own returns the front, once that has at least n mounts.
 func (l *LeftMounts) own(n int) []LeftMount {
+	if l == nil {
+		return nil
+	}
 	if more := n - len(l.front); more > 0 {
 		l.front, l.shared = append(l.front, l.shared[:more]...), l.shared[more:]
 	}
 	return l.front
 }
 
-// Add appends a mount.
-func (l *LeftMounts) Add(m LeftMount) { l.front = append(l.EditAll(), m) }
+// With returns the mounts and one more. l is used up.
+func (l *LeftMounts) With(m LeftMount) *LeftMounts { return &LeftMounts{front: append(l.EditAll(), m)} }
 
 // DropUndone forgets the mounts that no longer exist.
 func (l *LeftMounts) DropUndone() {
-	l.front = slices.DeleteFunc(l.front, func(m LeftMount) bool { return !m.Mount.MayExist() })
+	if l != nil {
+		l.front = slices.DeleteFunc(l.front, func(m LeftMount) bool { return !m.Mount.MayExist() })
+	}
 }
 
-func (l *LeftMounts) clone() LeftMounts {
+func (l *LeftMounts) clone() *LeftMounts {
+	if l.Len() == 0 {
+		return nil
+	}
 	if len(l.shared) > 0 {
-		return LeftMounts{slices.Clone(l.front), l.shared}
+		return &LeftMounts{slices.Clone(l.front), l.shared}
 	}
 	stirred := len(l.front)
 	for stirred > 0 && l.front[stirred-1].atRest() {
 		stirred--
 	}
-	return LeftMounts{slices.Clone(l.front[:stirred]), slices.Clone(l.front[stirred:])}
+	return &LeftMounts{slices.Clone(l.front[:stirred]), slices.Clone(l.front[stirred:])}
 }
 
 func (l *LeftMounts) equal(other *LeftMounts) bool {

@@ -13,7 +13,7 @@ import (
 
 func TestLeftMountsAgreeWithASlice(t *testing.T) {
 	type version struct {
-		mounts LeftMounts
+		mounts *LeftMounts
 		want   []LeftMount
 	}
 	steps := []Step{{Progress: Done}, {Progress: Done}, {Progress: Maybe}, {Progress: Done, Intent: Down}, {Progress: Done, Vouched: true}, {}}
@@ -25,7 +25,7 @@ func TestLeftMountsAgreeWithASlice(t *testing.T) {
 		case len(v.want) == 0 || action == 0 && len(v.want) < 20:
 			for i := range uint64(4) {
 				m := LeftMount{Claim: structs.ClaimKey{Generation: 4*serial + i}, Mount: Step{Progress: Done}}
-				v.mounts.Add(m)
+				v.mounts = v.mounts.With(m)
 				v.want = append(v.want, m)
 			}
 		case action < 4:
@@ -35,7 +35,7 @@ func TestLeftMountsAgreeWithASlice(t *testing.T) {
 			i := random.IntN(len(v.want))
 			v.mounts.Edit(v.want[i].Claim).Mount, v.want[i].Mount = step, step
 		}
-		require.Equal(t, slices.Equal(old.want, v.want), old.mounts.equal(&v.mounts))
+		require.Equal(t, slices.Equal(old.want, v.want), old.mounts.equal(v.mounts))
 		for _, m := range v.want[len(v.mounts.Stirred()):] {
 			require.True(t, m.atRest())
 		}

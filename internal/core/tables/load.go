@@ -144,7 +144,7 @@ func withLeftMounts(_ *Tables, stored *Site) *Site {
 		return stored
 	}
 	s := *stored
-	s.SnapshotMounts, s.LeftoverMounts = slices.Collect(stored.LeftoverMounts.All), LeftMounts{}
+	s.SnapshotMounts, s.LeftoverMounts = slices.Collect(stored.LeftoverMounts.All), nil
 	return &s
 }
 
@@ -160,7 +160,10 @@ func restoreSites(l *Loader, rows []*Site) {
 		specs[v.Disk()] = v.Spec
 	}
 	for _, s := range rows {
-		s.LeftoverMounts, s.SnapshotMounts = LeftMounts{front: s.SnapshotMounts}, nil
+		if len(s.SnapshotMounts) > 0 {
+			s.LeftoverMounts = &LeftMounts{front: s.SnapshotMounts}
+		}
+		s.SnapshotMounts = nil
 		if spec := specs[s.Key().Disk()]; reflect.DeepEqual(spec, s.Volume) {
 			s.Volume = spec
 		}

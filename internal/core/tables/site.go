@@ -64,7 +64,7 @@ type Site struct {
 	Attach         Step              `cbor:"12,keyasint,omitempty"`
 	PublishContext map[string]string `cbor:"13,keyasint,omitempty"`
 	Stage          Step              `cbor:"14,keyasint,omitempty"`
-	LeftoverMounts LeftMounts        `cbor:"-"`
+	LeftoverMounts *LeftMounts       `cbor:"-"`
 
 	// SnapshotMounts is the form that a snapshot has of LeftoverMounts. It is nil in a stored row.
 	SnapshotMounts []LeftMount `cbor:"15,keyasint,omitempty"`
@@ -157,7 +157,7 @@ func (s *Site) Clone() *Site {
 // changes only together with Turn or a step.
 func (s *Site) Same(c *Site) bool {
 	return s.Phase == c.Phase && s.Skipped == c.Skipped && s.Unfinished == c.Unfinished &&
-		s.Attach == c.Attach && s.Stage == c.Stage && s.LeftoverMounts.equal(&c.LeftoverMounts) &&
+		s.Attach == c.Attach && s.Stage == c.Stage && s.LeftoverMounts.equal(c.LeftoverMounts) &&
 		s.Turn == c.Turn && s.Boots == c.Boots && s.UsedIndex == c.UsedIndex && s.LeftIndex == c.LeftIndex &&
 		s.Node == c.Node && s.Volume == c.Volume && s.StagingPath == c.StagingPath &&
 		s.Identity == c.Identity && s.BootID == c.BootID && s.KnowsBoot == c.KnowsBoot && s.Attachable == c.Attachable &&

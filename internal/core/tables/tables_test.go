@@ -122,7 +122,7 @@ func TestSameNoticesEveryFieldOfASiteThatCanChange(t *testing.T) {
 		case slices.Contains(fixed, field.Name):
 			continue
 		case field.Name == "LeftoverMounts":
-			changed.LeftoverMounts.Add(LeftMount{})
+			changed.LeftoverMounts = changed.LeftoverMounts.With(LeftMount{})
 		case kind == reflect.Bool:
 			value.SetBool(true)
 		case kind == reflect.Pointer:
