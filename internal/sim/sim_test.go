@@ -2,6 +2,7 @@ package sim
 
 import (
 	"flag"
+	"fmt"
 	"runtime"
 	"runtime/debug"
 	"strings"
@@ -58,7 +59,7 @@ func TestHistories(t *testing.T) {
 	for range runtime.GOMAXPROCS(0) {
 		workers.Go(func() {
 			for i := next.Add(1) - 1; i < *histories; i = next.Add(1) - 1 {
-				h := RunWith(*seed+i, options)
+				h := runNamingSeed(*seed+i, options)
 				lines.Add(int64(len(h.Script)))
 				calls.Add(int64(h.Calls))
 				entries.Add(int64(h.Entries))
@@ -70,6 +71,16 @@ func TestHistories(t *testing.T) {
 	}
 	workers.Wait()
 	t.Logf("%d statements, %d storage calls, %d log entries", lines.Load(), calls.Load(), entries.Load())
+}
+
+// runNamingSeed adds the seed to a panic, which could otherwise not be repeated.
+func runNamingSeed(seed uint64, options Options) *History {
+	defer func() {
+		if cause := recover(); cause != nil {
+			panic(fmt.Sprintf("seed %d: %v", seed, cause))
+		}
+	}()
+	return RunWith(seed, options)
 }
 
 func TestSeedRepeatsExactly(t *testing.T) {

@@ -36,7 +36,7 @@ func (s *Storage) Clean(d Disk, id string, shown structs.VolumeView) {
 		claimed := func(c structs.ClaimView) bool { return c.Node == id && c.ExternalNodeID == e.machine }
 		listed := func(l structs.LeftoverView) bool { return slices.Contains(l.Paths, e.path) }
 		stray := func(l structs.LeftoverView) bool {
-			return e.unrecorded && l.Node == id && l.ExternalNodeID == e.machine
+			return (e.unrecorded || e.rewound && listed(l)) && l.Node == id && l.ExternalNodeID == e.machine
 		}
 		sameRecord := n != nil && (e.node == n || slices.Contains(n.predecessors, e.node))
 		switch {
@@ -102,7 +102,8 @@ func (s *Storage) describe(e *effect) Effect {
 // IsOn reports whether an effect is on the machine that a node is now.
 func (s *Storage) IsOn(id string, e Effect) bool {
 	defer s.lock()()
-	return e.Node == id && !e.Replaced || slices.Contains(s.node(id).machines, e.Machine)
+	n := s.node(id)
+	return e.Node == id && !e.Replaced && n.isMachine(e.Machine) || slices.Contains(n.machines, e.Machine)
 }
 
 // Remove says that an operator has stopped whatever used some of a disk's effects,
