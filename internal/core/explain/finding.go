@@ -61,6 +61,8 @@ func (v Viewer) describeStray(view *structs.Finding) {
 	key := tables.SiteKey{Plugin: view.Plugin, ExternalNodeID: view.ExternalNodeID, ExternalID: view.ExternalID}
 	site := v.T.Site(key)
 	switch {
+	case site.Attached() && !site.Attaches:
+		view.Remedy = "Its claims there were set up before the plugin could attach. It can be detached once they have gone."
 	case site.Attached():
 		view.Remedy = "It is being detached."
 	case slices.ContainsFunc(v.T.OpenMountsOf(key.Disk(), ""), func(f *tables.Finding) bool { return f.Site() == key }):

@@ -148,6 +148,9 @@ func (r *Rig) checkBooks(t *tables.Tables) error {
 		l := cmp.Or(ledgers[disk], new(ledger))
 		ledgers[disk] = l
 		l.attached.add(site.Attach, site.ExternalNodeID)
+		if !site.Attaches && t.Finding(tables.StrayAt(site.Key())) != nil {
+			l.attached.may = append(l.attached.may, site.ExternalNodeID) // nothing is detached beneath its claims
+		}
 		stage := site.Stage
 		if site.Skipped { // a leftover says only what may be there
 			stage.Progress = min(stage.Progress, tables.Maybe)
