@@ -81,7 +81,8 @@ func (h *History) exit(which func(structs.ClaimView) bool) {
 func (h *History) end(which func(structs.ClaimView) bool) {
 	h.exit(which)
 	h.play("wait 30m")
-	h.awaitCopies()
+	h.awaitCopies() // until the last attempt that hangs has timed out
+	h.awaitCopies() // and until it can no longer land
 
 	// Drift takes longer. Two audits must agree on a finding, steps are mended
 	// hourly, and to deal with one thing may bring the next to light.

@@ -29,7 +29,11 @@ func (v Viewer) held(hold *tables.Finding) *structs.Blocker {
 
 // otherSite explains what keeps the site from going that a deferred mount waits for.
 func (v Viewer) otherSite(f *tables.Finding) *structs.Blocker {
-	s := work.NewSurvey(v.T, v.T.SiteOnNode(v.T.Node(f.Node).Ref, f.Disk()))
+	site := v.T.SiteOnNode(v.T.Node(f.Node).Ref, f.Disk())
+	if site == nil {
+		return nil
+	}
+	s := work.NewSurvey(v.T, site)
 	if c := s.Oldest.Started(); c != nil {
 		return v.behindClaim(c)
 	}

@@ -301,6 +301,6 @@ func (s *Storage) Preset(kind structs.Call, r structs.NodeRequest) {
 		})
 		d.effects = append(d.effects, &c.effect)
 	} else if e.unrecorded {
-		e.unrecorded, e.rewound = false, true
+		e.unrecorded, e.rewound, e.path = false, true, c.path
 	}
 }
