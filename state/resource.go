@@ -59,14 +59,14 @@ func (tx *txn) freeAfterExpansion(old, r *tables.Resource) {
 }
 
 func stepOf(r *tables.Resource, call structs.Call) *tables.Step {
-	switch call {
-	case structs.CallExpand:
+	switch work.KindOf(call).Subject {
+	case work.ResourceSize:
 		return &r.Expand
-	case structs.CallModify:
+	case work.ResourceParameters:
 		return &r.Modify
-	default:
-		return &r.Step
+	case work.ResourceLife, work.NoSubject, work.SiteAttach, work.SiteStage, work.SiteExpand, work.ClaimMount:
 	}
+	return &r.Step
 }
 
 // readSource fixes what a copy is made from, once that exists.

@@ -104,7 +104,7 @@ func (tx *txn) updateStep(site *tables.Site, call structs.Call, claim structs.Cl
 		case c != nil && c.Site == site.Key() && !c.Skipped:
 			tx.updateMount(c, update)
 		}
-	case work.NoSubject, work.SiteExpand, work.ResourceLife, work.ResourceSize:
+	case work.NoSubject, work.SiteExpand, work.ResourceLife, work.ResourceSize, work.ResourceParameters:
 	}
 }
 

@@ -173,7 +173,7 @@ func playUntilEmpty(t *testing.T, plugin string, count uint64) map[string]int {
 	}
 	workers.Wait()
 	require.Zero(t, failed)
-	assert.Equal(t, int(count), len(scripts), "every history is another")
+	assert.Zero(t, int(count)-len(scripts), "histories that repeat another")
 	for _, corner := range slices.Sorted(maps.Keys(corners)) {
 		t.Logf("in %d of %d histories, %s", corners[corner], count, corner)
 	}
