@@ -35,3 +35,13 @@ func TestANodesCertificateIsWarnedAboutUntilItIsRenewed(t *testing.T) {
 	program.Printed(t, "cert", "renew")
 	require.Eventually(t, func() bool { return len(findings()) == 0 }, time.Minute, 50*time.Millisecond)
 }
+
+func TestARefusedHandshakeWithAnOperatorIsLogged(t *testing.T) {
+	t.Chdir(t.TempDir())
+	program.Printed(t, "cert", "server", "127.0.0.1")
+	program.Printed(t, "cert", "node", "n1", "--dir", "foreign")
+	server := program.Start(t, strings.Fields("server --dir s1 --agents 127.0.0.1:0 --http 127.0.0.1:0 --insecure-plaintext --http-cert certs/server-127.0.0.1.pem")...)
+	clitest.UseServer(t, server.Await(t, `https://\S+`))
+	program.Exited(t, cli.Failed, "status", "--ca-file", "foreign/ca.pem")
+	server.Await(t, `refused a connection.* port=http .*does not accept this server's certificate`)
+}
