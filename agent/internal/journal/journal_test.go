@@ -117,6 +117,33 @@ func TestAJournalOfVersion1Opens(t *testing.T) {
 	}
 }
 
+// An agent wrote the file. It mounted two volumes, released one, and was killed during the attach of a third.
+func TestAJournalOfVersion2Opens(t *testing.T) {
+	recorded, err := os.ReadFile("testdata/version2.bin")
+	require.NoError(t, err)
+	dir := newDir()
+	dir.files[fileName] = recorded
+	j := open(t, dir, "boot-1")
+	assert.False(t, j.Lost())
+	assert.NotZero(t, j.state.FirstSerial)
+	assert.NotZero(t, j.state.Seen.Index)
+	assert.Equal(t, []string{"/var/lib/volclaim/volumes"}, j.state.MountRoots)
+
+	mounts := j.state.Mounts(func(*Mount) bool { return true })
+	require.Len(t, mounts, 2)
+	assert.Equal(t, "db1", mounts[0].Request.Allocation)
+	assert.Equal(t, mounts[0].Request.StagingPath, Path(mounts[1].Request))
+	for _, m := range mounts {
+		assert.True(t, m.Ready && m.Seen)
+		require.Len(t, m.Made, 1)
+		assert.Equal(t, Path(m.Request), m.Made[0].Path)
+	}
+	require.Len(t, j.state.calls, 1)
+	for _, c := range j.state.calls {
+		assert.True(t, j.state.Unanswered(structs.TrackRequest{Plugin: "toy", ExternalID: c.ExternalID, ExternalNodeID: "m-n1", OnController: true}))
+	}
+}
+
 func TestEachChangeCostsTheSame(t *testing.T) {
 	cost := func(mounts int) *memoryDir {
 		dir, j := begun(t)

@@ -41,7 +41,7 @@ func (h *host) level2Commands() []structs.Command {
 func (h *host) features() structs.PluginFeatures {
 	return structs.PluginFeatures{
 		Create: true, Clone: !h.oneIn(5), Snapshot: !h.oneIn(5), Expand: !h.oneIn(4), NodeExpand: h.oneIn(2),
-		ExpandOffline: h.oneIn(3), NoSingleNodeMultiWriter: h.oneIn(5),
+		ExpandOffline: h.oneIn(3), NoSingleNodeMultiWriter: h.oneIn(5), Modify: !h.oneIn(4),
 	}
 }
 

@@ -67,6 +67,10 @@ func (h *host) storageCommand() structs.Command {
 		structs.SetLocality{Plugin: plugin, Locality: pick(h, structs.LocalityInferred, structs.LocalityLocal, structs.LocalityShared)},
 		structs.UpsertController{Plugin: plugin, ID: node, Node: node, Healthy: true},
 		structs.DropLostDisks{Node: node, Decision: h.decision()},
+		structs.ModifyVolume{Volume: volume, Set: map[string]string{pick(h, "iops", "type"): pick(h, "1", "2")}},
+		pick[structs.Command](h,
+			structs.ModifyVolume{Volume: volume, Cancel: true},
+			structs.SetCallTimeout{Plugin: plugin, Timeout: pick(h, 0, 10*time.Minute)}),
 	)
 }
 
@@ -111,3 +115,5 @@ func (h *host) accountFor(m structs.Maintenance) []structs.Command {
 func (h *host) Capacity(context.Context, structs.CapacityRequest) (int64, error) {
 	return pick[int64](h, 0, 2, 100, 100), nil
 }
+
+func (h *host) ModifyVolume(context.Context, structs.ModifyRequest) error { return h.answer() }
