@@ -145,7 +145,7 @@ func TestFlagsComeFromTheEnvironment(t *testing.T) {
 func TestTheUnitsAndTheManualSetOnlyFlagsThatExist(t *testing.T) {
 	server, agent := newServerCommand().Flags(), newAgentCommand().Flags()
 	for path, flags := range map[string][]*pflag.FlagSet{
-		"examples/systemd/volclaim-server.service": {server}, "examples/systemd/volclaim-agent.service": {agent}, "services.md": {server, agent},
+		"examples/systemd/volclaim-server.service": {server}, "examples/systemd/volclaim-agent.service": {agent}, "production.md": {server, agent},
 	} {
 		text, err := os.ReadFile("../../../../docs/" + path)
 		require.NoError(t, err)
