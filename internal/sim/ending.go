@@ -137,10 +137,10 @@ func (h *History) dealWithFindings() {
 		if f.Kind != structs.FindingStrayAttachment {
 			continue
 		}
-		if len(f.Remedies) == 0 { // a claim that has the node under an earlier external ID is in the way
+		if len(f.Remedies) == 0 { // in the way is a claim that cannot start, or has the node under an earlier external ID
 			h.exit(func(c structs.ClaimView) bool {
 				there := h.rig.Machine(c.Node, f.Plugin) == f.ExternalNodeID
-				return there && c.Volume == f.Volume && c.ExternalNodeID != "" && c.ExternalNodeID != f.ExternalNodeID
+				return there && c.Volume == f.Volume && c.ExternalNodeID != f.ExternalNodeID
 			})
 		}
 		h.playf("detach-stray %s machine=%s", f.Volume, f.ExternalNodeID)

@@ -45,12 +45,19 @@ func (r *Rig) CheckRested() error {
 	const patience = 5 * time.Second
 	claims, err := r.Snapshot().Claims(state.ClaimQuery{})
 	for _, c := range claims.Items {
-		overdue := r.wallClock().Sub(c.Since).Abs() >= patience || idle && !c.Leaving
+		overdue := r.wallClock().Sub(c.Since).Abs() >= patience || idle && !c.Leaving && !r.awaitsDatedDeadline()
 		if c.State != structs.ClaimMounted && overdue && (c.Blocker == nil || c.Blocker.Root().Remedy == "") {
 			return fmt.Errorf("nothing says why the claim waits: %v", c)
 		}
 	}
 	return err
+}
+
+// awaitsDatedDeadline reports whether a new leader may be waiting out a deadline that the records take to be
+// over. Format level 2 goes by its date, and so gives that call the turn before those that could be made.
+func (r *Rig) awaitsDatedDeadline() bool {
+	t := r.tables()
+	return r.Snapshot().FormatLevel() < 3 && r.now.Sub(r.elected) < t.LongestSettleTime()
 }
 
 func (r *Rig) checkNothingOverlooked() error {
