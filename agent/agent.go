@@ -110,7 +110,7 @@ func Start(cfg Config) (*Agent, error) {
 	a.pluginCtx, a.cancelCalls = context.WithCancel(context.Background())
 	a.close = sync.OnceValue(a.shutDown)
 	a.plugins = newPlugins(a.cfg, a.log, a.noteChange)
-	a.connections = connections{cfg: &a.cfg, spare: map[string]link.Client{}}
+	a.connections = connections{cfg: &a.cfg, kept: map[string]link.Client{}}
 	a.verbs = a.handlers()
 	if a.guard != nil {
 		a.running.Go(a.tendWatchdog)

@@ -126,7 +126,7 @@ const (
 
 // complete checks c, and returns it with its defaults filled in.
 func (c Config) complete() (Config, error) {
-	c.Servers, c.PluginsWithoutMounts = slices.Clone(c.Servers), slices.Clone(c.PluginsWithoutMounts)
+	c.Servers, c.PluginsWithoutMounts = slices.Compact(slices.Sorted(slices.Values(c.Servers))), slices.Clone(c.PluginsWithoutMounts)
 	c.PluginDir = cmp.Or(c.PluginDir, filepath.Join(c.Dir, "plugins"))
 	c.MountRoot = cmp.Or(c.MountRoot, filepath.Join(c.Dir, "volumes"))
 	c.CheckInterval = cmp.Or(c.CheckInterval, defaultCheckInterval)

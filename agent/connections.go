@@ -7,40 +7,43 @@ import (
 	"github.com/volclaim/volclaim/internal/agents/machine"
 )
 
-// connections keeps a connection to each server for its next use. After an election every
-// agent turns to the new leader at once, and their handshakes would take most of a lease.
-// It is safe for concurrent use.
+// connections keeps one connection to each server. After an election every agent turns to
+// the new leader at once, and their handshakes would take most of a lease. For the same reason
+// a connection is not given up because its server is slow. It is safe for concurrent use.
 type connections struct {
 	cfg *Config
 
-	mu    sync.Mutex
-	spare map[string]link.Client // by server
+	mu   sync.Mutex
+	kept map[string]link.Client // by server
 }
 
-// take returns the spare connection to a server, or else a new one. The caller closes it, or has it kept.
-func (c *connections) take(server string) (link.Client, error) {
+// to returns the connection to a server.
+func (c *connections) to(server string) (link.Client, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if client, has := c.spare[server]; has {
-		delete(c.spare, server)
+	if client, has := c.kept[server]; has {
 		return client, nil
 	}
-	return link.NewClient(server, c.cfg.TLS, machine.Of(c.cfg).Dial)
+	client, err := link.NewClient(server, c.cfg.TLS, machine.Of(c.cfg).Dial)
+	if err == nil {
+		c.kept[server] = client
+	}
+	return client, err
 }
 
-// keep takes a connection back. One that has failed or gone silent must be closed instead.
-func (c *connections) keep(server string, client link.Client) {
+// drop closes a connection that has failed or gone silent, so that the next use makes a new one.
+func (c *connections) drop(server string, client link.Client) {
+	client.Close()
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if other, has := c.spare[server]; has {
-		other.Close()
+	if c.kept[server] == client {
+		delete(c.kept, server)
 	}
-	c.spare[server] = client
 }
 
 // close is for when no connection is in use.
 func (c *connections) close() {
-	for _, client := range c.spare {
+	for _, client := range c.kept {
 		client.Close()
 	}
 }

@@ -25,9 +25,6 @@ const (
 	// welcomeTimeout is generous, since all agents greet a new leader at once.
 	welcomeTimeout = 10 * time.Second
 
-	// spareTimeout takes its place on a spare connection, which may have broken unnoticed.
-	spareTimeout = link.MaxRedial + link.ConnectTimeout
-
 	// electionTime is how long a search can fail before that is worth a warning.
 	electionTime = 2 * time.Second
 )
@@ -40,7 +37,11 @@ func (a *Agent) followLeader() {
 		if s == nil {
 			return
 		}
-		err := fmt.Errorf("%s: %s", s.server, status.Convert(a.serve(s)).Message())
+		why := a.serve(s)
+		if !link.IsNotLeading(why) {
+			a.connections.drop(s.server, s.client)
+		}
+		err := fmt.Errorf("%s: %s", s.server, status.Convert(why).Message())
 		a.setSession(nil, err)
 		if !pause(a.ctx, jittered(firstRedial)) {
 			return
@@ -78,7 +79,7 @@ func (a *Agent) findLeader(process string, search uint64) *session {
 				case answers <- answer{i, s, err}:
 				case <-ctx.Done():
 					if s != nil {
-						_ = s.close(nil) // another server was first
+						s.end(errSearchOver)
 					}
 				}
 				if s != nil || !pause(ctx, time.Until(again)) {
@@ -114,20 +115,16 @@ func (a *Agent) findLeader(process string, search uint64) *session {
 
 // greet offers one server a session. If that is welcomed before searching ends, it lasts until it is closed.
 func (a *Agent) greet(searching context.Context, server string, hello link.Hello) (*session, error) {
-	client, err := a.connections.take(server)
+	client, err := a.connections.to(server)
 	if err != nil {
 		return nil, err
-	}
-	patience := welcomeTimeout
-	if client.Connected() {
-		patience = spareTimeout
 	}
 	s := &session{server: server, client: client, replies: make(chan *link.Reply)}
 	s.ctx, s.end = context.WithCancelCause(a.ctx)
 	unhook := context.AfterFunc(searching, func() { s.end(errSearchOver) })
 	timeout := time.AfterFunc(link.ConnectTimeout, func() { s.end(errConnecting) })
 	if s.stream, err = client.Session(s.ctx); err == nil && timeout.Stop() {
-		timeout = time.AfterFunc(patience, func() { s.end(errors.New("it does not answer")) })
+		timeout = time.AfterFunc(welcomeTimeout, func() { s.end(errors.New("it does not answer")) })
 		err = a.sayHello(s, hello)
 	}
 	if inTime, wanted := timeout.Stop(), unhook(); !inTime || !wanted {
@@ -138,10 +135,8 @@ func (a *Agent) greet(searching context.Context, server string, hello link.Hello
 
 	s.end(err)
 	err = context.Cause(s.ctx)
-	if link.IsNotLeading(err) || errors.Is(err, errSearchOver) || errors.Is(err, errConnecting) {
-		a.connections.keep(server, client)
-	} else {
-		client.Close()
+	if !link.IsNotLeading(err) && !errors.Is(err, errSearchOver) && !errors.Is(err, errConnecting) {
+		a.connections.drop(server, client)
 	}
 	return nil, err
 }

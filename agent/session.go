@@ -18,7 +18,10 @@ const (
 	heartbeatsPerLease = 10
 )
 
-// session is the agent's one connection to a leader.
+// heartbeatsPerLook is how often the certificate's dates are looked at.
+const heartbeatsPerLook = 5
+
+// session is the agent's one stream to a leader.
 type session struct {
 	ctx     context.Context
 	end     context.CancelCauseFunc
@@ -35,7 +38,6 @@ type session struct {
 // close ends the session, and returns the first reason that was given for that.
 func (s *session) close(why error) error {
 	s.end(why)
-	s.client.Close()
 	return context.Cause(s.ctx)
 }
 
@@ -70,7 +72,7 @@ func (a *Agent) serve(s *session) error {
 	var sender sync.WaitGroup
 	defer sender.Wait()
 	sender.Go(func() { a.send(s, interval) })
-	sender.Go(func() { a.watchCertificate(s.ctx, interval) })
+	sender.Go(func() { a.watchCertificate(s.ctx, heartbeatsPerLook*interval) })
 	silence := time.AfterFunc(missedAcks*interval, func() { s.end(errors.New("it does not answer")) })
 	defer silence.Stop()
 	for {

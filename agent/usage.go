@@ -30,22 +30,15 @@ func (a *Agent) watchUsage() {
 func (a *Agent) sendUsage(server string, report link.UsageReport) error {
 	ctx, cancel := context.WithTimeout(a.ctx, answerTime)
 	defer cancel()
-	a.mu.Lock()
-	s := a.session
-	a.mu.Unlock()
-	if s != nil && s.server == server {
-		return s.client.Usage(ctx, report)
-	}
-	client, err := a.connections.take(server)
+	client, err := a.connections.to(server)
 	if err != nil {
 		return err
 	}
-	if err := client.Usage(ctx, report); err != nil {
-		client.Close()
-		return err
+	err = client.Usage(ctx, report)
+	if client.Failed() {
+		a.connections.drop(server, client)
 	}
-	a.connections.keep(server, client)
-	return nil
+	return err
 }
 
 // readUsage reads each disk through one of its mounts, and leaves out those that give no answer.

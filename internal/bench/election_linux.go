@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"io/fs"
 	"log/slog"
+	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -33,6 +34,8 @@ const (
 
 	// joiningTogether is how many agents start before the next ones wait for them.
 	joiningTogether = 100
+
+	fleetTimeout = 3 * time.Minute
 )
 
 func measureElection(r *report, size sizes) {
@@ -54,8 +57,9 @@ func electionCost(agents int) (cpu, unleased time.Duration) {
 	orders, news := must(child.StdinPipe()), bufio.NewScanner(must(child.StdoutPipe()))
 	check(child.Start())
 	awaitLeases := func() {
+		defer time.AfterFunc(fleetTimeout, func() { _ = child.Process.Kill() }).Stop()
 		if !news.Scan() {
-			check(errors.New("the agents' process has ended"))
+			check(fmt.Errorf("%d agents have ended, or had no lease within %v: this machine may be too small for them", agents, fleetTimeout))
 		}
 	}
 	check(json.NewEncoder(orders).Encode(fleet{agents, s.addresses, s.root, ca.Root.Leaf.Raw, must(x509.MarshalPKCS8PrivateKey(ca.Root.PrivateKey))}))
@@ -80,7 +84,7 @@ func electionCost(agents int) (cpu, unleased time.Duration) {
 
 // awaitAnswers returns once the leader has all agents on record as fencing themselves, and each has answered a call.
 func (s *site) awaitAnswers(agents int) {
-	for deadline := time.Now().Add(5 * time.Minute); time.Now().Before(deadline); time.Sleep(100 * time.Millisecond) {
+	for deadline := time.Now().Add(fleetTimeout); time.Now().Before(deadline); time.Sleep(100 * time.Millisecond) {
 		for _, server := range s.server {
 			armed := 0
 			for node := range query.AllLiveness(must(server.Read(background, local))) {
@@ -131,6 +135,7 @@ func (f fleet) run() {
 		}
 	}
 	leased.Wait()
+	runtime.GC()
 	fmt.Println("leased")
 	moved.Wait()
 	fmt.Println("moved")
@@ -142,13 +147,25 @@ func (f fleet) start(i int, ca authority.Authority, log slog.Handler) {
 		Node: instance.Node, BootID: uuid("boot", i), Servers: f.Servers, TLS: tlsFor(ca, role.Role{Kind: role.Node, Name: instance.Node}),
 		Dir: filepath.Join(f.Dir, "fleet"), Logger: slog.New(log),
 		Watchdog: noWatchdog{}, Stop: func(context.Context, agent.StopRequest) error { return nil },
+		// The servers see nothing of these. They spare this process, which does the work of thousands of machines.
+		CheckInterval: time.Minute, WatchdogTimeout: time.Minute,
 	}
 	*machine.Of(&cfg) = machine.Machine{
 		OpenDir:    func(string) (machine.Dir, error) { return noDir{}, nil },
 		Sockets:    func(string) []string { return []string{"csi.sock"} },
 		DialPlugin: func(context.Context, csi.Config) (machine.Plugin, error) { return idlePlugin{node: instance}, nil },
+		Dial:       dialMachine,
 	}
 	must(agent.Start(cfg))
+}
+
+// dialMachine waits in vain for a server that has stopped, as if its machine were off.
+func dialMachine(ctx context.Context, address string) (net.Conn, error) {
+	conn, err := new(net.Dialer).DialContext(ctx, "tcp", address)
+	if err != nil {
+		<-ctx.Done()
+	}
+	return conn, err
 }
 
 // leaseLog follows an agent's sessions, each of which begins with a lease.

@@ -32,6 +32,10 @@ const (
 	// handshakeTimeout is generous: when thousands connect at once, a handshake that is given up and begun again only adds to the load.
 	handshakeTimeout = 10 * time.Second
 
+	// deliveryTimeout is how long the server's kernel may leave bytes unacknowledged. That tells a
+	// connection that has broken unnoticed from one to a server that is only slow.
+	deliveryTimeout = 5 * time.Second
+
 	// maxIdle is how long a hub keeps a connection that is not used.
 	maxIdle = 3 * UsageInterval
 )
@@ -136,6 +140,8 @@ func NewClient(address string, secure *tls.Config, dial func(context.Context, st
 		grpc.WithReadBufferSize(bufferBytes), grpc.WithWriteBufferSize(bufferBytes),
 		grpc.WithStaticStreamWindowSize(windowBytes), grpc.WithStaticConnWindowSize(windowBytes),
 		grpc.WithConnectParams(grpc.ConnectParams{Backoff: backoff.DefaultConfig, MinConnectTimeout: handshakeTimeout}),
+		// The timeout also becomes the socket's TCP_USER_TIMEOUT. The pings are not needed.
+		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: time.Hour, Timeout: deliveryTimeout}),
 	)
 	return Client{conn}, err
 }
@@ -143,8 +149,8 @@ func NewClient(address string, secure *tls.Config, dial func(context.Context, st
 // Close ends the connection and all that is under way on it.
 func (c Client) Close() { _ = c.conn.Close() } // fails only if it is closed already
 
-// Connected reports whether the handshake is over, and nothing is known to have gone wrong since.
-func (c Client) Connected() bool { return c.conn.GetState() == connectivity.Ready }
+// Failed reports whether the last attempt to connect has failed. gRPC would be slow to make the next.
+func (c Client) Failed() bool { return c.conn.GetState() == connectivity.TransientFailure }
 
 // Session opens a stream that lasts until ctx ends.
 func (c Client) Session(ctx context.Context) (AgentStream, error) {
