@@ -161,6 +161,9 @@ func (tx *txn) adoptSite(cmd structs.Adopt, c *tables.Claim, node *tables.Node, 
 	if takeover || !site.Mountable() {
 		tx.markSetUp(site, cmd)
 	}
+	if tx.Format().KnowsIdentities() {
+		tx.noteBoot(site, node) // or a machine that has rebooted would seem replaced by a mere change of its name
+	}
 	site.Unsound = false
 	return old, site, nil
 }

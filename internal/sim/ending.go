@@ -113,6 +113,9 @@ func (h *History) awaitCopies() {
 func (h *History) giveUpOpenMounts() {
 	m, _ := h.rig.Snapshot().Maintenance()
 	for _, f := range m.OpenMounts {
+		if effects := h.rig.Storage.Effects(storagesim.Disk{Plugin: f.Plugin, ExternalID: f.ExternalID}); f.Volume.ID == "" && len(effects) > 0 {
+			f.Volume = effects[0].Volume // it was deregistered
+		}
 		h.playf("give-up %s node=%s", f.Volume, f.Node)
 	}
 }
@@ -137,10 +140,9 @@ func (h *History) dealWithFindings() {
 		if f.Kind != structs.FindingStrayAttachment {
 			continue
 		}
-		if len(f.Remedies) == 0 { // in the way is a claim that cannot start, or has the node under an earlier external ID
+		if len(f.Remedies) == 0 { // a claim on that machine is in the way, which will never take the attachment over
 			h.exit(func(c structs.ClaimView) bool {
-				there := h.rig.Machine(c.Node, f.Plugin) == f.ExternalNodeID
-				return there && c.Volume == f.Volume && c.ExternalNodeID != f.ExternalNodeID
+				return c.Volume == f.Volume && h.rig.Machine(c.Node, f.Plugin) == f.ExternalNodeID
 			})
 		}
 		h.playf("detach-stray %s machine=%s", f.Volume, f.ExternalNodeID)
@@ -164,11 +166,12 @@ func (h *History) dealWithClaims() {
 	claims, _ := h.rig.Snapshot().Claims(state.ClaimQuery{})
 	for _, c := range claims.Items {
 		disk := h.rig.Disk(c.Volume)
-		var attached, mounted, damaged bool
+		var attached, mounted, damaged, foreign bool
 		for _, e := range h.rig.Storage.Effects(disk) {
 			attached = attached || e.Machine == c.ExternalNodeID && e.Call == structs.CallAttach
 			mounted = mounted || e.Path == c.TargetPath
 			damaged = damaged || e.Machine == c.ExternalNodeID && e.Damaged
+			foreign = foreign || e.Call != structs.CallMount && e.Unrecorded && h.rig.Storage.IsOn(c.Node, e)
 		}
 		plugin, _ := h.rig.Snapshot().Plugin(disk.Plugin)
 		upgraded := h.rig.Storage.Upgraded(disk.Plugin)
@@ -182,7 +185,8 @@ func (h *History) dealWithClaims() {
 			h.exit(func(other structs.ClaimView) bool {
 				return other.Volume == c.Volume && other.Node == c.Node && h.rig.Storage.MayBeUsed(other.TargetPath)
 			})
-		case c.State == structs.ClaimWaiting && !h.rig.Reaches(c.Node, c.Volume):
+		case c.State == structs.ClaimWaiting && !h.rig.Reaches(c.Node, c.Volume),
+			c.State == structs.ClaimMounted && foreign: // a stage or an attachment that it never had is not undone beside it
 			h.exit(func(other structs.ClaimView) bool { return other.ClaimKey == c.ClaimKey })
 		}
 	}

@@ -81,7 +81,7 @@ func (r *Rig) checkNothingOverlooked() error {
 // although the dates on record are over. A new leader does, as it believes no clock. So does
 // one whose own call went to a machine that was declared terminated, and has come back.
 func (r *Rig) waitsLongerThanRecorded(s *work.Survey, task work.Task) bool {
-	settleTime := r.tables().SettleTimeOf(s.Site.Volume.Plugin)
+	settleTime := max(r.tables().SettleTimeOf(s.Site.Volume.Plugin), r.formerSettleTime)
 	deadline, expires := s.ExpiresAt()
 	awaits := max(task.Step.UpUntil, task.Step.DownUntil) != 0 || expires && deadline != 0
 	return awaits && r.now.Sub(r.elected) < settleTime || r.Storage.TerminatedWithin(settleTime)

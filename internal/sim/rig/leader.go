@@ -24,6 +24,9 @@ type leader struct {
 	active  *job
 	jobs    []*job
 
+	// formerSettleTime is the longest that has been changed since. A wait that began under it is not shortened.
+	formerSettleTime time.Duration
+
 	// crashes counts the leaders that died in a row with no time passing.
 	crashes   int
 	lastCrash time.Time

@@ -15,6 +15,8 @@ func (r *Rig) followOperator(before *state.Snapshot, command structs.Command) {
 	switch c := command.(type) {
 	case structs.SetPolicy:
 		r.Storage.SetForceDetachAfter(c.ForceDetachAfter)
+	case structs.SetSettleTime:
+		r.formerSettleTime = max(r.formerSettleTime, tables.Of(before).LongestSettleTime())
 	case structs.FenceNode:
 		r.followNode(tables.Of(before), c.ID)
 	case structs.FenceMachine:

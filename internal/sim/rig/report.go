@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"slices"
 
+	"github.com/volclaim/volclaim/internal/core/tables"
 	"github.com/volclaim/volclaim/internal/sim/storagesim"
 	"github.com/volclaim/volclaim/structs"
 )
@@ -44,9 +45,15 @@ func (r *Rig) ReportMounts(node string) error {
 	return r.Do(report)
 }
 
-// GiveUpMounts gives up the mounts of a volume's disk that a node has reported.
+// GiveUpMounts gives up the mounts of a volume's disk that a node has reported. Where it
+// has reported none of that disk, the name may mean the disk that it was mounted as.
 func (r *Rig) GiveUpMounts(volume structs.VolumeKey, node string) error {
-	disk := r.Disk(volume)
+	disk, t := tables.Disk(r.Disk(volume)), r.tables()
+	for _, f := range t.OpenMountsOn(node) {
+		if f.Mount != nil && f.Mount.Spec.Volume.Key() == volume.Canonical() && len(t.OpenMountsOf(disk, node)) == 0 {
+			disk = f.Disk()
+		}
+	}
 	return r.Do(structs.GiveUpMounts{Node: node, Plugin: disk.Plugin, ExternalID: disk.ExternalID})
 }
 

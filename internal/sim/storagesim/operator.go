@@ -12,8 +12,9 @@ import (
 func (s *Storage) Force(d Disk, id string) {
 	defer s.lock()()
 	for e := range s.disk(d).of(structs.CallMount) {
-		// Restored records take a machine that has since rebooted and been renamed for two.
-		looksReplaced := e.rewound && !slices.Contains(e.node.machines, e.machine)
+		// Restored records take a machine that has since rebooted and been renamed for two. So does
+		// format level 2, if a mount was adopted in between.
+		looksReplaced := (e.rewound || e.node.adoptedAt[d] != 0) && !slices.Contains(e.node.machines, e.machine)
 		if (id == "" || e.node.id == id) && !looksReplaced && !e.unrecorded && e.node.status == structs.NodeReady && s.writing(e) {
 			s.violations = append(s.violations, fmt.Errorf("disk %q was forced from a running allocation on ready node %q", d.ExternalID, e.node.id))
 		}
