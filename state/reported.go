@@ -15,7 +15,8 @@ import (
 // it is given up it is also part of a site, which the watcher tears down like any other.
 //
 // Invariant: no mount is open outside maintenance. So nothing is detached beneath one.
-// The exception is one that is deferred, as its node has the disk on another site.
+// The exception is one that is deferred, as its node has the disk on another site. The
+// teardown of its own machine's site waits for that one.
 
 func (tx *txn) reportMounts(cmd structs.ReportMounts) *structs.Refusal {
 	n := tx.Node(cmd.Node)
@@ -159,9 +160,22 @@ func (tx *txn) hasOtherSite(n *tables.Node, f *tables.Finding) bool {
 	return site != nil && (site.Key() != f.Site() || site.Identity.Differs(f.Mount.Identity))
 }
 
-// resumeDeferred gives up the mounts of a disk that were waiting for a site which has now gone.
-func (tx *txn) resumeDeferred(d tables.Disk) {
-	tx.giveUp(slices.DeleteFunc(tx.OpenMountsOf(d, ""), func(f *tables.Finding) bool { return f.Mount == nil || !f.Mount.Deferred }))
+// reconsiderMounts follows a site of a disk that has gone, or whose node is no longer waited for. It gives up
+// the mounts that were deferred for it. One that another node has reported at that site takes it over.
+func (tx *txn) reconsiderMounts(d tables.Disk) {
+	tx.giveUp(slices.DeleteFunc(tx.FindingsOfDisk(d).List(), func(f *tables.Finding) bool {
+		if f.Mount == nil || !f.Mount.GivenUp {
+			return f.Mount == nil || !f.Mount.Deferred
+		}
+		n, site := tx.Node(f.Node), tx.Site(f.Site())
+		mayWrite := n != nil && n.Status != structs.NodeFenced && !ofReplacedMachine(n, f)
+		return !mayWrite || !tx.isLeftTo(n, site) || site.Node.ID == f.Node || tx.hasOtherSite(n, f)
+	}))
+}
+
+// isLeftTo reports whether a site, which may be nil, is another node's than n, and that one is done with it.
+func (tx *txn) isLeftTo(n *tables.Node, site *tables.Site) bool {
+	return site != nil && site.Skipped && site.Node != n.Ref && tx.survey(site).Oldest.Live() == nil
 }
 
 // releaseMounts follows someone's word that open mounts can no longer be written to. Those
@@ -234,7 +248,7 @@ func (tx *txn) siteToUndo(n *tables.Node, f *tables.Finding) (old, site *tables.
 			ID: tx.NextSerial(), Volume: new(m.Volume), ExternalNodeID: f.ExternalNodeID,
 			Capability: m.Capability, PublishContext: m.PublishContext,
 		}
-	case old.Skipped && old.Node != n.Ref && tx.survey(old).Oldest.Live() == nil:
+	case tx.isLeftTo(n, old):
 		// The machine has returned as another node, for which no earlier fence or deletion speaks.
 		// The finding takes over from the past claims in keeping others waiting.
 		for _, c := range tx.survey(old).List(tables.PastClasses...) {
@@ -244,7 +258,7 @@ func (tx *txn) siteToUndo(n *tables.Node, f *tables.Finding) (old, site *tables.
 		site = old.Clone()
 	case old.Attached() && !old.Stray:
 		site = old.Clone()
-		if site.Node == n.Ref && n.Ready() && !n.Replaces(site) {
+		if site.Node == n.Ref && n.Status != structs.NodeFenced && !n.Replaces(site) {
 			site.Skipped = false // No earlier fence or force speaks for this mount, so the detach waits for it.
 		}
 		return old, site

@@ -178,12 +178,24 @@ func (tx *txn) putSite(old, site *tables.Site) {
 	}
 
 	gone := site == nil
-	if (gone || moved) && tx.Counts.Findings > 0 {
+	skipped := old != nil && !gone && site.Skipped && !old.Skipped
+	if (gone || moved || skipped) && tx.Counts.Findings > 0 {
 		tx.vacated.add(old.Key().Disk())
+	}
+	if (gone || moved) && tx.Policy.FenceAfter != 0 {
+		tx.wakeFence(old)
 	}
 	cleaned := old != nil && !gone && old.HasLeftover() && !site.HasLeftover()
 	if gone || moved || cleaned {
 		tx.wakeWaitersAround(old) // the disk may now start on a machine that it was kept from
+	}
+}
+
+// wakeFence follows a site that has left its node. If it was on another machine, it may have kept the node from being fenced.
+func (tx *txn) wakeFence(site *tables.Site) {
+	n := tx.Record(site.Node)
+	if n != nil && (n.Replaces(site) || n.Instance(site.Volume.Plugin).Spec.ExternalNodeID != site.ExternalNodeID) {
+		tx.wake.Fences = append(tx.wake.Fences, n.Ref.ID)
 	}
 }
 

@@ -89,7 +89,7 @@ func (tx *txn) propagate() {
 			}
 		}
 		for _, disk := range tx.vacated.take() {
-			tx.resumeDeferred(disk)
+			tx.reconsiderMounts(disk)
 		}
 		shrunk := tx.shrunk.take()
 		tx.startWaiting()

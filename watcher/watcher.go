@@ -174,6 +174,9 @@ func (w *Watcher) wake(wake tables.Wake) {
 	for _, resource := range wake.Resources {
 		w.queue.Add(resourceKey(resource))
 	}
+	for _, node := range wake.Fences {
+		w.queue.Add(key{kind: fenceKind, name: node})
+	}
 	for _, plugin := range wake.Plugins {
 		w.queue.Add(capacityKey(plugin))
 	}

@@ -171,7 +171,7 @@ func (h *History) dealWithClaims() {
 			attached = attached || e.Machine == c.ExternalNodeID && e.Call == structs.CallAttach
 			mounted = mounted || e.Path == c.TargetPath
 			damaged = damaged || e.Machine == c.ExternalNodeID && e.Damaged
-			foreign = foreign || e.Call != structs.CallMount && e.Unrecorded && h.rig.Storage.IsOn(c.Node, e)
+			foreign = foreign || e.Call != structs.CallMount && e.Unrecorded && (e.Machine == c.ExternalNodeID || h.rig.Storage.IsOn(c.Node, e))
 		}
 		plugin, _ := h.rig.Snapshot().Plugin(disk.Plugin)
 		upgraded := h.rig.Storage.Upgraded(disk.Plugin)

@@ -27,6 +27,20 @@ func (v Viewer) held(hold *tables.Finding) *structs.Blocker {
 	return b
 }
 
+// beneathMount explains a teardown that waits for another node's deferred mount. That node's
+// own teardown may be waiting in the same way, so unless it has a running claim, an operator decides.
+func (v Viewer) beneathMount(s *work.Survey, f *tables.Finding) *structs.Blocker {
+	volume := v.volumeOf(s.Site)
+	if !v.canForce(volume, f.Node) {
+		return v.held(f)
+	}
+	return &structs.Blocker{
+		Obstacle: structs.ObstacleReportedMount, Plugin: f.Plugin, Node: f.Node, Since: f.Since.Std(), Message: v.Finding(f).Message,
+		Remedy:   fmt.Sprintf("Stop what uses it there, and force-release the volume on %q.", f.Node),
+		Remedies: []structs.Remedy{{Action: structs.ActionForceRelease, Volume: volume, Node: f.Node}},
+	}
+}
+
 // otherSite explains what keeps the site from going that a deferred mount waits for.
 func (v Viewer) otherSite(f *tables.Finding) *structs.Blocker {
 	site := v.T.SiteOnNode(v.T.Node(f.Node).Ref, f.Disk())

@@ -119,6 +119,8 @@ func (v Viewer) task(s *work.Survey, task work.Task, c *tables.Claim) *structs.B
 		return v.maintenance()
 	case task.Obstacle == structs.ObstacleCallPending:
 		return v.beingFenced(task.Node)
+	case task.Obstacle == structs.ObstacleReportedMount && kind.Direction == tables.Down:
+		return v.beneathMount(s, s.Hold(task).Finding)
 	case task.Obstacle == structs.ObstacleStrayAttachment || task.Obstacle == structs.ObstacleReportedMount:
 		return v.held(s.Hold(task).Finding)
 	case task.Obstacle == structs.ObstacleMachineReplaced:

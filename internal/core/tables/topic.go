@@ -16,6 +16,9 @@ type Wake struct {
 	Sites     []SiteKey
 	Resources []ResourceKey
 
+	// Fences are nodes that something may no longer keep from being fenced.
+	Fences []string
+
 	// Plugins have a controller that is new, or has come back.
 	Plugins []string
 

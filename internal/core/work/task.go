@@ -176,7 +176,7 @@ func (s *Survey) machineObstacle(task Task) structs.Obstacle {
 	case s.t.Maintenance != nil:
 		return structs.ObstacleMaintenance
 	case task.Call == structs.CallDetach:
-		return ""
+		return s.Hold(task).Obstacle
 	case s.Replaced():
 		return structs.ObstacleMachineReplaced
 	case !task.Node.Ready():
@@ -187,8 +187,12 @@ func (s *Survey) machineObstacle(task Task) structs.Obstacle {
 	return s.Hold(task).Obstacle
 }
 
-// Hold returns what keeps a claim's set-up from going on, if it was found after the claim started.
+// Hold returns what keeps a claim's set-up from going on, if it was found after the claim
+// started. An unstage or a detach waits for a mount that another node has on the machine.
 func (s *Survey) Hold(task Task) admission.Hold {
+	if task.Call == structs.CallUnstage || task.Call == structs.CallDetach {
+		return s.deferredMount()
+	}
 	first := s.Oldest[tables.Mounting]
 	if first == nil || Direction(task.Call) != tables.Up {
 		return admission.Hold{}
@@ -198,4 +202,14 @@ func (s *Survey) Hold(task Task) admission.Hold {
 		use.ReadOnly = task.ReadOnly
 	}
 	return use.HoldAgainst(s.t, s.Site.Key(), "")
+}
+
+// deferredMount returns a mount at the site that cannot be made part of it yet.
+func (s *Survey) deferredMount() admission.Hold {
+	for _, f := range s.t.OpenMountsOf(s.Site.Key().Disk(), "") {
+		if f.Mount != nil && f.Mount.Deferred && f.Site() == s.Site.Key() && f.Node != s.Site.Node.ID {
+			return admission.Hold{Obstacle: structs.ObstacleReportedMount, Finding: f}
+		}
+	}
+	return admission.Hold{}
 }

@@ -158,7 +158,7 @@ func (s *Storage) recallName(id, externalID string) {
 		return
 	}
 	sameMachine := func(old *node) bool {
-		return old.isMachine(externalID) && slices.ContainsFunc(n.machines, old.isMachine)
+		return old.isMachine(externalID) && slices.ContainsFunc(slices.Concat(n.machines, n.former), old.isMachine)
 	}
 	if slices.ContainsFunc(s.records, sameMachine) {
 		n.former = append(n.former, externalID)

@@ -39,14 +39,14 @@ func (s *Storage) Clean(d Disk, id string, shown structs.VolumeView) {
 		stray := func(l structs.LeftoverView) bool {
 			return (e.unrecorded || e.rewound && listed(l)) && l.Node == id && l.ExternalNodeID == e.machine
 		}
-		// What a restore has left on the machine goes with the last that is shown there, whichever node made it.
+		// The attachment, and what a restore has left on the machine, go with the last that is shown there, whichever node made them.
 		sameMachine := func(l structs.LeftoverView) bool { return l.Node == id && l.ExternalNodeID == e.machine }
 		holds := func(c structs.ClaimView) bool { return c.ExternalNodeID == e.machine && c.State != structs.ClaimPast }
 		cleared := !slices.ContainsFunc(shown.Claims(), holds) &&
 			(slices.ContainsFunc(shown.Claims(), claimed) || slices.ContainsFunc(shown.Leftovers, sameMachine))
 		sameRecord := n != nil && (e.node == n || slices.Contains(n.predecessors, e.node))
 		switch {
-		case id == "", slices.ContainsFunc(shown.Leftovers, stray), e.rewound && cleared:
+		case id == "", slices.ContainsFunc(shown.Leftovers, stray), cleared && (e.rewound || e.kind == structs.CallAttach):
 			return true
 		case e.node.id == id && (sameRecord || n.status == "" || slices.ContainsFunc(shown.Claims(), claimed)):
 			return true
