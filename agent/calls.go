@@ -45,8 +45,8 @@ func (a *Agent) handlers() map[string]handler {
 	handle(h, verb.Detach, noResult(a.detach))
 	handle(h, verb.Stage, noResult(a.stage))
 	handle(h, link.Mount, noResult(a.mount))
-	handle(h, link.Unmount, noResult(a.unmount))
-	handle(h, verb.Unstage, noResult(a.unstage))
+	handle(h, link.Unmount, noResult(a.unmountOnceSettled))
+	handle(h, verb.Unstage, noResult(a.unstageOnceSettled))
 	handle(h, verb.NodeExpandVolume, noResult(a.nodeExpand))
 	handle(h, link.Adopt, noResult(a.adopt))
 	handle(h, link.Track, a.track)
@@ -243,7 +243,9 @@ func (a *Agent) idle(_ context.Context, _ verb.None, settleTime time.Duration) (
 
 func (a *Agent) attach(ctx context.Context, r structs.ControllerRequest, settleTime time.Duration) (structs.AttachResult, error) {
 	var result structs.AttachResult
-	err := a.onController(r, settleTime, func(plugin machine.Plugin) (err error) {
+	call := callFor(r.Attachment, settleTime)
+	call.Makes = r.ExternalNodeID
+	err := a.onController(call, func(plugin machine.Plugin) (err error) {
 		result, err = plugin.Attach(ctx, r)
 		return err
 	})
@@ -251,15 +253,41 @@ func (a *Agent) attach(ctx context.Context, r structs.ControllerRequest, settleT
 }
 
 func (a *Agent) detach(ctx context.Context, r structs.ControllerRequest, settleTime time.Duration) error {
-	return a.onController(r, settleTime, func(plugin machine.Plugin) error { return plugin.Detach(ctx, r) })
+	if err := a.awaitSettled(ctx, r.Attachment, r.ExternalNodeID); err != nil {
+		return err
+	}
+	return a.onController(callFor(r.Attachment, settleTime), func(plugin machine.Plugin) error { return plugin.Detach(ctx, r) })
 }
 
-func (a *Agent) onController(r structs.ControllerRequest, settleTime time.Duration, send func(machine.Plugin) error) error {
-	plugin, err := a.plugins.controller(r.Plugin)
+func (a *Agent) unmountOnceSettled(ctx context.Context, r link.UnmountRequest, settleTime time.Duration) error {
+	if err := a.awaitSettled(ctx, r.Attachment, r.TargetPath); err != nil {
+		return err
+	}
+	return a.unmount(ctx, r, settleTime)
+}
+
+func (a *Agent) unstageOnceSettled(ctx context.Context, r structs.NodeRequest, settleTime time.Duration) error {
+	if err := a.awaitSettled(ctx, r.Attachment, r.StagingPath); err != nil {
+		return err
+	}
+	return a.unstage(ctx, r, settleTime)
+}
+
+// awaitSettled comes before the leader's call that undoes something. The leader has counted the settle
+// time from when it sent the set-up, but that may have waited in line here before it reached the plugin.
+func (a *Agent) awaitSettled(ctx context.Context, of structs.Attachment, made string) error {
+	until := journal.View(a.journal, func(s *journal.State) time.Time { return s.MayLandUntil(of.Plugin, of.ExternalID, made) })
+	if left := time.Until(until); left > 0 && !pause(ctx, left) {
+		return refused(errors.New("an unanswered call that set it up may still take effect"))
+	}
+	return nil
+}
+
+func (a *Agent) onController(call journal.Call, send func(machine.Plugin) error) error {
+	plugin, err := a.plugins.controller(call.Plugin)
 	if err != nil {
 		return err
 	}
-	call := callFor(r.Attachment, settleTime)
 	call.OnController = true
 	return a.tracked(call, nil, func(error) error { return send(plugin) }, nil)
 }

@@ -264,3 +264,21 @@ func TestAnUnansweredCallIsRememberedAcrossRestarts(t *testing.T) {
 	assert.True(t, f.finished(firstSerial, false), "a node's calls end with its boot")
 	assert.False(t, f.finished(firstSerial, true), "a controller's go on in the backend")
 }
+
+// The leader counts the settle time from when it sent a call, which may be long before the plugin got it.
+func TestNothingIsUndoneUntilItsUnansweredSetUpHasSettled(t *testing.T) {
+	for _, c := range []struct{ setUp, method, undo string }{
+		{verb.Attach.Name, "ControllerPublishVolume", verb.Detach.Name},
+		{verb.Mount.Name, "NodePublishVolume", verb.Unmount.Name},
+	} {
+		f := newFixture(t).start()
+		f.plugin.On(c.method, func(context.Context, any, grpc.UnaryHandler) (any, error) { return nil, context.DeadlineExceeded })
+		require.Error(t, f.result(f.call(c.setUp, f.request("db"))).Error.Err())
+
+		undo := f.call(c.undo, f.request("db"))
+		undo.Deadline = f.agent.stamp() + link.Stamp(time.Second)
+		err := f.result(undo).Error.Err()
+		assert.ErrorContains(t, err, "may still take effect")
+		assert.ErrorIs(t, err, structs.ErrNoEffect)
+	}
+}

@@ -120,7 +120,7 @@ func (a *Agent) mount(ctx context.Context, request link.MountRequest, settleTime
 func (a *Agent) setUp(ctx context.Context, entry journal.Mount, send func() error) error {
 	r := entry.Request
 	path, call := journal.Path(r), callFor(r.Attachment, entry.SettleTime)
-	call.Writable = journal.Writable(r)
+	call.Writable, call.Makes = journal.Writable(r), path
 	var old journal.Mount
 	var repeat bool
 	var found []machine.Mount

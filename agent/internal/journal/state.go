@@ -149,6 +149,9 @@ type Call struct {
 
 	SettleTime time.Duration `json:"settle_time"`
 
+	// Makes is set for a call that sets up: it is the path, or for an attach the external node ID. It is not written.
+	Makes string `json:"-"`
+
 	// began is on the monotonic clock, which does not outlast the process. A restart counts from then.
 	began time.Time
 }
@@ -293,6 +296,16 @@ func (s *State) Unanswered(r structs.TrackRequest) bool {
 		}
 	}
 	return false
+}
+
+// MayLandUntil returns when no call of this process can still make something of a disk.
+func (s *State) MayLandUntil(plugin, externalID, made string) (until time.Time) {
+	for _, c := range s.calls {
+		if end := c.began.Add(c.SettleTime); c.Plugin == plugin && c.ExternalID == externalID && c.Makes == made && end.After(until) {
+			until = end
+		}
+	}
+	return until
 }
 
 // AllAnswered reports whether no call may still take effect.

@@ -85,8 +85,12 @@ func mountTurnsReadOnly(w *world, m *machine) {
 
 func mountHangs(w *world, m *machine) {
 	m.damage(func(_ *writer, fs *filesystem) {
+		began := time.Now()
 		fs.hung = true
 		w.linger(5*time.Second, 50*time.Second)
+		if m.mountsDamaged.within(time.Since(began) + lately) {
+			m.mountsDamaged.begin()() // that can be seen only now
+		}
 		fs.hung = false
 		w.mountAnswers.raise()
 	})

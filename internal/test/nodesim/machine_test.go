@@ -96,6 +96,9 @@ func (m *machine) powerOn() {
 		id: w.name("boot"), sockets: []string{"csi.sock"}, targets: map[string]bool{},
 		mounts: map[string]*filesystem{}, dirs: map[string]bool{}, hidden: map[string]*filesystem{}, links: map[string]bool{},
 	}
+	if len(m.agentDir.files) == 0 {
+		clear(m.sealed) // see journalIsLost
+	}
 	m.boot.life, m.boot.end = context.WithCancel(w.ctx)
 	w.note("%s is on, in %s", m, m.boot.id)
 	m.superviseAgent()

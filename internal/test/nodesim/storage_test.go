@@ -62,6 +62,11 @@ func (p *plugin) call(ctx context.Context, call structs.Call, subject string, on
 		done = true
 		answered.raise()
 	})
+	defer func() {
+		if p.killed() {
+			m.teardownHindered.begin()() // the next agent cannot know that the call is over
+		}
+	}()
 	if late && w.oneIn(2) || !w.block(ctx, &answered, func() bool { return !done }) {
 		return errors.New("the plugin has not answered")
 	}
