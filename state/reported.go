@@ -160,17 +160,26 @@ func (tx *txn) hasOtherSite(n *tables.Node, f *tables.Finding) bool {
 	return site != nil && (site.Key() != f.Site() || site.Identity.Differs(f.Mount.Identity))
 }
 
-// reconsiderMounts follows a site of a disk that has gone, or whose node is no longer waited for. It gives up
-// the mounts that were deferred for it. One that another node has reported at that site takes it over.
+// reconsiderMounts follows a site of a disk that has gone, or whose node is no longer waited for.
 func (tx *txn) reconsiderMounts(d tables.Disk) {
-	tx.giveUp(slices.DeleteFunc(tx.FindingsOfDisk(d).List(), func(f *tables.Finding) bool {
-		if f.Mount == nil || !f.Mount.GivenUp {
-			return f.Mount == nil || !f.Mount.Deferred
+	for _, f := range tx.FindingsOfDisk(d).List() {
+		if f = tx.Finding(f); f != nil && f.Mount != nil && (f.Mount.Deferred && !f.Mount.GivenUp || tx.takesOverSite(f)) {
+			tx.giveUp([]*tables.Finding{f})
 		}
-		n, site := tx.Node(f.Node), tx.Site(f.Site())
-		mayWrite := n != nil && n.Status != structs.NodeFenced && !ofReplacedMachine(n, f)
-		return !mayWrite || !tx.isLeftTo(n, site) || site.Node.ID == f.Node || tx.hasOtherSite(n, f)
-	}))
+	}
+}
+
+// takesOverSite reports whether a mount was given up at a site that is no longer waited for, on a word
+// about another node. That word covers the mount only if that node has reported one there too.
+func (tx *txn) takesOverSite(f *tables.Finding) bool {
+	n, site := tx.Node(f.Node), tx.Site(f.Site())
+	mayWrite := n != nil && n.Status != structs.NodeFenced && !ofReplacedMachine(n, f)
+	if !f.Mount.GivenUp || !mayWrite || !tx.isLeftTo(n, site) || tx.hasOtherSite(n, f) {
+		return false
+	}
+	return !slices.ContainsFunc(tx.FindingsOfDisk(f.Disk()).List(), func(other *tables.Finding) bool {
+		return other.Mount != nil && other.Node == site.Node.ID && other.Site() == f.Site()
+	})
 }
 
 // isLeftTo reports whether a site, which may be nil, is another node's than n, and that one is done with it.
