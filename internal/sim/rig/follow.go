@@ -74,6 +74,11 @@ func (r *Rig) followDeletion(before *tables.Tables, c structs.DeleteNode) {
 	switch {
 	case n != nil && r.tables().Record(n.Ref) == nil:
 		r.forgetNode(n.Ref, c.Terminated)
+		for _, site := range before.SitesOnNode(n.Ref) {
+			if c.Terminated && site.Stray && !n.Replaces(site) { // it may have what another node made on that machine
+				r.Storage.Terminate(storagesim.Disk(site.Key().Disk()), site.ExternalNodeID)
+			}
+		}
 	case c.Terminated && c.Incarnation != 0 && (n != nil || c.Incarnation != r.deleted[c.ID]):
 		r.followTermination(before, tables.NodeRef{ID: c.ID, Incarnation: c.Incarnation})
 	case n == nil && c.Incarnation != 0 && c.Incarnation == r.deleted[c.ID]:
