@@ -149,6 +149,9 @@ func (a *Agent) setUp(ctx context.Context, entry journal.Mount, send func() erro
 			return err
 		}
 		found, verdict = a.look(ctx, r)
+		if restsOnStage := r.TargetPath != "" && r.StagingPath != ""; restsOnStage && !old.Ready && a.check(ctx, r.StagingPath).Lost {
+			verdict = fmt.Errorf("its stage went during the call, so %w", machine.ErrDead) // it may be a directory of the node's own disk
+		}
 		gone, dead := errors.Is(verdict, machine.ErrGone), errors.Is(verdict, machine.ErrDead)
 		switch {
 		case gone && r.TargetPath == "" && !old.Seen:

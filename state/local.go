@@ -94,6 +94,9 @@ func (tx *txn) chooseHome(r *tables.Resource) {
 	}
 	candidates := anywhere.Controllers()
 	if len(candidates) == 0 {
+		if n := tx.Node(anywhere.Node); n != nil && n.Instance(r.Plugin) != nil {
+			tx.setHome(r, n) // the call waits for that node's controller, and must not go to another
+		}
 		return
 	}
 
@@ -111,6 +114,13 @@ func (tx *txn) chooseHome(r *tables.Resource) {
 		refusals = r.Step.Failure.Attempts
 	}
 	tx.setHome(r, tx.Node(candidates[refusals%len(candidates)].Node))
+}
+
+// rechooseHome follows a claim that has gone. The disk may have been waiting for that claim's node.
+func (tx *txn) rechooseHome(key structs.VolumeKey) {
+	if old := tx.Resource(tables.VolumeResource(key)); old != nil && old.HomeNode != "" && !old.Step.MayExist() && !old.Deleting {
+		tx.reviewResource(old, new(*old), tx.Now)
+	}
 }
 
 // setHome has a resource made on a node, and keeps claims off the others.

@@ -34,7 +34,7 @@ func (tx *txn) reviewResource(old, r *tables.Resource, now tables.Time) {
 		tx.readSource(r)
 	}
 	if !tx.Unsettled(r.Expand.UpUntil, now) {
-		r.Expand.UpUntil = 0
+		r.Expand.UpUntil, r.SizeChanged = 0, false
 	}
 	tx.chooseHome(r)
 	tx.expandOnNodesOnly(r)
@@ -273,7 +273,7 @@ func (tx *txn) doubtResourceCalls() {
 		if r.Expand.Intent == tables.Up {
 			tx.mayHaveGrown(&r)
 		}
-		if !r.SameSteps(old) || r.MayHaveBytes != old.MayHaveBytes {
+		if !r.SameSteps(old) || r.MayHaveBytes != old.MayHaveBytes || r.SizeChanged != old.SizeChanged {
 			tx.PutResource(old, &r)
 		}
 	}

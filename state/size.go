@@ -107,6 +107,7 @@ func (tx *txn) growCopy(r *tables.Resource) {
 func (tx *txn) mayHaveGrown(r *tables.Resource) {
 	if tx.Format().ChecksSizes() {
 		r.MayHaveBytes = max(r.MayHaveBytes, r.AskedBytes, r.WantedBytes)
+		r.SizeChanged = r.SizeChanged || r.AskedBytes != 0
 	}
 }
 

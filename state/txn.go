@@ -96,6 +96,7 @@ func (tx *txn) propagate() {
 		for _, key := range shrunk {
 			tx.finishDeregistration(key)
 			tx.forgetFirstClaim(key)
+			tx.rechooseHome(key)
 			tx.finishRollback(key)
 		}
 	}

@@ -125,7 +125,8 @@ func (w *Watcher) operate(t *tables.Tables, k key, rec *record, op work.Operatio
 		// A timer on the plugin's machine can fire a little before ours.
 		result.OutOfTime = w.clock.now().steady.Sub(at.began.steady) > in.timeout/10*9
 	}
-	if result.Outcome == work.Unknown && settingUp {
+	// The store believes a node that has no room. Were each such answer a new deadline, an earlier one could never end.
+	if result.Outcome == work.Unknown && settingUp && (!result.Full || !t.IsLocal(r.Plugin)) {
 		rec.unanswered(callID{call: op.Call}, at.began, settleTime)
 	}
 	if op.Polling() && a.err == nil && !made.Ready && op.Step.Failure == nil {

@@ -138,6 +138,9 @@ type Resource struct {
 	MayHaveBytes int64 `cbor:"33,keyasint,omitempty"`
 	AskedBytes   int64 `cbor:"34,keyasint,omitempty"`
 
+	// SizeChanged says that the size was changed during an expansion that may still land, which may be for less than MayHaveBytes.
+	SizeChanged bool `cbor:"66,keyasint,omitempty"`
+
 	// SourceUngrown says that the file system that is copied may be smaller than the source's size.
 	SourceUngrown bool `cbor:"65,keyasint,omitempty"`
 

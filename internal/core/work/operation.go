@@ -65,7 +65,7 @@ func NextOperation(t *tables.Tables, r *tables.Resource) Operation {
 		}
 	case r.Expanding():
 		op.Call, op.Step = structs.CallExpand, r.Expand
-		if t.Format().ChecksSizes() && r.WantedBytes > r.MayHaveBytes {
+		if t.Format().ChecksSizes() && (r.WantedBytes > r.MayHaveBytes || r.SizeChanged) {
 			op.SettleUntil = r.Expand.UpUntil // a smaller size could land after this one
 		}
 		if r.Offline {
