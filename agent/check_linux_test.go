@@ -3,6 +3,7 @@ package agent
 import (
 	"os"
 	"path/filepath"
+	"sync"
 	"testing"
 
 	spec "github.com/container-storage-interface/spec/lib/go/csi"
@@ -149,6 +150,24 @@ func TestAStageBeneathTheStagingPathIsChecked(t *testing.T) {
 	r.must(verb.Mount.Name, second)
 	assert.FileExists(t, filepath.Join(second.TargetPath, "data"))
 	assert.Zero(t, r.stops.Load(), "the first mount is sound")
+}
+
+func TestAMountWhoseStageWentDuringTheCallIsNotHandedOut(t *testing.T) {
+	if !namespace.Enter(t) {
+		return
+	}
+	r := newRig(t)
+	require.NoError(t, write(r.mounted().TargetPath, "data"))
+	var once sync.Once
+	on(r, "NodePublishVolume", &spec.NodePublishVolumeResponse{}, func(q *spec.NodePublishVolumeRequest) error {
+		once.Do(func() { assert.NoError(t, unix.Unmount(q.StagingTargetPath, unix.MNT_DETACH)) })
+		return mountOnce(q.TargetPath, func(dir string) error { return bind(q.StagingTargetPath, dir) })
+	})
+
+	q := r.claim(2)
+	assert.ErrorContains(t, r.try(verb.Mount.Name, q), "its stage went")
+	r.must(verb.Mount.Name, q)
+	assert.FileExists(t, filepath.Join(q.TargetPath, "data"))
 }
 
 func TestWhatThePluginSaysOfAVolumeIsShown(t *testing.T) {
