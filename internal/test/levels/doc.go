@@ -14,8 +14,9 @@
 //     rule that could be broken without any other log noticing
 //
 // Level 1 was recorded at commit 95534d3, with this directory copied into it as it was
-// before the random host learnt level 2 (level2_test.go). To freeze a level, teach the
-// host its commands, and run this once, at the commit that is to be released:
+// before the random host learnt level 2 (level2_test.go). Each later corpus was recorded by
+// the commit that added it. To freeze a level, teach the host its commands, and run this
+// once, at the commit that is to be released:
 //
 //	go test ./internal/test/levels -run TestRecord -record
 //
