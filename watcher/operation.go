@@ -21,7 +21,12 @@ func (w *Watcher) planResource(t *tables.Tables, k key, rec *record, now moment)
 	w.seeDeadline(rec, callID{call: structs.CallExpand}, r.Expand.UpUntil, settleTime)
 	w.seeDeadline(rec, callID{call: structs.CallModify}, r.Modify.UpUntil, settleTime)
 	if t.Format().CountsSettleTime() { // level 2 never ends this deadline
-		w.seeDeadline(rec, callID{call: structs.CallCreate}, r.Step.UpUntil, t.CreateSettleTime(r))
+		create := callID{call: structs.CallCreate}
+		if r.Full && r.Deleting && r.Step.UpUntil != 0 && rec.deadlineOf(create).IsZero() {
+			// An abandoned create has a new key, so its call may be this watcher's although the record lacks it.
+			rec.noteDeadline(create, deadline{r.Step.UpUntil, now.steady.Add(t.CreateSettleTime(r))})
+		}
+		w.seeDeadline(rec, create, r.Step.UpUntil, t.CreateSettleTime(r))
 	}
 
 	// review is the plan for a checkpoint with no call, which says that a date has passed.
