@@ -12,9 +12,11 @@ LINTER ?= go run github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
 test:
 	go test ./...
 
-# One package at a time, so that the clusters in one do not starve those in another.
+# One package at a time, so that the clusters in one do not starve those in another. The
+# recorded logs are replayed by one goroutine, and would take minutes under the detector.
 race:
-	go test -race -p 1 -timeout 30m ./...
+	go test -race -p 1 -timeout 30m -skip TestRecordedLogs ./...
+	go test ./internal/test/levels -run TestRecordedLogs
 
 lint:
 	go mod tidy -diff
