@@ -35,6 +35,8 @@ type job struct {
 func (j *job) key() structs.VolumeKey { return structs.VolumeKey{ID: j.volume}.Canonical() }
 
 type allocation struct {
+	runIn *boot // the last in which a runner took it on
+
 	id      string
 	job     *job
 	machine *machine

@@ -95,6 +95,10 @@ func (m *machine) hasMounted(d *disk) bool {
 // after each stop, until it is over. It does the four duties of the manual.
 func (m *machine) run(a *allocation) {
 	w, b := m.world, m.boot
+	if a.runIn == b {
+		return // it was placed just as the machine came on
+	}
+	a.runIn = b
 	running := func() bool { return slices.ContainsFunc(b.writers, a.owns) }
 	w.spawn(func() {
 		for ; m.boot == b && !a.over && w.ctx.Err() == nil; w.sleep(time.Second) {
