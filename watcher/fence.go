@@ -9,7 +9,7 @@ import (
 	"github.com/volclaim/volclaim/structs"
 )
 
-func fenceKey(n *tables.Node) key { return key{kind: fenceKind, name: n.Ref.ID} }
+func fenceKey(node string) key { return key{kind: fenceKind, name: node} }
 
 var fenceCall = callID{call: structs.CallFence}
 
@@ -43,7 +43,7 @@ func (w *Watcher) watchForFence(t *tables.Tables, s *work.Survey) {
 		rejoined = t.Record(known.rejoined.Ref)
 	}
 	if known != basisOf(t, s.Node, rejoined) {
-		w.queue.Add(fenceKey(s.Node))
+		w.queue.Add(fenceKey(s.Node.Ref.ID))
 	}
 }
 
@@ -107,7 +107,7 @@ func (w *Watcher) planFence(t *tables.Tables, k key, r *record, now moment) plan
 // named. It returns the command that records the call.
 func (w *Watcher) callFencer(t *tables.Tables, r *record, n *tables.Node, fence work.Fence) structs.Command {
 	at := attempt{record: r, call: structs.CallFence, began: w.clock.now(), last: n.FenceFailure, node: n.Ref.ID}
-	in := invocation{key: fenceKey(n), call: structs.CallFence, timeout: t.CallTimeout(w.cfg.CallTimeout)}
+	in := invocation{key: fenceKey(n.Ref.ID), call: structs.CallFence, timeout: t.CallTimeout(w.cfg.CallTimeout)}
 	in.late = func(a answer, r *record, now moment) structs.Command {
 		began := now.before(in.timeout)
 		result := at.lateResult(began)

@@ -43,7 +43,7 @@ func (w *Watcher) resignations(t *tables.Tables) (all []structs.Command) {
 		}
 	}
 	for n := range t.Nodes().All {
-		if n.Fence != nil && n.Fence.ID != 0 && !w.mayHaveCalled(fenceKey(n)) {
+		if n.Fence != nil && n.Fence.ID != 0 && !w.mayHaveCalled(fenceKey(n.Ref.ID)) {
 			all = append(all, work.EndFence{Node: n.Ref, ID: n.Fence.ID})
 		}
 	}

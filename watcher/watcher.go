@@ -175,7 +175,7 @@ func (w *Watcher) wake(wake tables.Wake) {
 		w.queue.Add(resourceKey(resource))
 	}
 	for _, node := range wake.Fences {
-		w.queue.Add(key{kind: fenceKind, name: node})
+		w.queue.Add(fenceKey(node))
 	}
 	for _, plugin := range wake.Plugins {
 		w.queue.Add(capacityKey(plugin))
@@ -196,7 +196,7 @@ func (w *Watcher) queueUnfinished(t *tables.Tables) {
 		w.queue.Add(capacityKey(p.Spec.ID))
 	}
 	for n := range t.NodesWithFenceCall().All {
-		w.queue.Add(fenceKey(n))
+		w.queue.Add(fenceKey(n.Ref.ID))
 	}
 }
 
