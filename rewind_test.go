@@ -113,6 +113,7 @@ func TestWhichInstalledStatesHaveGoneBackInTime(t *testing.T) {
 				installed = c.install(t, installed, h.read())
 			}
 			h.machine.Install(installed)
+			h.index = max(h.index, installed.Index())
 			end, done := h.lead()
 			maintenance, on := h.read().Maintenance()
 			require.Equal(t, c.by, maintenance.By)

@@ -6,8 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
-	"slices"
-	"strings"
 
 	"github.com/volclaim/volclaim/internal/agents/link"
 	"github.com/volclaim/volclaim/internal/core/query"
@@ -84,24 +82,6 @@ func (m mountSync) tellOf(ctx context.Context, r structs.NodeRequest) bool {
 	}
 	_, err := ask(ctx, m.session, link.Adopt, mountRequest(m.now, r), query.SettleTime(m.now, r.Plugin))
 	return err == nil
-}
-
-// checkStrangers keeps a node from counting as having reported after a restore, while it has a mount
-// that both its journal and the records have lost. Nobody can say which disk that holds.
-func (m mountSync) checkStrangers(paths []string) error {
-	if maintenance, _ := m.now.Maintenance(); !maintenance.Restore {
-		return nil
-	}
-	for _, path := range paths {
-		isAt := func(r link.ReportedMount) bool {
-			return r.TargetPath == path || r.StagingPath != "" && strings.HasPrefix(path+"/", r.StagingPath+"/")
-		}
-		if !slices.ContainsFunc(m.reported, isAt) && !query.PathOnRecord(m.now, m.hello.Node, path) {
-			return fmt.Errorf("neither its agent nor the records know what is mounted at %.200q; "+
-				"stop what uses that and unmount it, or reboot the machine", path)
-		}
-	}
-	return nil
 }
 
 // recordUnrecorded adopts what it can of the mounts that the records lack, and gives the store the

@@ -89,10 +89,13 @@ func (s *session) sync(before *state.Snapshot) (done bool, _ error) {
 		return false, err
 	}
 	mounts := mountSync{s, report.Mounts, before, now}
-	// A node that may have a mount which the store has not heard of gets no calls.
-	if err := mounts.checkStrangers(report.Strangers); err != nil {
-		return false, err
+	placed, unknown := mounts.placeStrangers(report.Strangers)
+	mounts.reported = append(mounts.reported, placed...)
+	// Nobody can say which disk such a mount holds, so the node has not reported yet.
+	if len(unknown) > 0 && mounts.restoring() {
+		return false, unknownMounts(unknown)
 	}
+	// A node that may have a mount which the store has not heard of gets no calls.
 	adopted, err := mounts.recordUnrecorded()
 	if err != nil {
 		return false, err
@@ -102,7 +105,7 @@ func (s *session) sync(before *state.Snapshot) (done bool, _ error) {
 	knowsAll, repairErr := mounts.checkRecorded(report.Partial)
 	mounts.retry(report.Freed)
 	armed, armErr := s.arm(report.Guarded && knowsAll, before)
-	return recorded && adopted && armed, errors.Join(repairErr, armErr, s.makeReady())
+	return recorded && adopted && armed, errors.Join(repairErr, armErr, s.makeReady(), unknownMounts(unknown))
 }
 
 // arm puts the node's self-fencing on record once the agent can answer for every mount

@@ -298,3 +298,27 @@ func TestADecisionOnARestoredStateIsNotStale(t *testing.T) {
 	_, err = restored.Check(endAsOf(present))
 	assert.ErrorIs(t, err, structs.ReasonStale)
 }
+
+func TestADecisionFromALostHistoryIsStale(t *testing.T) {
+	c := played(t, oneMounted)
+	backup := c.Snapshot()
+	empty, _ := state.NewStore()
+	anew, err := empty.Snapshot()
+	require.NoError(t, err)
+
+	for name, lost := range map[string]struct {
+		present *state.Snapshot
+		now     time.Time
+		entries uint64
+	}{
+		"a recovery":           {entries: 1_000_000},
+		"no servers left":      {now: backup.Time().Add(24 * time.Hour), entries: 5_000_000_000},
+		"servers that are new": {present: anew, now: backup.Time().Add(time.Minute), entries: 5_000_000},
+	} {
+		restored, err := backup.ForRestore(lost.present, lost.now, &structs.Decision{By: "ana", Why: "all was lost"})
+		require.NoError(t, err, name)
+		late := structs.Decision{By: "bo", Why: "it looked unused", AsOf: backup.Index() + lost.entries}
+		_, err = restored.Check(structs.FenceNode{ID: "n1", Decision: late})
+		assert.ErrorIs(t, err, structs.ReasonStale, name)
+	}
+}

@@ -20,8 +20,9 @@ import (
 // zero for that of the last entry. The decision says who restores and why. It is required,
 // and its AsOf is ignored. Equal arguments give equal results.
 //
-// The result's index is above those of both states, so that a decision made on it can
-// be told from an earlier one. The log must go on from beyond that index.
+// The result's index is above those of both states, and above any that a lost state can have
+// reached, so that a decision made on it can be told from an earlier one. The log must go on
+// from beyond that index.
 func (s *Snapshot) ForRestore(present *Snapshot, now time.Time, decision *structs.Decision) (*Snapshot, error) {
 	if decision == nil {
 		return nil, refuse(structs.ReasonInvalid, "a restore enters maintenance, and needs a decision that says who restores and why")
@@ -32,6 +33,11 @@ func (s *Snapshot) ForRestore(present *Snapshot, now time.Time, decision *struct
 	}
 	tx := begin(backup)
 	tx.Index, tx.Now = max(backup.Index, replaced.Index)+1, max(backup.Now, replaced.Now, tables.At(now))
+	// A state that is behind the backup, or another cluster's, does not know what has happened since.
+	knowsHistory := present != nil && replaced.NamePrefix == backup.NamePrefix && replaced.Index >= backup.Index
+	if !knowsHistory {
+		tx.Index = max(tx.Index, backup.Index+lostEntries(tx.Now.Std().Sub(backup.Now.Std())))
+	}
 
 	d := *decision
 	d.AsOf = tx.Index // nothing can make this decision stale
@@ -49,12 +55,18 @@ func (s *Snapshot) ForRestore(present *Snapshot, now time.Time, decision *struct
 	tx.distrustRecords(d)
 	if tx.Format().ChecksRestores() {
 		tx.awaitNodes()
-		// A state that is behind the backup, or another cluster's, does not know who has joined since.
-		if replaced.NamePrefix == backup.NamePrefix && replaced.Index >= backup.Index {
+		if knowsHistory {
 			tx.learnNodes(replaced)
 		}
 	}
 	return tables.Bind(new(Snapshot), tx.Commit()), nil
+}
+
+// lostEntries returns more than a log can have grown by since a backup of some age. The million
+// is for a recovery, which reads no clock. It is what raft's own index skips there.
+func lostEntries(age time.Duration) uint64 {
+	const least, perSecond = 1 << 20, 100_000
+	return least + perSecond*uint64(age/time.Second)
 }
 
 // rewound does for a state that has gone back in time what a restore would have done.

@@ -2,8 +2,6 @@ package query
 
 import (
 	"cmp"
-	"slices"
-	"strings"
 
 	"github.com/volclaim/volclaim/internal/core/tables"
 	"github.com/volclaim/volclaim/internal/core/work"
@@ -72,24 +70,6 @@ func MountOnRecord(snap tables.Carrier, m structs.NodeRequest) bool {
 		return site != nil && site.Stage.MayExist()
 	}
 	return claimOfMount(t, m) != nil || site != nil && site.HasLeftMount(m.TargetPath)
-}
-
-// PathOnRecord reports whether a path on a node is, or lies beneath, a target or a staging path that the records have.
-func PathOnRecord(snap tables.Carrier, node, path string) bool {
-	t := tables.Of(snap)
-	n := t.Node(node)
-	if n == nil {
-		return false
-	}
-	covers := func(recorded string) bool { return recorded != "" && strings.HasPrefix(path+"/", recorded+"/") }
-	for c := range t.ClaimsOnNode(n.Ref).All {
-		if covers(c.TargetPath) {
-			return true
-		}
-	}
-	return slices.ContainsFunc(t.SitesOnNode(n.Ref), func(site *tables.Site) bool {
-		return covers(site.StagingPath) || site.HasLeftMount(path)
-	})
 }
 
 func siteOf(m structs.NodeRequest) tables.SiteKey {

@@ -14,6 +14,7 @@ const (
 
 	// restoreGap is how many indexes a restore skips. A deposed leader may have entries that were
 	// never committed, and a server of the first release cannot install a snapshot among them.
+	// A recovery skips as many, so the state that it makes may be that far ahead of the log.
 	restoreGap = 1 << 20
 )
 

@@ -78,6 +78,15 @@ func destroyedNodeReturns(w *world, m *machine) {
 	w.linger(3*time.Second, 30*time.Second)
 }
 
+// Neither its journal nor the records then know of its mounts.
+func destroyedNodeForgets(w *world, m *machine) {
+	w.spawn(func() {
+		w.linger(time.Second, 25*time.Second)
+		journalIsLost(w, m)
+	})
+	destroyedNodeReturns(w, m)
+}
+
 // The agents.
 
 func agentRestarts(_ *world, m *machine) { m.killAgent() }

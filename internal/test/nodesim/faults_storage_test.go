@@ -207,13 +207,12 @@ func deletionComesLate(w *world, _ *machine) {
 		return
 	}
 	deletion := structs.DeleteVolume{Volume: j.key(), Registered: true, Decision: decisionOn(w.records())}
-	seen, decided := j.data.lastWriter, time.Now()
+	seen := j.data.lastWriter
 	if !w.await(30*time.Second, func() bool { return j.data.lastWriter != seen }) {
 		return
 	}
 	defer j.idle.begin()()
-	// Servers that have lost their state count their indexes anew, and cannot tell how old a decision is.
-	if w.awaitFree(j) && !w.amnesia.within(time.Since(decided)) {
+	if w.awaitFree(j) {
 		w.send(deletion)
 		w.sleep(2 * time.Second)
 	}

@@ -28,6 +28,7 @@ var faults = []fault{
 	{"machine-is-replaced", machineIsReplaced},
 	{"clone", clone},
 	{"destroyed-node-returns", destroyedNodeReturns},
+	{"destroyed-node-forgets", destroyedNodeForgets},
 
 	{"agent-restarts", agentRestarts},
 	{"agent-stays-away", agentStaysAway},
@@ -58,7 +59,7 @@ var faults = []fault{
 // clashes are the faults that no history draws together.
 var clashes = map[string][]string{
 	// An agent with a new directory joins whichever cluster it finds, and cannot tell that this one has lost its memory.
-	"servers-forget": {"root-disk-is-lost", "machine-is-replaced", "clone", "second-agent", "journal-is-lost"},
+	"servers-forget": {"root-disk-is-lost", "machine-is-replaced", "clone", "destroyed-node-forgets", "second-agent", "journal-is-lost"},
 }
 
 func clash(a, b string) bool { return slices.Contains(clashes[a], b) || slices.Contains(clashes[b], a) }

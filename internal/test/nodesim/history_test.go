@@ -60,6 +60,14 @@ func TestHistories(t *testing.T) {
 	t.Logf("%d histories: %+v", *histories, total)
 }
 
+func TestAMountThatJournalAndRecordsHaveLostIsCleanedUp(t *testing.T) {
+	for seed := range uint64(5) {
+		var w *world
+		synctest.Test(t, func(*testing.T) { w = play(seed, []fault{{"destroyed-node-forgets", destroyedNodeForgets}}) })
+		require.Empty(t, w.breach, "seed %d: %s", seed, w.verdict)
+	}
+}
+
 type tally struct {
 	Faults, Writers, Resets int
 	Time                    time.Duration
