@@ -36,8 +36,10 @@ func (tx *txn) guardEarlierDisks() {
 func (tx *txn) supplyDisk(v *tables.Volume, disk tables.Disk) *structs.Refusal {
 	key := v.Spec.Key()
 	old, twin := tx.Resource(tables.VolumeResource(key)), tx.VolumeOfDisk(disk)
+	// A restore gives each copy a long deadline. That is to hold up its deletion, and not the restore.
+	underWay := old.MayYetBeMade(&tx.Meta, tx.Now) && (!tx.Restoring() || tx.CopyTimeout(old) == 0)
 	switch {
-	case tx.Maintenance == nil && !old.MayHaveDisk, !old.Restored || old.Deleting || old.MayYetBeMade(&tx.Meta, tx.Now):
+	case tx.Maintenance == nil && !old.MayHaveDisk, !old.Restored || old.Deleting || underWay:
 		return refuse(structs.ReasonVolumeUnavailable, "volume %q is being created; register changes to it once it has its disk. "+
 			"Only after a restore can it be given a disk, once no create is under way", key)
 	case disk.Plugin != old.Plugin:

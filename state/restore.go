@@ -191,6 +191,9 @@ func (tx *txn) doubtAllRecords() {
 		r.MayHaveDisk = r.MayHaveDisk || tx.Format().GuardsEarlierDisks() && mayBeRenamed(old)
 		if !r.AwaitsClaim && (r.Source.ID == "" || r.SourceID != "") {
 			r.Step.Suspect()
+			if r.Copying() && tx.CopyTimeout(&r) > 0 { // which outlasts the wait for all other calls
+				r.Step.MayLand(tables.Up, tx.Now.Add(tx.CreateSettleTime(&r)))
+			}
 		}
 		for _, step := range r.Steps() {
 			step.Withdraw()
