@@ -137,6 +137,20 @@ func TestRecoveryWithTwoSurvivors(t *testing.T) {
 	requireAgreement(t, survivors...)
 }
 
+func TestAClusterThatHasItsQuorumIsNotRecovered(t *testing.T) {
+	site := newSite(t)
+	a, b, c := site.trio(steady)
+	requireAgreement(t, a, b, c)
+	require.NoError(t, c.Close())
+	err := volclaim.RecoverQuorumInMaintenance(volclaim.ServerConfig{Dir: c.cfg.Dir}, onCall)
+	require.ErrorContains(t, err, "still listen")
+	require.ErrorContains(t, err, b.Self().Address)
+
+	c = site.open(like(c), func(cfg *volclaim.ServerConfig) { site.listening(cfg) })
+	a.apply(volume("logs"))
+	require.True(t, has(c.read(), "logs"), "it is a member still")
+}
+
 // recover gives stopped servers new addresses, has each directory recovered, and opens them again.
 func (s *site) recover(stopped []*server, recoverOne func(i int, cfg volclaim.ServerConfig, peers []volclaim.Peer) error) (opened []*server) {
 	addresses := make([]volclaim.ServerConfig, len(stopped))

@@ -13,7 +13,8 @@ import (
 // RecoverQuorumInMaintenance makes the survivors the whole cluster, after its
 // quorum is lost for good. Stop them all, copy their directories, call it once for
 // each with the same decision and list, and open them again. With no list, the
-// server is on its own. The survivors then refuse the lost servers.
+// server is on its own. The survivors then refuse the lost servers. It changes nothing,
+// and fails, if a majority of the voters is left out and still listens.
 //
 // Every entry in the survivors' logs then counts as committed, and those that
 // only the lost servers had are gone. So the cluster comes back as it does from

@@ -2,6 +2,7 @@ package raftnode
 
 import (
 	"context"
+	"net"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -75,8 +76,9 @@ func TestLostServersFailOnceTheyReachASurvivor(t *testing.T) {
 	survivor.requireState(t, "one")
 	require.NoError(t, survivor.Close())
 	b.write(t, "theirs")
+	cutOff := Hooks{Dial: func(context.Context, string) (net.Conn, error) { return nil, net.ErrClosed }}
 	for range 2 { // The survivor remembers every cluster that it was part of.
-		require.NoError(t, Recover(Config{Dir: survivor.dir, FSM: new(listFSM)}, []Server{survivor.self()}))
+		require.NoError(t, Recover(Config{Dir: survivor.dir, FSM: new(listFSM), Hooks: cutOff}, []Server{survivor.self()}))
 	}
 
 	at := func(r *rig) option { return func(c *Config) { c.Dir, c.Listen = r.dir, r.Address() } }
