@@ -15,13 +15,10 @@ import (
 
 func (tx *txn) setLocality(cmd structs.SetLocality) *structs.Refusal {
 	old := tx.Plugin(cmd.Plugin)
-	if old == nil {
-		return refuse(structs.ReasonPluginMissing, "plugin %q is not registered", cmd.Plugin)
+	if refusal := setOnPlugin(tx, cmd.Plugin, func(p *tables.Plugin) *structs.Locality { return &p.Locality }, cmd.Locality); refusal != nil {
+		return refusal
 	}
 	if old.Locality != cmd.Locality {
-		p := *old
-		p.Locality = cmd.Locality
-		tx.PutPlugin(old, &p)
 		tx.wakeAll()
 	}
 	for _, f := range tx.FindingsOfPlugin(cmd.Plugin).List() {

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"reflect"
 	"slices"
+	"time"
 
 	"github.com/volclaim/volclaim/internal/core/sides"
 	"github.com/volclaim/volclaim/internal/core/tables"
@@ -35,26 +36,22 @@ func pluginNotFound(id string) *structs.Refusal {
 }
 
 func (tx *txn) setSettleTime(cmd structs.SetSettleTime) *structs.Refusal {
-	old := tx.Plugin(cmd.Plugin)
-	if old == nil {
-		return refuse(structs.ReasonPluginMissing, "plugin %q is not registered", cmd.Plugin)
-	}
-	if old.SettleTime != cmd.SettleTime {
-		p := *old
-		p.SettleTime = cmd.SettleTime
-		tx.PutPlugin(old, &p)
-	}
-	return nil
+	return setOnPlugin(tx, cmd.Plugin, func(p *tables.Plugin) *time.Duration { return &p.SettleTime }, cmd.SettleTime)
 }
 
 func (tx *txn) setCallTimeout(cmd structs.SetCallTimeout) *structs.Refusal {
-	old := tx.Plugin(cmd.Plugin)
+	return setOnPlugin(tx, cmd.Plugin, func(p *tables.Plugin) *time.Duration { return &p.CallTimeout }, cmd.Timeout)
+}
+
+// setOnPlugin gives one of a plugin's settings a value. It writes nothing if it has that already.
+func setOnPlugin[V comparable](tx *txn, plugin string, setting func(*tables.Plugin) *V, value V) *structs.Refusal {
+	old := tx.Plugin(plugin)
 	if old == nil {
-		return refuse(structs.ReasonPluginMissing, "plugin %q is not registered", cmd.Plugin)
+		return refuse(structs.ReasonPluginMissing, "plugin %q is not registered", plugin)
 	}
-	if old.CallTimeout != cmd.Timeout {
+	if *setting(old) != value {
 		p := *old
-		p.CallTimeout = cmd.Timeout
+		*setting(&p) = value
 		tx.PutPlugin(old, &p)
 	}
 	return nil
