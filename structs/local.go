@@ -18,6 +18,7 @@ const (
 )
 
 // SetLocality states a plugin's locality, where its nodes would give the wrong idea.
+// It needs format level 3.
 type SetLocality struct {
 	Plugin   string   `json:"plugin" cbor:"1,keyasint,omitempty"`
 	Locality Locality `json:"locality,omitempty" cbor:"2,keyasint,omitempty"`

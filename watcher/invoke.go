@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/volclaim/volclaim/internal/server/seam"
 	"github.com/volclaim/volclaim/structs"
 )
 
@@ -54,7 +55,7 @@ func invoke[R any](w *Watcher, in invocation, call func(context.Context) (R, err
 	if w.ctx.Err() != nil || !w.running.begin(in.key, in.call, w.clock.now().wall) {
 		return none, failure(fmt.Errorf("the call was not made: %w", ErrSuperseded))
 	}
-	ctx, cancel := w.cfg.WithTimeout(w.ctx, in.timeout)
+	ctx, cancel := seam.Of(&w.cfg).WithTimeout(w.ctx, in.timeout)
 	defer cancel()
 
 	answered := make(chan answer, 1)

@@ -14,6 +14,7 @@ import (
 	"github.com/volclaim/volclaim/internal/core/format"
 	"github.com/volclaim/volclaim/internal/core/tables"
 	"github.com/volclaim/volclaim/internal/core/work"
+	"github.com/volclaim/volclaim/internal/server/seam"
 	"github.com/volclaim/volclaim/state"
 	"github.com/volclaim/volclaim/structs"
 	"github.com/volclaim/volclaim/watcher/internal/queue"
@@ -63,10 +64,10 @@ type Config struct {
 	// monotonic clock, and takes only dates from Now.
 	Monotonic func() time.Time
 
-	// WithTimeout makes the context of each call, and defaults to [context.WithTimeout].
-	// A caller with a clock of its own learns here how long the call may take.
-	WithTimeout func(context.Context, time.Duration) (context.Context, context.CancelFunc)
+	seams
 }
+
+type seams = seam.Seams
 
 // Watcher serves one epoch: the time from one watcher's taking over until the next one's.
 type Watcher struct {
@@ -115,9 +116,6 @@ func Start(ctx context.Context, cfg Config) (*Watcher, error) {
 	cfg.Logger = cmp.Or(cfg.Logger, slog.Default())
 	if cfg.Now == nil {
 		cfg.Now = time.Now
-	}
-	if cfg.WithTimeout == nil {
-		cfg.WithTimeout = context.WithTimeout
 	}
 	if cfg.Random == nil {
 		cfg.Random = rand.NewPCG(rand.Uint64(), rand.Uint64())

@@ -1,4 +1,4 @@
-// Package seam lets the test kit and the fault tests reach under an engine,
+// Package seam lets the test kit and the fault tests reach under an engine or a watcher,
 // without a field in its public configuration.
 package seam
 
@@ -21,6 +21,9 @@ type Hooks struct {
 	// Leadership returns the present watcher's epoch, and a context that lasts as
 	// long as it does. It is for an engine whose watcher someone else runs.
 	Leadership func() (ctx context.Context, epoch uint64)
+
+	// WithTimeout makes the context of each of a watcher's calls.
+	WithTimeout func(context.Context, time.Duration) (context.Context, context.CancelFunc)
 }
 
 // Seams lets a public configuration carry [Hooks] without exporting them: it
@@ -43,6 +46,9 @@ func Of(config Carrier) Hooks {
 	}
 	if hooks.Now == nil {
 		hooks.Now = time.Now
+	}
+	if hooks.WithTimeout == nil {
+		hooks.WithTimeout = context.WithTimeout
 	}
 	return hooks
 }

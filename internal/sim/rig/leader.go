@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/volclaim/volclaim/fsm"
+	"github.com/volclaim/volclaim/internal/server/seam"
 	"github.com/volclaim/volclaim/state"
 	"github.com/volclaim/volclaim/watcher"
 )
@@ -37,13 +38,15 @@ type job struct{ parked, done chan struct{} }
 func (r *Rig) elect() {
 	r.logFailed, r.elected = false, r.now
 	ctx, end := context.WithCancel(context.Background())
-	w, err := watcher.Start(ctx, watcher.Config{
+	config := watcher.Config{
 		Store: r.machine.Store(), Propose: r.proposeForWatcher,
 		ControllerDriver: r.drivers.ControllerDriver, NodeDriver: r.drivers.NodeDriver, Fencer: r.drivers.Fencer,
-		Logger: slog.New(slog.DiscardHandler), Now: r.wallClock, Monotonic: r.Now, Random: r.random, WithTimeout: withFakeTimeout,
+		Logger: slog.New(slog.DiscardHandler), Now: r.wallClock, Monotonic: r.Now, Random: r.random,
 		// The safety net would hide the faults that a test is there to find.
 		SweepInterval: 2 * lifetime,
-	})
+	}
+	seam.Set(&config, seam.Hooks{WithTimeout: withFakeTimeout})
+	w, err := watcher.Start(ctx, config)
 	r.watcher, r.ctx, r.end = w, ctx, end
 	if err != nil {
 		r.breakf("no watcher: %w", err)
