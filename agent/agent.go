@@ -144,8 +144,8 @@ func (a *Agent) resume() (err error) {
 	if a.identity.Cluster() == "" {
 		a.noteSeen(link.Position{}) // on a full disk, Leave cannot clear it
 	}
-	if mounts, rebooted := a.journal.LastBoot(); rebooted {
-		a.liftOldSeals(mounts)
+	if mounts, rebooted := a.journal.LastBoot(); rebooted || a.journal.Lost() {
+		a.liftOldSeals(mounts, rebooted)
 	}
 	if a.journal.Lost() {
 		a.forgetUndoneStages()

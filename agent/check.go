@@ -203,12 +203,12 @@ func (a *Agent) unseal(r structs.NodeRequest) {
 	}
 }
 
-// liftOldSeals follows a reboot: if the records lack a mount, no call will come to lift its seal.
+// liftOldSeals follows what may have been a reboot: if the records lack a mount, no call will come to lift its seal.
 // The journal has the mounts outside the roots, but a loss of power may have taken its last records.
-func (a *Agent) liftOldSeals(lastBoot []journal.Mount) {
+func (a *Agent) liftOldSeals(lastBoot []journal.Mount, rebooted bool) {
 	for _, root := range a.mountRoots() {
 		_, _ = a.probes.run(a.ctx, root, func() ([]machine.Mount, error) {
-			a.kernel.RemoveSealed(filepath.Join(root, "mount"))
+			a.kernel.RemoveSealed(filepath.Join(root, "mount"), rebooted)
 			return nil, nil
 		})
 	}

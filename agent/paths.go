@@ -83,7 +83,7 @@ func (a *Agent) pluginToUndo(ctx context.Context, r structs.NodeRequest, settleT
 		if _, err := a.look(ctx, r); errors.Is(err, machine.ErrGone) && len(a.hidden(r)) == 0 {
 			return nil, nil
 		}
-		if err := a.takeOn(ctx, link.MountRequest{NodeRequest: r}, settleTime); err != nil {
+		if err := a.takeOn(ctx, link.AdoptRequest{MountRequest: link.MountRequest{NodeRequest: r}}, settleTime); err != nil {
 			return nil, err
 		}
 	} else if err != nil {

@@ -47,7 +47,7 @@ func (a *Agent) writableDisks() (disks []link.Disk) {
 }
 
 // adopt serves [link.Adopt]. From then on the mount is checked, and self-fencing covers it.
-func (a *Agent) adopt(ctx context.Context, r link.MountRequest, settleTime time.Duration) error {
+func (a *Agent) adopt(ctx context.Context, r link.AdoptRequest, settleTime time.Duration) error {
 	if err := a.checkBoot(r.NodeRequest); err != nil {
 		return err
 	}
@@ -61,7 +61,7 @@ func (a *Agent) adopt(ctx context.Context, r link.MountRequest, settleTime time.
 }
 
 // takeOn puts a mount that the machine has in the journal, and the stage beneath it.
-func (a *Agent) takeOn(ctx context.Context, request link.MountRequest, settleTime time.Duration) error {
+func (a *Agent) takeOn(ctx context.Context, request link.AdoptRequest, settleTime time.Duration) error {
 	r := request.NodeRequest
 	entries := []journal.Mount{entryFor(r, settleTime)}
 	entries[0].Topologies = request.Topologies
@@ -76,7 +76,7 @@ func (a *Agent) takeOn(ctx context.Context, request link.MountRequest, settleTim
 		a.recallMountRoot(path)
 		found, err := a.look(ctx, m.Request)
 		if errors.Is(err, machine.ErrGone) {
-			if m.Made = a.hidden(m.Request); m.Made != nil {
+			if m.Made = a.hidden(m.Request); m.Made != nil || request.Expected && m.Request.TargetPath != "" {
 				m.Seen, err = true, machine.ErrDead
 			}
 		}

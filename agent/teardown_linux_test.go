@@ -251,6 +251,21 @@ func TestASealDoesNotOutlastItsBoot(t *testing.T) {
 	assert.Len(t, listed(kept.TargetPath), 1)
 }
 
+func TestASealOutlastsTheJournalWithinItsBoot(t *testing.T) {
+	if !namespace.Enter(t) {
+		return
+	}
+	r := newRig(t)
+	r.start()
+	q := r.claim(1)
+	r.must(verb.Mount.Name, q)
+	r.forget()
+	require.NoError(t, unix.Unmount(q.TargetPath, 0))
+	r.start()
+	assert.ErrorIs(t, os.WriteFile(filepath.Join(q.TargetPath, "astray"), nil, 0o600), os.ErrPermission)
+	r.must(verb.Unmount.Name, q)
+}
+
 // forget stops the agent, and removes its journal.
 func (r *rig) forget() {
 	require.NoError(r.t, r.agent.Close())

@@ -48,7 +48,9 @@ func (m mountSync) checkRecorded(partial bool) (knowsAll bool, _ error) {
 	for path, mount := range query.NodeMounts(m.now, node) {
 		found, known := reported[path]
 		earlier, existed := before[path]
-		if !known && earlier.InUse && m.tellOf(ctx, mount.Request) {
+		// Only a journal that is whole shows that the agent has undone a mount itself. Records that were restored show nothing.
+		expected := partial && earlier.Mounted && mount.Mounted && !m.restoring()
+		if !known && earlier.InUse && m.tellOf(ctx, mount.Request, expected) {
 			continue
 		}
 		if !known && (earlier.InUse || existed && partial) {
@@ -75,12 +77,12 @@ func (m mountSync) retry(volumes []structs.VolumeKey) {
 	}
 }
 
-// tellOf reports whether the agent has found a mount on its machine, and taken it on.
-func (m mountSync) tellOf(ctx context.Context, r structs.NodeRequest) bool {
+// tellOf reports whether the agent has taken a mount on. expected is that of [link.AdoptRequest].
+func (m mountSync) tellOf(ctx context.Context, r structs.NodeRequest, expected bool) bool {
 	if m.hello.Version == link.Version1 {
 		return false
 	}
-	_, err := ask(ctx, m.session, link.Adopt, mountRequest(m.now, r), query.SettleTime(m.now, r.Plugin))
+	_, err := ask(ctx, m.session, link.Adopt, link.AdoptRequest{MountRequest: mountRequest(m.now, r), Expected: expected}, query.SettleTime(m.now, r.Plugin))
 	return err == nil
 }
 

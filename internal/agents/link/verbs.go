@@ -26,8 +26,8 @@ var (
 	Stop = verb.Verb[[]string, verb.None]{Name: "stop", Address: toAgent[[]string]}
 
 	// Adopt makes a mount known that the records have and the agent's journal lacks. It
-	// calls no plugin, and fails unless the machine has the mount. It needs version 2.
-	Adopt = verb.Verb[MountRequest, verb.None]{Name: "adopt", Address: Mount.Address}
+	// calls no plugin, and fails unless the machine has the mount, or it is expected. It needs version 2.
+	Adopt = verb.Verb[AdoptRequest, verb.None]{Name: "adopt", Address: func(r AdoptRequest) verb.Address { return Mount.Address(r.MountRequest) }}
 
 	// Idle is true if no call that the agent has ever passed on can still take effect. It needs version 2.
 	Idle = verb.Verb[verb.None, bool]{Name: "idle", Address: toAgent[verb.None]}
@@ -47,6 +47,15 @@ type MountRequest struct {
 
 	// Topologies are the volume's, so that the node can tell of them should the records lose it.
 	Topologies []structs.Topology `json:"topologies,omitempty"`
+}
+
+// AdoptRequest tells of a mount.
+type AdoptRequest struct {
+	MountRequest
+
+	// Expected says that it was made in this boot, and that nothing is known to have undone
+	// it. If it is not there it has vanished, and its allocation has to be stopped.
+	Expected bool `json:"expected,omitempty"`
 }
 
 // UnmountRequest asks for an unmount.

@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -44,11 +45,19 @@ func setImmutable(parent int, name string, on bool) error {
 	return unix.IoctlSetPointerInt(dir, unix.FS_IOC_SETFLAGS, int(flags^immutable))
 }
 
-func (linux) RemoveSealed(dir string) {
+func (linux) RemoveSealed(dir string, rebooted bool) {
+	var uptime unix.Timespec
+	_ = unix.ClockGettime(unix.CLOCK_BOOTTIME, &uptime) // every kernel that an agent runs on has it
+	booted := time.Now().UnixNano() - uptime.Nano()
+
 	entries, _ := os.ReadDir(dir)
 	for _, entry := range entries {
 		outer := filepath.Join(dir, entry.Name())
 		if !entry.IsDir() || isMountPoint(outer) {
+			continue
+		}
+		var stat unix.Stat_t // each mount changes the directory
+		if !rebooted && (unix.Lstat(outer, &stat) != nil || stat.Ctim.Nano() >= booted) {
 			continue
 		}
 		// A target is the directory itself or, from format level 3 on, "v" in it.

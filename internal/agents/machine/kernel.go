@@ -45,8 +45,9 @@ type Kernel interface {
 	// lifts that. The seal outlasts the mount and the boot.
 	Seal(path string, sealed bool) error
 
-	// RemoveSealed removes the empty targets in dir, though they be sealed, unless they have a mount on them. It may hang for ever.
-	RemoveSealed(dir string)
+	// RemoveSealed removes the empty targets in dir, though they be sealed, unless they have a mount on them. Unless
+	// the machine is known to have rebooted, it leaves those that have been used since the kernel started. It may hang for ever.
+	RemoveSealed(dir string, rebooted bool)
 
 	// Users returns who can still reach the storage of these mounts, each of which was once
 	// inspected and may be gone since. It leaves out the agent's own process, whoever goes

@@ -113,9 +113,6 @@ func journalIsLost(w *world, m *machine) {
 	defer m.teardownHindered.begin()()
 	m.killAgent()
 	m.agentDir = newAgentDir()
-	if m.boot == nil || len(m.boot.mounts)+len(m.boot.writers) == 0 {
-		clear(m.sealed) // An agent that cannot tell whether the machine has rebooted leaves these, and rightly.
-	}
 	w.await(time.Hour, m.inTouch)
 	w.sleep(15 * time.Second)
 }

@@ -60,6 +60,8 @@ var faults = []fault{
 var clashes = map[string][]string{
 	// An agent with a new directory joins whichever cluster it finds, and cannot tell that this one has lost its memory.
 	"servers-forget": {"root-disk-is-lost", "machine-is-replaced", "clone", "destroyed-node-forgets", "second-agent", "journal-is-lost"},
+	// Once journal, records and flags have all forgotten a mount root, nothing says where to look.
+	"mount-root-changes": {"destroyed-node-forgets"},
 }
 
 func clash(a, b string) bool { return slices.Contains(clashes[a], b) || slices.Contains(clashes[b], a) }

@@ -13,6 +13,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/volclaim/volclaim/state"
@@ -60,11 +61,27 @@ func TestHistories(t *testing.T) {
 	t.Logf("%d histories: %+v", *histories, total)
 }
 
-func TestAMountThatJournalAndRecordsHaveLostIsCleanedUp(t *testing.T) {
-	for seed := range uint64(5) {
-		var w *world
-		synctest.Test(t, func(*testing.T) { w = play(seed, []fault{{"destroyed-node-forgets", destroyedNodeForgets}}) })
-		require.Empty(t, w.breach, "seed %d: %s", seed, w.verdict)
+// The random histories come to these only once in thousands.
+func TestWhatHappensWhileTheJournalIsLost(t *testing.T) {
+	alongside := func(other func(*world, *machine)) func(*world, *machine) {
+		return func(w *world, m *machine) {
+			w.spawn(func() { other(w, m) })
+			journalIsLost(w, m)
+		}
+	}
+	for _, f := range []fault{
+		{"the records lose the mounts too", destroyedNodeForgets},
+		{"a mount vanishes", alongside(mountVanishes)},
+		{"the machine reboots, and is declared destroyed", alongside(func(w *world, m *machine) {
+			defer m.powerOff()()
+			destroyedNodeReturns(w, m)
+		})},
+	} {
+		for seed := range uint64(5) {
+			var w *world
+			synctest.Test(t, func(*testing.T) { w = play(seed, []fault{f}) })
+			assert.Empty(t, w.breach, "%s, seed %d: %s", f.name, seed, w.verdict)
+		}
 	}
 }
 

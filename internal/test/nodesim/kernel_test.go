@@ -98,9 +98,11 @@ func (k kernel) Hidden(dir string) (hidden []seam.Mount) {
 // No history has a plugin that ceases to stage.
 func (kernel) Clear(string) error { return errors.ErrUnsupported }
 
-func (k kernel) RemoveSealed(dir string) {
+func (k kernel) RemoveSealed(dir string, rebooted bool) {
 	_ = k.change(func() error {
-		maps.DeleteFunc(k.machine.sealed, func(path string, _ bool) bool { return strings.HasPrefix(path, dir+"/") && k.boot.mounts[path] == nil })
+		maps.DeleteFunc(k.machine.sealed, func(path string, made *boot) bool {
+			return strings.HasPrefix(path, dir+"/") && k.boot.mounts[path] == nil && (rebooted || made != k.boot)
+		})
 		return nil
 	})
 }
@@ -119,7 +121,7 @@ func (k kernel) RemoveHidden(path string) error {
 func (k kernel) Seal(path string, sealed bool) error {
 	return k.change(func() error {
 		if delete(k.machine.sealed, path); sealed {
-			k.machine.sealed[path] = true
+			k.machine.sealed[path] = k.boot
 		}
 		return nil
 	})

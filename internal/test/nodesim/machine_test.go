@@ -21,7 +21,7 @@ type machine struct {
 
 	mountRoot string
 	agentDir  *agentDir
-	sealed    map[string]bool // directories that even root cannot write to
+	sealed    map[string]*boot // directories that even root cannot write to, and when they were made so
 	diskFull  episodes
 	boot      *boot // nil while it is off
 
@@ -88,16 +88,13 @@ func (m *machine) String() string {
 	return m.node
 }
 
-func (m *machine) getNewRootDisk() { m.agentDir, m.sealed = newAgentDir(), map[string]bool{} }
+func (m *machine) getNewRootDisk() { m.agentDir, m.sealed = newAgentDir(), map[string]*boot{} }
 
 func (m *machine) powerOn() {
 	w := m.world
 	m.boot = &boot{
 		id: w.name("boot"), sockets: []string{"csi.sock"}, targets: map[string]bool{},
 		mounts: map[string]*filesystem{}, dirs: map[string]bool{}, hidden: map[string]*filesystem{}, links: map[string]bool{},
-	}
-	if len(m.agentDir.files) == 0 {
-		clear(m.sealed) // see journalIsLost
 	}
 	m.boot.life, m.boot.end = context.WithCancel(w.ctx)
 	w.note("%s is on, in %s", m, m.boot.id)

@@ -240,7 +240,7 @@ func (p *plugin) Unstage(ctx context.Context, r structs.NodeRequest) error {
 func (p *plugin) remove(path string) error {
 	delete(p.boot.mounts, path)
 	delete(p.boot.links, path)
-	if p.machine.sealed[path] {
+	if p.machine.sealed[path] != nil {
 		return errors.New("the directory cannot be removed: operation not permitted")
 	}
 	delete(p.boot.dirs, path)

@@ -37,7 +37,7 @@ func (m *machine) write(p *writer) {
 	w, j := m.world, p.allocation.job
 	fs := m.reachedBy(p)
 	mounted := fs != nil
-	if !mounted && (m.sealed[p.path] || !m.boot.dirs[p.path]) || mounted && !fs.writable() {
+	if !mounted && (m.sealed[p.path] != nil || !m.boot.dirs[p.path]) || mounted && !fs.writable() {
 		return
 	}
 	if !mounted || fs.disk == nil {
