@@ -63,7 +63,7 @@ type Agent struct {
 	mu           sync.Mutex
 	session      *session  // nil between sessions
 	noSession    error     // why there is none
-	firstWelcome time.Time // of this process
+	firstWelcome time.Time // since which this process has had all of the node's calls
 
 	// ctx ends when Close begins, and pluginCtx when it has run out of patience.
 	ctx, pluginCtx      context.Context

@@ -45,7 +45,7 @@ func (a *Agent) setSession(s *session, whyNone error) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.session, a.noSession = s, whyNone
-	if s != nil && a.firstWelcome.IsZero() {
+	if s != nil && (a.firstWelcome.IsZero() || s.welcome.OtherAgent) {
 		a.firstWelcome = time.Now()
 	}
 }
@@ -56,7 +56,7 @@ func (a *Agent) serve(s *session) error {
 	if err := a.identity.Join(s.welcome.Cluster); err != nil {
 		a.log.Warn("cannot record which cluster the agent belongs to", "error", err.Error())
 	}
-	if s.hello.NewJournal {
+	if s.hello.NewJournal || s.welcome.OtherAgent {
 		a.record(func(state *journal.State) { state.FirstSerial = s.welcome.NextSerial })
 	}
 	// If this is behind what the agent had seen, the leader has learned that from the hello.
@@ -73,6 +73,7 @@ func (a *Agent) serve(s *session) error {
 	defer sender.Wait()
 	sender.Go(func() { a.send(s, interval) })
 	sender.Go(func() { a.watchCertificate(s.ctx, heartbeatsPerLook*interval) })
+	a.checkJournalIsWhole()
 	silence := time.AfterFunc(missedAcks*interval, func() { s.end(errors.New("it does not answer")) })
 	defer silence.Stop()
 	for {

@@ -13,7 +13,7 @@ import (
 	"github.com/volclaim/volclaim/structs"
 )
 
-// This file is for a journal that was lost, or could not be written: the machine
+// This file is for a journal that was lost, could not be written, or has missed another agent's work: the machine
 // then has mounts that the journal lacks, and lacks some that it has.
 
 func (a *Agent) strangers() []string {
@@ -40,14 +40,27 @@ func (a *Agent) findStrangers() {
 	defer a.findingStrangers.Unlock()
 	var strangers []string
 	for _, root := range a.mountRoots() {
-		strangers = append(strangers, a.strangersBeneath(root)...)
+		strangers = append(strangers, a.strangersBeneath(root, func(m journal.Mount) bool { return m.Ready })...)
 	}
 	if !slices.Equal(strangers, a.strangers()) {
 		a.record(func(s *journal.State) { s.Strangers = strangers })
 	}
 }
 
-func (a *Agent) strangersBeneath(root string) (strangers []string) {
+// checkJournalIsWhole begins each session. Between two, an agent with another directory may have served the node.
+func (a *Agent) checkJournalIsWhole() {
+	exists := func(m journal.Mount) bool { return journal.Path(m.Request) != "" }
+	for _, root := range a.mountRoots() {
+		if len(a.strangersBeneath(root, exists)) > 0 {
+			a.record(func(s *journal.State) { s.Partial = true })
+			a.findStrangers()
+			return
+		}
+	}
+}
+
+// strangersBeneath lists what is mounted beneath a root, and not at or beneath an entry that accounts for it.
+func (a *Agent) strangersBeneath(root string, accounts func(journal.Mount) bool) (strangers []string) {
 	found, err := a.probes.run(a.ctx, root, func() (found []machine.Mount, _ error) {
 		for _, dir := range []string{filepath.Join(root, "mount"), filepath.Join(root, "stage")} {
 			for _, path := range a.kernel.Occupied(dir) {
@@ -63,7 +76,7 @@ func (a *Agent) strangersBeneath(root string) (strangers []string) {
 	for _, m := range found {
 		known := false
 		for path := m.Path; path != root && !known; path = filepath.Dir(path) {
-			known = a.mountAt(path).Ready
+			known = accounts(a.mountAt(path))
 		}
 		if !known {
 			strangers = append(strangers, m.Path)

@@ -172,6 +172,7 @@ func (s *session) welcome() error {
 	if _, inMaintenance := snap.Maintenance(); record.ID == "" && !inMaintenance && !wentBack {
 		welcome.NextSerial = link.FirstSerial
 	}
+	welcome.OtherAgent = hasOtherDirectory(hello, record)
 	e.noteHeard(hello.Node)
 	s.outbox <- outgoing{message: link.FromHub{Welcome: welcome}}
 	return nil

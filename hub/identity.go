@@ -77,8 +77,13 @@ func (e *epoch) add(s *session, record query.Liveness) error {
 // mayBeSecondAgent reports whether an agent is on the node's machine, with another directory than the one on record. One
 // that fences itself does not count: a watchdog serves one agent at a time, and resets the machine unless that gets a lease.
 func mayBeSecondAgent(hello *link.Hello, record query.Liveness) bool {
+	return hello.SelfFenceTime == 0 && hasOtherDirectory(hello, record)
+}
+
+// hasOtherDirectory reports whether an agent is in the boot that is on record, and its directory is not.
+func hasOtherDirectory(hello *link.Hello, record query.Liveness) bool {
 	known, has := record.Identity.Directory, hello.Identity.Directory
-	return hello.BootID == record.BootID && hello.SelfFenceTime == 0 && known != "" && has != "" && known != has
+	return hello.BootID == record.BootID && known != "" && has != "" && known != has
 }
 
 // turnAway returns the error for an agent that finds another in its place. That is a

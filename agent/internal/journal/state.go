@@ -40,7 +40,7 @@ type Header struct {
 	Version int    `json:"version"`
 	BootID  string `json:"boot_id"`
 
-	// Partial says that the journal was begun during this boot, and may lack older mounts.
+	// Partial says that the journal was begun during this boot, or that another agent has served the node meanwhile. It may lack mounts.
 	Partial bool `json:"partial,omitempty"`
 
 	// FirstSerial is the ID of the first attachment for which the calls are known to

@@ -115,6 +115,9 @@ type Welcome struct {
 	// NextSerial is higher than the ID of every attachment for which the node can have had
 	// a call. It is [FirstSerial] for a node that is new to the cluster.
 	NextSerial uint64 `json:"next_serial"`
+
+	// OtherAgent says that one with another directory has served the node last, in this boot. The journal lacks its calls.
+	OtherAgent bool `json:"other_agent,omitempty"`
 }
 
 // FirstSerial is lower than or equal to the ID of any attachment.

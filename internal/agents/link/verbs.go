@@ -86,7 +86,7 @@ type Report struct {
 	// Version 1 lists only the mounts that are ready, and does not say that they are.
 	Mounts []ReportedMount `json:"mounts,omitempty"`
 
-	// Partial says that the agent's journal is younger than this boot, so the
+	// Partial says that the agent's journal does not cover all of this boot, so the
 	// machine may have mounts that the agent has never heard of.
 	Partial bool `json:"partial,omitempty"`
 

@@ -113,6 +113,9 @@ func journalIsLost(w *world, m *machine) {
 	defer m.teardownHindered.begin()()
 	m.killAgent()
 	m.agentDir = newAgentDir()
+	if m.boot != nil {
+		m.boot.lostJournal = true
+	}
 	w.await(time.Hour, m.inTouch)
 	w.sleep(15 * time.Second)
 }

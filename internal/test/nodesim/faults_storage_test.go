@@ -25,6 +25,7 @@ func mountVanishes(w *world, m *machine) {
 	m.damage(func(p *writer, _ *filesystem) {
 		defer m.mountsDamaged.begin()()
 		delete(m.boot.mounts, p.path)
+		m.boot.vanished = append(m.boot.vanished, p.path)
 		w.writeAll()
 	})
 }

@@ -55,6 +55,9 @@ type boot struct {
 	pluginChange signal
 
 	hasFaultyPlugin bool
+
+	vanished    []string // the paths of mounts that did
+	lostJournal bool
 }
 
 // filesystem is what a stage makes, and the mounts on it share.

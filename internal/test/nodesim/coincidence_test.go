@@ -1,0 +1,63 @@
+package nodesim
+
+import (
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+)
+
+// The random histories come to these coincidences only once in thousands.
+
+// assertSurvives plays some histories that have no other fault.
+func assertSurvives(t *testing.T, strike func(*world, *machine)) {
+	for seed := range uint64(10) {
+		struck := false
+		once := func(w *world, m *machine) {
+			if !struck {
+				struck = true
+				strike(w, m)
+			}
+		}
+		var w *world
+		synctest.Test(t, func(*testing.T) { w = play(seed, []fault{{t.Name(), once}}) })
+		assert.Empty(t, w.breach, "seed %d: %s", seed, w.verdict)
+	}
+}
+
+func TestJournalAndRecordsBothLoseAMount(t *testing.T) { assertSurvives(t, destroyedNodeForgets) }
+
+func TestAMountVanishesWhileTheJournalIsLost(t *testing.T) {
+	assertSurvives(t, func(w *world, m *machine) {
+		w.spawn(func() { mountVanishes(w, m) })
+		journalIsLost(w, m)
+	})
+}
+
+func TestTheJournalIsLostAcrossAReboot(t *testing.T) {
+	assertSurvives(t, func(w *world, m *machine) {
+		w.spawn(func() {
+			defer m.powerOff()()
+			destroyedNodeReturns(w, m)
+		})
+		journalIsLost(w, m)
+	})
+}
+
+func TestAnotherAgentMountsWhatTheRecordsThenLose(t *testing.T) {
+	assertSurvives(t, func(w *world, m *machine) {
+		if m.selfFences {
+			return // it would be reset
+		}
+		m.powerOff()() // a journal is taken for whole only from its first reboot on
+		w.sleep(10 * time.Second)
+		backup := w.cluster.committed
+		defer m.agentHeldBack.begin()()
+		m.killAgent()
+		second := m.launch(newAgentDir(), false)
+		w.sleep(40 * time.Second)
+		second.kill()
+		w.restore(backup)
+	})
+}
