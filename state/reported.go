@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/volclaim/volclaim/internal/core/tables"
+	"github.com/volclaim/volclaim/internal/core/work"
 	"github.com/volclaim/volclaim/structs"
 )
 
@@ -148,6 +149,7 @@ func (tx *txn) giveUp(open []*tables.Finding) {
 			deferred.Mount = new(*f.Mount)
 			deferred.Mount.Deferred = true
 			tx.PutFinding(f, &deferred)
+			tx.touched.add(f.Site())
 		}
 	}
 }
@@ -158,6 +160,17 @@ func (tx *txn) giveUp(open []*tables.Finding) {
 func (tx *txn) hasOtherSite(n *tables.Node, f *tables.Finding) bool {
 	site := tx.SiteOnNode(n.Ref, f.Disk())
 	return site != nil && (site.Key() != f.Site() || site.Identity.Differs(f.Mount.Identity))
+}
+
+// isWantedBySuccessor reports whether a replaced machine has nothing left at a site but the attachment, which
+// the node's present machine has a mount on. The two have one external ID, so that mount has to take the site over.
+func (tx *txn) isWantedBySuccessor(s *work.Survey) bool {
+	if !s.Replaced() || !s.Unused() || !s.Site.NodeClean() {
+		return false
+	}
+	return slices.ContainsFunc(tx.OpenMountsOf(s.Site.Key().Disk(), s.Node.Ref.ID), func(f *tables.Finding) bool {
+		return f.Mount != nil && f.Mount.Deferred && f.Site() == s.Site.Key() && !ofReplacedMachine(s.Node, f)
+	})
 }
 
 // reconsiderMounts follows a site of a disk that has gone, or whose node is no longer waited for.

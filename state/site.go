@@ -16,6 +16,9 @@ func (tx *txn) survey(site *tables.Site) *work.Survey { return work.NewSurvey(&t
 // the next intent, and stores it. old is the stored row, or nil; site is a copy.
 func (tx *txn) review(old, site *tables.Site) {
 	s := tx.survey(site)
+	if tx.isWantedBySuccessor(s) {
+		tx.skipNodeSteps(site)
+	}
 	if site.Skipped && s.Replaced() && s.Oldest.Live() == nil {
 		tx.retire(s)
 		s = tx.survey(site)

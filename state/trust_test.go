@@ -220,6 +220,22 @@ func TestADiskIsNeitherDetachedNorDeletedBeneathAReportedMount(t *testing.T) {
 	assert.Equal(t, structs.ObstacleLeftover, v.Provisioning.Blocker.Obstacle)
 }
 
+func TestADiskIsNotDetachedBeneathAMachineThatHasItsPredecessorsName(t *testing.T) {
+	r := idleVolume(t, "")
+	r.bootN1("first", structs.Identity{Hardware: "old"})
+	r.placeOnN1("a1")
+	r.run()
+	r.apply(structs.SetAllocationStatus{ID: "a1", Status: structs.AllocationComplete})
+	r.step()
+	call, _ := r.step()
+	require.Equal(t, "unstage n1", call)
+
+	r.bootN1("second", structs.Identity{Hardware: "new"})
+	r.report("n1", r.ghost("n1"))
+	assert.Equal(t, []string{"unmount n1", "unstage n1", "detach n1"}, r.run())
+	assert.Empty(t, r.findings())
+}
+
 func TestAReportedReaderKeepsOnlyItsOwnMachineWaiting(t *testing.T) {
 	r := idleVolume(t, "volume db modes=multi-node-single-writer\n")
 	reader := r.ghost("n2")

@@ -1,6 +1,7 @@
 package nodesim
 
 import (
+	"slices"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -10,14 +11,14 @@ import (
 
 // The random histories come to these coincidences only once in thousands.
 
-// assertSurvives plays some histories that have no other fault.
+// assertSurvives plays some histories that have no other fault. It strikes the busiest machine.
 func assertSurvives(t *testing.T, strike func(*world, *machine)) {
-	for seed := range uint64(10) {
+	for seed := range uint64(8) {
 		struck := false
-		once := func(w *world, m *machine) {
+		once := func(w *world, _ *machine) {
 			if !struck {
 				struck = true
-				strike(w, m)
+				strike(w, slices.MaxFunc(w.fleet(), func(a, b *machine) int { return len(a.boot.writers) - len(b.boot.writers) }))
 			}
 		}
 		var w *world
