@@ -112,10 +112,7 @@ func secondAgent(w *world, m *machine) {
 func journalIsLost(w *world, m *machine) {
 	defer m.teardownHindered.begin()()
 	m.killAgent()
-	m.agentDir = newAgentDir()
-	if m.boot != nil {
-		m.boot.lostJournal = true
-	}
+	m.agentDir, m.lostJournal = newAgentDir(), true
 	w.await(time.Hour, m.inTouch)
 	w.sleep(15 * time.Second)
 }

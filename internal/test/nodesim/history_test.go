@@ -224,8 +224,7 @@ func (w *world) remains() (left []string) {
 			left = append(left, m.node+" is off")
 			continue
 		}
-		// Nothing may be left to say who writes to such a path, so it is right that it stays sealed until a reboot.
-		seals := slices.DeleteFunc(sortedKeys(m.sealed), func(path string) bool { return m.boot.lostJournal && slices.Contains(m.boot.vanished, path) })
+		seals := slices.DeleteFunc(sortedKeys(m.sealed), m.mayHaveForgotten)
 		found := map[string][]string{
 			"mount": sortedKeys(m.boot.mounts), "hidden mount": sortedKeys(m.boot.hidden), "link": sortedKeys(m.boot.links), "seal": seals,
 		}
@@ -249,6 +248,12 @@ func (w *world) remains() (left []string) {
 		left = append(left, "a leftover on "+leftover.Node)
 	}
 	return left
+}
+
+// mayHaveForgotten reports whether an empty, sealed directory may be left for want of the journal. Nothing then says
+// who still writes to the path of a mount that has vanished, or where an earlier mount root was.
+func (m *machine) mayHaveForgotten(path string) bool {
+	return m.lostJournal && (slices.Contains(m.boot.vanished, path) || !strings.HasPrefix(path, m.mountRoot+"/"))
 }
 
 // expect waits until nothing is open, or fails the history with what is.

@@ -32,6 +32,8 @@ type machine struct {
 	// These are the reasons that there can be to stop a workload or to reset the machine.
 	lastOutOfTouch, lastWithoutAgent time.Time
 	mountsDamaged, teardownHindered  episodes
+
+	lostJournal bool
 }
 
 // boot is all that a machine loses when it goes off.
@@ -56,8 +58,7 @@ type boot struct {
 
 	hasFaultyPlugin bool
 
-	vanished    []string // the paths of mounts that did
-	lostJournal bool
+	vanished []string // the paths of mounts that did
 }
 
 // filesystem is what a stage makes, and the mounts on it share.
