@@ -64,10 +64,11 @@ type Config struct {
 	// monotonic clock, and takes only dates from Now.
 	Monotonic func() time.Time
 
-	seams
+	seams //nolint:unused // package seam reaches it through a promoted method
 }
 
-type seams = seam.Seams
+// seams lets the simulator reach under a watcher.
+type seams = seam.Seams //nolint:unused // see the field
 
 // Watcher serves one epoch: the time from one watcher's taking over until the next one's.
 type Watcher struct {
