@@ -62,6 +62,7 @@ func (w *world) backUp() *state.Snapshot {
 	if w.amnesia.now() {
 		return nil
 	}
+	defer w.backups.begin()()
 	w.linger(2*time.Second, 45*time.Second)
 	if w.amnesia.now() || w.cluster.leader == nil {
 		return nil

@@ -33,6 +33,7 @@ type machine struct {
 	lastOutOfTouch, lastWithoutAgent time.Time
 	mountsDamaged, teardownHindered  episodes
 
+	agentDied   time.Time
 	lostJournal bool
 }
 
@@ -191,6 +192,11 @@ func (m *machine) killAgent() {
 		m.world.note("%s: the agent is killed", m)
 		m.boot.agent.kill()
 		m.boot.agent = nil
+		// With no lease between two deaths, the watchdog runs out before any agent gets to stop the writers.
+		if !m.inTouch() && time.Since(m.agentDied) < watchdogTimeout {
+			m.lastWithoutAgent = time.Now()
+		}
+		m.agentDied = time.Now()
 		m.superviseAgent()
 	}
 }
@@ -244,6 +250,9 @@ func (d watchdog) reset() {
 
 // lately is how long a trouble can have consequences: a lease, and the watchdog's timeout after it.
 const lately = 35 * time.Second
+
+// watchdogTimeout is the agents' default.
+const watchdogTimeout = 8 * time.Second
 
 // inTouch reports whether the machine's agent could have a lease.
 func (m *machine) inTouch() bool {

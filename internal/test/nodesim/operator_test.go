@@ -90,9 +90,10 @@ func (w *world) registerAgain(d *disk) (wanted bool) {
 	return false
 }
 
-// takeStock registers a disk that the records lack, or else deletes it by hand.
+// takeStock registers a disk that the records lack, or else deletes it by hand. A backup that named
+// a deleted disk would bring back a volume that nothing can mend.
 func (w *world) takeStock(d *disk) {
-	if !w.registerAgain(d) && !slices.ContainsFunc(w.machines, func(m *machine) bool { return m.uses(d) }) {
+	if !w.registerAgain(d) && !w.backups.now() && !slices.ContainsFunc(w.machines, func(m *machine) bool { return m.uses(d) }) {
 		w.note("the operator deletes %s by hand", d.id)
 		d.deleted = true
 	}

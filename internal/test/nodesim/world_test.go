@@ -45,6 +45,7 @@ type world struct {
 	host     host
 	operator operator
 	amnesia  episodes // the servers have lost their state, and are another cluster
+	backups  episodes // one has been taken that is yet to be restored
 
 	mountAnswers signal // a mount has ceased to hang
 	serial       int
