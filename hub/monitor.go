@@ -152,10 +152,11 @@ func (e *epoch) pass(verdicts []structs.Command) {
 
 // dropOrphanedFindings removes what deleted nodes have reported. If that fails, the next look finds them again.
 func (e *epoch) dropOrphanedFindings(snap *state.Snapshot) {
-	kind := structs.FindingRefusedPlugin
+	kinds := []structs.FindingKind{structs.FindingRefusedPlugin, structs.FindingExpiringCertificate, structs.FindingUnknownMount}
 	if !atLevel3(snap) {
-		kind = structs.FindingUnadoptedMount // from then on, those are the store's
+		kinds = append(kinds, structs.FindingUnadoptedMount) // from then on, those are the store's
 	}
-	_ = e.applyEach(e.ctx, query.DropOrphanedFindings(snap, kind))
-	_ = e.applyEach(e.ctx, query.DropOrphanedFindings(snap, structs.FindingExpiringCertificate))
+	for _, kind := range kinds {
+		_ = e.applyEach(e.ctx, query.DropOrphanedFindings(snap, kind))
+	}
 }

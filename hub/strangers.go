@@ -1,12 +1,14 @@
 package hub
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
 
 	"github.com/volclaim/volclaim/internal/agents/link"
 	"github.com/volclaim/volclaim/internal/core/query"
+	"github.com/volclaim/volclaim/structs"
 )
 
 // A stranger is a mount of which an agent knows only the path, as its journal was lost.
@@ -39,11 +41,14 @@ func (m mountSync) restoring() bool {
 	return maintenance.Restore
 }
 
-// unknownMounts returns the error that names the first of some paths, or nil if there is none.
-func unknownMounts(paths []string) error {
+// showUnknown keeps a finding that names the first of some paths, for as long as there is one. It then returns an error too.
+func (m mountSync) showUnknown(paths []string) error {
+	node, kind := m.hello.Node, structs.FindingUnknownMount
 	if len(paths) == 0 {
-		return nil
+		return m.epoch.show(m.ctx, node, kind, nil)
 	}
-	return fmt.Errorf("neither its agent nor the records know what is mounted at %.200q; "+
-		"stop what uses that and unmount it, or reboot the machine", paths[0])
+	return errors.Join(
+		fmt.Errorf("neither its agent nor the records know what is mounted at %.200q", paths[0]),
+		m.epoch.show(m.ctx, node, kind, []query.Finding{{Kind: kind, Node: node, Detail: clip(paths[0])}}),
+	)
 }

@@ -91,9 +91,10 @@ func (s *session) sync(before *state.Snapshot) (done bool, _ error) {
 	mounts := mountSync{s, report.Mounts, before, now}
 	placed, unknown := mounts.placeStrangers(report.Strangers)
 	mounts.reported = append(mounts.reported, placed...)
+	unknownErr := mounts.showUnknown(unknown)
 	// Nobody can say which disk such a mount holds, so the node has not reported yet.
 	if len(unknown) > 0 && mounts.restoring() {
-		return false, unknownMounts(unknown)
+		return false, unknownErr
 	}
 	// A node that may have a mount which the store has not heard of gets no calls.
 	adopted, err := mounts.recordUnrecorded()
@@ -105,7 +106,7 @@ func (s *session) sync(before *state.Snapshot) (done bool, _ error) {
 	knowsAll, repairErr := mounts.checkRecorded(report.Partial)
 	mounts.retry(report.Freed)
 	armed, armErr := s.arm(report.Guarded && knowsAll, before)
-	return recorded && adopted && armed, errors.Join(repairErr, armErr, s.makeReady(), unknownMounts(unknown))
+	return recorded && adopted && armed, errors.Join(repairErr, armErr, s.makeReady(), unknownErr)
 }
 
 // arm puts the node's self-fencing on record once the agent can answer for every mount

@@ -200,7 +200,7 @@ func (tx *txn) standsYet(f *tables.Finding) bool {
 	case structs.FindingUnrecordedDisk:
 		return !registered
 	case structs.FindingUnrecordedSnapshot, structs.FindingLostSnapshot, structs.FindingUnadoptedMount,
-		structs.FindingRefusedAgent, structs.FindingRefusedPlugin, structs.FindingExpiringCertificate:
+		structs.FindingRefusedAgent, structs.FindingRefusedPlugin, structs.FindingExpiringCertificate, structs.FindingUnknownMount:
 	}
 	return true
 }

@@ -119,6 +119,9 @@ const (
 
 	// FindingExpiringCertificate is about a node too. Its certificate is near its end, or past it.
 	FindingExpiringCertificate FindingKind = "expiring-certificate"
+
+	// FindingUnknownMount is a mount of which a node knows only the path, and that the records cannot match with a volume.
+	FindingUnknownMount FindingKind = "unknown-mount"
 )
 
 // Finding is a difference between storage and the records that is left to an

@@ -214,7 +214,8 @@ func (c *comparison) findOutdated() {
 			continue
 		}
 		switch f.Kind {
-		case structs.FindingUnadoptedMount, structs.FindingRefusedAgent, structs.FindingRefusedPlugin, structs.FindingExpiringCertificate:
+		case structs.FindingUnadoptedMount, structs.FindingUnknownMount,
+			structs.FindingRefusedAgent, structs.FindingRefusedPlugin, structs.FindingExpiringCertificate:
 			continue // an agent's, of which a listing says nothing
 		case structs.FindingLostDisk, structs.FindingLostSnapshot:
 			if !listed {

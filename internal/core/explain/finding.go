@@ -38,6 +38,9 @@ func (v Viewer) Finding(f *tables.Finding) structs.Finding {
 	case structs.FindingExpiringCertificate:
 		view.Message = fmt.Sprintf("The certificate of node %q, or its copy of the authority's, is valid until %s. After that, its agent cannot connect again.", f.Node, f.Detail)
 		view.Remedy = `Renew it, as with "volclaim cert renew", and replace its file on the node. The agent picks it up by itself.`
+	case structs.FindingUnknownMount:
+		view.Message = fmt.Sprintf("Neither the agent of node %q nor the records know what is mounted there at %q.", f.Node, f.Detail)
+		view.Remedy = "Stop what uses it and unmount it, or reboot the machine."
 	case structs.FindingLostDisk, structs.FindingLostSnapshot:
 		describeLost(&view)
 	case structs.FindingUnadoptedMount:

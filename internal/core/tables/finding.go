@@ -67,7 +67,9 @@ func (f *Finding) Key() Finding {
 
 // OfNode reports whether f is about a node, and not about a disk.
 func (f *Finding) OfNode() bool {
-	return f.Kind == structs.FindingRefusedAgent || f.Kind == structs.FindingRefusedPlugin || f.Kind == structs.FindingExpiringCertificate
+	return slices.Contains([]structs.FindingKind{
+		structs.FindingRefusedAgent, structs.FindingRefusedPlugin, structs.FindingExpiringCertificate, structs.FindingUnknownMount,
+	}, f.Kind)
 }
 
 // StrayAt returns the finding that a site with no record would be.

@@ -117,3 +117,15 @@ func TestAMachineNameThatTheHostGetsWrongIsPutRight(t *testing.T) {
 	c.apply(structs.UpsertNodePlugin(wrong))
 	c.awaitNode("n1", "put right", func(node structs.NodeView) bool { return node.Plugins[0].ExternalNodeID == n1.externalID() })
 }
+
+func TestAMountThatNobodyKnowsIsAFinding(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t, 1, calm)
+	const path = "/volumes/mount/gone-0123456789abcdef0123456789ab-1/v"
+	c.standIn(helloOf("n1"), link.Report{Partial: true, Strangers: []string{path}})
+	c.awaitStatus("n1", structs.NodeReady)
+	c.awaitFindings(structs.FindingUnknownMount, "n1")
+	findings, err := c.read().Findings(state.FindingQuery{})
+	require.NoError(t, err)
+	assert.Contains(t, findings.Items[0].Message, path)
+}

@@ -35,6 +35,11 @@ func (w *world) operate() {
 		if finding.Kind == structs.FindingUnrecordedDisk {
 			w.takeStock(w.storage.disks[finding.ExternalID])
 		}
+		for _, m := range w.fleet() {
+			if finding.Kind == structs.FindingUnknownMount && finding.Node == m.node && w.oneIn(20) {
+				w.powerCycle(m)
+			}
+		}
 	}
 	if maintenance, ongoing := records.Maintenance(); ongoing {
 		for _, mount := range maintenance.OpenMounts {

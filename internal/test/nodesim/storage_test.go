@@ -228,7 +228,12 @@ func (p *plugin) Mount(ctx context.Context, r structs.NodeRequest) error {
 }
 
 func (p *plugin) Unmount(ctx context.Context, r structs.NodeRequest) error {
-	return p.call(ctx, structs.CallUnmount, r.TargetPath, true, func() error { return p.remove(r.TargetPath) })
+	return p.call(ctx, structs.CallUnmount, r.TargetPath, true, func() error {
+		if p.machine.callsFail.within(time.Second) { // the agent will not know that it has gone
+			p.boot.vanished = append(p.boot.vanished, r.TargetPath)
+		}
+		return p.remove(r.TargetPath)
+	})
 }
 
 func (p *plugin) Unstage(ctx context.Context, r structs.NodeRequest) error {
