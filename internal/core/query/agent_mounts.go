@@ -2,6 +2,7 @@ package query
 
 import (
 	"cmp"
+	"slices"
 
 	"github.com/volclaim/volclaim/internal/core/tables"
 	"github.com/volclaim/volclaim/internal/core/work"
@@ -100,10 +101,20 @@ func MountIsLost(snap tables.Carrier, m structs.NodeRequest) bool {
 	site := t.Site(siteOf(m))
 	for f := range t.FindingsOfDisk(siteOf(m).Disk()).All {
 		if f.Mount != nil && f.Site() == siteOf(m) && f.Mount.Spec.TargetPath == m.TargetPath {
-			return site != nil && !site.Skipped
+			return site != nil && !site.Skipped && !isForcedOff(t, f.Disk(), m.Node)
 		}
 	}
 	return false
+}
+
+// isForcedOff reports whether an operator has vouched that nothing uses a disk on a node, and nothing has
+// overtaken that word. An agent goes on reporting a mount that was cleaned up by hand until it is told to undo it.
+func isForcedOff(t *tables.Tables, disk tables.Disk, node string) bool {
+	v, n := t.VolumeOfDisk(disk), t.Node(node)
+	return v != nil && n != nil && slices.ContainsFunc(t.Forced, func(f *tables.Forced) bool {
+		overtaken := f.Index < max(v.AddedIndex, v.UsedIndex, n.RevivedIndex, t.RestoredIndex)
+		return f.Action == structs.ActionForceReleaseDetached && f.Volume == v.Spec.Key() && cmp.Or(f.Node, node) == node && !overtaken
+	})
 }
 
 // VolumeOfDisk returns the name of the volume that a disk is registered as.
