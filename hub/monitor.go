@@ -156,7 +156,5 @@ func (e *epoch) dropOrphanedFindings(snap *state.Snapshot) {
 	if !atLevel3(snap) {
 		kinds = append(kinds, structs.FindingUnadoptedMount) // from then on, those are the store's
 	}
-	for _, kind := range kinds {
-		_ = e.applyEach(e.ctx, query.DropOrphanedFindings(snap, kind))
-	}
+	_ = e.applyEach(e.ctx, query.DropOrphanedFindings(snap, kinds))
 }

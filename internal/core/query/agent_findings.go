@@ -35,13 +35,13 @@ func ReplaceFindings(snap tables.Carrier, node string, kind structs.FindingKind,
 	return reports(t, found, gone)
 }
 
-// DropOrphanedFindings returns the commands that remove the findings of one kind whose
+// DropOrphanedFindings returns the commands that remove the findings of some kinds whose
 // nodes are deleted, and which no agent will therefore withdraw.
-func DropOrphanedFindings(snap tables.Carrier, kind structs.FindingKind) []structs.Command {
+func DropOrphanedFindings(snap tables.Carrier, kinds []structs.FindingKind) []structs.Command {
 	t := tables.Of(snap)
 	var gone []Finding
 	for f := range t.Findings().All {
-		if f.Kind == kind && t.Node(f.Node) == nil {
+		if slices.Contains(kinds, f.Kind) && t.Node(f.Node) == nil {
 			gone = append(gone, *f)
 		}
 	}
