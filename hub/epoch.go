@@ -79,10 +79,11 @@ func newEpoch(ctx context.Context, h *Hub, engine *volclaim.Engine, leadership *
 // run returns when the epoch is over.
 func (e *epoch) run() {
 	defer e.end()
-	var verifier sync.WaitGroup
-	verifier.Go(e.serveVerifications)
+	var helpers sync.WaitGroup
+	helpers.Go(e.serveVerifications)
+	helpers.Go(e.skipLostIndexes)
 	e.monitor()
-	verifier.Wait()
+	helpers.Wait()
 }
 
 // node returns the entry of a node, which it makes if need be. The caller holds mu.

@@ -12,9 +12,7 @@ import (
 	"github.com/volclaim/volclaim"
 	"github.com/volclaim/volclaim/internal/agents/link"
 	"github.com/volclaim/volclaim/internal/core/query"
-	"github.com/volclaim/volclaim/internal/core/work"
 	"github.com/volclaim/volclaim/internal/server/role"
-	"github.com/volclaim/volclaim/state"
 	"github.com/volclaim/volclaim/structs"
 )
 
@@ -156,6 +154,11 @@ func (s *session) welcome() error {
 	}
 	// Before its mounts are looked at: the records would have them stopped for being unknown.
 	wentBack := hello.Seen != (link.Position{}) && !positionOf(snap).Follows(hello.Seen)
+	if wentBack || hello.Seen.RestoreIndex != query.RestoredIndex(snap) {
+		if err := s.noteLostIndexes(snap); err != nil {
+			return err
+		}
+	}
 	if wentBack {
 		if err := s.distrustRecords(snap); err != nil {
 			return err
@@ -176,24 +179,4 @@ func (s *session) welcome() error {
 	e.noteHeard(hello.Node)
 	s.outbox <- outgoing{message: link.FromHub{Welcome: welcome}}
 	return nil
-}
-
-func positionOf(snap *state.Snapshot) link.Position {
-	return link.Position{Index: snap.Index(), EpochIndex: query.Epoch(snap), Serial: query.Serial(snap), RestoreIndex: query.RestoredIndex(snap)}
-}
-
-// distrustRecords enters maintenance for a state that has gone back in time with no restore,
-// as when a server starts on an old copy of its directory.
-func (s *session) distrustRecords(snap *state.Snapshot) error {
-	node := s.hello.Node
-	decision := structs.Decision{
-		By: "hub", AsOf: snap.Index(),
-		Why: fmt.Sprintf("the state has gone back in time: the agent of node %q has seen a later one, at index %d", node, s.hello.Seen.Index),
-	}
-	s.epoch.hub.cfg.Logger.Error("the state has gone back in time, so no storage is called until an operator ends the maintenance",
-		"node", node, "index", snap.Index(), "seen_index", s.hello.Seen.Index)
-	if !atLevel3(snap) {
-		return s.epoch.applyIfNews(s.ctx, structs.StartMaintenance{Decision: decision})
-	}
-	return s.epoch.apply(s.ctx, work.Rewound{Decision: decision, Nodes: []string{node}})
 }

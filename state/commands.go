@@ -273,6 +273,7 @@ func init() {
 		FieldLevel: func(c work.ResourceCheckpoint) format.Level { return c.Result.Level() },
 	})
 	define(neverRefused((*txn).restoreSettled), command.Descriptor[work.RestoreSettled]{Number: 75, Level: 3})
+	define(neverRefused((*txn).skipIndexes), command.Descriptor[work.SkipIndexes]{Number: 79, Level: 3})
 	define(neverRefused((*txn).reportCapacity), command.Descriptor[work.ReportCapacity]{Number: 78, Level: 3})
 	define(neverRefused((*txn).rewound), command.Descriptor[work.Rewound]{
 		Number: 72, Level: 3,

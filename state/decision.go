@@ -44,6 +44,10 @@ func (tx *txn) checkDecisions(commands []structs.Command) *structs.Refusal {
 		if refusal := tx.checkDecision(d); refusal != nil {
 			return refusal
 		}
+		if d.AsOf < tx.LostIndex {
+			return refuse(structs.ReasonStale, "the log had reached index %d before it went back in time, so index %d may be of a state "+
+				"that is lost; look again once it is that far, or take a backup and restore it", tx.LostIndex, d.AsOf)
+		}
 		news := cmp.Or(tx.newsOfVolume(c, named.Volume, named.Node, d.AsOf), tx.newsOfVolume(c, named.OtherVolume, "", d.AsOf),
 			tx.newsOfSnapshot(named.Snapshot, d.AsOf), tx.newsOfNode(named, d.AsOf))
 		if news != "" {

@@ -32,7 +32,7 @@ func (s *Snapshot) ForRestore(present *Snapshot, now time.Time, decision *struct
 		replaced = present.tables()
 	}
 	tx := begin(backup)
-	tx.Index, tx.Now = max(backup.Index, replaced.Index)+1, max(backup.Now, replaced.Now, tables.At(now))
+	tx.Index, tx.Now = max(backup.Index, backup.LostIndex, replaced.Index, replaced.LostIndex)+1, max(backup.Now, replaced.Now, tables.At(now))
 	// A state that is behind the backup, or another cluster's, does not know what has happened since.
 	knowsHistory := present != nil && replaced.NamePrefix == backup.NamePrefix && replaced.Index >= backup.Index
 	if !knowsHistory {
@@ -89,6 +89,14 @@ func (tx *txn) rewound(cmd work.Rewound) {
 		}
 	}
 	tx.awaitNodes()
+}
+
+// maxLostIndex keeps a node's word from taking a restore to the end of the indexes.
+const maxLostIndex = 1 << 48
+
+func (tx *txn) skipIndexes(cmd work.SkipIndexes) {
+	tx.LostIndex = max(tx.LostIndex, min(cmd.Through, maxLostIndex))
+	tx.SkippedIndex = min(tx.Index, tx.LostIndex)
 }
 
 // distrustRecords enters maintenance, and allows for all that may have happened since the

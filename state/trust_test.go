@@ -432,3 +432,26 @@ func TestAFirstClaimThatComesBeforeARewindIsNoticedMakesNoDisk(t *testing.T) {
 	r.apply(work.Rewound{Decision: r.decision()})
 	assert.True(t, tables.Of(r.Snapshot).Resource(tables.VolumeResource(logs.Canonical())).MayHaveDisk)
 }
+
+func TestADecisionThatMayBeFromALostHistoryIsStale(t *testing.T) {
+	r := idleVolume(t, "")
+	lost := r.Index() + 5
+	deregister := func(asOf uint64) structs.Command {
+		return structs.Deregister{Volume: structs.VolumeKey{ID: "db"}, Decision: &structs.Decision{By: "operator", Why: "a test", AsOf: asOf}}
+	}
+	r.apply(work.SkipIndexes{Through: lost})
+	r.refuses(structs.ReasonStale, deregister(r.Index()))
+
+	restored, err := r.ForRestore(r.Snapshot, time.Now(), new(r.decision()))
+	require.NoError(t, err)
+	assert.Greater(t, restored.Index(), lost, "a restore skips them at once")
+
+	for r.Index() < lost {
+		changes, err := r.Check(work.SkipIndexes{Through: lost})
+		require.NoError(t, err)
+		require.True(t, changes, "or it would cost no entry")
+		r.apply(work.SkipIndexes{Through: lost})
+	}
+	r.refuses(structs.ReasonStale, deregister(lost-1))
+	r.apply(deregister(lost))
+}

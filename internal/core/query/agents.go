@@ -19,6 +19,9 @@ func Serial(snap tables.Carrier) uint64 { return tables.Of(snap).Serial }
 // RestoredIndex returns where the state last went back in time, or zero.
 func RestoredIndex(snap tables.Carrier) uint64 { return tables.Of(snap).RestoredIndex }
 
+// LostIndex returns how far the log had come before it went back with no restore, or zero.
+func LostIndex(snap tables.Carrier) uint64 { return tables.Of(snap).LostIndex }
+
 // SettleTime returns a plugin's own settle time, or else the policy's.
 func SettleTime(snap tables.Carrier, plugin string) time.Duration {
 	return tables.Of(snap).SettleTimeOf(plugin)

@@ -76,6 +76,12 @@ type Meta struct {
 	// some of what came before it, so they cannot tell whether an older decision is stale.
 	RestoredIndex uint64 `cbor:"16,keyasint,omitempty"`
 
+	// LostIndex is how far the log is known to have come before it went back with no restore. It uses
+	// those indexes again, so a decision that names a lower one may be about a state that is lost.
+	// SkippedIndex is the last that was used up for no other purpose than to get past them.
+	LostIndex    uint64 `cbor:"56,keyasint,omitempty"`
+	SkippedIndex uint64 `cbor:"57,keyasint,omitempty"`
+
 	// MayBeOtherNodes is that of [structs.Maintenance].
 	MayBeOtherNodes bool `cbor:"30,keyasint,omitempty"`
 

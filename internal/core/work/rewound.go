@@ -50,6 +50,17 @@ func AfterRewind(t *tables.Tables) []structs.Command {
 	return []structs.Command{structs.RaiseFormat{Level: int(r.Level)}, Rewound{Decision: noticed, Nodes: r.LostNodes}}
 }
 
+// SkipIndexes says how far the log had come in a history that is lost. Until it is
+// there again, each repeat uses up an index.
+type SkipIndexes struct {
+	Through uint64 `json:"through" cbor:"1,keyasint,omitempty"`
+}
+
+func (c SkipIndexes) String() string { return fmt.Sprintf("skip the indexes through %d", c.Through) }
+
+// Validate implements [structs.Command].
+func (SkipIndexes) Validate() error { return nil }
+
 // RestoreSettled says that no call from before a restore can land any more. The watcher has
 // counted the settle time on its monotonic clock, or has the drivers' word.
 type RestoreSettled struct {

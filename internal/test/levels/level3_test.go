@@ -36,7 +36,8 @@ func (h *host) nodeCommand() structs.Command {
 		structs.ArmNode{ID: node, BootID: pick(h, "b1", "b2"), SelfFenceTime: time.Minute, AsOf: h.asOf()},
 		structs.DeleteNode{ID: node, Terminated: h.oneIn(2), Decision: new(h.decision())},
 		structs.SetMountProblem{Claim: claim.ClaimKey, TargetPath: cmp.Or(claim.TargetPath, "/t1"), Problem: pick(h, "", "it is read-only")},
-		pick[structs.Command](h, structs.StartMaintenance{Decision: h.decision()}, work.Rewound{Decision: h.decision(), Nodes: pick(h, nil, h.nodes)}),
+		pick[structs.Command](h, structs.StartMaintenance{Decision: h.decision()}, work.Rewound{Decision: h.decision(), Nodes: pick(h, nil, h.nodes)},
+			work.SkipIndexes{Through: h.asOf() + 5}),
 		withOwners, owned,
 	)
 }

@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/assert"
+
+	"github.com/volclaim/volclaim/structs"
 )
 
 // The random histories come to these coincidences only once in thousands.
@@ -60,5 +62,30 @@ func TestAnotherAgentMountsWhatTheRecordsThenLose(t *testing.T) {
 		w.sleep(40 * time.Second)
 		second.kill()
 		w.restore(backup)
+	})
+}
+
+func TestADeletionFromALostHistoryComesLate(t *testing.T) {
+	assertSurvives(t, func(w *world, _ *machine) {
+		j, backup := w.host.jobs[0], w.cluster.committed
+		w.sleep(time.Minute)
+		deletion := structs.DeleteVolume{Volume: j.key(), Registered: true, Decision: decisionOn(w.records())}
+		w.sleep(10 * time.Second)
+		defer j.idle.begin()()
+		w.awaitFree(j)
+		w.restartServers(backup, backup.Index())
+		for range 300 {
+			w.sleep(time.Second)
+			_ = w.apply(deletion)
+		}
+	})
+}
+
+func TestTheServersGoBackToBeforeARestoreThatSkippedIndexes(t *testing.T) {
+	assertSurvives(t, func(w *world, m *machine) {
+		old := w.cluster.committed
+		serversForget(w, m)
+		w.sleep(20 * time.Second)
+		w.restartServers(old, old.Index())
 	})
 }

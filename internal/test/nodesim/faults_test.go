@@ -62,8 +62,6 @@ var clashes = map[string][]string{
 	"servers-forget": {"root-disk-is-lost", "machine-is-replaced", "clone", "destroyed-node-forgets", "second-agent", "journal-is-lost"},
 	// Once journal, records and flags have all forgotten a mount root, nothing says where to look.
 	"mount-root-changes": {"destroyed-node-forgets"},
-	// A log that has gone back uses its indexes again, and a decision names its state by nothing else.
-	"servers-go-back": {"deletion-comes-late"},
 }
 
 func clash(a, b string) bool { return slices.Contains(clashes[a], b) || slices.Contains(clashes[b], a) }
