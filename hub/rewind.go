@@ -36,10 +36,8 @@ func (s *session) distrustRecords(snap *state.Snapshot) error {
 // noteLostIndexes records how far an agent has seen another history of the log come. A volume is used only
 // through an agent, so every decision that a later use has overtaken there is older than what some agent has seen.
 func (s *session) noteLostIndexes(snap *state.Snapshot) error {
-	// A restore into servers that had lost their state leaps over far more indexes than commits could use up.
-	const leap = 100_000
 	seen := s.hello.Seen
-	if !atLevel3(snap) || seen.Index <= max(query.RestoredIndex(snap), query.LostIndex(snap)) || seen.RestoreIndex > snap.Index()+leap {
+	if !atLevel3(snap) || seen.Index <= max(query.RestoredIndex(snap), query.LostIndex(snap)) {
 		return nil
 	}
 	return s.epoch.apply(s.ctx, work.SkipIndexes{Through: seen.Index})
@@ -50,7 +48,7 @@ func (s *session) noteLostIndexes(snap *state.Snapshot) error {
 func (e *epoch) skipLostIndexes() {
 	for {
 		snap, err := e.snapshot()
-		behind := err == nil && snap.Index() < query.LostIndex(snap)
+		behind := err == nil && snap.Index() < query.LostIndex(snap) && !query.TooFarBehind(snap)
 		if behind && e.apply(e.ctx, work.SkipIndexes{Through: query.LostIndex(snap)}) == nil {
 			continue
 		}

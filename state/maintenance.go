@@ -65,6 +65,9 @@ func (tx *txn) checkAccountedFor(cmd structs.EndMaintenance) *structs.Refusal {
 	if tx.MayBeOtherNodes && !cmd.NoOtherNodes {
 		open = append(open, "nodes may have joined that the records lack, so vouch that there are no other nodes")
 	}
+	if tx.TooFarBehind() { // every fence would be stale
+		open = append(open, fmt.Sprintf("the log had reached index %d before it went back in time, so take a backup and restore it", tx.LostIndex))
+	}
 	if len(open) > 0 {
 		return refuse(structs.ReasonUnaccounted, "the maintenance cannot end yet: %s", strings.Join(open, "; "))
 	}

@@ -455,3 +455,16 @@ func TestADecisionThatMayBeFromALostHistoryIsStale(t *testing.T) {
 	r.refuses(structs.ReasonStale, deregister(lost-1))
 	r.apply(deregister(lost))
 }
+
+func TestALogThatIsFarBehindALostHistoryNeedsARestore(t *testing.T) {
+	r := idleVolume(t, "")
+	lost := r.Index() + 1_000_000
+	r.apply(structs.StartMaintenance{Decision: r.decision()})
+	r.apply(work.SkipIndexes{Through: lost})
+	r.refuses(structs.ReasonUnaccounted, structs.EndMaintenance{Decision: r.decision()})
+
+	restored, err := r.ForRestore(r.Snapshot, time.Now(), new(r.decision()))
+	require.NoError(t, err)
+	assert.Greater(t, restored.Index(), lost)
+	assert.False(t, tables.Of(restored).TooFarBehind())
+}

@@ -22,6 +22,9 @@ func RestoredIndex(snap tables.Carrier) uint64 { return tables.Of(snap).Restored
 // LostIndex returns how far the log had come before it went back with no restore, or zero.
 func LostIndex(snap tables.Carrier) uint64 { return tables.Of(snap).LostIndex }
 
+// TooFarBehind reports whether it takes a restore to get the log to [LostIndex].
+func TooFarBehind(snap tables.Carrier) bool { return tables.Of(snap).TooFarBehind() }
+
 // SettleTime returns a plugin's own settle time, or else the policy's.
 func SettleTime(snap tables.Carrier, plugin string) time.Duration {
 	return tables.Of(snap).SettleTimeOf(plugin)

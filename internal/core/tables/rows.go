@@ -78,7 +78,8 @@ type Meta struct {
 
 	// LostIndex is how far the log is known to have come before it went back with no restore. It uses
 	// those indexes again, so a decision that names a lower one may be about a state that is lost.
-	// SkippedIndex is the last that was used up for no other purpose than to get past them.
+	// SkippedIndex is the last that was used up only to get past them. Nothing reads it, but a
+	// command that changed nothing would cost no entry.
 	LostIndex    uint64 `cbor:"56,keyasint,omitempty"`
 	SkippedIndex uint64 `cbor:"57,keyasint,omitempty"`
 
@@ -95,6 +96,9 @@ type Meta struct {
 
 // Format returns the level, to ask what it does.
 func (m *Meta) Format() format.Level { return format.Level(m.Level) }
+
+// TooFarBehind reports whether more indexes are lost than a few minutes of commits use up. A restore skips any number.
+func (m *Meta) TooFarBehind() bool { return m.LostIndex > m.Index+100_000 }
 
 // NamePrefixes returns the beginnings of the names that this cluster gives, or has given, to storage.
 func (m *Meta) NamePrefixes() []string {

@@ -66,19 +66,30 @@ func TestAnotherAgentMountsWhatTheRecordsThenLose(t *testing.T) {
 }
 
 func TestADeletionFromALostHistoryComesLate(t *testing.T) {
-	assertSurvives(t, func(w *world, _ *machine) {
-		j, backup := w.host.jobs[0], w.cluster.committed
-		w.sleep(time.Minute)
-		deletion := structs.DeleteVolume{Volume: j.key(), Registered: true, Decision: decisionOn(w.records())}
-		w.sleep(10 * time.Second)
-		defer j.idle.begin()()
-		w.awaitFree(j)
-		w.restartServers(backup, backup.Index())
-		for range 300 {
-			w.sleep(time.Second)
-			_ = w.apply(deletion)
-		}
-	})
+	for name, lastly := range map[string]func(*world, *machine){
+		"a short history": func(*world, *machine) {},
+		"one with a restore that skipped indexes": func(w *world, m *machine) {
+			serversForget(w, m)
+			w.sleep(20 * time.Second)
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			assertSurvives(t, func(w *world, m *machine) {
+				j, backup := w.host.jobs[0], w.cluster.committed
+				w.sleep(time.Minute)
+				deletion := structs.DeleteVolume{Volume: j.key(), Registered: true, Decision: decisionOn(w.records())}
+				w.sleep(10 * time.Second)
+				defer j.idle.begin()()
+				w.awaitFree(j)
+				lastly(w, m)
+				w.restartServers(backup, backup.Index())
+				for range 300 {
+					w.sleep(time.Second)
+					_ = w.apply(deletion)
+				}
+			})
+		})
+	}
 }
 
 func TestTheServersGoBackToBeforeARestoreThatSkippedIndexes(t *testing.T) {

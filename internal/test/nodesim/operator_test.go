@@ -4,6 +4,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/volclaim/volclaim/internal/core/query"
 	"github.com/volclaim/volclaim/state"
 	"github.com/volclaim/volclaim/structs"
 )
@@ -17,6 +18,10 @@ type operator struct {
 func (w *world) operate() {
 	records := w.records()
 	if records == nil {
+		return
+	}
+	if query.TooFarBehind(records) { // as each refusal says
+		w.restore(w.cluster.committed)
 		return
 	}
 	var remedies []structs.Remedy
