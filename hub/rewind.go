@@ -14,7 +14,10 @@ import (
 // This file is for a state that has gone back in time with no restore, which only the agents can tell.
 
 func positionOf(snap *state.Snapshot) link.Position {
-	return link.Position{Index: snap.Index(), EpochIndex: query.Epoch(snap), Serial: query.Serial(snap), RestoreIndex: query.RestoredIndex(snap)}
+	return link.Position{
+		Index: snap.Index(), EpochIndex: query.Epoch(snap), Serial: query.Serial(snap),
+		RestoreIndex: query.RestoredIndex(snap), LostIndex: query.LostIndex(snap),
+	}
 }
 
 // distrustRecords enters maintenance for a state that has gone back in time with no restore,
@@ -36,11 +39,11 @@ func (s *session) distrustRecords(snap *state.Snapshot) error {
 // noteLostIndexes records how far an agent has seen another history of the log come. A volume is used only
 // through an agent, so every decision that a later use has overtaken there is older than what some agent has seen.
 func (s *session) noteLostIndexes(snap *state.Snapshot) error {
-	seen := s.hello.Seen
-	if !atLevel3(snap) || seen.Index <= max(query.RestoredIndex(snap), query.LostIndex(snap)) {
+	reached := max(s.hello.Seen.Index, s.hello.Seen.LostIndex)
+	if !atLevel3(snap) || reached <= max(query.RestoredIndex(snap), query.LostIndex(snap)) {
 		return nil
 	}
-	return s.epoch.apply(s.ctx, work.SkipIndexes{Through: seen.Index})
+	return s.epoch.apply(s.ctx, work.SkipIndexes{Through: reached})
 }
 
 // skipLostIndexes takes the log past the indexes of a lost history, an entry at a time, so

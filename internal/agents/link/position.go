@@ -11,6 +11,9 @@ type Position struct {
 	// is where it last entered maintenance for a restore.
 	Serial       uint64 `json:"serial"`
 	RestoreIndex uint64 `json:"restore_index,omitempty"`
+
+	// LostIndex is how far an earlier, lost history had come. The state may lose that knowledge too.
+	LostIndex uint64 `json:"lost_index,omitempty"`
 }
 
 // Follows reports whether a state can have come from earlier to p without losing anything unawares.

@@ -8,6 +8,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
+	"github.com/volclaim/volclaim/state"
 	"github.com/volclaim/volclaim/structs"
 )
 
@@ -66,11 +67,15 @@ func TestAnotherAgentMountsWhatTheRecordsThenLose(t *testing.T) {
 }
 
 func TestADeletionFromALostHistoryComesLate(t *testing.T) {
-	for name, lastly := range map[string]func(*world, *machine){
-		"a short history": func(*world, *machine) {},
-		"one with a restore that skipped indexes": func(w *world, m *machine) {
+	for name, lastly := range map[string]func(*world, *machine, *state.Snapshot){
+		"a short history": func(*world, *machine, *state.Snapshot) {},
+		"one with a restore that skipped indexes": func(w *world, m *machine, _ *state.Snapshot) {
 			serversForget(w, m)
 			w.sleep(20 * time.Second)
+		},
+		"one that is lost twice": func(w *world, _ *machine, backup *state.Snapshot) {
+			w.restartServers(backup, backup.Index())
+			w.sleep(time.Second)
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -81,7 +86,7 @@ func TestADeletionFromALostHistoryComesLate(t *testing.T) {
 				w.sleep(10 * time.Second)
 				defer j.idle.begin()()
 				w.awaitFree(j)
-				lastly(w, m)
+				lastly(w, m, backup)
 				w.restartServers(backup, backup.Index())
 				for range 300 {
 					w.sleep(time.Second)
