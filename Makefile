@@ -31,9 +31,9 @@ sim:
 	go test ./internal/admin/report -run TestAPreviewTells -timeout 0 -histories $(EXTRACTED_HISTORIES)
 	go test ./watcher -run TestSeededRuns -timeout 0 -seeds 500
 
-# More seeded histories with the real hub and agents. A history runs fastest on one core.
+# More seeded histories with the real hub and agents.
 nodesim:
-	go test ./internal/test/nodesim -v -cpu 1 -timeout 0 -histories $(NODE_HISTORIES)
+	go test ./internal/test/nodesim -v -timeout 0 -histories $(NODE_HISTORIES)
 
 # "make bench BENCHFLAGS=-quick" takes under a minute.
 bench:

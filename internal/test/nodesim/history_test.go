@@ -7,6 +7,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strings"
 	"testing"
@@ -34,6 +35,13 @@ const (
 	// patience is what volclaim gets for each of its last two tasks. It covers the longest backoff.
 	patience = 12 * time.Minute
 )
+
+// A history runs fastest on one core. On several, Go 1.26's race detector also crashes
+// when two goroutines on a fake clock read timers that are already due.
+func TestMain(m *testing.M) {
+	runtime.GOMAXPROCS(1)
+	m.Run()
+}
 
 func TestHistories(t *testing.T) {
 	table := faults
