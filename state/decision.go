@@ -77,6 +77,11 @@ func (tx *txn) newsOfVolume(c structs.Command, key structs.VolumeKey, node strin
 	if forces(c) {
 		return ""
 	}
+	// A command that is under way may have ended a claim in its own batch. To refuse
+	// its repeat would tell the sender that nothing has happened.
+	if underWay(c, v) {
+		return ""
+	}
 	used := v.UsedIndex > asOf
 	for claim := range tx.ClaimsOfVolume(key).All {
 		used = used || claim.Started() && claim.Standing != tables.Past && tx.Site(claim.Site).UsedIndex > asOf
@@ -98,6 +103,19 @@ func forces(c structs.Command) bool {
 	deregistration, _ := c.(structs.Deregister)
 	_, release := c.(structs.ForceRelease)
 	return release || deregistration.Force != nil
+}
+
+// underWay reports whether what a command asks for has already begun, so that it can begin nothing.
+func underWay(c structs.Command, v *tables.Volume) bool {
+	switch c := c.(type) {
+	case structs.DeleteVolume:
+		return v.Status == structs.VolumeDeleting && !c.Gone
+	case structs.Deregister:
+		return v.Status == structs.VolumeDeregistering
+	case structs.RollBackVolume:
+		return v.Rollback != nil
+	}
+	return false
 }
 
 // newsOfNode says what shows that the node or the machine of a decision has run since, if anything does.

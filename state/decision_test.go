@@ -103,6 +103,30 @@ func TestWhatDoesNotMakeADecisionStale(t *testing.T) {
 	})
 }
 
+// The first copy ends a claim, which is a use. Its repeat must not tell the sender that the data was spared.
+func TestTheRepeatOfADecisionThatIsUnderWayIsNotStale(t *testing.T) {
+	for name, decide := range map[string]func(structs.Decision) structs.Command{
+		"a delete": func(d structs.Decision) structs.Command {
+			return structs.DeleteVolume{Volume: db, Registered: true, Decision: d}
+		},
+		"a deregistration": func(d structs.Decision) structs.Command { return structs.Deregister{Volume: db, Decision: &d} },
+		"a rollback": func(d structs.Decision) structs.Command {
+			return structs.RollBackVolume{Volume: db, Snapshot: structs.SnapshotKey{ID: "monday"}, Decision: d}
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			c := mounted(t, "snapshot monday volume=db\nrun")
+			d := lookedAt(c)
+			apply(t, c, structs.DeleteAllocation{ID: "a1"}, decide(d))
+			apply(t, c, structs.DeleteAllocation{ID: "a1"}, decide(d))
+			assert.Len(t, c.Snapshot().ForcedActions(), 1)
+
+			_, err := c.Apply(structs.DeleteVolume{Volume: db, Registered: true, Gone: true, Decision: d})
+			assert.ErrorIs(t, err, structs.ReasonStale, "a decision that goes further is no repeat")
+		})
+	}
+}
+
 func TestADecisionThatChangesNothingSaysSo(t *testing.T) {
 	c := mounted(t, "node-fence n2\nvolume logs\nplace b1 node=n1 volumes=logs\nrun\nexit b1\nderegister logs")
 	d, before := lookedAt(c), c.Snapshot().ForcedActions()
