@@ -7,6 +7,7 @@ import (
 	"time"
 
 	metrics "github.com/hashicorp/go-metrics"
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/volclaim/volclaim/internal/sim/storagesim"
@@ -77,16 +78,16 @@ func TestMetrics(t *testing.T) {
 	require.NoError(t, s.Close())
 	site.open(like(s)) // a term begins with its gauges
 
-	var got map[string]float64
-	eventually(t, "the gauges are set", func() bool {
-		got = measured(sink)
-		return got["volclaim.oldest_past_claim_seconds"] > 0
-	})
-	require.Subset(t, got, map[string]float64{
-		"volclaim.claims;state=waiting": 1, "volclaim.claims;state=starting": 0,
-		"volclaim.claims;state=mounted": 0, "volclaim.claims;state=past": 1,
-		"volclaim.calls;step=attach": 1, "volclaim.calls;step=stage": 2, "volclaim.calls;step=mount": 1,
-		"volclaim.call_errors;step=stage": 1, "volclaim.apply": 2,
-	})
-	require.Contains(t, got, "volclaim.queue_depth")
+	// The gauges are set one at a time, so one's value says nothing of the others.
+	require.EventuallyWithT(t, func(t *assert.CollectT) {
+		got := measured(sink)
+		assert.Positive(t, got["volclaim.oldest_past_claim_seconds"])
+		assert.Subset(t, got, map[string]float64{
+			"volclaim.claims;state=waiting": 1, "volclaim.claims;state=starting": 0,
+			"volclaim.claims;state=mounted": 0, "volclaim.claims;state=past": 1,
+			"volclaim.calls;step=attach": 1, "volclaim.calls;step=stage": 2, "volclaim.calls;step=mount": 1,
+			"volclaim.call_errors;step=stage": 1, "volclaim.apply": 2,
+		})
+		assert.Contains(t, got, "volclaim.queue_depth")
+	}, patience, 2*time.Millisecond)
 }

@@ -77,12 +77,12 @@ func TestAPluginThatReturnsInAnotherShapeIsPickedUp(t *testing.T) {
 
 func TestALeaderThatNoAgentReachesHandsOver(t *testing.T) {
 	t.Parallel()
-	c := newCluster(t, 3, times{Election: calm.Election, Check: calm.Check})
+	// The first agent's watchdog runs on until the second has a lease, which takes an election.
+	c := newCluster(t, 3, times{Election: calm.Election, Check: calm.Check, Watchdog: time.Minute})
 	n1, writer := c.withWriter(machineKind{fencing: true})
 	leader := c.leader().Self().ID
 	c.unplug(port{leader, "hub"})
 	n1.stopAgent()
-	n1.configure = func(cfg *agent.Config) { cfg.WatchdogTimeout = time.Minute }
 	n1.startAgent()
 
 	n1.mounted("a1")
