@@ -17,6 +17,9 @@ const (
 	// A plugin is asked about a volume's health once in this many checks, as that may cost it a call to storage.
 	checksPerHealth = 15
 
+	// The mount roots are searched for what the journal lacks once in this many checks.
+	checksPerSearch = 15
+
 	troubleReadOnly = "its file system has turned read-only, as it does after an I/O error"
 )
 
@@ -50,7 +53,7 @@ func (a *Agent) watchMounts() {
 		}
 	}
 	watched := func(m *journal.Mount) bool { return m.Ready && m.Seen || m.StopCause != "" }
-	for first := true; first || pause(a.ctx, a.cfg.CheckInterval); first = false {
+	for round := 1; round == 1 || pause(a.ctx, a.cfg.CheckInterval); round++ {
 		for _, path := range journal.View(a.journal, func(s *journal.State) []string { return s.Paths(watched) }) {
 			background(path, func() {
 				if a.check(a.ctx, path).StopCause == "" {
@@ -65,6 +68,8 @@ func (a *Agent) watchMounts() {
 		}
 		if len(a.strangers()) > 0 {
 			background(a.cfg.MountRoot, a.findStrangers)
+		} else if round%checksPerSearch == 0 {
+			background(a.cfg.MountRoot, a.lookForLateMounts)
 		}
 		background(a.cfg.Dir, a.journal.WriteNotes)
 	}

@@ -49,14 +49,37 @@ func (a *Agent) findStrangers() {
 
 // checkJournalIsWhole begins each session. Between two, an agent with another directory may have served the node.
 func (a *Agent) checkJournalIsWhole() {
-	exists := func(m journal.Mount) bool { return journal.Path(m.Request) != "" }
-	for _, root := range a.mountRoots() {
-		if len(a.strangersBeneath(root, exists)) > 0 {
-			a.record(func(s *journal.State) { s.Partial = true })
-			a.findStrangers()
-			return
-		}
+	if slices.ContainsFunc(a.mountRoots(), func(root string) bool { return len(a.strangersBeneath(root, isEntry)) > 0 }) {
+		a.doubtJournal()
 	}
+}
+
+// lookForLateMounts finds what the calls of an earlier agent have mounted since the session began. Without
+// a session it finds nothing, as the mounts may be the work of an agent that still serves the node.
+func (a *Agent) lookForLateMounts() {
+	a.mu.Lock()
+	serving := a.session != nil
+	a.mu.Unlock()
+	if serving && slices.ContainsFunc(a.mountRoots(), a.hasLastingStranger) {
+		a.doubtJournal()
+		a.noteChange()
+	}
+}
+
+// hasLastingStranger looks twice, since a mount that is undone during a look has no entry at
+// its end. A root that hangs does not count: this agent's own mounts can cause that.
+func (a *Agent) hasLastingStranger(root string) bool {
+	first := a.strangersBeneath(root, isEntry)
+	lasts := func(path string) bool { return path != root && slices.Contains(first, path) }
+	return len(first) > 0 && slices.ContainsFunc(a.strangersBeneath(root, isEntry), lasts)
+}
+
+func isEntry(m journal.Mount) bool { return journal.Path(m.Request) != "" }
+
+// doubtJournal follows the sight of a mount that the journal lacks.
+func (a *Agent) doubtJournal() {
+	a.record(func(s *journal.State) { s.Partial = true })
+	a.findStrangers()
 }
 
 // strangersBeneath lists what is mounted beneath a root, and not at or beneath an entry that accounts for it.

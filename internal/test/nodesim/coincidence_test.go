@@ -50,20 +50,30 @@ func TestTheJournalIsLostAcrossAReboot(t *testing.T) {
 }
 
 func TestAnotherAgentMountsWhatTheRecordsThenLose(t *testing.T) {
-	assertSurvives(t, func(w *world, m *machine) {
-		if m.selfFences {
-			return // it would be reset
-		}
-		m.powerOff()() // a journal is taken for whole only from its first reboot on
-		w.sleep(10 * time.Second)
-		backup := w.cluster.committed
-		defer m.agentHeldBack.begin()()
-		m.killAgent()
-		second := m.launch(newAgentDir(), false)
-		w.sleep(40 * time.Second)
-		second.kill()
-		w.restore(backup)
-	})
+	for name, untilItDies := range map[string]func(*world, *machine){
+		"while it runs": func(w *world, _ *machine) { w.sleep(40 * time.Second) },
+		"after its death": func(w *world, m *machine) {
+			defer m.callsLate.begin()()
+			w.await(5*time.Minute, func() bool { return m.lateMounts > 0 })
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			assertSurvives(t, func(w *world, m *machine) {
+				if m.selfFences {
+					return // it would be reset
+				}
+				m.powerOff()() // a journal is taken for whole only from its first reboot on
+				w.sleep(10 * time.Second)
+				backup := w.cluster.committed
+				defer m.agentHeldBack.begin()()
+				m.killAgent()
+				second := m.launch(newAgentDir(), false)
+				untilItDies(w, m)
+				second.kill()
+				w.restore(backup)
+			})
+		})
+	}
 }
 
 func TestADeletionFromALostHistoryComesLate(t *testing.T) {

@@ -35,6 +35,8 @@ type machine struct {
 
 	agentDied   time.Time
 	lostJournal bool
+
+	lateMounts int // how many of its mount calls were drawn to be late
 }
 
 // boot is all that a machine loses when it goes off.

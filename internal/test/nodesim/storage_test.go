@@ -43,6 +43,9 @@ func (p *plugin) call(ctx context.Context, call structs.Call, subject string, on
 	if late {
 		delay = w.between(settleTime/3, settleTime*9/10)
 	}
+	if late && call == structs.CallMount {
+		m.lateMounts++
+	}
 	fails := m.callsFail.now()
 	var answered signal
 	var done bool
