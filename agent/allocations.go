@@ -90,9 +90,7 @@ func ask[Answer any](ctx context.Context, a *Agent, call func(context.Context, l
 	defer cancel()
 	defer context.AfterFunc(a.ctx, cancel)()
 	for delay := askAgain; ; delay = min(2*delay, maxAskDelay) {
-		a.mu.Lock()
-		s, obstacle := a.session, a.noSession
-		a.mu.Unlock()
+		s, obstacle := a.currentSession()
 		if s != nil {
 			answer, err := call(asking, s.client)
 			if err == nil {

@@ -41,6 +41,13 @@ func (s *session) close(why error) error {
 	return context.Cause(s.ctx)
 }
 
+// currentSession returns the session with the leader, or nil and why there is none.
+func (a *Agent) currentSession() (_ *session, whyNone error) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return a.session, a.noSession
+}
+
 func (a *Agent) setSession(s *session, whyNone error) {
 	a.mu.Lock()
 	defer a.mu.Unlock()

@@ -57,10 +57,7 @@ func (a *Agent) checkJournalIsWhole() {
 // lookForLateMounts finds what the calls of an earlier agent have mounted since the session began. Without
 // a session it finds nothing, as the mounts may be the work of an agent that still serves the node.
 func (a *Agent) lookForLateMounts() {
-	a.mu.Lock()
-	serving := a.session != nil
-	a.mu.Unlock()
-	if serving && slices.ContainsFunc(a.mountRoots(), a.hasLastingStranger) {
+	if s, _ := a.currentSession(); s != nil && slices.ContainsFunc(a.mountRoots(), a.hasLastingStranger) {
 		a.doubtJournal()
 		a.noteChange()
 	}

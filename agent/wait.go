@@ -65,9 +65,7 @@ func expired(ctx context.Context) bool {
 }
 
 func (a *Agent) askForMounts(ctx context.Context, query link.MountsQuery) (link.MountsAnswer, error) {
-	a.mu.Lock()
-	s, whyNone := a.session, a.noSession
-	a.mu.Unlock()
+	s, whyNone := a.currentSession()
 	if s == nil {
 		return link.MountsAnswer{}, fmt.Errorf("the agent has no leader: %w", whyNone)
 	}
